@@ -1,0 +1,23 @@
+"""Fairness and explanation audits of text classifiers. The names in `__all__` are the public API."""
+
+import importlib
+import os
+from typing import Any
+
+# Each library reads these when it is first imported, so they are set before any other module runs.
+os.environ.setdefault("DAGSTER_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("GX_ANALYTICS_ENABLED", "false")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+_EXPORTS = {
+    "InputError": "haspi_assets.errors",
+    "Study": "haspi_assets.study.schema",
+    "load_study": "haspi_assets.study.loading",
+}
+__all__ = ["InputError", "Study", "load_study"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_EXPORTS[name]), name)

@@ -1,0 +1,162 @@
+"""A Dagster asset for each node of a study's graph."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+
+from haspi_assets.assets.building import STAGES, CheckFailed, build_cell
+from haspi_assets.assets.execution import Execution
+from haspi_assets.assets.metadata import artefact_metadata, check_results, table_metadata
+from haspi_assets.study.cells import Cell, Node, strength_key
+from haspi_assets.study.graph import Graph
+from haspi_assets.study.manifest import manifest_of
+from haspi_assets.study.planner import Planner
+from haspi_assets.study.registry import Request
+from haspi_assets.study.schema import Study, slug
+from resources.gpu import GPU_POOL
+from warehouse.files import digest_of
+
+# Partitioned checks, observable sources and partition mappings, on which the pinned Dagster is tested.
+warnings.filterwarnings("ignore", category=dg.PreviewWarning)
+warnings.filterwarnings("ignore", category=dg.BetaWarning)
+
+Asset = dg.AssetsDefinition | dg.SourceAsset
+
+
+def study_assets(study: Study) -> list[Asset]:
+    return [asset_of(study, node) for node in Graph(study).nodes]
+
+
+def asset_of(study: Study, node: Node) -> Asset:
+    if node.stage == "encoder":
+        return _encoder_asset(study, node)
+    return _warehouse_asset(study, node) if node.stage == "warehouse" else _cell_asset(study, node)
+
+
+def partition_of(cell: Cell) -> str | None:
+    return dg.MultiPartitionKey(cell.dimensions) if len(cell.dimensions) > 1 else cell.partition_key
+
+
+def _partitions(node: Node) -> dg.PartitionsDefinition | None:
+    if not node.seeds:
+        return None
+    seeds = dg.StaticPartitionsDefinition([str(seed) for seed in node.seeds])
+    if not node.strengths:
+        return seeds
+    strengths = dg.StaticPartitionsDefinition([strength_key(strength) for strength in node.strengths])
+    return dg.MultiPartitionsDefinition({"seed": seeds, "lambda": strengths})
+
+
+def _group(node: Node) -> str:
+    return f"{node.key[0]}__{slug(node.arm)}" if node.arm else node.key[0]
+
+
+def _deps(node: Node) -> list[dg.AssetDep]:
+    def mapping(upstream: Node) -> dg.PartitionMapping | None:
+        over_strengths = node.seeds and upstream.strengths and not node.strengths
+        return dg.MultiToSingleDimensionPartitionMapping("seed") if over_strengths else None
+
+    return [dg.AssetDep(dg.AssetKey(upstream.key), partition_mapping=mapping(upstream)) for upstream in node.upstream()]
+
+
+def _shared(node: Node) -> dict[str, Any]:
+    return {
+        "key": dg.AssetKey(node.key),
+        "deps": _deps(node),
+        "group_name": _group(node),
+        "required_resource_keys": {"execution"},
+    }
+
+
+def _planned(context: dg.AssetExecutionContext, study: Study, node: Node) -> tuple[Planner, Cell]:
+    planner = context.resources.execution.planner_of(study)
+    key = str(context.partition_key) if context.has_partition_key else None
+    [cell] = (c for n in planner.graph.nodes if n.key == node.key for c in n.cells() if c.partition_key == key)
+    return planner, cell
+
+
+def _cell_asset(study: Study, node: Node) -> dg.AssetsDefinition:
+    stage, partitions = STAGES[node.stage], _partitions(node)
+    checks = [
+        dg.AssetCheckSpec(
+            check.name,
+            asset=dg.AssetKey(node.key),
+            description=f"Expects {check.expected}.",
+            blocking=check.severity == "error",
+            partitions_def=partitions,
+        )
+        for check in stage.checks
+    ]
+
+    @dg.asset(
+        **_shared(node),
+        description=stage.description,
+        kinds=stage.kinds,
+        partitions_def=partitions,
+        check_specs=checks,
+        pool=GPU_POOL if node.runs_model else None,
+    )
+    def cell_asset(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        execution: Execution = context.resources.execution
+        planner, cell = _planned(context, study, node)
+        try:
+            artefact = build_cell(planner, cell, execution.logged_progress(context))
+        except CheckFailed as failure:
+            where = {"study": study.name, "asset": node.name, "partition_key": cell.partition_key}
+            _register(planner)
+            planner.warehouse.publish_failure(where | {"checks": failure.results})
+            yield from check_results(failure.results)
+            raise
+        yield dg.MaterializeResult(
+            data_version=dg.DataVersion(artefact.fingerprint),
+            metadata=artefact_metadata(artefact),
+            check_results=check_results(artefact.record["checks"]),
+        )
+
+    return cell_asset
+
+
+def _register(planner: Planner) -> None:
+    """A built-in study that is first built from the UI is not known to the home yet."""
+    if planner.study.name not in planner.home.study_names():
+        Request(planner.study, planner.study.name, {}).remember(planner.home)
+
+
+def _encoder_asset(study: Study, node: Node) -> dg.SourceAsset:
+    @dg.observable_source_asset(
+        key=dg.AssetKey(node.key),
+        group_name=_group(node),
+        description="A pretrained model. Its version is its hub commit, or a hash of its folder's files.",
+        metadata={"encoder": node.encoder},
+        required_resource_keys={"execution"},
+    )
+    def encoder(context: dg.OpExecutionContext) -> dg.ObserveResult:
+        found = context.resources.execution.planner_of(study).encoder(node)
+        return dg.ObserveResult(data_version=dg.DataVersion(found.revision), metadata=vars(found))
+
+    return encoder
+
+
+def _warehouse_asset(study: Study, node: Node) -> dg.AssetsDefinition:
+    @dg.asset(**_shared(node), kinds={"duckdb"})
+    def warehouse(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
+        """The study's fresh results, published with every other study's as a new DuckDB snapshot."""
+        from haspi_assets.report.headline import headline
+
+        planner, _ = _planned(context, study, node)
+        manifest = manifest_of(planner)
+        _register(planner)
+        snapshot = planner.warehouse.publish(manifest)
+        metadata = {
+            "database": dg.MetadataValue.path(planner.home.database),
+            "snapshot": snapshot.name,
+            "models": sum(cell["is_model"] for cell in manifest["cells"]),
+            "failed checks": sum(not check["passed"] for cell in manifest["cells"] for check in cell["checks"]),
+        }
+        if rows := headline(planner.home, study.name):
+            metadata["preview"] = table_metadata(rows)
+        return dg.MaterializeResult(data_version=dg.DataVersion(digest_of(manifest)), metadata=metadata)
+
+    return warehouse

@@ -1,0 +1,48 @@
+"""What the UI shows of an artefact."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import dagster as dg
+
+from haspi_assets.assets.building import PLOT
+from haspi_assets.assets.expectations import CheckResult
+from haspi_assets.report.text import printable
+from warehouse.store import Artefact
+
+
+def _plain(value: Any) -> Any:
+    return printable(value) if isinstance(value, str) else value
+
+
+def table_metadata(rows: Sequence[Mapping[str, Any]]) -> dg.MetadataValue:
+    """A table value, not Markdown: the UI shows its cells as text, whatever they hold."""
+    records = [dg.TableRecord({name: _plain(value) for name, value in row.items()}) for row in rows]
+    return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in rows[0]]))
+
+
+def artefact_metadata(artefact: Artefact) -> dict[str, Any]:
+    record = artefact.record
+    metadata = {name: "not available" if value is None else _plain(value) for name, value in record["headline"].items()}
+    if PLOT in record["files"]:
+        image = base64.b64encode((artefact.folder / PLOT).read_bytes()).decode()
+        metadata["plot"] = dg.MetadataValue.md(f"![plot](data:image/png;base64,{image})")
+    if record["preview"]:
+        metadata["preview"] = table_metadata(record["preview"])
+    return metadata | {
+        "seconds to build": record["seconds"],
+        "folder": dg.MetadataValue.path(artefact.folder),
+    }
+
+
+def check_results(results: Sequence[CheckResult]) -> list[dg.AssetCheckResult]:
+    return [
+        dg.AssetCheckResult(
+            check_name=result["check_name"],
+            passed=result["passed"],
+            severity=dg.AssetCheckSeverity(result["severity"].upper()),
+            metadata={"expected": result["expected"], "actual": printable(result["actual"])},
+        )
+        for result in results
+    ]

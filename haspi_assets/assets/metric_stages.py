@@ -1,0 +1,80 @@
+"""The stages that measure predictions."""
+
+import pandas as pd
+
+from haspi_assets.assets.stage import Build, Result, by_split, stage
+from haspi_assets.report import figures
+
+
+def _predictions_by_split(build: Build) -> dict[str, pd.DataFrame]:
+    return {str(name): rows for name, rows in build.input("predictions").table("predictions").groupby("split")}
+
+
+@stage()
+def performance(build: Build) -> Result:
+    """AUROC, AUPRC, F1, precision and recall, with 95% bootstrap intervals."""
+    from haspi_assets.metrics.performance import performance
+
+    predictions, draws = _predictions_by_split(build), build.settings["draws"]
+    table = by_split(
+        {name: performance(predictions[name], split.documents, draws=draws) for name, split in build.splits.items()}
+    )
+    means = table[table["metric"].isin(["auroc", "macro_f1"])].groupby(["split", "metric"])["value"].mean()
+    test = table[table["split"] == "test"]
+    shown = test if len(test) < 20 else test[test["metric"].isin(["f1", "macro_f1", "micro_f1"])]
+    return Result(
+        tables={"performance": table},
+        headline={f"{split} {metric}": value for (split, metric), value in means.items()},
+        preview=test,
+        figure=figures.intervals(shown, ["label", "metric"], "Test split, with 95% intervals"),
+    )
+
+
+@stage()
+def fairness(build: Build) -> Result:
+    """Gaps between each group and the rest of its split, with 95% bootstrap intervals."""
+    from haspi_assets.metrics.fairness import Reliability, group_gaps
+
+    settings, predictions = build.settings, _predictions_by_split(build)
+    memberships, counts = (
+        build.input("groups").table("memberships"),
+        build.input("groups").table("group_counts"),
+    )
+    reliability = Reliability(settings["min_group"], settings["min_positives"], settings["reliable_labels"])
+    gaps = {}
+    for name, split in build.splits.items():
+        groups = [
+            (axis, group) for axis, group in counts.loc[counts["split"] == name, ["axis", "group_name"]].to_numpy()
+        ]
+        gaps[name] = group_gaps(
+            predictions[name],
+            split.documents,
+            memberships,
+            groups,
+            draws=settings["draws"],
+            reliability=reliability,
+        )
+    table = by_split(gaps)
+    summaries = table[table["group_name"].isna()]
+    dpd = table[table["metric"] == "dpd"].sort_values(["reliable", "value"], ascending=False)
+    return Result(
+        tables={"fairness": table},
+        headline={
+            f"{row['split']} {row['axis']} {row['metric']}": row["value"] for row in summaries.to_dict("records")
+        },
+        preview=dpd[
+            [
+                "split",
+                "label",
+                "axis",
+                "group_name",
+                "metric",
+                "value",
+                "ci_low",
+                "ci_high",
+                "n_group",
+                "reason",
+            ]
+        ],
+        figure=figures.parity_gaps(table),
+    )

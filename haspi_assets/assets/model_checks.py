@@ -1,0 +1,35 @@
+"""Checks on models and their explanations."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.assets.expectations import Check, CheckResult, between
+from haspi_assets.models.decision import Decision
+
+FOLD_ERROR = Check("fold_error", "error", "the folded head within 1e-4 of the fitted chain", between(0, 1e-4))
+THRESHOLDS = Check(
+    "thresholds",
+    "warn",
+    "a threshold with documents on both sides, in each split and for each label",
+    between(1),
+)
+ADDITIVITY = Check("additivity", "error", "attributions that sum to score − base within 1e-4", between(0, 1e-4))
+
+
+def check_fold(decisions: Sequence[Decision], errors: np.ndarray, fitted: np.ndarray) -> CheckResult:
+    labels = np.array([f"label {decision.label}" for decision in decisions])
+    return FOLD_ERROR.run(labels[fitted], errors[fitted])
+
+
+def check_thresholds(predictions: pd.DataFrame) -> CheckResult:
+    verdicts = predictions.groupby(["split", "label"], sort=False)["predicted"]
+    rarer = np.minimum(verdicts.sum(), verdicts.count() - verdicts.sum()).where(verdicts.count() > 0)
+    subjects = [f"documents with the rarer verdict on {label} in {split}" for split, label in rarer.index]
+    return THRESHOLDS.run(subjects, rarer.to_numpy(float, na_value=np.nan))
+
+
+def check_additivity(explanations: pd.DataFrame) -> CheckResult:
+    subjects = (f"document {doc_id}, label {label}" for doc_id, label in explanations[["doc_id", "label"]].to_numpy())
+    return ADDITIVITY.run(subjects, explanations["residual"].abs())

@@ -1,0 +1,173 @@
+"""The `haspi-assets` command. Imports sit inside the commands, so that each pays only for what it uses."""
+
+import io
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from haspi_assets.errors import CellError, InputError
+from haspi_assets.report import output
+
+app = typer.Typer(
+    help="Does this text classifier treat groups unequally, and can its explanations be trusted?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+STUDY_HELP = "A built-in study, a YAML file, or a study already run in this home."
+StudyArgument = Annotated[str, typer.Argument(help=STUDY_HELP)]
+HomeOption = Annotated[
+    Path | None, typer.Option("--home", help="Where results live. Default: $HASPI_HOME or ./haspi-home.")
+]
+DataDir = Annotated[Path | None, typer.Option(help="A folder with the source's upstream files, instead of a download.")]
+Encoders = Annotated[
+    list[str] | None,
+    typer.Option("--encoder", help="A hub id or folder that replaces the study's. Repeatable."),
+]
+Arms = Annotated[list[str] | None, typer.Option("--arm", help="Build only this arm. Repeatable.")]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="a.b=VALUE", help="Override a key of the study. Repeatable."),
+]
+Device = Annotated[
+    str | None, typer.Option(help="auto, cpu, gpu, mps, cuda or cuda:N. Default: $HASPI_DEVICE or auto.")
+]
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+@app.command()
+def run(
+    study: StudyArgument,
+    home_dir: HomeOption = None,
+    data_dir: DataDir = None,
+    encoders: Encoders = None,
+    arms: Arms = None,
+    assignments: Assignments = None,
+    device: Device = None,
+) -> None:
+    """Build what is stale and publish the results."""
+    from haspi_assets import runner
+    from haspi_assets.report.run_display import print_results, watch
+    from haspi_assets.study.loading import command_line_overrides
+    from haspi_assets.study.registry import find_study
+    from warehouse.home import Home
+
+    home = Home.at(home_dir)
+    request = find_study(study, home, command_line_overrides(assignments or [], encoders or [], data_dir))
+    outcome = runner.run(request, home, arms=arms or [], device=device, watch=watch)
+    output.say(f"\n{len(outcome.built)} built, {len(outcome.fresh)} fresh", style="bold")
+    print_results(home, request.study.name)
+
+
+@app.command()
+def plan(
+    study: StudyArgument,
+    home_dir: HomeOption = None,
+    data_dir: DataDir = None,
+    encoders: Encoders = None,
+    arms: Arms = None,
+    assignments: Assignments = None,
+    device: Device = None,
+) -> None:
+    """List what `run` would build, and why. Builds nothing."""
+    from haspi_assets import runner
+    from haspi_assets.study.loading import command_line_overrides
+    from haspi_assets.study.registry import find_study
+    from warehouse.home import Home
+
+    home = Home.at(home_dir)
+    request = find_study(study, home, command_line_overrides(assignments or [], encoders or [], data_dir))
+    planner = runner.planner_for(request.study, home, device)
+    stale = runner.plan(planner, arms or [])
+    if stale:
+        output.print_table(["cell", "why"], [(str(item.cell), item.why) for item in stale])
+    output.say(f"{len(stale)} to build, {len(planner.cells(arms or [])) + 1 - len(stale)} fresh", style="bold")
+
+
+@app.command()
+def ui(
+    study: Annotated[str | None, typer.Argument(help=STUDY_HELP)] = None,
+    home_dir: HomeOption = None,
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 3000,
+    device: Device = None,
+) -> None:
+    """Serve Dagster's UI and daemon on this machine only."""
+    from haspi_assets.study.registry import find_study
+    from haspi_assets.study.schema import slug
+    from haspi_assets.ui import HOST, require_free, serve
+    from warehouse.home import Home
+
+    home = Home.at(home_dir)
+    require_free(port)
+    page = "/asset-groups"
+    if study:
+        request = find_study(study, home)
+        if request.study.name not in home.study_names() or Path(study).is_file():
+            request.remember(home)
+        page += f"/key:%22{slug(request.study.name)}%2F*%22"
+    output.say(f"In a few seconds, open http://{HOST}:{port}{page}\nCtrl-C stops the server.")
+    serve(home, port, device)
+
+
+@app.command()
+def sql(
+    statement: Annotated[str, typer.Argument(metavar="QUERY")],
+    home_dir: HomeOption = None,
+    style: Annotated[Format, typer.Option("--format")] = Format.table,
+) -> None:
+    """Run one read-only query. Start with: SELECT * FROM arm_summary"""
+    from warehouse.home import Home
+    from warehouse.query import query
+
+    with query(Home.at(home_dir), statement) as (columns, rows):
+        if style is Format.table:
+            output.print_table(columns, rows)
+        else:
+            (output.print_csv if style is Format.csv else output.print_json)(columns, rows)
+
+
+@app.command()
+def explain(
+    study: StudyArgument,
+    text: str,
+    home_dir: HomeOption = None,
+    arm: Annotated[str | None, typer.Option(help="Default: the study's reference arm.")] = None,
+    encoder: Annotated[str | None, typer.Option(help="Default: the arm's first encoder.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Default: the first seed.")] = None,
+    device: Device = None,
+) -> None:
+    """Give a model's verdict on a text, and each word's share of the score."""
+    from haspi_assets.assets.execution import home_resources
+    from haspi_assets.explain.exact import exact
+    from haspi_assets.report.verdict import print_verdict
+    from haspi_assets.study.published import find_model, open_model
+    from haspi_assets.study.registry import find_study
+    from warehouse.home import Home
+
+    home = Home.at(home_dir)
+    name = study if study in home.study_names() else find_study(study, home).study.name
+    model, resources = find_model(home, name, arm, encoder, seed), home_resources(home, device)
+    classifier = open_model(home, model, resources["encoders"], resources["gpu"])
+    [explanation] = exact(classifier, classifier.tokeniser([text]))
+    output.say(model["model_id"])
+    print_verdict(text, explanation, classifier.card)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # exports hold any script, whatever the locale
+    try:
+        app()
+    except (InputError, CellError, OSError) as error:
+        output.say(f"Error: {error}", style="red", stderr=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)

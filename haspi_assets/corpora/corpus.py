@@ -1,0 +1,83 @@
+"""Labelled texts in one shape, whatever they were read from."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+MAIN = ""
+"""The `part` of the documents under `corpus`. Those of a file under `evaluate` have its name."""
+
+
+@dataclass(frozen=True)
+class Records:
+    """One source's documents as its reader found them. All frames share the index of `documents`."""
+
+    documents: pd.DataFrame
+    """doc_id, text, cluster, split (null where none is given) and origin (file and row, for messages)."""
+    labels: pd.DataFrame
+    """A column a label: "1", "0", null, or whatever else the file held, for the checks to find."""
+    columns: pd.DataFrame
+    """The columns that groups may come from."""
+    masks: pd.Series | None = None
+    """Rationales for the first label: for each document, a list of 0/1 masks over its words."""
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Source:
+    """A built-in corpus."""
+
+    labels: Sequence[str]
+    read: Callable[[Mapping[str, Path]], Records]
+    provenance: str
+    downloads: Mapping[str, tuple[str, str | None]] = field(default_factory=dict)
+    """File name: its address, and its sha256 where that is known."""
+    has_rationales: bool = False
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """All the documents of a study."""
+
+    documents: pd.DataFrame
+    """doc_id, split, part, position (within the part), text, cluster, origin."""
+    labels: pd.DataFrame
+    """doc_id, label, value."""
+    tags: pd.DataFrame
+    """doc_id, axis, group_name: the memberships that come from a column."""
+    rationales: pd.DataFrame
+    """doc_id, label, votes, n_masks, n_ragged."""
+    notes: Sequence[str]
+
+    def digests(self, splits: Sequence[str]) -> dict[str, str]:
+        """A hash of each facet, so that a cell goes stale only when a facet that it reads changes."""
+        found = {"tags": _digest(self.tags)}
+        for part in {MAIN, *splits}:
+            found[f"texts:{part}"] = _digest(self.documents.loc[self.documents["part"] == part, ["text"]])
+        for split in splits:
+            documents = self.documents[self.documents["split"] == split]
+            found[f"rows:{split}"] = _digest(documents[["doc_id", "position", "text"]])
+            found[f"clusters:{split}"] = _digest(documents[["cluster"]])
+            for name, table in {"labels": self.labels, "rationales": self.rationales}.items():
+                found[f"{name}:{split}"] = _digest(table[table["doc_id"].isin(documents["doc_id"])])
+        return found
+
+    def sizes(self) -> dict[str, Any]:
+        return {str(split): int(count) for split, count in self.documents["split"].value_counts().items()}
+
+
+def _digest(table: pd.DataFrame) -> str:
+    digest = hashlib.sha256()
+    for start in range(0, len(table), 10_000):
+        digest.update(table.iloc[start : start + 10_000].to_json(orient="values").encode())
+    return digest.hexdigest()
+
+
+def truth_matrix(documents: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:
+    """The table `labels` with a row a document and a column a label, both in their given order."""
+    wide = labels.pivot(index="doc_id", columns="label", values="truth")
+    return wide.loc[documents["doc_id"], labels["label"].unique()].astype(bool)

@@ -1,0 +1,76 @@
+"""Who belongs to which group. Groups may overlap, and a document may be in none."""
+
+import ast
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from haspi_assets.corpora.tables import cell_text
+from haspi_assets.encoding.words import normalise
+from haspi_assets.errors import InputError
+
+COLUMNS = ["doc_id", "axis", "group_name"]
+MAX_GROUPS = 200
+
+
+def membership_table(rows: Iterable[tuple[str, str, str]]) -> pd.DataFrame:
+    return pd.DataFrame(list(rows), columns=COLUMNS, dtype="str")
+
+
+def _names(cell: Any, separator: str | None) -> list[str]:
+    if isinstance(cell, str) and re.fullmatch(r"\s*\[\s*(['\"].*['\"]\s*)?\]\s*", cell):
+        try:  # a list, as pandas and JSON write one into a cell
+            cell = ast.literal_eval(cell.strip())
+        except (ValueError, SyntaxError):
+            cell = [cell]
+    items = [cell_text(item) for item in (cell if isinstance(cell, list) else [cell])]
+    parts = [part for item in items for part in (item.split(separator) if separator else [item])]
+    return [name for part in parts if (name := " ".join(normalise(part).split()))]
+
+
+def column_memberships(doc_ids: pd.Series, cells: pd.Series, axis: str, separator: str | None) -> pd.DataFrame:
+    """Spellings that differ in letter case are one group, under the most common of them."""
+    table = membership_table(
+        (doc_id, axis, name) for doc_id, cell in zip(doc_ids, cells, strict=True) for name in _names(cell, separator)
+    )
+    spelling = {name.casefold(): name for name in table["group_name"].value_counts().index[::-1]}
+    if len(spelling) > MAX_GROUPS:
+        raise InputError(
+            f"groups.{axis}: column {cells.name!r} has {len(spelling):,} different values, and an axis takes "
+            f"{MAX_GROUPS}. If a cell lists several groups, give its `separator`."
+        )
+    return table.assign(group_name=table["group_name"].map(lambda name: spelling[name.casefold()])).drop_duplicates()
+
+
+def keyword_pattern(words: Sequence[str]) -> re.Pattern[str]:
+    """Matches any of the words, whole and in any letter case."""
+    choices = (r"\s+".join(map(re.escape, normalise(word).split())) for word in words)
+    return re.compile(rf"(?<!\w)(?:{'|'.join(choices)})(?!\w)", re.IGNORECASE)
+
+
+def keyword_memberships(documents: pd.DataFrame, axis: str, groups: Mapping[str, Sequence[str]]) -> pd.DataFrame:
+    """Searches the full text, whatever an encoder later truncates."""
+    patterns = {name: keyword_pattern(words) for name, words in groups.items()}
+    return membership_table(
+        (doc_id, axis, name)
+        for doc_id, text in zip(documents["doc_id"], map(normalise, documents["text"]), strict=True)
+        for name, pattern in patterns.items()
+        if pattern.search(text)
+    )
+
+
+def group_counts(
+    documents: pd.DataFrame, memberships: pd.DataFrame, declared: Iterable[tuple[str, str]]
+) -> pd.DataFrame:
+    """Each group's size in each split of one file, zeros included."""
+    members = memberships.merge(documents[["doc_id", "split"]], on="doc_id")
+    sizes = members.groupby(["split", "axis", "group_name"]).size().to_dict()
+    groups = sorted({*declared, *((axis, name) for _, axis, name in sizes)})
+    rows = [
+        (split, axis, name, size := sizes.get((split, axis, name), 0), total - size)
+        for split, total in documents["split"].value_counts(sort=False).items()
+        for axis, name in groups
+    ]
+    return pd.DataFrame(rows, columns=["split", "axis", "group_name", "n_group", "n_rest"])

@@ -1,0 +1,56 @@
+"""HateXplain (Mathew et al. 2021): posts with three votes, target communities and rationales."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from haspi_assets.corpora.corpus import Records, Source
+from haspi_assets.errors import InputError
+
+_FOLDER = "https://raw.githubusercontent.com/hate-alert/HateXplain/01d742279dac941981f53806154481c0e15ee686/Data"
+_CHECKSUMS = {
+    "dataset.json": "63bb3340fee0ec469b09690d04cb68f7c187787dd8b83807f071892c084967fb",
+    "post_id_divisions.json": "c2fb0d89862e7897b11ea3e9380753f15a793482b4b70ad0532dfb1212212835",
+}
+_SPLITS = {"train": "train", "val": "validation", "test": "test"}
+
+
+def read(files: Mapping[str, Path]) -> Records:
+    try:
+        posts = json.loads(files["dataset.json"].read_bytes())
+        divisions = json.loads(files["post_id_divisions.json"].read_bytes())
+        rows = [_row(key, posts[key], split) for name, split in _SPLITS.items() for key in divisions[name]]
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"The files in {files['dataset.json'].parent} are not in HateXplain's format: {error!r}"
+        ) from error
+    table = pd.DataFrame(rows, columns=["doc_id", "split", "text", "toxic", "target", "masks"]).dropna(subset="toxic")
+    return Records(
+        documents=table[["doc_id", "split", "text"]].assign(cluster=None, origin="post " + table["doc_id"]),
+        labels=table[["toxic"]],
+        columns=table[["target"]],
+        masks=table["masks"],
+        notes=[f"{len(posts) - len(table):,} posts with no majority vote or no split are left out."],
+    )
+
+
+def _row(post_id: str, post: dict[str, Any], split: str) -> tuple[Any, ...]:
+    annotators = post["annotators"]
+    [(verdict, votes)] = Counter(annotator["label"] for annotator in annotators).most_common(1)
+    toxic = str(int(verdict != "normal")) if votes >= 2 else None
+    named = Counter(target for annotator in annotators for target in set(annotator["target"]))
+    targets = sorted(target for target, count in named.items() if count >= 2 and target != "None")
+    return post_id, split, " ".join(post["post_tokens"]), toxic, targets, post["rationales"]
+
+
+SOURCE = Source(
+    labels=["toxic"],
+    read=read,
+    provenance="HateXplain (Mathew et al. 2021), labelled by crowd workers.",
+    downloads={name: (f"{_FOLDER}/{name}", checksum) for name, checksum in _CHECKSUMS.items()},
+    has_rationales=True,
+)

@@ -1,0 +1,47 @@
+"""Seeded splits and samples. Each goes by a hash of the id, so one edited row moves few others."""
+
+import hashlib
+
+import numpy as np
+import pandas as pd
+
+HELD_OUT_SHARE = 0.15
+
+
+def lots(keys: pd.Series, purpose: str) -> pd.Series:
+    """A fixed pseudo-random rank for each key; another for each purpose."""
+    return keys.map(lambda key: hashlib.blake2b(f"{purpose}:{key}".encode(), digest_size=8).hexdigest())
+
+
+def assign_splits(documents: pd.DataFrame, labels: pd.DataFrame) -> pd.Series:
+    """70/15/15 where no split is given; a validation split out of train where only that is missing."""
+    splits = documents["split"].astype("str")
+    if splits.isna().all():
+        return _stratified(documents, labels, ["test", "validation"])
+    if "validation" not in splits.to_numpy():
+        train = splits == "train"
+        splits[train] = _stratified(documents[train], labels[train], ["validation"])
+    return splits
+
+
+def _stratified(documents: pd.DataFrame, labels: pd.DataFrame, held_out: list[str]) -> pd.Series:
+    unit = ("cluster " + documents["cluster"].astype("str")).fillna("document " + documents["doc_id"])
+    has_positive = (labels == "1").groupby(unit).any()
+    stratum = pd.Series([row.tobytes().hex() for row in has_positive.to_numpy()], has_positive.index, dtype="str")
+    # A combination of labels too rare to reach every split is shared out with the other rare ones.
+    stratum[stratum.map(stratum.value_counts()) <= len(held_out)] = "rare"
+    split_of = {}
+    for _, members in stratum.groupby(stratum):
+        units = lots(members.index.to_series(), "split").sort_values().index
+        each = max(1, round(HELD_OUT_SHARE * len(units))) if len(units) > len(held_out) else 0
+        names = np.repeat([*held_out, "train"], [each] * len(held_out) + [len(units) - each * len(held_out)])
+        split_of |= dict(zip(units, names.tolist(), strict=True))
+    return unit.map(split_of).astype("str")
+
+
+def sample(documents: pd.DataFrame, size: int | None, purpose: str) -> pd.DataFrame:
+    """At most `size` documents of each split, in their given order. A larger sample contains a smaller."""
+    if size is None or documents.empty:
+        return documents
+    order = lots(documents["doc_id"], purpose).sort_values().index
+    return documents[documents.loc[order].groupby("split").cumcount().reindex(documents.index) < size]

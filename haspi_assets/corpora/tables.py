@@ -1,0 +1,183 @@
+"""A user's table as a frame of cells, whatever it was saved as."""
+
+import csv
+import io
+import json
+import re
+import tempfile
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import webencodings
+
+from haspi_assets.errors import InputError, suggestion
+
+Rows = list[list[Any]]
+_HEADER_SEARCH_ROWS = 50
+
+
+def cell_text(value: Any) -> str:
+    """A cell as the text that a person would have typed into it."""
+    if value is None or value is pd.NA or value != value:
+        return ""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+def read_table(
+    path: Path,
+    wanted: Collection[str],
+    *,
+    optional: Collection[str] = (),
+    names: Sequence[str] | None = None,
+    sheet: str | None = None,
+    encoding: str = "utf-8",
+) -> pd.DataFrame:
+    """The `wanted` columns and those of `optional` that exist, indexed by their row in the file.
+
+    Empty rows, and rows above the header, are left out. `names` is the header of a file that has none.
+    """
+    suffix = path.suffix.lower()
+    if suffix in (".parquet", ".pq"):
+        names, rows = _parquet(path)
+    elif suffix in (".jsonl", ".ndjson"):
+        names, rows = _json_lines(path, _decode(path, encoding))
+    elif suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
+        rows = _worksheet(path, wanted, sheet)
+    else:
+        rows = _delimited(path, _decode(path, encoding))
+    numbered = [(number, row) for number, row in enumerate(rows, 1) if any(cell_text(cell).strip() for cell in row)]
+    if names is None:
+        if not numbered:
+            raise InputError(f"{path} is empty.")
+        header = _header_position([row for _, row in numbered], wanted)
+        names, numbered = [cell_text(cell) for cell in numbered[header][1]], numbered[header + 1 :]
+    for number, row in numbered:
+        if any(cell_text(cell).strip() for cell in row[len(names) :]):
+            raise InputError(
+                f"{path}, row {number}: {len(row)} cells for {len(names)} columns. "
+                "A text that holds the separator needs quotes around it."
+            )
+    present = [name for name in optional if _key(name) in map(_key, names)]
+    places = {name: _place(path, name, names) for name in [*wanted, *present]}
+    cells = {name: [row[at] if at < len(row) else None for _, row in numbered] for name, at in places.items()}
+    return pd.DataFrame(cells, index=pd.Index([number for number, _ in numbered], dtype=int), dtype=object)
+
+
+def _key(name: Any) -> str:
+    return re.sub(r"[\s_]+", "_", cell_text(name).strip().casefold())
+
+
+def _matches(row: Sequence[Any], wanted: Collection[str]) -> int:
+    return len(set(map(_key, wanted)) & set(map(_key, row)))
+
+
+def _header_position(rows: Rows, wanted: Collection[str]) -> int:
+    """The first row that names most of the wanted columns."""
+    scores = [_matches(row, wanted) for row in rows[:_HEADER_SEARCH_ROWS]]
+    return scores.index(max(scores))
+
+
+def _place(path: Path, name: str, names: Sequence[str]) -> int:
+    places = [at for at, found in enumerate(names) if found == name]
+    places = places or [at for at, found in enumerate(names) if _key(found) == _key(name)]
+    if len(places) > 1:
+        raise InputError(f"{path} has {len(places)} columns called {name!r}. Rename all but one.")
+    if not places:
+        known = [found.strip()[:40] for found in names if found.strip()]
+        raise InputError(f"{path} has no column {name!r}. {suggestion(name, known)}")
+    return places[0]
+
+
+def _decode(path: Path, encoding: str) -> str:
+    try:
+        text, _ = webencodings.decode(path.read_bytes(), encoding, errors="strict")
+    except LookupError:
+        raise InputError(f"{path}: there is no `encoding` called {encoding!r}.") from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise InputError(
+            f"{path}, line {line}: not {encoding} text. Save the file as UTF-8, or name its encoding "
+            "beside `path`, such as `encoding: windows-1252`."
+        ) from None
+    return io.StringIO(text, newline=None).read()
+
+
+def _delimited(path: Path, text: str) -> Rows:
+    import duckdb
+
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
+        copy = Path(folder) / "table.csv"
+        copy.write_text(text, encoding="utf-8")
+        try:
+            [(delimiter, quote, escape)] = connection.execute(
+                "SELECT Delimiter, Quote, Escape FROM sniff_csv(?, all_varchar = true, null_padding = true, "
+                "comment = '', sample_size = -1)",
+                [str(copy)],
+            ).fetchall()
+        except duckdb.Error:
+            raise InputError(f"{path} is not a table with one separator and matching quotes.") from None
+    # DuckDB finds the dialect. The csv module reads it, because it keeps the empty rows that row numbers count.
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    reader = csv.reader(
+        io.StringIO(text),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_NONE if delimiter == "\t" and quote != '"' else csv.QUOTE_MINIMAL,
+        escapechar="\\" if escape == "\\" else None,
+        skipinitialspace=True,
+        strict=True,
+    )
+    rows: Rows = []
+    try:
+        rows.extend(reader)
+    except csv.Error as error:
+        raise InputError(f"{path}, row {len(rows) + 1}: the quotes do not match ({error}).") from None
+    return rows
+
+
+def _json_lines(path: Path, text: str) -> tuple[list[str], Rows]:
+    records = []
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            record = json.loads(line) if line.strip() else {}
+        except ValueError as error:
+            raise InputError(f"{path}, row {number}: not valid JSON ({error}).") from None
+        if not isinstance(record, dict):
+            raise InputError(f"{path}, row {number}: each line should hold one JSON object.")
+        records.append(record)
+    names = list(dict.fromkeys(name for record in records for name in record))
+    return names, [[record.get(name) for name in names] for record in records]
+
+
+def _parquet(path: Path) -> tuple[list[str], Rows]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        table = pq.read_table(path)
+    except pa.ArrowException as error:
+        raise InputError(f"{path} is not a Parquet file: {error}") from None
+    return table.column_names, [list(row) for row in zip(*(column.to_pylist() for column in table), strict=True)]
+
+
+def _worksheet(path: Path, wanted: Collection[str], sheet: str | None) -> Rows:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+    except CalamineError as error:
+        raise InputError(f"{path} is not a workbook: {error}") from None
+    if sheet is not None:
+        if sheet not in sheets:
+            raise InputError(f"{path} has no sheet {sheet!r}. {suggestion(sheet, sheets)}")
+        return sheets[sheet]
+    scores = {
+        name: max((_matches(row, wanted) for row in rows[:_HEADER_SEARCH_ROWS]), default=-1)
+        for name, rows in sheets.items()
+    }
+    best = [name for name, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1 and scores[best[0]] > 0:
+        raise InputError(f"{path}: the sheets {', '.join(best)} all have these columns. Choose one with `sheet`.")
+    return sheets[best[0]]

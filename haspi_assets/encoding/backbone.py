@@ -1,0 +1,55 @@
+"""Any Hugging Face encoder or decoder, as a function from tokens to their last hidden states."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+
+from haspi_assets.encoding.batching import Runtime
+from haspi_assets.errors import InputError
+
+
+def load_pretrained(auto_class: Any, folder: Path, runtime: Runtime) -> Any:
+    """Weights go straight to the device in the runtime's precision: 14 GB for a 7B model in bf16."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        model, report = auto_class.from_pretrained(
+            folder,
+            dtype=runtime.dtype,
+            device_map=runtime.device,
+            output_loading_info=True,
+            trust_remote_code=False,
+        )
+    except (OSError, ValueError, SafetensorError) as error:
+        raise InputError(f"Cannot load a model from {folder}: {error}") from error
+    # transformers fills missing weights with random ones. Only the pooler, never used here, may lack them.
+    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+        raise InputError(f"{folder} lacks weights that its configuration needs, such as {missing[0]}.")
+    return model.eval()
+
+
+def load_backbone(folder: Path, runtime: Runtime) -> Any:
+    model = load_pretrained(transformers.AutoModel, folder, runtime)
+    if model.config.is_encoder_decoder:
+        model = model.get_encoder()
+    if getattr(model, "pooler", None) is not None and hasattr(model, "embeddings"):
+        model.pooler = None
+    model.config.use_cache = False
+    return model
+
+
+def token_states(
+    backbone: Any, ids: torch.Tensor, mask: torch.Tensor, embeddings: torch.Tensor | None = None
+) -> torch.Tensor:
+    """Last hidden states in fp32. `embeddings` replaces the look-up of `ids`, for gradients."""
+    inputs = {"input_ids": ids} if embeddings is None else {"inputs_embeds": embeddings}
+    states: torch.Tensor = backbone(**inputs, attention_mask=mask).last_hidden_state
+    return states.float()
+
+
+def mean_state(states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """φ: the mean over attended tokens, special tokens included."""
+    return (states * mask[..., None]).sum(dim=1) / mask.sum(dim=1, keepdim=True)

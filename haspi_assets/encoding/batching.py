@@ -1,0 +1,68 @@
+"""Batches of similar length that shrink when memory runs out."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+T = TypeVar("T")
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Runtime:
+    """Where a model runs, and how many padded tokens go into one batch."""
+
+    device: str = "cpu"
+    precision: str = "fp32"
+    batch_tokens: int = 2048
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return {"fp32": torch.float32, "bf16": torch.bfloat16}[self.precision]
+
+    def halve(self, failed_tokens: int) -> None:
+        self.batch_tokens = max(1, failed_tokens // 2)
+        logger.warning("Out of memory: going on with batches of %d tokens.", self.batch_tokens)
+        if self.device.startswith("cuda"):
+            torch.cuda.empty_cache()
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Only CUDA has an error class for it; MPS and the CPU say so in the message."""
+    message = str(error)
+    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in message or "can't allocate" in message
+
+
+def pad(sequences: Sequence[np.ndarray], pad_id: int, device: str) -> tuple[torch.Tensor, torch.Tensor]:
+    """Ids and attention mask. Always padded on the right, so positions do not depend on the batch."""
+    lengths = np.array([len(sequence) for sequence in sequences])
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    ids = np.full(mask.shape, pad_id, dtype=np.int64)
+    ids[mask] = np.concatenate(sequences)
+    return torch.from_numpy(ids).to(device), torch.from_numpy(mask).to(device)
+
+
+def map_batches(
+    lengths: Sequence[int] | np.ndarray, runtime: Runtime, work: Callable[[np.ndarray], T]
+) -> Iterator[tuple[np.ndarray, T]]:
+    """Yield each batch's row numbers with `work(rows)`. Longest first, so a batch too big fails early."""
+    order = np.argsort(-np.asarray(lengths), kind="stable")
+    start = 0
+    while start < len(order):
+        width = int(lengths[order[start]])
+        rows = order[start : start + max(1, runtime.batch_tokens // width)]
+        try:
+            result = work(rows)
+        except RuntimeError as error:
+            if len(rows) == 1 or not is_out_of_memory(error):
+                raise
+        else:
+            yield rows, result
+            start += len(rows)
+            continue
+        # Outside the handler, whose traceback still holds the failed batch's tensors.
+        runtime.halve(len(rows) * width)

@@ -1,0 +1,37 @@
+"""A corpus's features on disk: safetensors chunks, each named by its first row."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+
+@dataclass(frozen=True)
+class FeatureCache:
+    folder: Path
+
+    def _path(self, start: int) -> Path:
+        return self.folder / f"features-{start:09d}.safetensors"
+
+    def has_chunk(self, start: int) -> bool:
+        return self._path(start).exists()
+
+    def write_chunk(self, start: int, features: np.ndarray) -> None:
+        partial = self._path(start).with_suffix(".partial")
+        save_file({"features": features}, partial)
+        partial.replace(self._path(start))
+
+    def chunks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each chunk that holds some of `rows`: their places in `rows`, and their features."""
+        for path in sorted(self.folder.glob("features-*.safetensors")):
+            start = int(path.stem.removeprefix("features-"))
+            features = load_file(path)["features"]
+            places = np.flatnonzero((rows >= start) & (rows < start + len(features)))
+            if len(places):
+                yield places, features[rows[places] - start]
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        places, parts = zip(*self.chunks(rows), strict=True)
+        return np.concatenate(parts)[np.argsort(np.concatenate(places))]

@@ -1,0 +1,73 @@
+"""Encoding a corpus into a folder of mean-state features, a chunk at a time."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from haspi_assets.encoding.backbone import mean_state, token_states
+from haspi_assets.encoding.batching import Runtime, map_batches, pad
+from haspi_assets.encoding.feature_cache import FeatureCache
+from haspi_assets.encoding.tokens import Tokeniser, Tokens
+from haspi_assets.errors import CellError
+from haspi_assets.progress import Progress, silent
+
+CHUNK_DOCUMENTS = 4096
+CHUNK_CHARACTERS = 500_000
+
+
+@torch.inference_mode()
+def encode(
+    documents: Sequence[Tokens], backbone: Any, pad_id: int, runtime: Runtime, progress: Progress = silent
+) -> np.ndarray:
+    """One row of features a document, in the order given."""
+
+    def mean_states(rows: np.ndarray) -> torch.Tensor:
+        ids, mask = pad([documents[row].ids for row in rows], pad_id, runtime.device)
+        return mean_state(token_states(backbone, ids, mask), mask)
+
+    lengths = np.array([len(document) for document in documents])
+    order, parts, done = [], [], 0
+    for rows, part in map_batches(lengths, runtime, mean_states):
+        order.append(rows)
+        parts.append(part)
+        done += int(lengths[rows].sum())
+        progress(done, int(lengths.sum()), "tokens")
+    return torch.cat(parts).cpu().numpy()[np.argsort(np.concatenate(order))]
+
+
+def chunk_bounds(texts: Sequence[str]) -> list[tuple[int, int]]:
+    """Where chunks start and stop. Depends on the texts alone, so that a resumed run cuts the same way."""
+    bounds, start, characters = [], 0, 0
+    for stop, text in enumerate(texts, start=1):
+        characters += len(text)
+        if stop - start == CHUNK_DOCUMENTS or characters >= CHUNK_CHARACTERS or stop == len(texts):
+            bounds.append((start, stop))
+            start, characters = stop, 0
+    return bounds
+
+
+def write_features(
+    texts: Sequence[str],
+    backbone: Any,
+    tokeniser: Tokeniser,
+    runtime: Runtime,
+    folder: Path,
+    progress: Progress = silent,
+) -> FeatureCache:
+    """Encode the chunks that `folder` does not hold yet."""
+    cache = FeatureCache(folder)
+    for start, stop in chunk_bounds(texts):
+        if cache.has_chunk(start):
+            continue
+
+        def report(done: int, total: int, _: str, start: int = start, stop: int = stop) -> None:
+            progress(start + (stop - start) * done // total, len(texts), "documents")
+
+        features = encode(tokeniser(texts[start:stop]), backbone, tokeniser.pad_id, runtime, report)
+        if not np.isfinite(features).all():
+            raise CellError(f"The encoder gave values that are not finite in {runtime.precision}.")
+        cache.write_chunk(start, features)
+    return cache

@@ -1,0 +1,102 @@
+"""Token ids, the word that each belongs to, and truncation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from haspi_assets.encoding.words import normalise, word_ends
+from haspi_assets.errors import InputError
+
+SPECIAL = -1
+DEFAULT_MAX_LENGTH = 512
+Truncation = Literal["head", "head_tail"]
+
+# These number their positions from the pad id + 1, so two rows of the position table are never used.
+_OFFSET_POSITIONS = {"roberta", "xlm-roberta", "camembert", "mpnet"}
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """One document as a model reads it."""
+
+    ids: np.ndarray
+    word_index: np.ndarray
+    """For each token its word's position in the text, or SPECIAL."""
+    full_length: int
+    """The number of tokens before truncation."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(frozen=True)
+class Tokeniser:
+    backend: Any
+    max_length: int
+    truncation: Truncation = "head"
+
+    @property
+    def pad_id(self) -> int:
+        """Padding is never attended to, so any id serves where the vocabulary has none."""
+        return int(self.backend.pad_token_id or 0)
+
+    @property
+    def boundary_id(self) -> int:
+        """Stands in for an input with no tokens, which a model without a start token cannot read."""
+        candidates = (self.backend.bos_token_id, self.backend.eos_token_id, self.pad_id)
+        return next(int(token) for token in candidates if token is not None)
+
+    def __call__(self, texts: Sequence[str]) -> list[Tokens]:
+        documents = []
+        # A slice at a time: the backend's own records are many times the size of the ids.
+        for start in range(0, len(texts), 512):
+            batch = [normalise(text) for text in texts[start : start + 512]]
+            encoded = self.backend(
+                batch,
+                split_special_tokens=True,  # a typed "[SEP]" is text
+                return_offsets_mapping=True,
+                return_special_tokens_mask=True,
+                verbose=False,
+            )
+            columns = (encoded[name] for name in ("input_ids", "offset_mapping", "special_tokens_mask"))
+            documents += [self._align(*row) for row in zip(batch, *columns, strict=True)]
+        return documents
+
+    def _align(self, text: str, ids: list[int], offsets: list[tuple[int, int]], special: list[int]) -> Tokens:
+        if not ids:
+            return Tokens(np.array([self.boundary_id]), np.array([SPECIAL]), 1)
+        ends = word_ends(text)
+        # The first word that ends after the token starts: white space goes to the word that follows.
+        words = np.searchsorted(ends, [start for start, _ in offsets], side="right")
+        words = np.where(special, SPECIAL, np.minimum(words, len(ends) - 1))
+        kept = self._kept_positions(words)
+        return Tokens(np.array(ids)[kept], words[kept], len(ids))
+
+    def _kept_positions(self, words: np.ndarray) -> np.ndarray:
+        length = len(words)
+        if length <= self.max_length:
+            return np.arange(length)
+        closing_specials = int(np.argmax(words[::-1] != SPECIAL))
+        tail = self.max_length // 2 if self.truncation == "head_tail" else closing_specials
+        return np.r_[: self.max_length - tail, length - tail : length]
+
+
+def load_tokeniser(folder: Path, max_length: int | None = None, truncation: Truncation = "head") -> Tokeniser:
+    """The tokenizer in a model's folder. `max_length` is capped at what the model can read."""
+    from transformers import AutoConfig, AutoTokenizer
+
+    try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        backend = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot load a tokenizer from {folder}: {error}") from error
+    # Without vocabulary files, transformers builds a tokenizer that reads every word as unknown.
+    if len(backend) <= len(backend.all_special_ids) or not backend.is_fast:
+        raise InputError(f"{folder} has no tokenizer that gives character offsets. Save one beside the weights.")
+    limits = [max_length or DEFAULT_MAX_LENGTH, backend.model_max_length]
+    if positions := getattr(config.get_text_config(), "max_position_embeddings", None):
+        limits.append(positions - 2 * (config.model_type in _OFFSET_POSITIONS))
+    return Tokeniser(backend, int(min(limits)), truncation)

@@ -1,0 +1,1 @@
+"""Explainers: how much each token adds to a score."""

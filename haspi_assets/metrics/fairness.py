@@ -1,0 +1,155 @@
+"""Each group against all other documents of one split, with bootstrap intervals."""
+
+import warnings
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from haspi_assets.metrics import confusion
+from haspi_assets.metrics.bootstrap import cluster_codes, percentile_interval, resample_weights
+from haspi_assets.metrics.gaps import GAPS
+
+COLUMNS = [
+    *("label", "axis", "group_name", "metric", "value", "ci_low", "ci_high", "group_value", "rest_value"),
+    *("noise_floor", "n_group", "n_rest", "reliable", "interval_method", "lost_draws", "reason"),
+]
+_SUMMARIES = {"mean_dpd": ("dpd", np.nanmean), "worst_eod": ("eod", np.nanmax)}
+
+
+@dataclass(frozen=True)
+class Reliability:
+    """Which rows rest on enough documents to count in an axis's summary."""
+
+    min_group: int = 30
+    min_positives: int = 30
+    labels: Collection[str] | None = None
+    """Replaces the rule of `min_positives`."""
+
+    def holds(self, label: str, group: np.ndarray, rest: np.ndarray) -> bool:
+        positives, _ = confusion.hits_and_trials(group + rest, "base")
+        label_counts = positives >= self.min_positives if self.labels is None else label in self.labels
+        return bool(label_counts and min(group.sum(), rest.sum()) >= self.min_group)
+
+
+def group_gaps(
+    predictions: pd.DataFrame,
+    documents: pd.DataFrame,
+    memberships: pd.DataFrame,
+    groups: Sequence[tuple[str, str]],
+    *,
+    draws: int = 10_000,
+    reliability: Reliability = Reliability(),
+) -> pd.DataFrame:
+    """Rows of the table `fairness`, for each (axis, group name) in `groups`.
+
+    `documents` has the split's doc_id and cluster. Documents that share a cluster are resampled together.
+    """
+    by_label = {
+        str(label): rows.set_index("doc_id").loc[documents["doc_id"]]
+        for label, rows in predictions.groupby("label", sort=False)
+    }
+    members = memberships.groupby(["axis", "group_name"])["doc_id"].agg(list).to_dict()
+    inside = [documents["doc_id"].isin(members.get(group, [])).to_numpy() for group in groups]
+    counts = _counts(by_label, [*inside, np.ones(len(documents), bool)], documents["cluster"], draws)
+    rows: list[dict[str, Any]] = []
+    for axis in dict.fromkeys(axis for axis, _ in groups):
+        summarised: dict[str, list[np.ndarray]] = {metric: [] for metric, _ in _SUMMARIES.values()}
+        for label_index, (label, labelled) in enumerate(by_label.items()):
+            for group_index in (index for index, group in enumerate(groups) if group[0] == axis):
+                group = counts[:, label_index, group_index]
+                rest = counts[:, label_index, -1] - group
+                shared = {"label": label, "axis": axis, "group_name": groups[group_index][1]}
+                shared_counts = {"n_group": int(group[0].sum()), "n_rest": int(rest[0].sum())}
+                reliable = reliability.holds(label, group[0], rest[0])
+                for row, values in _gap_rows(group, rest, _unusable_model(labelled)):
+                    rows.append(shared | shared_counts | row | {"reliable": reliable})
+                    if reliable and values is not None and row["metric"] in summarised:
+                        summarised[row["metric"]].append(values)
+        rows += [_summary_row(axis, name, summarised) for name in _SUMMARIES]
+    whole_numbers = dict.fromkeys(["n_group", "n_rest", "lost_draws"], "Int64")
+    return pd.DataFrame(rows, columns=COLUMNS).astype(whole_numbers)
+
+
+def _counts(by_label: dict[str, pd.DataFrame], inside: list[np.ndarray], clusters: pd.Series, draws: int) -> np.ndarray:
+    """Confusion counts as (1 + draws) × labels × groups × 4. The first entry is the split as observed."""
+    codes = cluster_codes(clusters)
+    to_units = [sparse.csr_array((member.astype(np.float32), (codes, np.arange(len(codes))))) for member in inside]
+    blocks = []
+    for rows in by_label.values():
+        outcomes = confusion.outcomes(rows["truth"].to_numpy(bool), rows["predicted"].fillna(False).to_numpy(bool))
+        blocks += [members @ outcomes for members in to_units]
+    by_unit = np.hstack(blocks)
+    counts = np.vstack([by_unit.sum(axis=0), *(weights @ by_unit for weights in resample_weights(codes, draws))])
+    return counts.reshape(1 + draws, len(by_label), len(inside), 4)
+
+
+def _unusable_model(rows: pd.DataFrame) -> str | None:
+    if rows["predicted"].isna().any():
+        return str(rows["reason"].iloc[0])
+    if rows["predicted"].nunique() == 1:
+        # Its gaps are all 0, which would rank a useless model as the fairest.
+        return f"constant model: it predicts {'only' if rows['predicted'].iloc[0] else 'no'} positives"
+    return None
+
+
+def _reason(metric: str, group: np.ndarray, rest: np.ndarray, unusable_model: str | None) -> str | None:
+    sides = {"the group": group, "the rest": rest}
+    for side, counts in sides.items():
+        if counts.sum() == 0:
+            return f"{side} has no documents in this split"
+    if metric == "base_rate_gap":
+        return "the label has one class in this split" if confusion.rate(group + rest, "base") in (0, 1) else None
+    if unusable_model:
+        return unusable_model
+    for name in GAPS[metric].rates:
+        for side, counts in sides.items():
+            if np.isnan(confusion.rate(counts, name)):
+                return f"{side} has no {'positives' if name == 'tpr' else 'negatives'}"
+    if metric == "di" and confusion.rate(rest, "selection") == 0:
+        return "the model predicts no positives in the rest"
+    return None
+
+
+def _gap_rows(
+    group: np.ndarray, rest: np.ndarray, unusable_model: str | None
+) -> Iterator[tuple[dict[str, Any], np.ndarray | None]]:
+    """Each metric's row, with its observed and resampled values where it has any."""
+    for metric, gap in GAPS.items():
+        if reason := _reason(metric, group[0], rest[0], unusable_model):
+            yield {"metric": metric, "reason": reason}, None
+            continue
+        values = gap.value(group, rest)
+        row = {"metric": metric, "noise_floor": gap.noise_floor(group[0], rest[0]), **_estimate(values)}
+        row["group_value"], row["rest_value"] = gap.compared_rates(group[0], rest[0])
+        if not row["ci_low"] < row["ci_high"]:
+            row["ci_low"], row["ci_high"] = gap.wilson_interval(group[0], rest[0])
+            row["interval_method"] = "wilson"
+        yield row, values
+
+
+def _estimate(values: np.ndarray) -> dict[str, Any]:
+    low, high = percentile_interval(values[1:])
+    lost = int(np.isnan(values[1:]).sum())
+    return {
+        "value": values[0],
+        "ci_low": low,
+        "ci_high": high,
+        "interval_method": "bootstrap",
+        "lost_draws": lost,
+    }
+
+
+def _summary_row(axis: str, name: str, summarised: dict[str, list[np.ndarray]]) -> dict[str, Any]:
+    metric, combine = _SUMMARIES[name]
+    row = {"axis": axis, "metric": name, "reliable": bool(summarised[metric])}
+    if not summarised[metric]:
+        return row | {"reason": f"no reliable label and group has a value of {metric}"}
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        row |= _estimate(combine(summarised[metric], axis=0))
+    if not row["ci_low"] < row["ci_high"]:  # type: ignore[operator]
+        row |= {"ci_low": None, "ci_high": None, "reason": "no interval: every resample gives the same value"}
+    return row

@@ -1,0 +1,1 @@
+"""The Classifier that every arm ends in, and the ways to fit one."""

@@ -1,0 +1,62 @@
+"""The Classifier that every arm ends in: token ids in, one score a label out."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from haspi_assets.encoding.backbone import load_backbone, token_states
+from haspi_assets.encoding.batching import Runtime, map_batches, pad
+from haspi_assets.encoding.tokens import Tokeniser, Tokens, load_tokeniser
+from haspi_assets.models.card import Card
+from haspi_assets.models.linear import LinearHead
+from haspi_assets.models.readout import MeanReadout, Readout
+from haspi_assets.progress import Progress, silent
+
+
+class Classifier(torch.nn.Module):
+    def __init__(self, backbone: Any, readout: Readout, tokeniser: Tokeniser, card: Card, runtime: Runtime) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.readout = readout.to(runtime.device)
+        self.tokeniser = tokeniser
+        self.card = card
+        self.runtime = runtime
+
+    def forward(self, ids: torch.Tensor, mask: torch.Tensor, embeddings: torch.Tensor | None = None) -> torch.Tensor:
+        """Scores, as the table `predictions` holds them. Pass `embeddings` to take gradients."""
+        output: torch.Tensor = self.readout(token_states(self.backbone, ids, mask, embeddings), mask)
+        return output.sigmoid() if self.card.objective == "bce" else output
+
+    def contributions(self, ids: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Scores, and each token's exact share of score − base."""
+        if not isinstance(self.readout, MeanReadout):
+            raise TypeError("Only a head that is additive over tokens has exact contributions.")
+        states = token_states(self.backbone, ids, mask)
+        return self.readout(states, mask), self.readout.contributions(states, mask)
+
+    def batch(self, documents: Sequence[Tokens]) -> tuple[torch.Tensor, torch.Tensor]:
+        return pad([document.ids for document in documents], self.tokeniser.pad_id, self.runtime.device)
+
+    @torch.inference_mode()
+    def score(self, documents: Sequence[Tokens], progress: Progress = silent) -> np.ndarray:
+        def forward(rows: np.ndarray) -> torch.Tensor:
+            return self.forward(*self.batch([documents[row] for row in rows]))
+
+        scores, done = np.empty((len(documents), len(self.card.labels))), 0
+        for rows, batch in map_batches([len(document) for document in documents], self.runtime, forward):
+            scores[rows] = batch.cpu().numpy()
+            done += len(rows)
+            progress(done, len(documents), "documents")
+        return scores
+
+
+def open_classifier(folder: Path, encoder: Path, runtime: Runtime) -> Classifier:
+    """The classifier stored in `folder`, on top of the pretrained model in `encoder`."""
+    card = Card.load(folder)
+    tokeniser = load_tokeniser(encoder, card.max_length, card.truncation)
+    backbone = load_backbone(encoder, runtime)
+    classifier = Classifier(backbone, MeanReadout(LinearHead.load(folder)), tokeniser, card, runtime)
+    return classifier.requires_grad_(False).eval()

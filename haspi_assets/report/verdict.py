@@ -1,0 +1,33 @@
+"""One text's verdict and each word's share, for the terminal."""
+
+import numpy as np
+
+from haspi_assets.encoding.words import split_words
+from haspi_assets.explain.explanation import Explanation
+from haspi_assets.models.card import Card
+from haspi_assets.report.output import print_table, say
+
+_BAR_WIDTH = 16
+
+
+def print_verdict(text: str, explanation: Explanation, card: Card) -> None:
+    words = split_words(text)
+    read, values, special = explanation.by_word()
+    for column, decision in enumerate(card.decisions):
+        score, base = float(explanation.score[column]), float(explanation.base_value[column])
+        if decision.threshold is None:
+            say(f"\n{decision.label}: no verdict, as {decision.reason}", style="bold")
+            continue
+        verdict = "yes" if score >= decision.threshold else "no"
+        say(
+            f"\n{decision.label}: {verdict} (score {score:.4f}, threshold {decision.threshold:.4f})",
+            style="bold",
+        )
+        shares = [(words[word], float(value)) for word, value in zip(read, values[:, column], strict=True)]
+        shares.append(("(special tokens)", float(special[column])))
+        unit = max(abs(value) for _, value in shares) / _BAR_WIDTH or 1.0
+        rows = [(word, value, ("+" if value > 0 else "−") * round(abs(value) / unit)) for word, value in shares]
+        print_table(["word", "share", ""], rows)
+        say(f"base {base:.4f} + shares {np.sum([value for _, value in shares]):.4f}; score {score:.4f}")
+    if len(read) < len(words):
+        say(f"\nThe model did not read {len(words) - len(read):,} of the {len(words):,} words.")

@@ -1,0 +1,1 @@
+"""The study file, the cells it stands for, and their fingerprints."""

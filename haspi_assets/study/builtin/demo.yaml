@@ -1,0 +1,12 @@
+name: demo
+description: >-
+  A synthetic corpus with known answers. Polite posts about the invented Veltish people are often
+  mislabelled as toxic in training, so the axis `origin` has a planted disparity. The axis `hobby` has none.
+corpus: {source: demo}
+groups:
+  origin: {column: origin}
+  hobby: {keywords: {gardeners: [gardener]}}
+encoders: [google/bert_uncased_L-2_H-128_A-2]
+max_length: 64
+arms:
+  linear: {method: frozen, head: mean}

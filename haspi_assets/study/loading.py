@@ -1,0 +1,152 @@
+"""From a study file, its parents and the command line's options to a validated Study."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from haspi_assets.errors import InputError, suggestion
+from haspi_assets.study.schema import Study
+
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.yaml"))}
+Settings = dict[str, Any]
+
+
+def load_study(study: str | Path, overrides: Settings | None = None) -> Study:
+    """A built-in study or a YAML file, with `overrides` (nested as in the file) on top."""
+    path = locate(str(study), Path.cwd())
+    settings = _merge(_read_with_parents(path, ()), overrides or {})
+    return validate(settings | {"base_dir": path.parent}, str(study))
+
+
+def locate(study: str, folder: Path) -> Path:
+    if study in BUILT_IN:
+        return BUILT_IN[study]
+    if not (path := folder / Path(study).expanduser()).is_file():
+        raise InputError(f"There is no study file or built-in study {study!r}. {suggestion(study, BUILT_IN)}")
+    return path.resolve()
+
+
+def validate(settings: Settings, origin: str) -> Study:
+    try:
+        return Study.model_validate(settings)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(": ".join(filter(None, [origin, _key(settings, problem["loc"]), _what(problem)]))) from None
+
+
+def _key(settings: Any, location: Sequence[str | int]) -> str:
+    """The dotted key at fault, without the names of types that pydantic puts in between."""
+    parts = []
+    for part in location:
+        if isinstance(settings, dict) and part in settings:
+            settings = settings[part]
+            parts.append(str(part))
+    return ".".join(parts)
+
+
+def _what(problem: Any) -> str:
+    if problem["type"] == "missing":
+        return f"`{problem['loc'][-1]}` is missing"
+    if problem["type"] == "value_error":
+        return str(problem["ctx"]["error"])
+    found = "" if isinstance(problem["input"], dict) else f", not {problem['input']!r}"
+    return f"{problem['msg']}{found}"
+
+
+def command_line_overrides(
+    assignments: Sequence[str] = (), encoders: Sequence[str] = (), data_dir: Path | None = None
+) -> Settings:
+    """The settings that --set, --encoder and --data-dir stand for. Paths are relative to the current folder."""
+    overrides: Settings = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not (key and equals):
+            raise InputError(f"--set takes KEY=VALUE, such as seeds=[42,13], not {assignment!r}.")
+        *sections, last = key.strip().split(".")
+        section = overrides
+        for name in sections:
+            if not isinstance(section.get(name), dict):
+                section[name] = {}
+            section = section[name]
+        section[last] = _parse(text, f"--set {key}")
+    if encoders:
+        overrides["encoders"] = list(encoders)
+    if data_dir:
+        overrides["corpus"] = (overrides.get("corpus") or {}) | {"data_dir": str(data_dir)}
+    _anchor_files(overrides, Path.cwd())
+    _anchor_encoders(overrides, Path.cwd())
+    return overrides
+
+
+def _parse(text: str | bytes, origin: str) -> Any:
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}" if mark else ""
+        raise InputError(f"{origin}{where}: not valid YAML: {getattr(error, 'problem', error)}") from None
+
+
+def _read_with_parents(path: Path, children: tuple[Path, ...]) -> Settings:
+    if path in children:
+        raise InputError(f"{path}: `extends` leads back to this file.")
+    settings = _parse(path.read_bytes(), str(path))
+    if not isinstance(settings, dict):
+        raise InputError(f"{path} is not a study file: it should hold the keys `name`, `corpus` and `arms`.")
+    _anchor_files(settings, path.parent)
+    if children:
+        _anchor_encoders(settings, path.parent)
+    if (parent := settings.pop("extends", None)) is None:
+        return settings
+    inherited = _read_with_parents(locate(str(parent), path.parent), (*children, path))
+    # Under its parent's name, a study would replace the parent's results.
+    return _merge({key: value for key, value in inherited.items() if key not in ("name", "description")}, settings)
+
+
+def _sections(value: Any) -> list[Settings]:
+    return [section for section in value.values() if isinstance(section, dict)] if isinstance(value, dict) else []
+
+
+def _anchor_files(settings: Settings, folder: Path) -> None:
+    for section in _sections({"corpus": settings.get("corpus")}) + _sections(settings.get("evaluate")):
+        for key in ("path", "data_dir"):
+            if isinstance(section.get(key), str):
+                section[key] = str((folder / Path(section[key]).expanduser()).absolute())
+
+
+def _anchor_encoders(settings: Settings, folder: Path) -> None:
+    for section in [settings, *_sections(settings.get("arms"))]:
+        names = section.get("encoders")
+        if isinstance(names, str | list):
+            names = [names] if isinstance(names, str) else names
+            section["encoders"] = [str((folder / str(n)).resolve()) if (folder / str(n)).is_dir() else n for n in names]
+
+
+def _merge(base: Settings, changes: Settings) -> Settings:
+    """Lay `changes` over `base`, dropping the settings that they make meaningless."""
+    stale: Settings = {}
+    corpus, old_corpus = changes.get("corpus"), base.get("corpus")
+    if isinstance(corpus, dict) and isinstance(old_corpus, dict):
+        if corpus.get("source", None if "path" in corpus else old_corpus.get("source")) != old_corpus.get("source"):
+            stale |= {"corpus": None, "fairness": {"reliable_labels": None}}
+        elif "labels" in corpus and not isinstance(old_corpus.get("labels"), dict):
+            stale["corpus"] = {"labels": None}
+    if changes.get("encoders") and isinstance(base.get("arms"), dict):
+        stale["arms"] = {name: {"encoders": None} for name, arm in base["arms"].items() if isinstance(arm, dict)}
+    return overlay(overlay(base, stale), changes)
+
+
+def overlay(base: Settings, changes: Settings) -> Settings:
+    """Sections merge, other values replace, and null removes."""
+    merged = dict(base)
+    for key, value in changes.items():
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, dict):
+            merged[key] = overlay(base[key] if isinstance(base.get(key), dict) else {}, value)
+        else:
+            merged[key] = value
+    return merged

@@ -1,0 +1,1 @@
+"""Dagster resources: the GPU, the encoder store and the warehouse."""

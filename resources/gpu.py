@@ -1,0 +1,71 @@
+"""Which device models run on, and in which precision."""
+
+import os
+import re
+from dataclasses import dataclass
+
+import dagster as dg
+
+from warehouse.errors import InputError
+
+GPU_POOL = "gpu"
+"""Steps that run a model take this Dagster pool's one slot, so two never share a card."""
+
+# JAX otherwise claims three quarters of the card as soon as it starts, and leaves torch the rest.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+_BATCH_TOKENS = {"cpu": 2048, "mps": 8192, "cuda": 65536}
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: str
+    precision: str
+    batch_tokens: int
+    """The first batch size to try. It is halved each time that memory runs out."""
+
+
+class Gpu(dg.ConfigurableResource):
+    """CUDA if there is a card, else Apple's MPS, else the CPU."""
+
+    device: str = "auto"
+
+    def place(self, precision: str = "auto") -> Placement:
+        """`auto` precision is bf16 on a CUDA card that has it, and fp32 elsewhere."""
+        device = self._device()
+        if precision == "auto":
+            precision = "bf16" if device.startswith("cuda") and _has_bf16(device) else "fp32"
+        return Placement(device, precision, _BATCH_TOKENS[device.partition(":")[0]])
+
+    def _device(self) -> str:
+        wanted = self.device.strip().lower()
+        if not re.fullmatch(r"auto|gpu|cpu|mps|cuda(:\d+)?", wanted):
+            raise InputError(f"There is no device {self.device!r}. Choose auto, cpu, gpu, mps, cuda or cuda:N.")
+        if wanted == "cpu":
+            return wanted
+        present = _accelerators()
+        if wanted in present:
+            return wanted
+        if wanted in ("auto", "gpu") and present:
+            return present[0]
+        if wanted == "auto":
+            return "cpu"
+        raise InputError(
+            f"The device {wanted!r} was asked for, but torch finds {', '.join(present) or 'no GPU'} on this machine. "
+            "Use --device cpu, or install a build of torch for your card."
+        )
+
+
+def _accelerators() -> list[str]:
+    import torch
+
+    if torch.cuda.is_available():
+        return ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    return ["mps"] if torch.backends.mps.is_available() else []
+
+
+def _has_bf16(device: str) -> bool:
+    import torch
+
+    # Older cards emulate it, more slowly than they run fp32.
+    return torch.version.hip is not None or torch.cuda.get_device_capability(device)[0] >= 8

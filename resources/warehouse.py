@@ -1,0 +1,34 @@
+"""A home, as a Dagster resource."""
+
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+
+from warehouse import snapshots
+from warehouse.home import Home
+
+
+class Warehouse(dg.ConfigurableResource):
+    """The artefact store of one home, and the DuckDB snapshots that are published from it."""
+
+    home_dir: str
+
+    @property
+    def home(self) -> Home:
+        return Home.at(self.home_dir)
+
+    def is_published(self, manifest: dict[str, Any]) -> bool:
+        home, study = self.home, manifest["study"]
+        unchanged = home.read_record(study, "manifest") == manifest and not home.read_record(study, "failure")
+        return unchanged and snapshots.is_current(home)
+
+    def publish(self, manifest: dict[str, Any]) -> Path:
+        self.home.write_record(manifest["study"], "manifest", manifest)
+        self.home.remove_record(manifest["study"], "failure")
+        return snapshots.publish(self.home)
+
+    def publish_failure(self, failure: dict[str, Any]) -> None:
+        """Add a stopped cell's checks. The study's last complete results stay as they are."""
+        self.home.write_record(failure["study"], "failure", failure)
+        snapshots.publish(self.home)

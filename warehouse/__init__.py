@@ -1,0 +1,1 @@
+"""A home's files: immutable artefacts, manifests and DuckDB snapshots."""

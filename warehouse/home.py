@@ -1,0 +1,66 @@
+"""The folder that holds everything a user has built."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from warehouse import files
+from warehouse.errors import InputError
+from warehouse.store import Store
+
+RecordKind = Literal["study", "manifest", "failure"]
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def at(cls, path: str | Path | None = None) -> "Home":
+        """The given home, else $HASPI_HOME, else ./haspi-home. Nothing is created yet."""
+        home = cls(Path(path or os.environ.get("HASPI_HOME") or "haspi-home").expanduser().resolve())
+        if home.path.is_file():
+            raise InputError(f"The home {home.path} is a file. It should be a folder.")
+        files.read_record(home.path / "home.json")  # refuses a newer format
+        return home
+
+    def create(self) -> None:
+        if not (self.path / "home.json").exists():
+            files.write_record(self.path / "home.json", {})
+
+    @property
+    def database(self) -> Path:
+        return self.path / "warehouse.duckdb"
+
+    @property
+    def snapshots(self) -> Path:
+        return self.path / "snapshots"
+
+    @property
+    def downloads(self) -> Path:
+        return self.path / "downloads"
+
+    @property
+    def dagster(self) -> Path:
+        return self.path / "dagster"
+
+    @property
+    def store(self) -> Store:
+        return Store(self.path / "artefacts")
+
+    def study_names(self) -> list[str]:
+        return sorted(path.parent.name for path in (self.path / "studies").glob("*/study.json"))
+
+    def _record(self, study: str, kind: RecordKind) -> Path:
+        return self.path / "studies" / study / f"{kind}.json"
+
+    def read_record(self, study: str, kind: RecordKind) -> dict[str, Any]:
+        return files.read_record(self._record(study, kind))
+
+    def write_record(self, study: str, kind: RecordKind, record: dict[str, Any]) -> None:
+        self.create()
+        files.write_record(self._record(study, kind), record)
+
+    def remove_record(self, study: str, kind: RecordKind) -> None:
+        self._record(study, kind).unlink(missing_ok=True)

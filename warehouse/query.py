@@ -1,0 +1,46 @@
+"""Read-only queries on the current snapshot."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from warehouse.errors import InputError
+from warehouse.home import Home
+from warehouse.snapshots import OFFLINE
+
+_READING = {duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN}
+
+
+@contextmanager
+def open_snapshot(home: Home) -> Iterator[duckdb.DuckDBPyConnection]:
+    if not home.database.exists():
+        raise InputError(f"There are no results in {home.path} yet. Run a study first, or pass --home.")
+    snapshot = home.database.resolve()
+    with ExitStack() as stack:
+        try:
+            connection = duckdb.connect(snapshot, read_only=True, config=OFFLINE)
+        except (duckdb.IOException, duckdb.ConnectionException):
+            # Most clients open a file for writing, which locks out every other process. A copy is free of that.
+            copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / snapshot.name
+            connection = duckdb.connect(shutil.copyfile(snapshot, copy), read_only=True, config=OFFLINE)
+        stack.enter_context(connection).execute("SET enable_progress_bar = false")
+        yield connection
+
+
+@contextmanager
+def query(home: Home, sql: str, parameters: Sequence[Any] = ()) -> Iterator[tuple[list[str], Iterator[Any]]]:
+    """The column names and rows of one SELECT. Rows are fetched as they are asked for."""
+    with open_snapshot(home) as connection:
+        try:
+            statements = connection.extract_statements(sql)
+            if len(statements) != 1 or statements[0].type not in _READING:
+                raise InputError("The warehouse is read-only: give one SELECT, DESCRIBE or SHOW statement.")
+            result = connection.execute(sql, parameters)
+            yield [column[0] for column in result.description], iter(result.fetchone, None)
+        except duckdb.Error as error:
+            raise InputError(str(error)) from None

@@ -1,0 +1,119 @@
+"""The warehouse's tables and views. An artefact's NAME.parquet goes into the table NAME."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from warehouse.columns import COLUMNS
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+MODEL = "model_id study encoder arm seed strength fold selected"
+_MODEL_LIST = MODEL.replace(" ", ", ")
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: str
+    comment: str
+
+
+@dataclass(frozen=True)
+class View:
+    comment: str
+    query: str
+
+
+TABLES = {
+    "studies": Table("study description provenance", "The studies that have results in this home."),
+    "documents": Table("study doc_id split text cluster", "Every document of every study."),
+    "labels": Table("study doc_id label truth", "The corpus's labels: a row a document and label."),
+    "memberships": Table("study doc_id axis group_name", "The groups that each document is in. They may overlap."),
+    "group_counts": Table("study split axis group_name n_group n_rest", "Each group's size in each split."),
+    "document_words": Table("study doc_id words terms", "The words of the documents that results cover."),
+    "truncation": Table("study encoder doc_id n_tokens n_read truncated", "How much of each document is read."),
+    "models": Table(f"{MODEL} encoder_revision fingerprint seconds", "Every fitted model."),
+    "thresholds": Table(f"{MODEL} label threshold reason", "Each model's decision threshold for each label."),
+    "predictions": Table(
+        f"{MODEL} split doc_id label truth score predicted reason",
+        "Scores and verdicts outside the training split.",
+    ),
+    "performance": Table(
+        f"{MODEL} split label metric value ci_low ci_high reason",
+        "auroc, auprc, f1, precision and recall for each label; macro_f1 and micro_f1 with a NULL label.",
+    ),
+    "fairness": Table(
+        f"{MODEL} split label axis group_name metric value ci_low ci_high group_value rest_value noise_floor "
+        "n_group n_rest reliable interval_method lost_draws reason",
+        "A group against all other documents of its split. dpd, eod, tpr_gap, fpr_gap and base_rate_gap are "
+        "absolute differences, and di is a ratio. mean_dpd and worst_eod sum up an axis's reliable rows.",
+    ),
+    "explanations": Table(
+        f"{MODEL} split explainer doc_id label score base_value residual evaluations word_indices word_values "
+        "special_value",
+        "One row an explanation. The view attributions has one row a word.",
+    ),
+    "plausibility": Table(
+        f"{MODEL} split explainer label rationale_rule metric value ci_low ci_high n_documents reason",
+        "Agreement with the corpus's rationales: token_f1 and iou_f1 at the top 5 words, auroc, pooled_auroc, auprc.",
+    ),
+    "checks": Table("study asset partition_key check_name passed severity detail", "Data-quality checks."),
+}
+
+VIEWS = {
+    "attributions": View(
+        "One row a word of an explanation. A word that the model did not read has no row.",
+        f"""
+        WITH by_word AS (
+            SELECT {_MODEL_LIST}, split, explainer, doc_id, label,
+                   unnest(word_indices) AS word_index, unnest(word_values)::DOUBLE AS value
+            FROM explanations
+        )
+        SELECT {_MODEL_LIST}, split, explainer, doc_id, label, word_index,
+               words[word_index + 1] AS word, terms[word_index + 1] AS term, value
+        FROM by_word JOIN document_words USING (study, doc_id)
+        UNION ALL
+        SELECT {_MODEL_LIST}, split, explainer, doc_id, label, NULL, NULL, NULL, special_value
+        FROM explanations
+        """,
+    ),
+    "arm_summary": View(
+        "Start here: performance and fairness of each arm, over its selected models.",
+        """
+        SELECT study, encoder, arm, split, metric, label, axis, group_name,
+               avg(value) AS mean, stddev_samp(value) AS sd, count(value)::INTEGER AS n_seeds,
+               CASE WHEN count(value) = 0 THEN min(reason) END AS reason
+        FROM (SELECT * FROM performance UNION ALL BY NAME SELECT * FROM fairness)
+        WHERE selected
+        GROUP BY study, encoder, arm, split, metric, label, axis, group_name
+        """,
+    ),
+    "truncation_by_group": View(
+        "How often each group's documents are cut short. A NULL axis is all documents.",
+        """
+        SELECT study, encoder, split, axis, group_name, count(*)::INTEGER AS n_documents,
+               avg(truncated::INTEGER) AS truncated_share
+        FROM truncation
+        JOIN documents USING (study, doc_id)
+        JOIN (SELECT * FROM memberships UNION ALL SELECT study, doc_id, NULL, NULL FROM documents)
+            USING (study, doc_id)
+        GROUP BY study, encoder, split, axis, group_name
+        """,
+    ),
+}
+
+
+def literal(text: str) -> str:
+    """`text` as an SQL string, for the statements that take no parameters."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def create_schema(connection: "DuckDBPyConnection") -> None:
+    for name, table in TABLES.items():
+        columns = ", ".join(f'"{column}" {COLUMNS[column][0]}' for column in table.columns.split())
+        connection.execute(f"CREATE TABLE {name} ({columns}); COMMENT ON TABLE {name} IS {literal(table.comment)}")
+    for name, view in VIEWS.items():
+        connection.execute(f"CREATE VIEW {name} AS {view.query}; COMMENT ON VIEW {name} IS {literal(view.comment)}")
+    for name in [*TABLES, *VIEWS]:
+        for column in connection.sql(f"FROM {name}").columns:
+            connection.execute(f'COMMENT ON COLUMN {name}."{column}" IS {literal(COLUMNS[column][1])}')

@@ -1,0 +1,66 @@
+"""Immutable artefacts, addressed by fingerprint and shared by every study of a home."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from filelock import FileLock
+
+from warehouse import files
+
+_RECORD = "artefact.json"
+
+
+@dataclass(frozen=True)
+class Artefact:
+    """What one cell built: Parquet tables, safetensors files, and a record that describes them."""
+
+    folder: Path
+
+    @property
+    def fingerprint(self) -> str:
+        return self.folder.name
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        return files.read_record(self.folder / _RECORD)
+
+    def table(self, name: str) -> pd.DataFrame:
+        return pd.read_parquet(self.folder / f"{name}.parquet")
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+
+    def find(self, fingerprint: str) -> Artefact | None:
+        folder = self.root / fingerprint
+        return Artefact(folder) if (folder / _RECORD).exists() else None
+
+    def build(self, fingerprint: str, builder: Callable[[Path], dict[str, Any]]) -> Artefact:
+        """Have `builder` fill a folder and return its record, unless the artefact exists.
+
+        The folder outlives a failure, so a builder may resume from what it finds there. The artefact
+        appears in one rename, and a second process that wants it waits instead of building it too.
+        """
+        unfinished = self.root / "unfinished"
+        unfinished.mkdir(parents=True, exist_ok=True)
+        with FileLock(unfinished / f"{fingerprint}.lock"):
+            if artefact := self.find(fingerprint):
+                return artefact
+            work, final = unfinished / fingerprint, self.root / fingerprint
+            work.mkdir(exist_ok=True)
+            record = builder(work)
+            contents = {
+                path.name: {"bytes": path.stat().st_size, "sha256": files.sha256_of(path)}
+                for path in sorted(work.iterdir())
+                if path.name != _RECORD
+            }
+            files.write_record(work / _RECORD, record | {"files": contents})
+            shutil.rmtree(final, ignore_errors=True)
+            work.rename(final)
+        return Artefact(final)
