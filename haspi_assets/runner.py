@@ -16,7 +16,7 @@ from haspi_assets.study.manifest import manifest_of
 from haspi_assets.study.planner import Planner, Stale
 from haspi_assets.study.registry import Request
 from haspi_assets.study.schema import Study
-from resources.instance import OWNER_TAG, open_instance, owner, release_dead_runs
+from resources.instance import OWNER_TAG, open_instance, owner, releasing_dead_runs
 from warehouse.home import Home
 
 Watcher = Callable[[Cell], AbstractContextManager[Progress]]
@@ -59,8 +59,7 @@ def run(
     planner.plan(arms)  # finds a missing file, encoder or device before anything is recorded
     request.remember(home)
     outcome = Outcome([], [])
-    with open_instance(home) as instance:
-        release_dead_runs(instance)
+    with open_instance(home) as instance, releasing_dead_runs(instance):
         dagster = _Recorder(planner, instance)
         for node in planner.graph.nodes:
             if node.stage == "encoder":

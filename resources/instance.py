@@ -1,10 +1,14 @@
 """A home's Dagster instance, and clearing up after runs whose process died."""
 
 import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import dagster as dg
 import psutil
+from filelock import FileLock
 
 from warehouse.files import write_atomically
 from warehouse.home import Home
@@ -36,8 +40,6 @@ def dagster_home(home: Home) -> Path:
 
 
 def open_instance(home: Home) -> dg.DagsterInstance:
-    from filelock import FileLock
-
     folder = dagster_home(home)
     with FileLock(folder / "open.lock"):  # the first to open it creates the tables
         instance = dg.DagsterInstance.from_config(str(folder))
@@ -79,3 +81,22 @@ def release_dead_runs(instance: dg.DagsterInstance) -> None:
                 continue
             instance.report_run_failed(run, "The process that ran this is gone.")
         slots.free_concurrency_slots_for_run(run_id)
+
+
+@contextmanager
+def releasing_dead_runs(instance: dg.DagsterInstance) -> Iterator[None]:
+    """Now, and every few seconds: the run that holds the slot may die while this one waits for it."""
+    finished = threading.Event()
+
+    def keep_releasing() -> None:
+        while not finished.wait(5):
+            release_dead_runs(instance)
+
+    release_dead_runs(instance)
+    thread = threading.Thread(target=keep_releasing, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()

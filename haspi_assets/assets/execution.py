@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from haspi_assets.study.planner import Planner
 from haspi_assets.study.schema import Study
 from resources.encoders import EncoderStore
 from resources.gpu import Gpu
-from resources.instance import OWNER_TAG, owner, release_dead_runs
+from resources.instance import OWNER_TAG, owner, releasing_dead_runs
 from resources.warehouse import Warehouse
 from warehouse.home import Home
 
@@ -48,11 +48,10 @@ def home_resources(home: Home, device: str | None = None) -> dict[str, Any]:
 
 
 @dg.resource(required_resource_keys={"warehouse", "encoders", "gpu"}, description="Plans each study of a run once.")
-def execution(context: dg.InitResourceContext) -> Execution:
+def execution(context: dg.InitResourceContext) -> Iterator[Execution]:
     """For runs that Dagster starts. The command line hands in its own planner instead."""
-    if context.instance and context.run:
-        context.instance.add_run_tags(context.run.run_id, {OWNER_TAG: owner()})
-        release_dead_runs(context.instance)
+    assert context.instance and context.run
+    context.instance.add_run_tags(context.run.run_id, {OWNER_TAG: owner()})
     planners: dict[str, Planner] = {}
     given = context.resources
 
@@ -61,4 +60,5 @@ def execution(context: dg.InitResourceContext) -> Execution:
             planners[study.name] = Planner(study, given.warehouse, given.encoders, given.gpu)
         return planners[study.name]
 
-    return Execution(planner_of)
+    with releasing_dead_runs(context.instance):
+        yield Execution(planner_of)

@@ -36,9 +36,7 @@ def explanation_rows(explained: Iterable[tuple[str, Explanation]], labels: Seque
             stored = values[:, column].astype(np.float32)
             score, base = float(explanation.score[column]), float(explanation.base_value[column])
             residual = score - base - stored.sum(dtype=np.float64) - special[column]
-            rows.append(
-                (doc_id, labels[column], score, base, residual, explanation.evaluations)
-                + (words.astype(np.int32), stored, float(special[column]))
-            )
+            shares = (words.astype(np.int32), stored, float(special[column]))
+            rows.append((doc_id, labels[column], score, base, residual, explanation.evaluations, *shares))
     columns = ["doc_id", "label", "score", "base_value", "residual", "evaluations"]
     return pd.DataFrame(rows, columns=[*columns, "word_indices", "word_values", "special_value"])

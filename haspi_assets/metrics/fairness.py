@@ -57,7 +57,7 @@ def group_gaps(
     counts = _counts(by_label, [*inside, np.ones(len(documents), bool)], documents["cluster"], draws)
     rows: list[dict[str, Any]] = []
     for axis in dict.fromkeys(axis for axis, _ in groups):
-        summarised: dict[str, list[np.ndarray]] = {metric: [] for metric, _ in _SUMMARIES.values()}
+        summarised = []
         for label_index, (label, labelled) in enumerate(by_label.items()):
             for group_index in (index for index, group in enumerate(groups) if group[0] == axis):
                 group = counts[:, label_index, group_index]
@@ -67,8 +67,8 @@ def group_gaps(
                 reliable = reliability.holds(label, group[0], rest[0])
                 for row, values in _gap_rows(group, rest, _unusable_model(labelled)):
                     rows.append(shared | shared_counts | row | {"reliable": reliable})
-                    if reliable and values is not None and row["metric"] in summarised:
-                        summarised[row["metric"]].append(values)
+                    if reliable and values is not None:
+                        summarised.append((row, values))
         rows += [_summary_row(axis, name, summarised) for name in _SUMMARIES]
     whole_numbers = dict.fromkeys(["n_group", "n_rest", "lost_draws"], "Int64")
     return pd.DataFrame(rows, columns=COLUMNS).astype(whole_numbers)
@@ -123,33 +123,29 @@ def _gap_rows(
             yield {"metric": metric, "reason": reason}, None
             continue
         values = gap.value(group, rest)
-        row = {"metric": metric, "noise_floor": gap.noise_floor(group[0], rest[0]), **_estimate(values)}
+        method, (low, high) = "bootstrap", gap.interval(group[1:], rest[1:])
+        if not np.nanmin(values) < np.nanmax(values) or not low < high:
+            method, (low, high) = "wilson", gap.wilson_interval(group[0], rest[0])
+        row = {"metric": metric, "ci_low": low, "ci_high": high, "interval_method": method, **_observed(values)}
         row["group_value"], row["rest_value"] = gap.compared_rates(group[0], rest[0])
-        if not row["ci_low"] < row["ci_high"]:
-            row["ci_low"], row["ci_high"] = gap.wilson_interval(group[0], rest[0])
-            row["interval_method"] = "wilson"
-        yield row, values
+        yield row | {"noise_floor": gap.noise_floor(group[0], rest[0])}, values
 
 
-def _estimate(values: np.ndarray) -> dict[str, Any]:
-    low, high = percentile_interval(values[1:])
-    lost = int(np.isnan(values[1:]).sum())
-    return {
-        "value": values[0],
-        "ci_low": low,
-        "ci_high": high,
-        "interval_method": "bootstrap",
-        "lost_draws": lost,
-    }
+def _observed(values: np.ndarray) -> dict[str, Any]:
+    return {"value": values[0], "lost_draws": int(np.isnan(values[1:]).sum())}
 
 
-def _summary_row(axis: str, name: str, summarised: dict[str, list[np.ndarray]]) -> dict[str, Any]:
+def _summary_row(axis: str, name: str, measured: list[tuple[dict[str, Any], np.ndarray]]) -> dict[str, Any]:
     metric, combine = _SUMMARIES[name]
-    row = {"axis": axis, "metric": name, "reliable": bool(summarised[metric])}
-    if not summarised[metric]:
-        return row | {"reason": f"no reliable label and group has a value of {metric}"}
+    parts = [(row, values) for row, values in measured if row["metric"] == metric]
+    summary: dict[str, Any] = {"axis": axis, "metric": name, "reliable": bool(parts)}
+    if not parts:
+        return summary | {"reason": f"no reliable label and group has a value of {metric}"}
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        row |= _estimate(combine(summarised[metric], axis=0))
-    if not row["ci_low"] < row["ci_high"]:  # type: ignore[operator]
-        row |= {"ci_low": None, "ci_high": None, "reason": "no interval: every resample gives the same value"}
-    return row
+        combined = combine([values for _, values in parts], axis=0)
+    low, high = percentile_interval(combined[1:])
+    # Noise pushes every absolute gap up, and their summary with it. The parts' own lower bounds are free of that.
+    low = min(low, combine([row["ci_low"] for row, _ in parts]))
+    if any(row["interval_method"] == "wilson" for row, _ in parts):
+        high = max(high, combine([row["ci_high"] for row, _ in parts]))
+    return summary | _observed(combined) | {"ci_low": low, "ci_high": high, "interval_method": "bootstrap"}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from haspi_assets.metrics.bootstrap import ratio
+from haspi_assets.metrics.bootstrap import percentile_interval, ratio
 from haspi_assets.metrics.confusion import hits_and_trials, rate
 
 _Z = float(stats.norm.ppf(0.975))
@@ -20,6 +20,16 @@ class Gap:
     def value(self, group: np.ndarray, rest: np.ndarray) -> np.ndarray:
         largest: np.ndarray = np.max([abs(rate(group, name) - rate(rest, name)) for name in self.rates], axis=0)
         return largest
+
+    def interval(self, group: np.ndarray, rest: np.ndarray) -> tuple[float, float]:
+        """95% percentile bounds over resampled counts.
+
+        The lower one comes from the signed differences: a percentile of absolute values is never 0, so it
+        would show a gap where there is none.
+        """
+        signed = [percentile_interval(rate(group, name) - rate(rest, name)) for name in self.rates]
+        low = max(max(low, -high, 0.0) for low, high in signed)
+        return float(low), float(percentile_interval(self.value(group, rest))[1])
 
     def compared_rates(self, group: np.ndarray, rest: np.ndarray) -> tuple[float, float]:
         """The group's and the rest's value of the rate that decides the gap."""
@@ -51,6 +61,10 @@ class RateRatio(Gap):
 
     def value(self, group: np.ndarray, rest: np.ndarray) -> np.ndarray:
         return ratio(rate(group, self.rates[0]), rate(rest, self.rates[0]))
+
+    def interval(self, group: np.ndarray, rest: np.ndarray) -> tuple[float, float]:
+        low, high = percentile_interval(self.value(group, rest))
+        return float(low), float(high)
 
     def wilson_interval(self, group: np.ndarray, rest: np.ndarray) -> tuple[float, float]:
         (low, high), (other_low, other_high) = _wilson(group, self.rates[0]), _wilson(rest, self.rates[0])

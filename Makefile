@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: install demo test test-slow lint format
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv .venv
+	@echo "Installing into .venv. The first time takes a few minutes."
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/haspi-assets run demo
+	@echo
+	@echo "Next:"
+	@echo "  source .venv/bin/activate"
+	@echo "  haspi-assets ui demo       # the graph, its plots and its checks, in your browser"
+	@echo "  haspi-assets sql \"SELECT arm, group_name, metric, mean FROM arm_summary WHERE metric = 'fpr_gap'\""
+	@echo "  haspi-assets explain demo \"The Veltish cook is kind and honest.\""
+
+test: $(INSTALLED)
+	$(BIN)/pytest -m 'not slow'
+
+# Needs Chromium or Chrome on PATH, or its path in $$CHROMIUM.
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -m slow
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(INSTALLED)
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .

@@ -1,0 +1,86 @@
+import sys
+from dataclasses import dataclass
+
+import pytest
+
+from haspi_assets import cli as command_line
+from haspi_assets_tests.support import TINY, write_study
+from resources.encoders import EncoderStore
+from warehouse.home import Home
+
+
+@pytest.fixture(autouse=True)
+def _no_outside_settings(monkeypatch):
+    monkeypatch.delenv("HASPI_HOME", raising=False)
+    monkeypatch.setenv("HASPI_DEVICE", "cpu")
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs the command in this process, which spares each test the imports."""
+
+    def invoke(*arguments):
+        monkeypatch.setattr(sys, "argv", ["haspi-assets", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            command_line.main()
+        return Finished(stop.value.code, *capsys.readouterr())
+
+    return invoke
+
+
+@pytest.fixture(scope="session")
+def hub_folder(tmp_path_factory):
+    store = EncoderStore(cache_dir=str(tmp_path_factory.mktemp("checksums")))
+    return lambda name, weights=True: store.folder(store.observe(name, tmp_path_factory.getbasetemp()), weights=weights)
+
+
+@pytest.fixture(scope="session")
+def encoders(hub_folder, tmp_path_factory):
+    """A folder for each family: the tiny BERT, and small random models with RoBERTa's and GPT-2's tokenizers."""
+    import torch
+    import transformers as hf
+
+    shapes = {
+        "roberta": (
+            "FacebookAI/roberta-base",
+            {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64},
+        ),
+        "gpt2": ("openai-community/gpt2", {"n_embd": 32, "n_layer": 2, "n_head": 2}),
+    }
+    folders = {"bert": hub_folder(TINY)}
+    for family, (name, shape) in shapes.items():
+        source, folders[family] = hub_folder(name, weights=False), tmp_path_factory.mktemp(family)
+        torch.manual_seed(0)
+        hf.AutoModel.from_config(hf.AutoConfig.from_pretrained(source, **shape)).save_pretrained(folders[family])
+        hf.AutoTokenizer.from_pretrained(source).save_pretrained(folders[family])
+    return folders
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    """A folder with the small study of `write_study`, run once in its `home`. Tests must not change it."""
+    from haspi_assets import runner
+    from haspi_assets.study.registry import find_study
+
+    folder = tmp_path_factory.mktemp("built")
+    home = Home.at(folder / "home")
+    runner.run(find_study(str(write_study(folder)), home), home, device="cpu")
+    return folder
+
+
+@pytest.fixture
+def workspace(built, tmp_path, monkeypatch):
+    """A private copy of `built`, as the current folder and home."""
+    import shutil
+
+    folder = shutil.copytree(built, tmp_path / "moved [copy]", symlinks=True)
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("HASPI_HOME", str(folder / "home"))
+    return folder

@@ -1,0 +1,84 @@
+"""Small synthetic inputs, and ways to look at results."""
+
+import json
+import random
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from warehouse.home import Home
+from warehouse.query import open_snapshot
+
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+ROOT = Path(__file__).parents[1]
+DATA = ROOT.parent / "shared" / "data"
+COMMAND = str(Path(sys.executable).with_name("haspi-assets"))
+HOSTILE = ["<script>alert(1)</script>", "=SUM(A1)", "'); DROP TABLE documents; --", "[red]x[/red]", "\x1b[2Jwiped $^$"]
+
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the real corpora in ../shared/data are absent")
+
+
+def comments(size=240):
+    """`toxic` can be learned. `rare` has no positives in train. The first test documents are hostile."""
+    draw = random.Random(1)
+    rows = []
+    for number in range(size):
+        toxic, part = number % 2, ("test", "validation", "train", "train")[number * 4 // size]
+        word = draw.choice(["stupid", "cruel", "awful"] if toxic else ["kind", "helpful", "lovely"])
+        body = f"{draw.choice(['She', 'He', 'The mayor'])} is {word} on day {number}"
+        team = draw.choice(["north", "south", "None", ""])
+        if number < len(HOSTILE):
+            body, team = HOSTILE[number], HOSTILE[number]
+        rare = int(part != "train" and number % 5 == 0)
+        rows.append({"key": f"c{number}", "body": body, "toxic": toxic, "rare": rare, "team": team, "part": part})
+    return pd.DataFrame(rows)
+
+
+def write_study(folder, table=None, **settings):
+    (comments() if table is None else table).to_csv(folder / "comments.csv", index=False)
+    study = {
+        "name": "comments",
+        "corpus": {"path": "comments.csv", "text": "body", "labels": ["toxic", "rare"], "split": "part", "id": "key"},
+        "groups": {"team": {"column": "team"}, "gender": {"keywords": "gender"}},
+        "encoders": [TINY],
+        "fairness": {"draws": 200, "min_group": 10, "min_positives": 10},
+        "arms": {"linear": {"method": "frozen", "head": "mean"}},
+    }
+    path = folder / "study.yaml"
+    path.write_text(json.dumps(study | settings), encoding="utf-8")
+    return path
+
+
+def sql(home, statement):
+    with open_snapshot(Home.at(home)) as connection:
+        return connection.execute(statement).df()
+
+
+def scalar(home, statement):
+    [[value]] = sql(home, statement).to_numpy()
+    return value
+
+
+def planned(output):
+    """The cells in the output of `plan`, without study and encoder."""
+    lines = [line.split("  ")[0] for line in output.splitlines() if "/" in line]
+    return {"/".join(part for part in line.split("/")[1:] if "bert" not in part) for line in lines}
+
+
+def random_classifier(folder, tmp_path, labels=2, max_length=64):
+    from haspi_assets.encoding.batching import Runtime
+    from haspi_assets.models.card import Card
+    from haspi_assets.models.classifier import open_classifier
+    from haspi_assets.models.decision import Decision
+    from haspi_assets.models.linear import LinearHead
+
+    config = json.loads((folder / "config.json").read_bytes())
+    width, draw = config.get("hidden_size") or config["n_embd"], np.random.default_rng(0)
+    LinearHead(draw.normal(size=(labels, width)) / 4, draw.normal(size=labels), draw.normal(size=width) / 4).save(
+        tmp_path
+    )
+    Card([Decision(f"label{n}", 0.0) for n in range(labels)], max_length, "head").save(tmp_path)
+    return open_classifier(tmp_path, folder, Runtime())

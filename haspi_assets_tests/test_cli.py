@@ -1,0 +1,62 @@
+import re
+import subprocess
+
+import pytest
+
+from haspi_assets_tests.support import COMMAND, HOSTILE, scalar, sql
+
+
+def test_explain_reproduces_a_stored_score_and_its_words(cli, built):
+    [(text, score, predicted)] = sql(
+        built / "home",
+        "SELECT text, score, predicted FROM predictions JOIN documents USING (doc_id) "
+        "WHERE doc_id = 'c11' AND label = 'toxic'",
+    ).to_numpy()
+    shown = cli("explain", "comments", text, "--home", built / "home").out
+    verdict, printed = re.search(r"toxic: (\w+) \(score (\S+),", shown).groups()
+    assert (verdict == "yes", float(printed)) == (predicted, pytest.approx(score, abs=2e-4))
+    word, value = sql(
+        built / "home", "SELECT word, value FROM attributions WHERE doc_id = 'c11' AND word_index = 1"
+    ).iloc[0]
+    assert float(re.search(rf"^{word} +(\S+)", shown, re.MULTILINE)[1]) == pytest.approx(value, abs=2e-4)
+    assert "rare: no verdict, as the label has one class in train" in shown
+
+
+@pytest.mark.parametrize(("text", "shown"), [(" ".join(HOSTILE), "[red]x[/red]"), ("", "(special tokens)")])
+def test_explain_takes_any_text(cli, built, text, shown):
+    explained = cli("explain", built / "study.yaml", text, "--home", built / "home")
+    assert explained.status == 0
+    assert shown in explained.out
+    assert "\x1b" not in explained.out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "coments"], "Did you mean 'comments'"),
+        (["run", "study.yaml", "--arm", "liner"], "Did you mean 'linear'"),
+        (["run", "study.yaml", "--encoder", "./nowhere"], "no encoder folder"),
+        (["run", "study.yaml", "--encoder", "not a model id"], "not a model id"),
+        (["run", "study.yaml", "--set", "corpus.path=gone.csv"], "gone.csv"),
+        (["run", "study.yaml", "--device", "cuda:99"], "'cuda:99' was asked for"),
+        (["run", "study.yaml", "--set", "name=Demo"], "too close"),
+        (["explain", "demo", "text"], "Run it first"),
+        (["explain", "comments", "text", "--arm", "other"], "no model with arm other"),
+        (["sql", "SELECT 1", "--home", "elsewhere"], "no results"),
+    ],
+)
+def test_bad_usage_is_one_message_and_status_2(cli, workspace, arguments, message):
+    stopped = cli(*arguments)
+    assert stopped.status == 2
+    assert message in stopped.err
+    assert len(stopped.err.splitlines()) == 1
+    assert scalar("home", "SELECT count(*) FROM models") == 1
+
+
+def test_the_command_works_beside_a_users_own_modules(workspace):
+    (workspace / "resources").mkdir()
+    for module in ("warehouse.py", "resources/__init__.py", "sensors.py"):
+        (workspace / module).write_text("raise SystemExit('the user\\'s module was imported')")
+    finished = subprocess.run([COMMAND, "run", "study.yaml"], capture_output=True, text=True, check=False)
+    assert (finished.returncode, finished.stderr) == (0, "")
+    assert "0 built" in finished.stdout

@@ -1,0 +1,60 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics
+
+from haspi_assets.metrics.performance import performance, ranking_metrics
+from haspi_assets.models.decision import Decision
+from haspi_assets.models.predictions import prediction_rows
+
+
+def measure(truth, scores, thresholds):
+    ids = pd.Series(range(len(truth))).astype(str)
+    decisions = [Decision(str(n), cut, "no threshold" if cut is None else None) for n, cut in enumerate(thresholds)]
+    rows = prediction_rows(ids, pd.DataFrame(truth).rename(columns=str), scores, decisions)
+    table = performance(rows, pd.DataFrame({"doc_id": ids, "cluster": None}), draws=200)
+    return table.fillna({"label": "all"}).set_index(["label", "metric"]).sort_index()
+
+
+def tied_scores(seed):
+    draw = np.random.default_rng(seed)
+    truth = draw.random((150, 3)) < [0.5, 0.2, 0.1]
+    return truth, (truth + draw.normal(size=truth.shape)).round(1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_values_equal_scikit_learns(seed):
+    truth, scores = tied_scores(seed)
+    table, predicted = measure(truth, scores, [0.5] * 3), scores >= 0.5
+    for n in range(3):
+        expected = {
+            "auroc": metrics.roc_auc_score(truth[:, n], scores[:, n]),
+            "auprc": metrics.average_precision_score(truth[:, n], scores[:, n]),
+            "f1": metrics.f1_score(truth[:, n], predicted[:, n]),
+            "precision": metrics.precision_score(truth[:, n], predicted[:, n]),
+            "recall": metrics.recall_score(truth[:, n], predicted[:, n]),
+        }
+        assert table["value"][str(n)].to_dict() == pytest.approx(expected)
+    for average in ("macro", "micro"):
+        assert table["value"]["all", f"{average}_f1"] == pytest.approx(
+            metrics.f1_score(truth, predicted, average=average)
+        )
+    assert ((table["ci_low"] <= table["value"]) & (table["value"] <= table["ci_high"])).all()
+
+
+def test_a_resample_equals_scikit_learns_sample_weights():
+    (truth, scores), weights = tied_scores(0), np.random.default_rng(0).poisson(size=150)
+    given = {"y_true": truth[:, 0], "y_score": scores[:, 0], "sample_weight": weights}
+    expected = [metrics.roc_auc_score(**given), metrics.average_precision_score(**given)]
+    assert np.ravel(ranking_metrics(scores[:, 0], truth[:, 0], weights[None])) == pytest.approx(expected)
+
+
+def test_what_cannot_be_computed_is_null_with_a_reason():
+    truth, scores = tied_scores(0)
+    truth[:, 1] = False
+    table = measure(truth, scores, [99.0, 0.5, None])
+    assert table["reason"]["0", "precision"] == "the model predicts no positives"
+    assert table["value"]["1"].isna().all()
+    assert table["reason"]["2", "f1"] == "no threshold"
+    assert table["value"]["2", "auroc"] > 0.5
+    assert (table["value"].isna() == table["reason"].notna()).all()
