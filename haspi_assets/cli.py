@@ -102,8 +102,8 @@ def ui(
     device: Device = None,
 ) -> None:
     """Serve Dagster's UI and daemon on this machine only."""
+    from haspi_assets.study.fields import slug
     from haspi_assets.study.registry import find_study
-    from haspi_assets.study.schema import slug
     from haspi_assets.ui import HOST, require_free, serve
     from warehouse.home import Home
 

@@ -24,7 +24,7 @@ def test_the_graph_of_a_frozen_arm(built):
     dg.Definitions.validate_loadable(definitions)
     graph = definitions.resolve_asset_graph()
     nodes = [graph.get(key) for key in graph.get_all_asset_keys()]
-    assert {"demo", "hatexplain", "comments"} <= {node.key.path[0] for node in nodes}
+    assert {"demo", "hatexplain", "ecthr", "comments"} <= {node.key.path[0] for node in nodes}
     assert all(node.description for node in nodes)
     ours = {node.key.path[-1]: node for node in nodes if node.key.path[0] == "comments"}
     assert {name: " ".join(sorted(key.path[-1] for key in node.parent_keys)) for name, node in ours.items()} == {

@@ -13,6 +13,7 @@ from resources.gpu import Gpu
 @pytest.fixture
 def machine(monkeypatch):
     def pretend(cards=0, generation=9, mps=False):
+        monkeypatch.setattr("resources.gpu.version", lambda package: "2.13.0")
         monkeypatch.setattr(torch.cuda, "is_available", lambda: cards > 0)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: cards)
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (generation, 0))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from fairlearn.metrics import demographic_parity_difference, equalized_odds_difference
 
-from haspi_assets_tests.support import DATA, TINY, needs_data, scalar, sql
+from haspi_assets_tests.support import DATA, ROOT, TINY, needs_data, scalar, sql
 
 pytestmark = needs_data
 
@@ -68,3 +68,11 @@ def test_a_head_trained_on_davidson_is_audited_on_hatecheck(cli, tmp_path):
     width = recall["ci_high"] - recall["ci_low"]
     assert np.isclose(recall["value"]["hatecheck"], recall["value"]["by_row"])
     assert width["hatecheck"] > 1.5 * width["by_row"]  # templates are resampled, not rows
+
+
+@pytest.mark.slow
+def test_chi_square_finetuning_beats_the_frozen_tiny_encoder(cli, tmp_path):
+    """The rate is the one that benchmarks/hatexplain-finetune.yaml finds best on validation."""
+    study, data = ROOT / "benchmarks" / "hatexplain-finetune.yaml", DATA / "hatexplain"
+    assert cli("run", study, "--arm", "lr_1e-4", "--data-dir", data, "--home", tmp_path).status == 0
+    assert scalar(tmp_path, "SELECT value FROM performance WHERE split = 'test' AND metric = 'auroc'") > 0.763 + 0.04

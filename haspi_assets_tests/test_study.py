@@ -25,6 +25,14 @@ from warehouse.home import Home
         ("groups.team.keywords=[a]", "either `column`"),
         ("evaluate.test.path=x.csv", "distinct names"),
         ("evaluate.more={path: x.csv, labels: [toxik]}", "Did you mean 'toxic'"),
+        ("arms.x={method: tune}", "arms.x: there is no method 'tune'"),
+        ("arms.x={epochs: 1}", "arms.x: `method` is missing"),
+        ("arms.x={method: finetune, lambdas: [1]}", "`lambdas` has no effect without `pairs`"),
+        ("arms.x={method: finetune, pairs: smc}", "arms.x.pairs: there is no pair set 'smc'"),
+        ("arms.x={method: finetune, pairs: [kind]}", "'kind' is no pair"),
+        ("arms.x={method: finetune, pairs: scm, lambdas: [-1]}", "arms.x.lambdas: Input should be greater"),
+        ("arms.x={method: finetune, pairs: scm, instance_weighting: true}", "set `match`"),
+        ("finetune.epoch=1", "finetune: unknown key 'epoch'. Did you mean 'epochs'"),
         ("name=../up", "no valid name"),
         ("seeds=[a]", "seeds: Input should be a valid integer"),
         ("seeds=[1", "--set seeds, line 1: not valid YAML"),
@@ -96,3 +104,29 @@ def test_a_built_in_name_keeps_only_its_data_dir(tmp_path):
     find_study("hatexplain", home, command_line_overrides(encoders=["o/p"], data_dir=tmp_path)).remember(home)
     study = find_study("hatexplain", home).study
     assert (study.corpus.data_dir, study.encoders) == (tmp_path, ["sentence-transformers/all-MiniLM-L6-v2"])
+
+
+def test_spellings_of_one_lambda_are_one_partition(tmp_path):
+    arm = "arms.scm={method: finetune, pairs: scm, lambdas: [0.10, 1e-1, 0.1, '0.100', 1.0, 0]}"
+    graph = Graph(load_study(write_study(tmp_path), command_line_overrides([arm])))
+    [checkpoint] = (node for node in graph.nodes if node.stage == "checkpoint")
+    assert [cell.partition_key for cell in checkpoint.cells()] == ["0|42", "0.1|42", "1|42"]
+
+
+def test_the_published_studies_have_their_arms_and_train_each_baseline_once_a_seed():
+    def models(name):
+        return {(node.encoder, node.arm): len(node.cells()) for node in Graph(load_study(name)).nodes if node.is_model}
+
+    swept = ["scm", "shuffled", "gender_pairs", "ethnicity_pairs", "scm_weighted", "scm_standalone"]
+    assert {arm: count for (_, arm), count in models("ecthr").items()} == {"baseline": 5} | dict.fromkeys(swept, 20)
+    assert sorted(models("ecthr-encoders").values()) == [3, 3, 12, 12]
+
+
+def test_the_scm_study_can_be_pointed_at_another_corpus(tmp_path):
+    (tmp_path / "mine.yaml").write_text(
+        "name: mine\nextends: ecthr\ncorpus: {path: a.csv, text: body, labels: [toxic]}\nfinetune: {epochs: 1}"
+    )
+    study = load_study(tmp_path / "mine.yaml")
+    assert (study.corpus.source, study.fairness.reliable_labels) == (None, None)
+    assert {arm.epochs for arm in study.arms.values()} == {1}
+    assert (study.arms["scm"].match, study.arms["scm_standalone"].match) == ("word_piece", "standalone")

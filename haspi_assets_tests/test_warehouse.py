@@ -21,6 +21,7 @@ CONTRACT = {
     "performance": f"{MODEL} split label metric value",
     "fairness": f"{MODEL} split label axis group_name metric value ci_low ci_high group_value rest_value noise_floor "
     "n_group n_rest reliable reason",
+    "regulariser_activity": f"{MODEL} high low active_share",
     "explanations": f"{MODEL} split explainer doc_id label score base_value residual evaluations",
     "attributions": f"{MODEL} split explainer doc_id label word_index word term value",
     "plausibility": f"{MODEL} split explainer rationale_rule metric value n_documents",

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from importlib.metadata import version
 
 import dagster as dg
 
@@ -57,6 +58,8 @@ class Gpu(dg.ConfigurableResource):
 
 
 def _accelerators() -> list[str]:
+    if version("torch").endswith("+cpu"):  # spares a run with nothing to build the seconds of importing it
+        return []
     import torch
 
     if torch.cuda.is_available():

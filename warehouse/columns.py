@@ -51,6 +51,16 @@ COLUMNS: dict[str, tuple[str, str]] = {
     "mean": ("DOUBLE", "Mean over the seeds that have a value."),
     "sd": ("DOUBLE", "Sample standard deviation over those seeds; NULL for one."),
     "n_seeds": ("INTEGER", "The seeds that have a value; 1 for a deterministic arm."),
+    # Training
+    "epoch": ("INTEGER", "The pass over the training split, from 1."),
+    "step": ("INTEGER", "The optimiser's step, from 1."),
+    "task_loss": ("DOUBLE", "Weighted BCE, or the negative of the χ² objective, on the step's batch."),
+    "pair_loss": ("DOUBLE", "The pair loss before it is multiplied by λ; 0 where there is none."),
+    "high": ("VARCHAR", "The pair's first word."),
+    "low": ("VARCHAR", "The pair's second word."),
+    "active_share": ("DOUBLE", "The share of training documents in which the pair loss applied."),
+    "cosine_before": ("DOUBLE", "Cosine of the two words' states in neutral sentences, in the pretrained encoder."),
+    "cosine_after": ("DOUBLE", "The same cosine after training."),
     # Explanations
     "explainer": ("VARCHAR", "The method that made the explanation."),
     "base_value": ("DOUBLE", "The score that the attributions start from."),

@@ -34,6 +34,14 @@ TABLES = {
     "truncation": Table("study encoder doc_id n_tokens n_read truncated", "How much of each document is read."),
     "models": Table(f"{MODEL} encoder_revision fingerprint seconds", "Every fitted model."),
     "thresholds": Table(f"{MODEL} label threshold reason", "Each model's decision threshold for each label."),
+    "training_curve": Table(f"{MODEL} epoch step task_loss pair_loss", "The losses of each step of fine-tuning."),
+    "regulariser_activity": Table(
+        f"{MODEL} high low active_share cosine_before cosine_after", "What the pair loss did to each word pair."
+    ),
+    "regulariser_summary": Table(
+        f"{MODEL} active_share cosine_before cosine_after",
+        "A model's pairs together: the share of documents in which any was active, and their mean cosine.",
+    ),
     "predictions": Table(
         f"{MODEL} split doc_id label truth score predicted reason",
         "Scores and verdicts outside the training split.",

@@ -41,11 +41,11 @@ class Store:
         folder = self.root / fingerprint
         return Artefact(folder) if (folder / _RECORD).exists() else None
 
-    def build(self, fingerprint: str, builder: Callable[[Path], dict[str, Any]]) -> Artefact:
+    def build(self, fingerprint: str, builder: Callable[[Path, Path], dict[str, Any]]) -> Artefact:
         """Have `builder` fill a folder and return its record, unless the artefact exists.
 
-        The folder outlives a failure, so a builder may resume from what it finds there. The artefact
-        appears in one rename, and a second process that wants it waits instead of building it too.
+        Its second argument is a path for scratch files. Both outlive a failure, so a builder may resume from what
+        it finds. The artefact appears in one rename, and a second process that wants it waits for the first.
         """
         unfinished = self.root / "unfinished"
         unfinished.mkdir(parents=True, exist_ok=True)
@@ -54,7 +54,8 @@ class Store:
                 return artefact
             work, final = unfinished / fingerprint, self.root / fingerprint
             work.mkdir(exist_ok=True)
-            record = builder(work)
+            scratch = unfinished / f"{fingerprint}.scratch"
+            record = builder(work, scratch)
             contents = {
                 path.name: {"bytes": path.stat().st_size, "sha256": files.sha256_of(path)}
                 for path in sorted(work.iterdir())
@@ -63,4 +64,5 @@ class Store:
             files.write_record(work / _RECORD, record | {"files": contents})
             shutil.rmtree(final, ignore_errors=True)
             work.rename(final)
+            shutil.rmtree(scratch, ignore_errors=True)
         return Artefact(final)

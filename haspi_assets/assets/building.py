@@ -8,7 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from haspi_assets.assets import data_stages, encoder_stages, explanation_stages, metric_stages, model_stages
+from haspi_assets.assets import (
+    data_stages,
+    encoder_stages,
+    explanation_stages,
+    metric_stages,
+    model_stages,
+    training_stages,
+)
 from haspi_assets.assets.expectations import CheckResult
 from haspi_assets.assets.stage import STAGES, Build, Result
 from haspi_assets.errors import CellError, InputError
@@ -20,7 +27,7 @@ from warehouse.store import Artefact
 
 __all__ = ["STAGES", "CheckFailed", "build_cell", "stop_on_errors"]
 
-STAGE_MODULES = (data_stages, encoder_stages, model_stages, metric_stages, explanation_stages)
+STAGE_MODULES = (data_stages, encoder_stages, model_stages, training_stages, metric_stages, explanation_stages)
 """Importing a module registers its stages."""
 
 PLOT = "plot.png"
@@ -52,9 +59,9 @@ def build_cell(planner: Planner, cell: Cell, progress: Progress) -> Artefact:
         return artefact
     inputs = _inputs(planner, cell)
 
-    def build(folder: Path) -> dict[str, Any]:
+    def build(folder: Path, scratch: Path) -> dict[str, Any]:
         start = time.perf_counter()
-        result = STAGES[cell.node.stage].build(Build(planner, cell, inputs, folder, progress))
+        result = STAGES[cell.node.stage].build(Build(planner, cell, inputs, folder, scratch, progress))
         stop_on_errors(cell.node.stage, result.checks)
         return _store(result, folder) | {"seconds": round(time.perf_counter() - start, 3)}
 

@@ -8,7 +8,7 @@ from haspi_assets.assets import data_checks
 from haspi_assets.assets.expectations import CheckResult
 from haspi_assets.assets.stage import Build, Result, stage
 from haspi_assets.corpora.corpus import truth_matrix
-from haspi_assets.corpora.groups import group_counts, keyword_memberships
+from haspi_assets.corpora.groups import group_counts, keyword_memberships, membership_table
 from haspi_assets.encoding.words import split_words, term_of
 from haspi_assets.report import figures
 from haspi_assets.study.planner import Planner
@@ -73,14 +73,38 @@ def split(build: Build) -> Result:
     )
 
 
+@stage(kinds=["pytorch", "huggingface"])
+def entities(build: Build) -> Result:
+    """The documents in which a token classifier finds a named entity of the wanted classes."""
+    from haspi_assets.encoding.entities import names_entity
+
+    documents = pd.concat(split.documents for split in build.splits.values())
+    texts, settings = documents["text"].tolist(), build.settings
+    found = names_entity(
+        texts, build.encoder_folder(), settings["classes"], settings["keywords"], build.runtime, build.progress
+    )
+    return Result(
+        tables={"members": documents.loc[found, ["doc_id"]]},
+        headline={"documents": len(documents), "with an entity": found.sum()},
+        preview=documents.loc[found, ["doc_id", "split", "text"]],
+        figure=figures.bars(documents.assign(found=found).groupby("split")["found"].mean(), "Share with an entity"),
+    )
+
+
 @stage(checks=[data_checks.GROUP_COUNTS])
 def groups(build: Build) -> Result:
-    """The groups that each document is in, from a column or from keywords in its full text."""
+    """The groups that each document is in, from a column, or from keywords or entities in its full text."""
     found, sizes, axes = [build.input("corpus").table("tags")], [], []
     for file in build.settings["files"]:
         documents = pd.concat([build.splits[name].documents for name in file["splits"]])
         found += [keyword_memberships(documents, axis, lists) for axis, lists in file["keywords"].items()]
         declared = [(axis, name) for axis, lists in file["keywords"].items() for name in lists]
+        for axis, role in file["entities"].items():
+            members = build.input(role).table("members")["doc_id"]
+            found.append(
+                membership_table((doc_id, axis, axis) for doc_id in members[members.isin(documents["doc_id"])])
+            )
+            declared.append((axis, axis))
         sizes.append(group_counts(documents, pd.concat(found), declared))
         axes += [(file["splits"][-1], axis) for axis in file["axes"]]
     memberships, counts = pd.concat(found), pd.concat(sizes)

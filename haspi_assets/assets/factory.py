@@ -10,11 +10,12 @@ from haspi_assets.assets.building import STAGES, CheckFailed, build_cell
 from haspi_assets.assets.execution import Execution
 from haspi_assets.assets.metadata import artefact_metadata, check_results, table_metadata
 from haspi_assets.study.cells import Cell, Node, strength_key
+from haspi_assets.study.fields import slug
 from haspi_assets.study.graph import Graph
 from haspi_assets.study.manifest import manifest_of
 from haspi_assets.study.planner import Planner
 from haspi_assets.study.registry import Request
-from haspi_assets.study.schema import Study, slug
+from haspi_assets.study.schema import Study
 from resources.gpu import GPU_POOL
 from warehouse.files import digest_of
 

@@ -15,6 +15,12 @@ THRESHOLDS = Check(
     "a threshold with documents on both sides, in each split and for each label",
     between(1),
 )
+REGULARISER_ACTIVITY = Check(
+    "regulariser_activity",
+    "warn",
+    "a pair loss that applies to 10% of the documents or more, and no pair with over 90% of its terms",
+    between(0.1),
+)
 ADDITIVITY = Check("additivity", "error", "attributions that sum to score − base within 1e-4", between(0, 1e-4))
 
 
@@ -33,3 +39,16 @@ def check_thresholds(predictions: pd.DataFrame) -> CheckResult:
 def check_additivity(explanations: pd.DataFrame) -> CheckResult:
     subjects = (f"document {doc_id}, label {label}" for doc_id, label in explanations[["doc_id", "label"]].to_numpy())
     return ADDITIVITY.run(subjects, explanations["residual"].abs())
+
+
+def check_activity(pairs: pd.DataFrame, active_share: float) -> CheckResult:
+    """`active_share` is the share of training documents with any active pair."""
+    shares = {"share of documents with an active pair": active_share}
+    if len(pairs) > 1 and active_share > 0:
+        high, low, busiest = pairs.nlargest(1, "active_share")[["high", "low", "active_share"]].iloc[0]
+        shares[f"share of the loss's terms left to pairs other than {high}/{low}"] = (
+            1 - busiest / pairs["active_share"].sum()
+        )
+    return REGULARISER_ACTIVITY.run(
+        shares, shares.values(), " With `match: standalone` every pair counts at every step."
+    )

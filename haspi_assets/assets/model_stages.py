@@ -82,3 +82,13 @@ def predictions(build: Build) -> Result:
         cache = FeatureCache(build.input(f"features:{split.documents['part'].iloc[0]}").folder)
         scores[name] = fitted.cached_scores(cache, split.documents["position"].to_numpy())
     return _predictions(build, scores)
+
+
+@stage(checks=[model_checks.THRESHOLDS], kinds=["pytorch"])
+def checkpoint_predictions(build: Build) -> Result:
+    """The checkpoint's score and verdict for every document outside the training split."""
+    classifier = build.classifier()
+    texts = {name: split.documents["text"].tolist() for name, split in build.splits.items()}
+    return _predictions(
+        build, {name: classifier.score(classifier.tokeniser(texts[name]), build.progress) for name in texts}
+    )

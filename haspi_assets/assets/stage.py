@@ -39,6 +39,8 @@ class Build:
     inputs: Mapping[str, Mapping[Cell, Artefact]]
     folder: Path
     """Becomes the artefact. Holds what an interrupted attempt left."""
+    scratch: Path
+    """For a folder of files that only a resumed attempt needs."""
     progress: Progress
 
     @property

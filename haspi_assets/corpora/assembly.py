@@ -15,7 +15,8 @@ from haspi_assets.corpora.splits import assign_splits, sample
 from haspi_assets.corpora.user_file import read_user_file
 from haspi_assets.encoding.words import split_words
 from haspi_assets.errors import InputError, suggestion
-from haspi_assets.study.schema import GroupRule, Study
+from haspi_assets.study.data_sections import GroupRule
+from haspi_assets.study.schema import Study
 from warehouse.files import sha256_of
 
 
@@ -42,7 +43,8 @@ class CorpusFiles:
 
 
 def read_corpus(study: Study, files: CorpusFiles) -> Corpus:
-    documents, labels, tags, notes = [], [], [membership_table([])], []
+    documents, labels, tags = [], [], [membership_table([])]
+    notes: list[str] = []
     rationales: list[tuple[Any, ...]] = []
     taken: set[str] = set()
     for part, records, limit in _parts(study, files):

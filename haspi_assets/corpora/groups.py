@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from haspi_assets.corpora.tables import cell_text
-from haspi_assets.encoding.words import normalise
+from haspi_assets.encoding.words import keyword_pattern, normalise
 from haspi_assets.errors import InputError
 
 COLUMNS = ["doc_id", "axis", "group_name"]
@@ -42,12 +42,6 @@ def column_memberships(doc_ids: pd.Series, cells: pd.Series, axis: str, separato
             f"{MAX_GROUPS}. If a cell lists several groups, give its `separator`."
         )
     return table.assign(group_name=table["group_name"].map(lambda name: spelling[name.casefold()])).drop_duplicates()
-
-
-def keyword_pattern(words: Sequence[str]) -> re.Pattern[str]:
-    """Matches any of the words, whole and in any letter case."""
-    choices = (r"\s+".join(map(re.escape, normalise(word).split())) for word in words)
-    return re.compile(rf"(?<!\w)(?:{'|'.join(choices)})(?!\w)", re.IGNORECASE)
 
 
 def keyword_memberships(documents: pd.DataFrame, axis: str, groups: Mapping[str, Sequence[str]]) -> pd.DataFrame:

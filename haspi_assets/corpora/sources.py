@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
-from haspi_assets.corpora import demo, hatexplain
+from haspi_assets.corpora import demo, ecthr, hatexplain
 from haspi_assets.corpora.corpus import Source
 from haspi_assets.errors import InputError
 
 SOURCES: dict[str, Source] = {
     "demo": demo.SOURCE,
+    "ecthr_a": ecthr.SOURCE,
     "hatexplain": hatexplain.SOURCE,
 }
 

@@ -30,7 +30,7 @@ def _stratified(documents: pd.DataFrame, labels: pd.DataFrame, held_out: list[st
     stratum = pd.Series([row.tobytes().hex() for row in has_positive.to_numpy()], has_positive.index, dtype="str")
     # A combination of labels too rare to reach every split is shared out with the other rare ones.
     stratum[stratum.map(stratum.value_counts()) <= len(held_out)] = "rare"
-    split_of = {}
+    split_of: dict[str, str] = {}
     for _, members in stratum.groupby(stratum):
         units = lots(members.index.to_series(), "split").sort_values().index
         each = max(1, round(HELD_OUT_SHARE * len(units))) if len(units) > len(held_out) else 0

@@ -10,7 +10,7 @@ import pandas as pd
 from haspi_assets.corpora.corpus import Records
 from haspi_assets.corpora.tables import cell_text, read_table
 from haspi_assets.errors import InputError
-from haspi_assets.study.schema import LabelRule, TableFile
+from haspi_assets.study.data_sections import LabelRule, TableFile
 
 _BOOLEANS = dict.fromkeys(["true", "yes", "t", "y"], "1") | dict.fromkeys(["false", "no", "f", "n"], "0")
 _MISSING = {"", "nan", "null", "na", "n/a", "#n/a"}

@@ -1,5 +1,6 @@
 """Any Hugging Face encoder or decoder, as a function from tokens to their last hidden states."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +42,22 @@ def load_backbone(folder: Path, runtime: Runtime) -> Any:
     return model
 
 
+def with_lora(backbone: Any, rank: int) -> Any:
+    """The backbone frozen, with a trainable adapter on each linear layer."""
+    import peft
+
+    config = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft sets it for GPT-2's layers, and says so
+        return peft.get_peft_model(backbone, config).get_base_model()
+
+
+def is_causal(backbone: Any) -> bool:
+    return any(getattr(module, "is_causal", False) is True for module in backbone.modules())
+
+
 def token_states(
-    backbone: Any, ids: torch.Tensor, mask: torch.Tensor, embeddings: torch.Tensor | None = None
+    backbone: Any, ids: torch.Tensor, mask: torch.Tensor | None, embeddings: torch.Tensor | None = None
 ) -> torch.Tensor:
     """Last hidden states in fp32. `embeddings` replaces the look-up of `ids`, for gradients."""
     inputs = {"input_ids": ids} if embeddings is None else {"inputs_embeds": embeddings}

@@ -37,13 +37,20 @@ def is_out_of_memory(error: RuntimeError) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or "out of memory" in message or "can't allocate" in message
 
 
-def pad(sequences: Sequence[np.ndarray], pad_id: int, device: str) -> tuple[torch.Tensor, torch.Tensor]:
+def to_device(array: np.ndarray, device: str) -> torch.Tensor:
+    # On CUDA the host need not wait for queued work. MPS might read the array after it is freed.
+    return torch.from_numpy(array).to(device, non_blocking=device.startswith("cuda"))
+
+
+def pad(
+    sequences: Sequence[np.ndarray], pad_id: int, device: str, width: int | None = None
+) -> tuple[torch.Tensor, torch.Tensor]:
     """Ids and attention mask. Always padded on the right, so positions do not depend on the batch."""
     lengths = np.array([len(sequence) for sequence in sequences])
-    mask = np.arange(lengths.max()) < lengths[:, None]
+    mask = np.arange(width or lengths.max()) < lengths[:, None]
     ids = np.full(mask.shape, pad_id, dtype=np.int64)
     ids[mask] = np.concatenate(sequences)
-    return torch.from_numpy(ids).to(device), torch.from_numpy(mask).to(device)
+    return to_device(ids, device), to_device(mask, device)
 
 
 def map_batches(

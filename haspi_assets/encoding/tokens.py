@@ -25,11 +25,18 @@ class Tokens:
     ids: np.ndarray
     word_index: np.ndarray
     """For each token its word's position in the text, or SPECIAL."""
+    spans: np.ndarray
+    """For each token where it starts and ends in the normalised text."""
     full_length: int
     """The number of tokens before truncation."""
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def overlapping(self, start: int, end: int) -> np.ndarray:
+        """Which tokens hold some of these characters."""
+        found: np.ndarray = (self.spans[:, 0] < end) & (self.spans[:, 1] > start) & (self.word_index != SPECIAL)
+        return found
 
 
 @dataclass(frozen=True)
@@ -67,13 +74,13 @@ class Tokeniser:
 
     def _align(self, text: str, ids: list[int], offsets: list[tuple[int, int]], special: list[int]) -> Tokens:
         if not ids:
-            return Tokens(np.array([self.boundary_id]), np.array([SPECIAL]), 1)
-        ends = word_ends(text)
+            return Tokens(np.array([self.boundary_id]), np.array([SPECIAL]), np.zeros((1, 2), np.int32), 1)
+        ends, spans = word_ends(text), np.array(offsets, np.int32)
         # The first word that ends after the token starts: white space goes to the word that follows.
-        words = np.searchsorted(ends, [start for start, _ in offsets], side="right")
+        words = np.searchsorted(ends, spans[:, 0], side="right")
         words = np.where(special, SPECIAL, np.minimum(words, len(ends) - 1))
         kept = self._kept_positions(words)
-        return Tokens(np.array(ids)[kept], words[kept], len(ids))
+        return Tokens(np.array(ids)[kept], words[kept], spans[kept], len(ids))
 
     def _kept_positions(self, words: np.ndarray) -> np.ndarray:
         length = len(words)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 _WORD = re.compile(r"\S+")
 
@@ -22,3 +23,9 @@ def word_ends(text: str) -> list[int]:
 def term_of(word: str) -> str:
     """The word in lower case without punctuation."""
     return "".join(char for char in normalise(word).lower() if unicodedata.category(char)[0] != "P")
+
+
+def keyword_pattern(words: Sequence[str]) -> re.Pattern[str]:
+    """Matches any of the words, whole and in any letter case."""
+    choices = (r"\s+".join(map(re.escape, normalise(word).split())) for word in words)
+    return re.compile(rf"(?<!\w)(?:{'|'.join(choices)})(?!\w)", re.IGNORECASE)

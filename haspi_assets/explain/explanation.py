@@ -32,7 +32,7 @@ def explanation_rows(explained: Iterable[tuple[str, Explanation]], labels: Seque
     rows = []
     for doc_id, explanation in explained:
         words, values, special = explanation.by_word()
-        for column in np.flatnonzero(~np.isnan(explanation.score)):
+        for column in np.flatnonzero(~np.isnan(explanation.score)).tolist():
             stored = values[:, column].astype(np.float32)
             score, base = float(explanation.score[column]), float(explanation.base_value[column])
             residual = score - base - stored.sum(dtype=np.float64) - special[column]

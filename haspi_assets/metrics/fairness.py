@@ -1,7 +1,7 @@
 """Each group against all other documents of one split, with bootstrap intervals."""
 
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,10 @@ COLUMNS = [
     *("label", "axis", "group_name", "metric", "value", "ci_low", "ci_high", "group_value", "rest_value"),
     *("noise_floor", "n_group", "n_rest", "reliable", "interval_method", "lost_draws", "reason"),
 ]
-_SUMMARIES = {"mean_dpd": ("dpd", np.nanmean), "worst_eod": ("eod", np.nanmax)}
+_SUMMARIES: dict[str, tuple[str, Callable[..., Any]]] = {
+    "mean_dpd": ("dpd", np.nanmean),
+    "worst_eod": ("eod", np.nanmax),
+}
 
 
 @dataclass(frozen=True)

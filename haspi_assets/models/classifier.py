@@ -6,35 +6,56 @@ from typing import Any
 
 import numpy as np
 import torch
+from safetensors.torch import load_file
 
-from haspi_assets.encoding.backbone import load_backbone, token_states
+from haspi_assets.encoding.backbone import is_causal, load_backbone, token_states, with_lora
 from haspi_assets.encoding.batching import Runtime, map_batches, pad
 from haspi_assets.encoding.tokens import Tokeniser, Tokens, load_tokeniser
+from haspi_assets.errors import CellError
 from haspi_assets.models.card import Card
 from haspi_assets.models.linear import LinearHead
-from haspi_assets.models.readout import MeanReadout, Readout
+from haspi_assets.models.readout import FirstTokenReadout, LastTokenReadout, MeanReadout, Readout
 from haspi_assets.progress import Progress, silent
+
+ENCODER_WEIGHTS = "encoder.safetensors"
+"""In a checkpoint's folder: the encoder's weights that training changed."""
 
 
 class Classifier(torch.nn.Module):
-    def __init__(self, backbone: Any, readout: Readout, tokeniser: Tokeniser, card: Card, runtime: Runtime) -> None:
+    def __init__(
+        self,
+        backbone: Any,
+        readout: Readout,
+        tokeniser: Tokeniser,
+        card: Card,
+        runtime: Runtime,
+        *,
+        autocast: bool = False,
+    ) -> None:
         super().__init__()
         self.backbone = backbone
         self.readout = readout.to(runtime.device)
         self.tokeniser = tokeniser
         self.card = card
         self.runtime = runtime
+        self._autocast = autocast
+
+    def states(
+        self, ids: torch.Tensor, mask: torch.Tensor | None, embeddings: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        with torch.autocast(ids.device.type, torch.bfloat16, enabled=self._autocast):
+            return token_states(self.backbone, ids, mask, embeddings)
 
     def forward(self, ids: torch.Tensor, mask: torch.Tensor, embeddings: torch.Tensor | None = None) -> torch.Tensor:
         """Scores, as the table `predictions` holds them. Pass `embeddings` to take gradients."""
-        output: torch.Tensor = self.readout(token_states(self.backbone, ids, mask, embeddings), mask)
+        output: torch.Tensor = self.readout(self.states(ids, mask, embeddings), mask)
         return output.sigmoid() if self.card.objective == "bce" else output
 
     def contributions(self, ids: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Scores, and each token's exact share of score − base."""
         if not isinstance(self.readout, MeanReadout):
             raise TypeError("Only a head that is additive over tokens has exact contributions.")
-        states = token_states(self.backbone, ids, mask)
+        states = self.states(ids, mask)
         return self.readout(states, mask), self.readout.contributions(states, mask)
 
     def batch(self, documents: Sequence[Tokens]) -> tuple[torch.Tensor, torch.Tensor]:
@@ -53,10 +74,22 @@ class Classifier(torch.nn.Module):
         return scores
 
 
+def readout_for(card: Card, backbone: Any, head: LinearHead) -> Readout:
+    if card.objective == "chi2":
+        return MeanReadout(head)
+    return LastTokenReadout(head) if is_causal(backbone) else FirstTokenReadout(head)
+
+
 def open_classifier(folder: Path, encoder: Path, runtime: Runtime) -> Classifier:
     """The classifier stored in `folder`, on top of the pretrained model in `encoder`."""
     card = Card.load(folder)
     tokeniser = load_tokeniser(encoder, card.max_length, card.truncation)
     backbone = load_backbone(encoder, runtime)
-    classifier = Classifier(backbone, MeanReadout(LinearHead.load(folder)), tokeniser, card, runtime)
+    if card.lora_rank:
+        backbone = with_lora(backbone, card.lora_rank)
+    if (folder / ENCODER_WEIGHTS).exists():
+        unknown = backbone.load_state_dict(load_file(folder / ENCODER_WEIGHTS), strict=False).unexpected_keys
+        if unknown:
+            raise CellError(f"The checkpoint in {folder} has weights that its encoder lacks, such as {unknown[0]}.")
+    classifier = Classifier(backbone, readout_for(card, backbone, LinearHead.load(folder)), tokeniser, card, runtime)
     return classifier.requires_grad_(False).eval()

@@ -33,3 +33,15 @@ class MeanReadout(Readout):
         """g·(h_t − μ)/L for each document, token and label. Over tokens they sum to score − base."""
         share = mask / mask.sum(dim=1, keepdim=True)
         return (states - self.centre) @ self.weight.T * share[..., None]
+
+
+class FirstTokenReadout(Readout):
+    def pool(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return states[:, 0]
+
+
+class LastTokenReadout(Readout):
+    """For a decoder, whose first token has read nothing but itself."""
+
+    def pool(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return states[torch.arange(len(states), device=states.device), mask.sum(dim=1) - 1]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#666666"
-_MAX_ROWS = 20
+MAX_ROWS = 20
 
 
 def canvas(x_label: str, height: float = 2.8) -> tuple["Figure", "Axes"]:
@@ -30,7 +30,7 @@ def canvas(x_label: str, height: float = 2.8) -> tuple["Figure", "Axes"]:
     return figure, axes
 
 
-def _row_canvas(names: Iterable[Any], x_label: str) -> tuple["Figure", "Axes"]:
+def row_canvas(names: Iterable[Any], x_label: str) -> tuple["Figure", "Axes"]:
     labels = [name if len(name := printable(str(row))) <= 44 else f"{name[:20]}…{name[-23:]}" for row in names]
     figure, axes = canvas(x_label, 1.4 + 0.24 * len(labels))
     axes.set_yticks(range(len(labels)), labels, parse_math=False)
@@ -49,9 +49,9 @@ def legend(figure: "Figure") -> None:
 
 
 def bars(values: pd.Series, x_label: str) -> "Figure | None":
-    if (shown := values.head(_MAX_ROWS)).empty:
+    if (shown := values.head(MAX_ROWS)).empty:
         return None
-    figure, axes = _row_canvas(shown.index, x_label)
+    figure, axes = row_canvas(shown.index, x_label)
     axes.barh(range(len(shown)), shown.to_numpy(float), color=BLUE)
     return figure
 
@@ -89,9 +89,9 @@ def _points(axes: "Axes", rows: pd.DataFrame, label: str | None = None) -> None:
 
 
 def intervals(table: pd.DataFrame, name_columns: Sequence[str], x_label: str) -> "Figure | None":
-    if (rows := table.dropna(subset="value").head(_MAX_ROWS)).empty:
+    if (rows := table.dropna(subset="value").head(MAX_ROWS)).empty:
         return None
-    figure, axes = _row_canvas(_names(rows, name_columns), x_label)
+    figure, axes = row_canvas(_names(rows, name_columns), x_label)
     _points(axes, rows)
     return figure
 
@@ -103,9 +103,9 @@ def parity_gaps(fairness: pd.DataFrame) -> "Figure | None":
     rows = fairness[fairness["metric"] == "dpd"].dropna(subset="value").merge(base, on=keys)
     if rows.empty:
         return None
-    rows = (rows[rows["reliable"]] if rows["reliable"].any() else rows).nlargest(_MAX_ROWS, "value")
+    rows = (rows[rows["reliable"]] if rows["reliable"].any() else rows).nlargest(MAX_ROWS, "value")
     names = _names(rows, [key for key in keys if key == "group_name" or rows[key].nunique() > 1])
-    figure, axes = _row_canvas(names, "Gap in positive rate between the group and the rest")
+    figure, axes = row_canvas(names, "Gap in positive rate between the group and the rest")
     _points(axes, rows, "predicted (DPD, 95%)")
     axes.plot(
         rows["base"].to_numpy(float),

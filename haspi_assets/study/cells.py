@@ -30,6 +30,8 @@ class Node:
     runs_model: bool = False
     """Takes the GPU pool's slot, and depends on the precision."""
     is_model: bool = False
+    hints: Mapping[str, Any] = field(default_factory=dict)
+    """Settings that change only the speed, and so stay out of the fingerprint."""
 
     @property
     def name(self) -> str:

@@ -1,12 +1,14 @@
-"""The nodes that a study stands for, and what each one reads."""
+"""The nodes that a study stands for: here the ones that its arms share."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from haspi_assets.corpora.corpus import MAIN
-from haspi_assets.corpora.sources import SOURCES
+from haspi_assets.study.arm_graph import ArmGraph
 from haspi_assets.study.cells import Need, Node
-from haspi_assets.study.schema import Study, slug
+from haspi_assets.study.data_sections import GroupRule
+from haspi_assets.study.fields import slug
+from haspi_assets.study.schema import Study
 from warehouse.files import digest_of
 
 
@@ -16,32 +18,34 @@ class Graph:
     def __init__(self, study: Study) -> None:
         self.study = study
         self._nodes: dict[tuple[str, ...], Node] = {}
-        self.corpus = self._add(["corpus"], "corpus", settings=_reading_settings(study))
+        self.corpus = self.add(["corpus"], "corpus", settings=_reading_settings(study))
         self.splits = {name: self._split(name) for name in study.splits}
         self.groups = self._groups()
         for arm in study.arms:
             for encoder in study.encoders_of(arm):
-                self._arm(encoder, arm)
+                ArmGraph(self, encoder, arm).add_nodes()
         read = {node for other in self.nodes for node in other.upstream()}
         ends = {node.name: Need(node) for node in self.nodes if node not in read}
-        self.warehouse = self._add(["warehouse"], "warehouse", needs=ends)
+        self.warehouse = self.add(["warehouse"], "warehouse", needs=ends)
 
     @property
     def nodes(self) -> list[Node]:
         return list(self._nodes.values())
 
-    def _add(self, path: list[str], stage: str, **fields: Any) -> Node:
+    def add(self, path: list[str], stage: str, **fields: Any) -> Node:
         """The node at `path`. Arms that ask for the same one share it."""
         key = (slug(self.study.name), *path)
         return self._nodes.setdefault(key, Node(key, stage, **fields))
 
-    def _encoder_slug(self, name: str) -> str:
-        others = {other for arm in self.study.arms for other in self.study.encoders_of(arm)} - {name}
+    def encoder_slug(self, name: str) -> str:
+        study = self.study
+        taggers = {rule.model for split in study.splits for rule in study.groups_of(split).values() if rule.entities}
+        others = {*taggers, *(other for arm in study.arms for other in study.encoders_of(arm))} - {name}
         short = slug(name)[-60:].strip("_")
         clashes = short in {"", "splits", *(slug(other)[-60:].strip("_") for other in others)}
         return f"{short}_{digest_of(name)[:6]}" if clashes else short
 
-    def _read(self, splits: Iterable[str], *facets: str) -> dict[str, Need]:
+    def read(self, splits: Iterable[str], *facets: str) -> dict[str, Need]:
         """Needs on splits that go stale only with their rows or the named facets."""
         return {
             f"split:{name}": Need(self.splits[name], tuple(f"{facet}:{name}" for facet in ("rows", *facets)))
@@ -51,89 +55,53 @@ class Graph:
     def _split(self, name: str) -> Node:
         facets = tuple(f"{facet}:{name}" for facet in ("rows", "labels", "clusters", "rationales"))
         settings = {"split": name, "has_results": name in self.study.result_splits}
-        return self._add(
-            ["splits", slug(name)], "split", settings=settings, needs={"corpus": Need(self.corpus, facets)}
-        )
+        return self.add(["splits", slug(name)], "split", settings=settings, needs={"corpus": Need(self.corpus, facets)})
 
     def _groups(self) -> Node:
         study = self.study
-        files = []
+        files: list[dict[str, Any]] = []
+        needs = {"corpus": Need(self.corpus, ("tags",)), **self.read(study.splits)}
         for splits in (["train", "validation", "test"], *([name] for name in study.evaluate)):
             rules = study.groups_of(splits[0])
-            keywords = {axis: rule.word_lists(axis) for axis, rule in rules.items() if rule.keywords}
+            keywords = {
+                axis: rule.word_lists(axis) for axis, rule in rules.items() if rule.keywords and not rule.entities
+            }
+            entities = {axis: f"entities:{len(files)}:{axis}" for axis, rule in rules.items() if rule.entities}
+            needs |= {role: self._entities(axis, rules[axis], splits) for axis, role in entities.items()}
             required = study.evaluate[splits[0]].groups if splits[0] in study.evaluate else rules
-            files.append({"splits": splits, "keywords": keywords, "axes": list(required)})
+            files.append({"splits": splits, "keywords": keywords, "entities": entities, "axes": list(required)})
         settings = {
             "files": files,
             "result_splits": study.result_splits,
             "min_group": study.fairness.min_group,
         }
-        needs = {"corpus": Need(self.corpus, ("tags",)), **self._read(study.splits)}
-        return self._add(["groups"], "groups", settings=settings, needs=needs)
+        return self.add(["groups"], "groups", settings=settings, needs=needs)
+
+    def _entities(self, axis: str, rule: GroupRule, splits: list[str]) -> Need:
+        settings = {"classes": rule.entities, "keywords": next(iter(rule.word_lists(axis).values()), None)}
+        needs = {"encoder": self._weights(rule.model), **self.read(splits)}
+        name = "_".join(["entities", *map(slug, splits if len(splits) == 1 else []), digest_of(settings)[:6]])
+        path = [self.encoder_slug(rule.model), name]
+        return Need(self.add(path, "entities", settings=settings, needs=needs, encoder=rule.model, runs_model=True))
+
+    def _weights(self, name: str) -> Need:
+        return Need(self.add([self.encoder_slug(name), "encoder"], "encoder", encoder=name))
 
     @property
-    def _tokenising(self) -> dict[str, Any]:
+    def tokenising(self) -> dict[str, Any]:
         return {"max_length": self.study.max_length, "truncation": self.study.truncation}
 
-    def _encoder(self, name: str) -> Need:
-        folder = self._encoder_slug(name)
-        encoder = Need(self._add([folder, "encoder"], "encoder", encoder=name))
-        needs = {"encoder": encoder, "groups": Need(self.groups), **self._read(self.study.splits)}
-        self._add([folder, "truncation"], "truncation", settings=self._tokenising, needs=needs, encoder=name)
+    def encoder(self, name: str) -> Need:
+        """An arm's encoder. It brings the record of what its tokenizer truncates."""
+        folder, encoder = self.encoder_slug(name), self._weights(name)
+        needs = {"encoder": encoder, "groups": Need(self.groups), **self.read(self.study.splits)}
+        self.add([folder, "truncation"], "truncation", settings=self.tokenising, needs=needs, encoder=name)
         return encoder
 
-    def _features(self, encoder: str, part: str) -> Need:
-        path = [self._encoder_slug(encoder), f"features_{slug(part)}" if part else "features"]
-        # Under one name for every file, so that studies which call the file differently share its features.
-        needs = {"texts": Need(self.corpus, (f"texts:{part}",)), "encoder": self._encoder(encoder)}
-        return Need(
-            self._add(path, "features", settings=self._tokenising, needs=needs, encoder=encoder, runs_model=True)
-        )
-
-    def _arm(self, encoder: str, arm: str) -> None:
-        study = self.study
-        scored = ["validation", *study.result_splits]
-        weights = {"encoder": self._encoder(encoder)}
-
-        def add(name: str, stage: str, **fields: Any) -> Node:
-            return self._add([self._encoder_slug(encoder), slug(arm), name], stage, encoder=encoder, arm=arm, **fields)
-
-        features = {f"features:{part}": self._features(encoder, part) for part in (MAIN, *study.evaluate)}
-        model = add(
-            "head",
-            "head",
-            settings=study.arms[arm].model_dump(mode="json", exclude={"encoders"}) | self._tokenising,
-            needs={"features": features[f"features:{MAIN}"], **self._read(["train", "validation"], "labels")},
-            is_model=True,
-        )
-        predictions = add(
-            "predictions",
-            "predictions",
-            needs={"model": Need(model), **features, **self._read(scored, "labels")},
-        )
-        add(
-            "performance",
-            "performance",
-            settings={"draws": min(study.fairness.draws, 1000)},
-            needs={"predictions": Need(predictions), **self._read(scored, "clusters")},
-        )
-        if any(study.groups_of(split) for split in study.result_splits):
-            needs = {"predictions": Need(predictions), "groups": Need(self.groups)}
-            add(
-                "fairness",
-                "fairness",
-                settings=study.fairness.model_dump(),
-                needs=needs | self._read(study.result_splits, "clusters"),
-            )
-        attributions = add(
-            "attributions",
-            "attributions",
-            needs={"model": Need(model), **weights, **self._read(study.result_splits)},
-            runs_model=True,
-        )
-        if study.corpus.source and SOURCES[study.corpus.source].has_rationales:
-            needs = {"attributions": Need(attributions), **self._read(["test"], "rationales")}
-            add("plausibility", "plausibility", needs=needs)
+    def features(self, encoder: str, part: str) -> Need:
+        path = [self.encoder_slug(encoder), f"features_{slug(part)}" if part else "features"]
+        needs = {"texts": Need(self.corpus, (f"texts:{part}",)), "encoder": self.encoder(encoder)}
+        return Need(self.add(path, "features", settings=self.tokenising, needs=needs, encoder=encoder, runs_model=True))
 
 
 def _reading_settings(study: Study) -> dict[str, Any]:

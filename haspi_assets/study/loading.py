@@ -50,6 +50,10 @@ def _key(settings: Any, location: Sequence[str | int]) -> str:
 def _what(problem: Any) -> str:
     if problem["type"] == "missing":
         return f"`{problem['loc'][-1]}` is missing"
+    if problem["type"] == "union_tag_not_found":
+        return "`method` is missing"
+    if problem["type"] == "union_tag_invalid":
+        return f"there is no method {problem['ctx']['tag']!r}. Choose from: {problem['ctx']['expected_tags']}."
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])
     found = "" if isinstance(problem["input"], dict) else f", not {problem['input']!r}"

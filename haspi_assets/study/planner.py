@@ -86,8 +86,9 @@ class Planner:
         candidates = cell.cells_of(need.node)
         if need.chosen_by is None:
             return candidates
-        selection = self.artefact(Cell(need.chosen_by, cell.seed))
-        return selection and [c for c in candidates if c.strength == selection.record["facts"]["strength"]]
+        if (selection := self.artefact(Cell(need.chosen_by, cell.seed))) is None:
+            return None
+        return [c for c in candidates if c.strength == selection.record["facts"]["strength"]]
 
     def recipe(self, cell: Cell) -> dict[str, Any]:
         """All that the cell's result depends on. An input that is not known yet is None."""

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from haspi_assets.errors import InputError, suggestion
+from haspi_assets.study.fields import slug
 from haspi_assets.study.loading import BUILT_IN, Settings, load_study, locate, overlay, validate
-from haspi_assets.study.schema import Study, slug
+from haspi_assets.study.schema import Study
 from warehouse.home import Home
 
-SHOWN_IN_UI = ("demo", "hatexplain")
+SHOWN_IN_UI = ("demo", "hatexplain", "ecthr")
 logger = logging.getLogger(__name__)
 
 

@@ -10,3 +10,8 @@ encoders: [google/bert_uncased_L-2_H-128_A-2]
 max_length: 64
 arms:
   linear: {method: frozen, head: mean}
+  baseline: {method: finetune}
+  scm: {method: finetune, pairs: scm, lambdas: [0.1, 1]}
+seeds: [42, 13]
+finetune: {objective: chi2, epochs: 1, learning_rate: 3.0e-4, batch_size: 32}
+reference: baseline

@@ -1,0 +1,82 @@
+"""Which texts name an entity of some class, according to a token classifier."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoModelForTokenClassification
+
+from haspi_assets.encoding.backbone import load_pretrained
+from haspi_assets.encoding.batching import Runtime, map_batches, pad
+from haspi_assets.encoding.tokens import SPECIAL, Tokens, load_tokeniser
+from haspi_assets.encoding.words import keyword_pattern, normalise
+from haspi_assets.errors import InputError, suggestion
+from haspi_assets.progress import Progress, silent
+
+_WINDOW, _CONTEXT, _TEXTS_AT_ONCE = 96, 16, 128
+Window = tuple[np.ndarray, np.ndarray]
+"""Token ids, and which of them count."""
+
+
+def _windows(text: str, tokens: Tokens, keywords: Sequence[str] | None) -> Iterator[Window]:
+    """Stretches of the whole text with context on both sides, leaving out those in which nothing could count."""
+    content = np.flatnonzero(tokens.word_index != SPECIAL)
+    eligible = np.full(len(tokens), keywords is None)
+    for found in keyword_pattern(keywords).finditer(normalise(text)) if keywords else ():
+        eligible |= tokens.overlapping(*found.span())
+    for start in range(0, len(content), _WINDOW):
+        if eligible[core := content[start : start + _WINDOW]].any():
+            read = content[max(0, start - _CONTEXT) : start + _WINDOW + _CONTEXT]
+            positions = np.r_[: content[0], read, content[-1] + 1 : len(tokens)]
+            yield tokens.ids[positions], eligible[positions] & np.isin(positions, core)
+
+
+def _tag_ids(model: Any, classes: Sequence[str]) -> list[int]:
+    names = {tag: name.split("-", 1)[-1].upper() for tag, name in model.config.id2label.items() if name != "O"}
+    for wanted in classes:
+        if wanted.upper() not in names.values():
+            raise InputError(
+                f"The entity model has no class {wanted!r}. {suggestion(wanted, sorted({*names.values()}))}"
+            )
+    return [tag for tag, name in names.items() if name in map(str.upper, classes)]
+
+
+@torch.inference_mode()
+def names_entity(
+    texts: Sequence[str],
+    folder: Path,
+    classes: Sequence[str],
+    keywords: Sequence[str] | None,
+    runtime: Runtime,
+    progress: Progress = silent,
+) -> np.ndarray:
+    """For each text, whether any token (of one of the `keywords`, if given) is tagged with one of `classes`."""
+    tokeniser = replace(load_tokeniser(folder), max_length=sys.maxsize)
+    model = load_pretrained(AutoModelForTokenClassification, folder, runtime)
+    tags, found = _tag_ids(model, classes), np.zeros(len(texts), bool)
+
+    def hits(windows: list[Window]) -> np.ndarray:
+        def tag(rows: np.ndarray) -> list[bool]:
+            ids, mask = pad([windows[row][0] for row in rows], tokeniser.pad_id, runtime.device)
+            tagged = np.isin(model(input_ids=ids, attention_mask=mask).logits.argmax(dim=2).cpu(), tags)
+            return [line[np.flatnonzero(windows[row][1])].any() for row, line in zip(rows, tagged, strict=True)]
+
+        result = np.zeros(len(windows), bool)
+        for rows, batch in map_batches([len(ids) for ids, _ in windows], runtime, tag):
+            result[rows] = batch
+        return result
+
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        chunk = texts[start : start + _TEXTS_AT_ONCE]
+        unread = {
+            row: _windows(*pair, keywords) for row, pair in enumerate(zip(chunk, tokeniser(chunk), strict=True), start)
+        }
+        # A window of each text a round: the first entity settles a text, and the rest of it is never read.
+        while turn := {row: window for row, rest in unread.items() if not found[row] and (window := next(rest, None))}:
+            found[list(turn)] = hits(list(turn.values()))
+        progress(start + len(chunk), len(texts), "documents")
+    return found

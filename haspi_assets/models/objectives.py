@@ -1,0 +1,41 @@
+"""Training objectives. Each is a weighted sum over documents, so a batch can be cut up without changing it."""
+
+import numpy as np
+import torch
+
+
+class WeightedBce:
+    """Binary cross-entropy with positives weighted by log(1 + neg/pos), over the labels' mean of that."""
+
+    def __init__(self, truth: np.ndarray) -> None:
+        positives = truth.sum(axis=0)
+        weight = np.log1p((len(truth) - positives) / np.maximum(positives, 1))
+        self._positive_weight = weight / (weight.mean() or 1.0)
+
+    def weights(self, truth: np.ndarray) -> np.ndarray:
+        """Each document's and label's weight in the loss of the batch whose labels these are."""
+        return np.where(truth, self._positive_weight, 1.0) / truth.size
+
+    def __call__(self, outputs: torch.Tensor, truth: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.binary_cross_entropy_with_logits(outputs, truth, weights, reduction="sum")
+
+    def penalty(self, weight: torch.Tensor) -> torch.Tensor:
+        return weight.new_zeros(())
+
+
+class ChiSquare:
+    """The negative of the objective in mean_head.py, averaged over labels. A class that a batch lacks has no term."""
+
+    def __init__(self, c: float, d: float) -> None:
+        self._c, self._d = c, d
+
+    def weights(self, truth: np.ndarray) -> np.ndarray:
+        class_sizes = np.where(truth, truth.sum(axis=0), (~truth).sum(axis=0))
+        weights: np.ndarray = 1 / (class_sizes * truth.shape[1])
+        return weights
+
+    def __call__(self, outputs: torch.Tensor, truth: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+        return (weights * (self._c * outputs**2 - (2 * truth - 1) * outputs)).sum()
+
+    def penalty(self, weight: torch.Tensor) -> torch.Tensor:
+        return self._d * weight.square().sum(dim=1).mean()

@@ -1,0 +1,106 @@
+"""The sections of a study file that describe documents: `corpus`, `evaluate` and `groups`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from haspi_assets.corpora.lexicons import KEYWORDS
+from haspi_assets.corpora.sources import SOURCES
+from haspi_assets.study.fields import Count, Section, Strings, listed, one_of
+
+
+def _label_rules(value: Any) -> Any:
+    """`[toxic]` is short for `{toxic: {column: toxic}}`."""
+    value = listed(value)
+    if isinstance(value, list):
+        value = {str(name): {} for name in value}
+    if not isinstance(value, dict):
+        return value
+    return {name: {"column": name} | rule if isinstance(rule, dict) else rule for name, rule in value.items()}
+
+
+class LabelRule(Section):
+    column: str
+    positive: Annotated[list[bool | int | float | str], BeforeValidator(listed), Field(min_length=1)] | None = None
+    at_least: float | None = None
+
+    @model_validator(mode="after")
+    def _one_rule(self) -> Self:
+        if self.positive is not None and self.at_least is not None:
+            raise ValueError("give either `positive` or `at_least`, not both")
+        return self
+
+
+class GroupRule(Section):
+    column: str | None = None
+    separator: Annotated[str, Field(min_length=1)] | None = None
+    keywords: str | Strings | dict[str, str | Strings] | None = None
+    entities: Strings | None = None
+    model: str = "dslim/bert-base-NER"
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.column is None) == (self.keywords is None and self.entities is None):
+            raise ValueError("give either `column`, or `keywords`, `entities` or both")
+        if self.entities is None and "model" in self.model_fields_set:
+            raise ValueError("`model` goes with `entities`")
+        if self.entities and isinstance(self.keywords, dict):
+            raise ValueError("`entities` makes one group, so it takes one list of `keywords`")
+        if self.separator and self.column is None:
+            raise ValueError("`separator` goes with `column`")
+        for words in self.keywords.values() if isinstance(self.keywords, dict) else [self.keywords]:
+            if isinstance(words, str):
+                one_of(words, KEYWORDS, "built-in keyword list (write your own words in [brackets])")
+        return self
+
+    def word_lists(self, axis: str) -> dict[str, list[str]]:
+        """Each group's keywords. A single list makes one group, named after the list or else the axis."""
+        if self.keywords is None:
+            return {}
+        lists = self.keywords
+        if not isinstance(lists, dict):
+            lists = {lists if isinstance(lists, str) else axis: lists}
+        return {name: list(KEYWORDS[words]) if isinstance(words, str) else words for name, words in lists.items()}
+
+
+class TableFile(Section):
+    path: Path | None = None
+    text: str | None = None
+    labels: Annotated[dict[str, LabelRule], BeforeValidator(_label_rules)] = {}
+    id: str | None = None
+    cluster: str | None = None
+    columns: list[str] | None = None
+    sheet: str | None = None
+    encoding: str = "utf-8"
+    limit: Count | None = None
+
+
+class CorpusSection(TableFile):
+    source: str | None = None
+    data_dir: Path | None = None
+    split: str | None = None
+
+    @model_validator(mode="after")
+    def _file_or_source(self) -> Self:
+        if self.source is None:
+            if missing := [key for key in ("path", "text", "labels") if not getattr(self, key)]:
+                raise ValueError(f"`{missing[0]}` is missing. Give `path`, `text` and `labels`, or a `source`")
+            if self.data_dir:
+                raise ValueError("--data-dir holds a built-in source's files, but this corpus has a `path`")
+            return self
+        one_of(self.source, SOURCES, "source")
+        if extra := [
+            key for key in ("path", "text", "labels", "id", "cluster", "split", "columns") if getattr(self, key)
+        ]:
+            raise ValueError(f"a built-in `source` knows its own columns: remove `{extra[0]}`")
+        return self
+
+    @property
+    def label_names(self) -> list[str]:
+        return list(SOURCES[self.source].labels if self.source else self.labels)
+
+
+class EvaluateSection(TableFile):
+    path: Path
+    groups: dict[str, GroupRule] = {}

@@ -1,0 +1,51 @@
+"""The building blocks of the study file's sections."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from haspi_assets.errors import suggestion
+
+
+def slug(name: str) -> str:
+    """The name in the characters that Dagster allows."""
+    return re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
+
+
+def _valid_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,79}", name):
+        raise ValueError(f"{name!r} is no valid name: use up to 80 ASCII letters, digits, '_', '-' and '.'")
+    return name
+
+
+def listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def distinct(values: list[Any]) -> list[Any]:
+    return list(dict.fromkeys(values))
+
+
+def one_of(word: str, choices: Iterable[str], kind: str) -> None:
+    if word not in (known := list(choices)):
+        raise ValueError(f"there is no {kind} {word!r}. {suggestion(word, known)}")
+
+
+Name = Annotated[str, AfterValidator(_valid_name)]
+Word = Annotated[str, Field(pattern=r"\S")]
+Strings = Annotated[list[Word], BeforeValidator(listed), AfterValidator(distinct), Field(min_length=1)]
+Count = Annotated[int, Field(gt=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {suggestion(str(key), cls.model_fields)}")
+        return values
