@@ -81,6 +81,8 @@ def plan(
 ) -> None:
     """List what `run` would build, and why. Builds nothing."""
     from haspi_assets import runner
+    from haspi_assets.report.run_display import print_plan
+    from haspi_assets.study.costs import Costs
     from haspi_assets.study.loading import command_line_overrides
     from haspi_assets.study.registry import find_study
     from warehouse.home import Home
@@ -89,9 +91,7 @@ def plan(
     request = find_study(study, home, command_line_overrides(assignments or [], encoders or [], data_dir))
     planner = runner.planner_for(request.study, home, device)
     stale = runner.plan(planner, arms or [])
-    if stale:
-        output.print_table(["cell", "why"], [(str(item.cell), item.why) for item in stale])
-    output.say(f"{len(stale)} to build, {len(planner.cells(arms or [])) + 1 - len(stale)} fresh", style="bold")
+    print_plan(stale, len(planner.cells(arms or [])) + 1 - len(stale), Costs(planner))
 
 
 @app.command()
@@ -104,11 +104,11 @@ def ui(
     """Serve Dagster's UI and daemon on this machine only."""
     from haspi_assets.study.fields import slug
     from haspi_assets.study.registry import find_study
-    from haspi_assets.ui import HOST, require_free, serve
+    from haspi_assets.ui import HOST, require_servable, serve
     from warehouse.home import Home
 
     home = Home.at(home_dir)
-    require_free(port)
+    require_servable(home, port)
     page = "/asset-groups"
     if study:
         request = find_study(study, home)
@@ -142,15 +142,15 @@ def explain(
     text: str,
     home_dir: HomeOption = None,
     arm: Annotated[str | None, typer.Option(help="Default: the study's reference arm.")] = None,
+    explainer: Annotated[str | None, typer.Option(help="Default: exact where it applies, else kernel_shap.")] = None,
     encoder: Annotated[str | None, typer.Option(help="Default: the arm's first encoder.")] = None,
     seed: Annotated[int | None, typer.Option(help="Default: the first seed.")] = None,
     device: Device = None,
 ) -> None:
     """Give a model's verdict on a text, and each word's share of the score."""
     from haspi_assets.assets.execution import home_resources
-    from haspi_assets.explain.exact import exact
     from haspi_assets.report.verdict import print_verdict
-    from haspi_assets.study.published import find_model, open_model
+    from haspi_assets.study.published import explain_text, find_model, open_model
     from haspi_assets.study.registry import find_study
     from warehouse.home import Home
 
@@ -158,8 +158,8 @@ def explain(
     name = study if study in home.study_names() else find_study(study, home).study.name
     model, resources = find_model(home, name, arm, encoder, seed), home_resources(home, device)
     classifier = open_model(home, model, resources["encoders"], resources["gpu"])
-    [explanation] = exact(classifier, classifier.tokeniser([text]))
-    output.say(model["model_id"])
+    used, explanation = explain_text(home, name, classifier, text, explainer)
+    output.say(f"{model['model_id']}, explained by {used}")
     print_verdict(text, explanation, classifier.card)
 
 

@@ -10,8 +10,10 @@ from haspi_assets.assets.building import stop_on_errors
 from haspi_assets.assets.data_stages import corpus_checks
 from haspi_assets.assets.execution import Execution, home_resources
 from haspi_assets.assets.factory import Asset, asset_of, partition_of
+from haspi_assets.eta import Eta
 from haspi_assets.progress import Progress, silent
 from haspi_assets.study.cells import Cell, Node
+from haspi_assets.study.costs import Costs
 from haspi_assets.study.manifest import manifest_of
 from haspi_assets.study.planner import Planner, Stale
 from haspi_assets.study.registry import Request
@@ -19,7 +21,7 @@ from haspi_assets.study.schema import Study
 from resources.instance import OWNER_TAG, open_instance, owner, releasing_dead_runs
 from warehouse.home import Home
 
-Watcher = Callable[[Cell], AbstractContextManager[Progress]]
+Watcher = Callable[[Cell, Eta], AbstractContextManager[Progress]]
 """Entered around each cell that is built."""
 
 _VERSION_TAG = "dagster/data_version"
@@ -52,11 +54,15 @@ def run(
     *,
     arms: Collection[str] = (),
     device: str | None = None,
-    watch: Watcher = lambda cell: nullcontext(silent),
+    watch: Watcher = lambda cell, eta: nullcontext(silent),
 ) -> Outcome:
     """Build what is stale and publish. The first failure is raised, and leaves the last results in place."""
     planner = planner_for(request.study, home, device)
-    planner.plan(arms)  # finds a missing file, encoder or device before anything is recorded
+    stale, costs = (
+        planner.plan(arms),
+        Costs(planner),
+    )  # a missing file, encoder or device shows before anything is stored
+    eta = Eta({item.cell: costs.of(item.cell).work for item in stale})
     request.remember(home)
     outcome = Outcome([], [])
     with open_instance(home) as instance, releasing_dead_runs(instance):
@@ -69,9 +75,10 @@ def run(
                 dagster.catch_up(cell)
                 outcome.fresh.append(cell)
             else:
-                with watch(cell) as progress:
+                with watch(cell, eta) as progress:
                     dagster.materialise(cell, progress)
                 outcome.built.append(cell)
+            eta.finish(cell)
     return outcome
 
 

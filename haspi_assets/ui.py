@@ -1,6 +1,7 @@
 """Starting Dagster's UI and daemon on a home."""
 
 import os
+import re
 import socket
 import sys
 from typing import NoReturn
@@ -19,7 +20,9 @@ load_from:
 """
 
 
-def require_free(port: int) -> None:
+def require_servable(home: Home, port: int) -> None:
+    if re.search(r"\[.+\]", str(home.path)):
+        raise InputError(f"Dagster's server cannot read its settings under {home.path}: move it to a path without [ ].")
     try:
         socket.create_server((HOST, port)).close()
     except OSError as error:

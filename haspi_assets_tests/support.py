@@ -68,6 +68,23 @@ def planned(output):
     return {"/".join(part for part in line.split("/")[1:] if "bert" not in part) for line in lines}
 
 
+def explained(name, classifier, texts, **options):
+    from haspi_assets.explain.engine import Engine
+    from haspi_assets.explain.options import Options
+    from haspi_assets.explain.registry import explain
+
+    return explain(name, Engine(classifier), classifier.tokeniser(texts), Options(**options))
+
+
+def plain_scores(classifier, sequences):
+    """Each sequence of ids through the model alone: no padding, pooling or cache."""
+    import torch
+
+    with torch.no_grad():
+        inputs = (torch.tensor(np.array(ids))[None] for ids in sequences)
+        return np.vstack([classifier(ids, torch.ones_like(ids, dtype=torch.bool)) for ids in inputs]).astype(float)
+
+
 def random_classifier(folder, tmp_path, labels=2, max_length=64):
     from haspi_assets.encoding.batching import Runtime
     from haspi_assets.models.card import Card
@@ -80,5 +97,7 @@ def random_classifier(folder, tmp_path, labels=2, max_length=64):
     LinearHead(draw.normal(size=(labels, width)) / 4, draw.normal(size=labels), draw.normal(size=width) / 4).save(
         tmp_path
     )
-    Card([Decision(f"label{n}", 0.0) for n in range(labels)], max_length, "head").save(tmp_path)
+    Card([Decision(f"label{n}", 0.0, slope=1.5, intercept=0.2) for n in range(labels)], max_length, "head").save(
+        tmp_path
+    )
     return open_classifier(tmp_path, folder, Runtime())

@@ -42,6 +42,9 @@ def test_explain_takes_any_text(cli, built, text, shown):
         (["run", "study.yaml", "--set", "name=Demo"], "too close"),
         (["explain", "demo", "text"], "Run it first"),
         (["explain", "comments", "text", "--arm", "other"], "no model with arm other"),
+        (["explain", "comments", "text", "--explainer", "shap"], "no explainer 'shap'"),
+        (["run", "study.yaml", "--set", "explain.where.group=nrth"], "Did you mean 'north'"),
+        (["ui"], "path without [ ]"),
         (["sql", "SELECT 1", "--home", "elsewhere"], "no results"),
     ],
 )

@@ -41,12 +41,14 @@ def test_the_graph_of_a_frozen_arm(built):
         "performance": "predictions test validation",
         "fairness": "groups predictions test",
         "attributions": "encoder head test",
-        "warehouse": "attributions fairness performance truncation",
+        "sample": "test",
+        "faithfulness": "attributions encoder groups head sample",
+        "warehouse": "fairness faithfulness performance truncation",
     }
     assert ours["head"].key.path == ["comments", ENCODER, "linear", "head"]
     assert ours["head"].group_name == "comments__linear"
     assert ours["encoder"].is_observable
-    assert {name for name, node in ours.items() if node.pools} == {"features", "attributions"}
+    assert {name for name, node in ours.items() if node.pools} == {"features", "attributions", "faithfulness"}
 
 
 def test_every_asset_that_a_run_built_has_a_version_a_preview_and_a_plot(built):
@@ -54,7 +56,7 @@ def test_every_asset_that_a_run_built_has_a_version_a_preview_and_a_plot(built):
         assert not instance.telemetry_enabled
         events = {key.path[-1]: instance.get_latest_materialization_event(key) for key in instance.get_asset_keys()}
     built_assets = {name: event.asset_materialization for name, event in events.items() if event}
-    assert len(built_assets) == 13
+    assert len(built_assets) == 15
     for name, materialisation in built_assets.items():
         assert materialisation.metadata["preview"].records
         assert name == "warehouse" or "image/png" in materialisation.metadata["plot"].value
@@ -74,7 +76,8 @@ def test_dagsters_own_runs_share_the_command_lines_cache(cli, workspace):
         return job.execute_in_process(instance=instance, asset_selection=keys)
 
     with open_instance(home) as instance:
+        assert not instance.telemetry_enabled  # also under a folder whose name is a glob pattern
         with pytest.raises(Exception, match=r"needs comments/.*/head.*Materialize that first"):
             materialise("predictions")
         assert materialise("head", "predictions").success
-    assert "4 to build" in cli("plan", "study.yaml").out
+    assert "5 to build" in cli("plan", "study.yaml").out

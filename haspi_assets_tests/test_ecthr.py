@@ -62,6 +62,7 @@ def test_entities_are_found_anywhere_in_a_long_text(hub_folder):
 @pytest.mark.slow
 def test_the_study_completes_on_the_sample_with_nulls_and_reasons(cli, tmp_path):
     settings = ["seeds=[42,13]", "finetune.epochs=1", "finetune.lambdas=[0.01,0.5]", "max_length=64"]
+    settings += ["explain.documents=2", "explain.coalitions=16"]
     options = ["--data-dir", DATA / "ecthr-sample", "--encoder", TINY, "--home", tmp_path]
     assert cli("run", "ecthr", *options, *(f"--set={setting}" for setting in settings)).status == 0
     models = sql(tmp_path, "SELECT count(*) AS n, count(*) FILTER (selected) AS chosen FROM models GROUP BY arm")
@@ -70,6 +71,8 @@ def test_the_study_completes_on_the_sample_with_nulls_and_reasons(cli, tmp_path)
         assert scalar(tmp_path, f"SELECT count(DISTINCT model_id) FROM {table} WHERE value IS NOT NULL") == 26
         assert scalar(tmp_path, f"SELECT count(*) FROM {table} WHERE value IS NULL") > 0
         assert scalar(tmp_path, f"SELECT count(*) FROM {table} WHERE value IS NULL AND reason IS NULL") == 0
+    assert scalar(tmp_path, "SELECT count(DISTINCT (model_id, explainer)) FROM faithfulness WHERE value > 0") == 14 * 3
+    assert scalar(tmp_path, "SELECT max(evaluations) FROM explanations") == 1 + 17 * 10
     sizes = dict(sql(tmp_path, "SELECT axis, n_group FROM group_counts WHERE split = 'test'").to_numpy())
     assert sizes["gender"] == 87
     assert 0 < sizes["ethnicity_entities"] < sizes["ethnicity"]

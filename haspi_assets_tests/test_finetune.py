@@ -9,7 +9,6 @@ from sklearn.metrics import f1_score
 from haspi_assets.encoding.batching import Runtime
 from haspi_assets.encoding.tokens import load_tokeniser
 from haspi_assets.errors import CellError
-from haspi_assets.explain.exact import exact
 from haspi_assets.models import epochs
 from haspi_assets.models.classifier import open_classifier
 from haspi_assets.models.decision import f1_threshold
@@ -17,7 +16,7 @@ from haspi_assets.models.finetune import Examples, finetune, load_for_training, 
 from haspi_assets.models.objectives import ChiSquare, WeightedBce
 from haspi_assets.models.pair_loss import PairLoss
 from haspi_assets.models.trainer import Recipe, Trainer, epoch_batches
-from haspi_assets_tests.support import comments
+from haspi_assets_tests.support import comments, explained
 
 TABLE = comments(96)
 TEXTS, TRUTH = TABLE["body"].tolist(), TABLE[["toxic", "rare"]].to_numpy(bool)
@@ -82,7 +81,8 @@ def test_standalone_lowers_the_pairs_cosine(encoders, tmp_path):
 def test_a_stored_checkpoint_scores_as_the_trained_model_did(encoders, tmp_path, family, objective, lora):
     classifier, trained = fit(encoders[family], tmp_path, replace(QUICK, objective=objective, lora=lora))
     stored = open_classifier(tmp_path, encoders[family], Runtime())
-    documents = stored.tokeniser(["He is kind", "He is awful on day 3", ""])
+    texts = ["He is kind", "He is awful on day 3", ""]
+    documents = stored.tokeniser(texts)
     scores = stored.score(documents)
     np.testing.assert_allclose(scores[:, 0], classifier.score(documents)[:, 0], atol=1e-5)
     np.testing.assert_allclose(scores[:1, 0], stored.score(documents[:1])[:, 0], atol=1e-5)
@@ -91,7 +91,7 @@ def test_a_stored_checkpoint_scores_as_the_trained_model_did(encoders, tmp_path,
     assert "one class in train" in trained.card.decisions[1].reason
     assert all("lora" in name for name in load_file(tmp_path / "encoder.safetensors")) == bool(lora)
     if objective == "chi2":
-        for explanation, score in zip(exact(stored, documents), scores[:, 0], strict=True):
+        for explanation, score in zip(explained("exact", stored, texts), scores[:, 0], strict=True):
             assert explanation.base_value[0] + explanation.values[:, 0].sum() == pytest.approx(score, abs=1e-4)
         assert explanation.base_value[0] == pytest.approx(
             stored.score(stored.tokeniser(TEXTS[48:]))[:, 0].mean(), abs=1e-4

@@ -8,11 +8,10 @@ from sklearn.metrics import roc_curve
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from haspi_assets.explain.exact import exact
 from haspi_assets.explain.explanation import explanation_rows
 from haspi_assets.models.decision import fit_decisions, youden_threshold
 from haspi_assets.models.mean_head import fit_mean_head
-from haspi_assets_tests.support import random_classifier
+from haspi_assets_tests.support import explained, random_classifier
 
 
 def problem(rows, width, seed=0):
@@ -86,7 +85,7 @@ def test_exact_attributions_add_up_for_any_text_alone_and_in_a_batch(encoders, f
     classifier = random_classifier(encoders[family], tmp_path)
     texts = ["", "word", "a 😀 well-meaning \x07 [MASK] [SEP]\n<s>", "word " * 599 + "last"]
     documents = classifier.tokeniser(texts)
-    rows = explanation_rows(zip("abcd", exact(classifier, documents), strict=True), classifier.card.labels)
+    rows = explanation_rows(zip("abcd", explained("exact", classifier, texts), strict=True), classifier.card.labels)
     alone = np.vstack([classifier.score([document]) for document in documents])
     np.testing.assert_allclose(rows["score"], alone.ravel(), atol=1e-4)
     total = rows["base_value"] + rows["word_values"].map(sum) + rows["special_value"]
@@ -103,6 +102,6 @@ def test_a_words_value_is_the_formula_summed_over_its_pieces(encoders, tmp_path)
     [tokens] = classifier.tokeniser(["so well-meaning"])
     states = classifier.backbone(torch.tensor(tokens.ids)[None]).last_hidden_state[0].numpy()
     by_token = (states - head.centre) @ head.weight.T / 6
-    _, values, special = exact(classifier, [tokens])[0].by_word()
+    _, values, special = explained("exact", classifier, ["so well-meaning"])[0].by_word()
     np.testing.assert_allclose(values, [by_token[1], by_token[2:5].sum(0)], atol=1e-5)
     np.testing.assert_allclose(special, by_token[0] + by_token[5], atol=1e-5)

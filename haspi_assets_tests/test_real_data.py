@@ -76,3 +76,20 @@ def test_chi_square_finetuning_beats_the_frozen_tiny_encoder(cli, tmp_path):
     study, data = ROOT / "benchmarks" / "hatexplain-finetune.yaml", DATA / "hatexplain"
     assert cli("run", study, "--arm", "lr_1e-4", "--data-dir", data, "--home", tmp_path).status == 0
     assert scalar(tmp_path, "SELECT value FROM performance WHERE split = 'test' AND metric = 'auroc'") > 0.763 + 0.04
+
+
+@pytest.mark.slow
+def test_explainers_beat_a_random_ranking_on_hatexplain(cli, tmp_path):
+    def run(*settings):
+        options = ["--data-dir", DATA / "hatexplain", "--encoder", TINY, "--home", tmp_path]
+        assert cli("run", "hatexplain", *options, *(f"--set=explain.{setting}" for setting in settings)).status == 0
+
+    run("explainers=[exact, kernel_shap, random]")
+    rows = sql(tmp_path, "FROM faithfulness WHERE axis IS NULL AND removal = 'delete' AND explainer <> 'random'")
+    assert len(rows) == 2 * 2 * 4
+    assert ((rows["value"] < rows["random_value"]) == rows["metric"].str.contains("sufficiency")).all()
+
+    run("explainers=[random]", "documents=all")
+    where = "explainer = 'random' AND rationale_rule = 'majority' AND metric = 'token_f1'"
+    [(token_f1, posts)] = sql(tmp_path, f"SELECT value, n_documents FROM plausibility WHERE {where}").to_numpy()
+    assert (token_f1, posts) == (pytest.approx(0.19, abs=0.015), 1098)

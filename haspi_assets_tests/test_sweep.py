@@ -37,12 +37,13 @@ def test_a_sweep_selects_on_validation_and_grows_by_its_new_cells_only(cli, work
     def stale(assignment):
         return planned(cli("plan", "study.yaml", "--set", assignment).out) - {"warehouse"}
 
-    follows_selection = {"scm/selection seed=1", "scm/attributions seed=1"}
+    follows_selection = {"scm/selection seed=1", "scm/attributions seed=1", "scm/faithfulness seed=1"}
     assert stale("arms.scm.lambdas=[1e3, 0.10]") == set()
     assert (
         stale("arms.scm.lambdas=[0.1, 1, 1000]") == {f"scm/{s} seed=1 lambda=1" for s in PER_MODEL} | follows_selection
     )
     assert {cell.split()[1] for cell in stale("seeds=[1,2]")} == {"seed=2"}
+    assert stale("explain.models=all") == {f"scm/{s} seed=1 lambda=1000" for s in ("attributions", "faithfulness")}
     assert stale("finetune.compile=true") == set()
 
     graph = definitions_of(Home.at("home")).resolve_asset_graph()

@@ -24,6 +24,7 @@ CONTRACT = {
     "regulariser_activity": f"{MODEL} high low active_share",
     "explanations": f"{MODEL} split explainer doc_id label score base_value residual evaluations",
     "attributions": f"{MODEL} split explainer doc_id label word_index word term value",
+    "faithfulness": f"{MODEL} split explainer removal top_fraction axis group_name metric value",
     "plausibility": f"{MODEL} split explainer rationale_rule metric value n_documents",
     "arm_summary": "study encoder arm split metric label axis group_name mean sd n_seeds",
     "checks": "study asset partition_key check_name passed severity detail",

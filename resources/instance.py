@@ -9,6 +9,7 @@ from pathlib import Path
 import dagster as dg
 import psutil
 from filelock import FileLock
+from ruamel.yaml import YAML
 
 from warehouse.files import write_atomically
 from warehouse.home import Home
@@ -17,6 +18,8 @@ OWNER_TAG = "haspi/owner"
 
 _SETTINGS = """\
 telemetry:
+  enabled: false
+nux:
   enabled: false
 concurrency:
   pools:
@@ -42,7 +45,9 @@ def dagster_home(home: Home) -> Path:
 def open_instance(home: Home) -> dg.DagsterInstance:
     folder = dagster_home(home)
     with FileLock(folder / "open.lock"):  # the first to open it creates the tables
-        instance = dg.DagsterInstance.from_config(str(folder))
+        # Dagster looks for its file with a glob, and under a folder such as "a [b]" silently takes its defaults.
+        settings = YAML(typ="safe").load(folder / "dagster.yaml")
+        instance = dg.DagsterInstance.local_temp(str(folder), overrides=settings)
         instance.event_log_storage.get_concurrency_run_ids()
         instance.get_runs_count()
     return instance

@@ -57,9 +57,21 @@ TABLES = {
         "absolute differences, and di is a ratio. mean_dpd and worst_eod sum up an axis's reliable rows.",
     ),
     "explanations": Table(
-        f"{MODEL} split explainer doc_id label score base_value residual evaluations word_indices word_values "
-        "special_value",
+        f"{MODEL} split explainer doc_id label score base_value residual evaluations completeness_error instability "
+        "word_indices word_values special_value",
         "One row an explanation. The view attributions has one row a word.",
+    ),
+    "skipped_explainers": Table(f"{MODEL} explainer reason", "The explainers that do not apply to a model, and why."),
+    "explained_documents": Table("study split doc_id", "The sample that every arm and explainer of a study sees."),
+    "faithfulness": Table(
+        f"{MODEL} split explainer removal top_fraction axis group_name metric value ci_low ci_high random_value "
+        "n_documents reason",
+        "The change in probability when an explainer's top tokens are kept (sufficiency: lower is better) or removed "
+        "(comprehensiveness: higher is better). aopc_* and normalised_aopc_* sum up all fractions.",
+    ),
+    "document_faithfulness": Table(
+        f"{MODEL} split explainer doc_id removal top_fraction metric value random_value reason",
+        "The values behind the table faithfulness, for comparing two arms document by document.",
     ),
     "plausibility": Table(
         f"{MODEL} split explainer label rationale_rule metric value ci_low ci_high n_documents reason",

@@ -12,6 +12,7 @@ from haspi_assets.assets import (
     data_stages,
     encoder_stages,
     explanation_stages,
+    judging_stages,
     metric_stages,
     model_stages,
     training_stages,
@@ -27,10 +28,17 @@ from warehouse.store import Artefact
 
 __all__ = ["STAGES", "CheckFailed", "build_cell", "stop_on_errors"]
 
-STAGE_MODULES = (data_stages, encoder_stages, model_stages, training_stages, metric_stages, explanation_stages)
+STAGE_MODULES = (
+    data_stages,
+    encoder_stages,
+    model_stages,
+    training_stages,
+    metric_stages,
+    explanation_stages,
+    judging_stages,
+)
 """Importing a module registers its stages."""
 
-PLOT = "plot.png"
 _PREVIEW_ROWS = 12
 _PREVIEW_CHARACTERS = 200
 
@@ -77,7 +85,7 @@ def _inputs(planner: Planner, cell: Cell) -> dict[str, dict[Cell, Artefact]]:
     inputs = {}
     for role, need in cell.node.needs.items():
         if need.chosen_by:
-            built(Cell(need.chosen_by, cell.seed))
+            built(Cell(need.chosen_by, need.reader(cell).seed))
         if need.node.stage != "encoder":
             inputs[role] = {upstream: built(upstream) for upstream in planner.inputs(cell, need) or []}
     return inputs
@@ -86,8 +94,9 @@ def _inputs(planner: Planner, cell: Cell) -> dict[str, dict[Cell, Artefact]]:
 def _store(result: Result, folder: Path) -> dict[str, Any]:
     for name, table in result.tables.items():
         table.to_parquet(folder / f"{name}.parquet", index=False, compression="zstd")
-    if result.figure is not None:
-        save_png(result.figure, folder / PLOT)
+    for name, figure in {"plot": result.figure, "examples": result.examples}.items():
+        if figure is not None:
+            save_png(figure, folder / f"{name}.png")
     preview = pd.DataFrame() if result.preview is None else result.preview.head(_PREVIEW_ROWS)
     preview = preview.map(lambda value: value[:_PREVIEW_CHARACTERS] if isinstance(value, str) else value)
     return {

@@ -84,7 +84,7 @@ def _failing_rows(frame: pd.DataFrame, check: Check) -> list[int]:
 def _show(value: Any) -> str:
     if pd.isna(value):
         return "missing"
-    return repr(value[:40]) if isinstance(value, str) else f"{value:,.0f}" if value == int(value) else f"{value:.3g}"
+    return repr(value[:60]) if isinstance(value, str) else f"{value:,.0f}" if value == int(value) else f"{value:.3g}"
 
 
 def _failures(failing: pd.DataFrame, total: int) -> str:

@@ -93,7 +93,7 @@ def _cell_asset(study: Study, node: Node) -> dg.AssetsDefinition:
 
     @dg.asset(
         **_shared(node),
-        description=stage.description,
+        description=node.description or stage.description,
         kinds=stage.kinds,
         partitions_def=partitions,
         check_specs=checks,

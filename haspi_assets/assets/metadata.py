@@ -6,7 +6,6 @@ from typing import Any
 
 import dagster as dg
 
-from haspi_assets.assets.building import PLOT
 from haspi_assets.assets.expectations import CheckResult
 from haspi_assets.report.text import printable
 from warehouse.store import Artefact
@@ -25,9 +24,9 @@ def table_metadata(rows: Sequence[Mapping[str, Any]]) -> dg.MetadataValue:
 def artefact_metadata(artefact: Artefact) -> dict[str, Any]:
     record = artefact.record
     metadata = {name: "not available" if value is None else _plain(value) for name, value in record["headline"].items()}
-    if PLOT in record["files"]:
-        image = base64.b64encode((artefact.folder / PLOT).read_bytes()).decode()
-        metadata["plot"] = dg.MetadataValue.md(f"![plot](data:image/png;base64,{image})")
+    for path in sorted(artefact.folder.glob("*.png")):
+        image = base64.b64encode(path.read_bytes()).decode()
+        metadata[path.stem] = dg.MetadataValue.md(f"![{path.stem}](data:image/png;base64,{image})")
     if record["preview"]:
         metadata["preview"] = table_metadata(record["preview"])
     return metadata | {

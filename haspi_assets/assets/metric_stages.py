@@ -3,6 +3,7 @@
 import pandas as pd
 
 from haspi_assets.assets.stage import Build, Result, by_split, stage
+from haspi_assets.corpora.groups import groups_in
 from haspi_assets.report import figures
 
 
@@ -43,9 +44,7 @@ def fairness(build: Build) -> Result:
     reliability = Reliability(settings["min_group"], settings["min_positives"], settings["reliable_labels"])
     gaps = {}
     for name, split in build.splits.items():
-        groups = [
-            (axis, group) for axis, group in counts.loc[counts["split"] == name, ["axis", "group_name"]].to_numpy()
-        ]
+        groups = groups_in(counts, name)
         gaps[name] = group_gaps(
             predictions[name],
             split.documents,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from haspi_assets.assets.expectations import Check, CheckResult, between
+from haspi_assets.assets.expectations import Check, CheckResult, between, one_of
 from haspi_assets.models.decision import Decision
 
 FOLD_ERROR = Check("fold_error", "error", "the folded head within 1e-4 of the fitted chain", between(0, 1e-4))
@@ -20,6 +20,12 @@ REGULARISER_ACTIVITY = Check(
     "warn",
     "a pair loss that applies to 10% of the documents or more, and no pair with over 90% of its terms",
     between(0.1),
+)
+STABILITY = Check(
+    "stability",
+    "warn",
+    "stable estimates: 4 coalitions a token (2 for partition_shap), and a completeness error within 5% or 0.01",
+    one_of("stable"),
 )
 ADDITIVITY = Check("additivity", "error", "attributions that sum to score − base within 1e-4", between(0, 1e-4))
 
@@ -52,3 +58,9 @@ def check_activity(pairs: pd.DataFrame, active_share: float) -> CheckResult:
     return REGULARISER_ACTIVITY.run(
         shares, shares.values(), " With `match: standalone` every pair counts at every step."
     )
+
+
+def check_stability(explanations: pd.DataFrame) -> CheckResult:
+    documents = explanations.drop_duplicates("doc_id")
+    advice = " Raise `explain.coalitions` or `explain.steps`."
+    return STABILITY.run("document " + documents["doc_id"], documents["instability"].fillna("stable"), advice)

@@ -85,6 +85,7 @@ class Result:
     """Numbers and short texts for the UI."""
     preview: pd.DataFrame | None = None
     figure: "Figure | None" = None
+    examples: "Figure | None" = None
     checks: Sequence[CheckResult] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
     """JSON values for the planner and for later cells."""

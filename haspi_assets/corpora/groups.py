@@ -68,3 +68,8 @@ def group_counts(
         for axis, name in groups
     ]
     return pd.DataFrame(rows, columns=["split", "axis", "group_name", "n_group", "n_rest"])
+
+
+def groups_in(counts: pd.DataFrame, split: str) -> list[tuple[str, str]]:
+    """The (axis, group name) pairs that apply to a split, from the table `group_counts`."""
+    return [(axis, name) for axis, name in counts.loc[counts["split"] == split, ["axis", "group_name"]].to_numpy()]

@@ -12,7 +12,7 @@ from transformers import AutoModelForTokenClassification
 
 from haspi_assets.encoding.backbone import load_pretrained
 from haspi_assets.encoding.batching import Runtime, map_batches, pad
-from haspi_assets.encoding.tokens import SPECIAL, Tokens, load_tokeniser
+from haspi_assets.encoding.tokens import Tokens, load_tokeniser
 from haspi_assets.encoding.words import keyword_pattern, normalise
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.progress import Progress, silent
@@ -24,7 +24,7 @@ Window = tuple[np.ndarray, np.ndarray]
 
 def _windows(text: str, tokens: Tokens, keywords: Sequence[str] | None) -> Iterator[Window]:
     """Stretches of the whole text with context on both sides, leaving out those in which nothing could count."""
-    content = np.flatnonzero(tokens.word_index != SPECIAL)
+    content = tokens.content
     eligible = np.full(len(tokens), keywords is None)
     for found in keyword_pattern(keywords).finditer(normalise(text)) if keywords else ():
         eligible |= tokens.overlapping(*found.span())

@@ -33,6 +33,11 @@ class Tokens:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @property
+    def content(self) -> np.ndarray:
+        """The positions of the tokens that are not special."""
+        return np.flatnonzero(self.word_index != SPECIAL)
+
     def overlapping(self, start: int, end: int) -> np.ndarray:
         """Which tokens hold some of these characters."""
         found: np.ndarray = (self.spans[:, 0] < end) & (self.spans[:, 1] > start) & (self.word_index != SPECIAL)
@@ -54,6 +59,12 @@ class Tokeniser:
     def boundary_id(self) -> int:
         """Stands in for an input with no tokens, which a model without a start token cannot read."""
         candidates = (self.backend.bos_token_id, self.backend.eos_token_id, self.pad_id)
+        return next(int(token) for token in candidates if token is not None)
+
+    @property
+    def mask_id(self) -> int:
+        """What hides a token. A decoder has no mask token, and gets its unknown or boundary token."""
+        candidates = (self.backend.mask_token_id, self.backend.unk_token_id, self.boundary_id)
         return next(int(token) for token in candidates if token is not None)
 
     def __call__(self, texts: Sequence[str]) -> list[Tokens]:

@@ -7,13 +7,17 @@ import torch
 
 from haspi_assets.encoding.batching import map_batches
 from haspi_assets.encoding.tokens import Tokens
+from haspi_assets.explain.engine import Engine
 from haspi_assets.explain.explanation import Explanation
-from haspi_assets.models.classifier import Classifier
-from haspi_assets.progress import Progress, silent
+from haspi_assets.explain.options import NotApplicableError, Options
 
 
 @torch.inference_mode()
-def exact(classifier: Classifier, documents: Sequence[Tokens], progress: Progress = silent) -> list[Explanation]:
+def exact(engine: Engine, documents: Sequence[Tokens], options: Options) -> list[Explanation]:
+    classifier = engine.classifier
+    if not classifier.is_additive:
+        raise NotApplicableError("the score is not a sum over tokens; `objective: chi2` trains one that is")
+
     def contributions(rows: np.ndarray) -> list[np.ndarray]:
         batch = classifier.batch([documents[row] for row in rows])
         return [part.cpu().numpy() for part in classifier.contributions(*batch)]
@@ -24,5 +28,5 @@ def exact(classifier: Classifier, documents: Sequence[Tokens], progress: Progres
     for rows, (scores, values) in map_batches(lengths, classifier.runtime, contributions):
         for row, score, value in zip(rows, scores, values, strict=True):
             explained[row] = Explanation(documents[row], value[: lengths[row]], score, base, evaluations=1)
-        progress(len(explained), len(documents), "documents")
+        engine.advance(len(rows))
     return [explained[row] for row in range(len(documents))]

@@ -13,10 +13,12 @@ from haspi_assets.metrics import confusion
 from haspi_assets.metrics.bootstrap import cluster_codes, percentile_interval, resample_weights
 from haspi_assets.metrics.gaps import GAPS
 
-COLUMNS = [
-    *("label", "axis", "group_name", "metric", "value", "ci_low", "ci_high", "group_value", "rest_value"),
-    *("noise_floor", "n_group", "n_rest", "reliable", "interval_method", "lost_draws", "reason"),
-]
+COLUMNS = {
+    **dict.fromkeys(["label", "axis", "group_name", "metric", "interval_method", "reason"], "str"),
+    **dict.fromkeys(["value", "ci_low", "ci_high", "group_value", "rest_value", "noise_floor"], "float"),
+    **dict.fromkeys(["n_group", "n_rest", "lost_draws"], "Int64"),
+    "reliable": "bool",
+}
 _SUMMARIES: dict[str, tuple[str, Callable[..., Any]]] = {
     "mean_dpd": ("dpd", np.nanmean),
     "worst_eod": ("eod", np.nanmax),
@@ -73,8 +75,7 @@ def group_gaps(
                     if reliable and values is not None:
                         summarised.append((row, values))
         rows += [_summary_row(axis, name, summarised) for name in _SUMMARIES]
-    whole_numbers = dict.fromkeys(["n_group", "n_rest", "lost_draws"], "Int64")
-    return pd.DataFrame(rows, columns=COLUMNS).astype(whole_numbers)
+    return pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
 
 
 def _counts(by_label: dict[str, pd.DataFrame], inside: list[np.ndarray], clusters: pd.Series, draws: int) -> np.ndarray:

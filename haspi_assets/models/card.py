@@ -24,6 +24,16 @@ class Card:
     def labels(self) -> list[str]:
         return [decision.label for decision in self.decisions]
 
+    @property
+    def scored(self) -> list[int]:
+        """The columns of the labels that have a score."""
+        return [column for column, decision in enumerate(self.decisions) if decision.fitted]
+
+    @property
+    def calibrated(self) -> list[int]:
+        """The columns of the labels that have a probability."""
+        return [column for column in self.scored if self.objective == "bce" or self.decisions[column].slope is not None]
+
     def save(self, folder: Path) -> None:
         (folder / _FILE).write_text(json.dumps(asdict(self)), encoding="utf-8")
 

@@ -46,10 +46,31 @@ class Classifier(torch.nn.Module):
         with torch.autocast(ids.device.type, torch.bfloat16, enabled=self._autocast):
             return token_states(self.backbone, ids, mask, embeddings)
 
-    def forward(self, ids: torch.Tensor, mask: torch.Tensor, embeddings: torch.Tensor | None = None) -> torch.Tensor:
-        """Scores, as the table `predictions` holds them. Pass `embeddings` to take gradients."""
-        output: torch.Tensor = self.readout(self.states(ids, mask, embeddings), mask)
-        return output.sigmoid() if self.card.objective == "bce" else output
+    def forward(
+        self, ids: torch.Tensor, mask: torch.Tensor, embeddings: torch.Tensor | None = None, *, padded: bool = True
+    ) -> torch.Tensor:
+        """Scores, as the table `predictions` holds them. Pass `embeddings` to take gradients.
+
+        `padded=False` promises a mask that is all true, which lets attention take its fastest kernel.
+        """
+        output: torch.Tensor = self.readout(self.states(ids, mask if padded else None, embeddings), mask)
+        if self.card.objective == "chi2":
+            return output
+        # An unfitted label's NaN goes round the sigmoid, or it would spoil the other labels' gradients.
+        return torch.where(output.isnan(), output, output.nan_to_num().sigmoid())
+
+    def probabilities(self, scores: torch.Tensor) -> torch.Tensor:
+        """Of the labels that have one. A χ² score goes through its calibration."""
+        columns = self.card.calibrated
+        if self.card.objective == "bce":
+            return scores[:, columns]
+        decisions = [self.card.decisions[column] for column in columns]
+        slope, intercept = (scores.new_tensor([getattr(d, name) for d in decisions]) for name in ("slope", "intercept"))
+        return (scores[:, columns] * slope + intercept).sigmoid()
+
+    @property
+    def is_additive(self) -> bool:
+        return isinstance(self.readout, MeanReadout)
 
     def contributions(self, ids: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Scores, and each token's exact share of score − base."""

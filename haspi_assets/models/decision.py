@@ -13,7 +13,9 @@ class Decision:
     label: str
     threshold: float | None
     reason: str | None = None
-    slope: float = 1.0
+    fitted: bool = True
+    """False for a label with one class in train, which has no score."""
+    slope: float | None = None
     intercept: float = 0.0
     """sigmoid(slope · score + intercept) is the calibrated probability of a χ² score."""
 
@@ -55,10 +57,10 @@ def fit_decisions(
     decisions = []
     for label, score, actual in zip(labels, scores.T, truth.T, strict=True):
         if np.isnan(score).any():
-            decisions.append(Decision(label, None, "the label has one class in train"))
+            decisions.append(Decision(label, None, "the label has one class in train", fitted=False))
         elif actual.all() or not actual.any():
             decisions.append(Decision(label, None, "the label has one class in validation, so no threshold"))
         else:
-            slope, intercept = _platt(score, actual) if calibrate else (1.0, 0.0)
-            decisions.append(Decision(label, threshold(score, actual), None, slope, intercept))
+            slope, intercept = _platt(score, actual) if calibrate else (None, 0.0)
+            decisions.append(Decision(label, threshold(score, actual), slope=slope, intercept=intercept))
     return decisions

@@ -128,6 +128,24 @@ def parity_gaps(fairness: pd.DataFrame) -> "Figure | None":
     return figure
 
 
+def faithfulness_panels(areas: pd.DataFrame) -> "Figure":
+    """Each explainer's AOPC, for both metrics and both removals. The dashed line is the random ranking's."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6.6, 1.9 + 0.5 * areas["explainer"].nunique()), layout="constrained")
+    panels = figure.subplots(2, 2, sharex="col", sharey=True).ravel()
+    for axes, ((removal, metric), rows) in zip(panels, areas.groupby(["removal", "metric"]), strict=True):
+        _points(axes, rows)
+        axes.axvline(rows["random_value"].iloc[0], color=GREY, linestyle="--")
+        axes.set_yticks(range(len(rows)), rows["explainer"])
+        axes.set_ylim(len(rows) - 0.4, -0.6)
+        better = "lower" if "sufficiency" in metric else "higher"
+        axes.set_title(f"{metric.removeprefix('aopc_')}, {removal}\n({better} is better)", size=10)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.supxlabel("AOPC with 95% intervals; dashed: random", size=10)
+    return figure
+
+
 def save_png(figure: "Figure", path: Path) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")  # the preview has the same text

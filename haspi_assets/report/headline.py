@@ -30,6 +30,19 @@ WHERE model_id = $1 AND f.metric = 'dpd' AND base.metric = 'base_rate_gap' AND f
 ORDER BY dpd DESC, 1, 2, 3 LIMIT 5
 """
 
+_FAITHFULNESS = """
+SELECT arm, split, explainer,
+       avg(value) FILTER (metric = 'aopc_sufficiency') AS "sufficiency ↓",
+       avg(value) FILTER (metric = 'aopc_comprehensiveness') AS "comprehensiveness ↑"
+FROM faithfulness WHERE study = $1 AND encoder = $2 AND selected AND axis IS NULL AND removal = 'delete'
+GROUP BY arm, split, explainer ORDER BY split <> 'test', split, arm, explainer = 'random', explainer
+"""
+
+_SKIPPED = """
+SELECT explainer, reason, string_agg(DISTINCT arm, ', ' ORDER BY arm) AS arms
+FROM skipped_explainers WHERE study = $1 GROUP BY ALL ORDER BY ALL
+"""
+
 
 def _rows(home: Home, sql: str, *parameters: str) -> list[dict[str, Any]]:
     with query(home, sql, parameters) as (columns, rows):
@@ -44,3 +57,11 @@ def headline(home: Home, study: str) -> list[dict[str, Any]]:
 
 def largest_gaps(home: Home, model_id: str) -> list[dict[str, Any]]:
     return _rows(home, _LARGEST_GAPS, model_id)
+
+
+def faithfulness_headline(home: Home, study: str, encoder: str) -> list[dict[str, Any]]:
+    return _rows(home, _FAITHFULNESS, study, encoder)
+
+
+def skipped_explainers(home: Home, study: str) -> list[dict[str, Any]]:
+    return _rows(home, _SKIPPED, study)

@@ -3,37 +3,43 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from typing import Any
 
 from rich.text import Text
 
+from haspi_assets.eta import Eta
 from haspi_assets.progress import Progress
-from haspi_assets.report.headline import headline, largest_gaps
+from haspi_assets.report.headline import faithfulness_headline, headline, largest_gaps, skipped_explainers
 from haspi_assets.report.output import console, print_table, say
 from haspi_assets.study.cells import Cell
+from haspi_assets.study.costs import Costs
+from haspi_assets.study.planner import Stale
 from warehouse.home import Home
 
-_SECONDS_BETWEEN_LINES = 30
+_SECONDS_BETWEEN_LINES = 15
 _WARNINGS_SHOWN = 6
 
 
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} seconds"
+
+
 @contextmanager
-def watch(cell: Cell) -> Iterator[Progress]:
+def watch(cell: Cell, eta: Eta) -> Iterator[Progress]:
     """A live line on a terminal; elsewhere a plain line now and then. Both go to stderr."""
     start = last_line = time.monotonic()
-    first: tuple[float, int] | None = None
-    terminal = console(stderr=True)
+    terminal, last_update = console(stderr=True), 0.0
 
     def report(done: int, total: int, unit: str) -> None:
-        nonlocal first, last_line
-        now = time.monotonic()
-        # The rate is taken from the first report on, which leaves out loading and resumed work.
-        if first is None or done < first[1]:
-            first = (now, done)
-        line = f"{cell}: {done:,} of {total:,} {unit}"
-        if done > first[1]:
-            line += f", about {timedelta(seconds=round((now - first[0]) * (total - done) / (done - first[1])))} left"
+        nonlocal last_line, last_update
+        if (now := time.monotonic()) - last_update < 0.2:
+            return
+        last_update, line = now, f"{cell}: {done:,} of {total:,} {unit}"
+        if (left := eta.update(cell, done / total)) is not None:
+            line += f"; about {duration(left)} left in this run"
         status.update(Text(line))
         if not terminal.is_terminal and now - last_line > _SECONDS_BETWEEN_LINES:
             last_line = now
@@ -42,6 +48,16 @@ def watch(cell: Cell) -> Iterator[Progress]:
     with terminal.status(Text(str(cell))) as status:
         yield report
     say(f"{time.monotonic() - start:7.1f} s  {cell}", stderr=True)
+
+
+def print_plan(stale: list[Stale], fresh: int, costs: Costs) -> None:
+    passes = [costs.of(item.cell).passes for item in stale]
+    if stale:
+        rows = [
+            (str(item.cell), item.why, f"{count:,}" if count else "") for item, count in zip(stale, passes, strict=True)
+        ]
+        print_table(["cell", "why", "forward passes"], rows)
+    say(f"{len(stale)} to build, {fresh} fresh; about {sum(passes):,} forward passes", style="bold")
 
 
 def _print_rows(title: str, rows: list[dict[str, Any]], hidden: str = "") -> None:
@@ -58,6 +74,9 @@ def print_results(home: Home, study: str) -> None:
     rows = headline(home, study)
     for encoder in dict.fromkeys(row["encoder"] for row in rows):
         _print_rows(encoder, [row for row in rows if row["encoder"] == encoder], hidden="encoder")
+        _print_rows("Faithfulness by deletion (AOPC)", faithfulness_headline(home, study, encoder))
+    for row in skipped_explainers(home, study):
+        say(f"\nSkipped {row['explainer']} for {row['arms']}: {row['reason']}.")
     models = [cell for cell in manifest["cells"] if cell["is_model"] and cell["selected"]]
     if model := min(models, key=lambda cell: cell["arm"] != manifest["reference"], default=None):
         _print_rows(f"Largest gaps in positive rate: {model['model_id']}", largest_gaps(home, model["model_id"]))

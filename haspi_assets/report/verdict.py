@@ -29,5 +29,7 @@ def print_verdict(text: str, explanation: Explanation, card: Card) -> None:
         rows = [(word, value, ("+" if value > 0 else "−") * round(abs(value) / unit)) for word, value in shares]
         print_table(["word", "share", ""], rows)
         say(f"base {base:.4f} + shares {np.sum([value for _, value in shares]):.4f}; score {score:.4f}")
+    if explanation.instability:
+        say(f"\nWarning: this estimate is unstable: {explanation.instability}.", style="yellow")
     if len(read) < len(words):
         say(f"\nThe model did not read {len(words) - len(read):,} of the {len(words):,} words.")

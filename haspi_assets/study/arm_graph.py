@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from haspi_assets.corpora.corpus import MAIN
 from haspi_assets.corpora.sources import SOURCES
+from haspi_assets.explain.registry import EXPLAINERS
 from haspi_assets.study.arms import FinetuneArm
 from haspi_assets.study.cells import Need, Node
 from haspi_assets.study.fields import slug
@@ -15,6 +16,8 @@ _PERFORMANCE_DRAWS = 1000
 
 
 class ArmGraph:
+    """Adds the arm's model and metrics to the graph as it is made."""
+
     def __init__(self, graph: "Graph", encoder: str, name: str) -> None:
         self.graph, self.study, self.encoder, self.name = graph, graph.study, encoder, name
         self.arm = self.study.arms[name]
@@ -23,14 +26,13 @@ class ArmGraph:
         self.grid: dict[str, Any] = {}
         if isinstance(self.arm, FinetuneArm):
             self.grid = {"seeds": tuple(self.study.seeds), "strengths": self.arm.strengths}
-
-    def add_nodes(self) -> None:
-        model, predictions = self._finetuned(self.arm) if isinstance(self.arm, FinetuneArm) else self._frozen()
-        self._metrics(predictions)
-        selection = None
-        if model.strengths:
-            selection = self._add("selection", needs={"models": Need(model)}, strengths=())
-        self._explanations(model, selection)
+        self.model, self.predictions = (
+            self._finetuned(self.arm) if isinstance(self.arm, FinetuneArm) else self._frozen()
+        )
+        self._metrics(self.predictions)
+        self.selection = None
+        if self.model.strengths:
+            self.selection = self._add("selection", needs={"models": Need(self.model)}, strengths=())
 
     def _add(self, name: str, stage: str | None = None, **fields: Any) -> Node:
         path = [self.graph.encoder_slug(self.encoder), slug(self.name), name]
@@ -65,12 +67,40 @@ class ArmGraph:
             needs |= {"groups": Need(self.graph.groups), **self.graph.read(study.result_splits, "clusters")}
             self._add("fairness", settings=study.fairness.model_dump(), needs=needs)
 
-    def _explanations(self, model: Node, selection: Node | None) -> None:
-        study = self.study
-        if isinstance(self.arm, FinetuneArm) and self.arm.objective == "bce":
+    def add_explanations(self, sample: Node) -> None:
+        """Apart from the constructor, because the sample may depend on another arm's predictions."""
+        study, explain = self.study, self.study.explain
+        every_strength = explain.models == "all"
+        grid = {} if every_strength else {"strengths": ()}
+        model = {"model": Need(self.model, chosen_by=None if every_strength else self.selection), **self.weights}
+        sampled = model | {"sample": Need(sample)}
+        additive = not (isinstance(self.arm, FinetuneArm) and self.arm.objective == "bce")
+        explained = {}
+        for name in dict.fromkeys(["exact"] * additive + explain.explainers):
+            settings: dict[str, Any] = {"explainer": name, "options": explain.options_of(name)}
+            if name == "exact":
+                key, stage, needs = "attributions", "attributions", model | self.graph.read(study.result_splits)
+            else:
+                background = self.graph.read(["train"] if explain.options_of(name).get("background") else [])
+                key, stage, needs = name, "estimated_attributions", sampled | background
+            node = self._add(
+                key,
+                stage,
+                settings=settings,
+                needs=needs,
+                runs_model=True,
+                description=EXPLAINERS[name].description,
+                **grid,
+            )
+            if additive or name != "exact":  # otherwise its cell only stores why it was skipped
+                explained[f"explainer:{name}"] = Need(node)
+        if not explained:
             return
-        needs = {"model": Need(model, chosen_by=selection), **self.weights, **self.graph.read(study.result_splits)}
-        attributions = self._add("attributions", needs=needs, runs_model=True, strengths=())
+        fractions = {"top_fractions": sorted(explain.top_fractions)}
+        needs = sampled | explained | {"groups": Need(self.graph.groups)}
+        if explain.normalised_aopc:
+            settings = fractions | {"beam": explain.beam}
+            needs["bounds"] = Need(self._add("aopc_bounds", settings=settings, needs=sampled, runs_model=True, **grid))
+        self._add("faithfulness", settings=fractions, needs=needs, runs_model=True, **grid)
         if study.corpus.source and SOURCES[study.corpus.source].has_rationales:
-            needs = {"attributions": Need(attributions), **self.graph.read(["test"], "rationales")}
-            self._add("plausibility", needs=needs, strengths=())
+            self._add("plausibility", needs=explained | self.graph.read(["test"], "rationales"), **grid)

@@ -1,7 +1,7 @@
 """Nodes, which become assets, and cells: one partition of one node, the unit that is planned and cached."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -14,6 +14,11 @@ class Need:
     """The facets of the corpus that it depends on (see Corpus.digests); None for the whole artefact."""
     chosen_by: "Node | None" = None
     """Read only the λ that this node selected."""
+    seed: int | None = None
+    """Read only this seed, for a node that has none of its own."""
+
+    def reader(self, cell: "Cell") -> "Cell":
+        return cell if self.seed is None else replace(cell, seed=self.seed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +35,8 @@ class Node:
     runs_model: bool = False
     """Takes the GPU pool's slot, and depends on the precision."""
     is_model: bool = False
+    description: str | None = None
+    """Replaces the stage's."""
     hints: Mapping[str, Any] = field(default_factory=dict)
     """Settings that change only the speed, and so stay out of the fingerprint."""
 

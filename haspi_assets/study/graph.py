@@ -21,9 +21,10 @@ class Graph:
         self.corpus = self.add(["corpus"], "corpus", settings=_reading_settings(study))
         self.splits = {name: self._split(name) for name in study.splits}
         self.groups = self._groups()
-        for arm in study.arms:
-            for encoder in study.encoders_of(arm):
-                ArmGraph(self, encoder, arm).add_nodes()
+        arms = [ArmGraph(self, encoder, arm) for arm in study.arms for encoder in study.encoders_of(arm)]
+        sample = self._sample(next(arm for arm in arms if arm.name == study.reference_arm))
+        for arm in arms:
+            arm.add_explanations(sample)
         read = {node for other in self.nodes for node in other.upstream()}
         ends = {node.name: Need(node) for node in self.nodes if node not in read}
         self.warehouse = self.add(["warehouse"], "warehouse", needs=ends)
@@ -76,6 +77,21 @@ class Graph:
             "min_group": study.fairness.min_group,
         }
         return self.add(["groups"], "groups", settings=settings, needs=needs)
+
+    def _sample(self, reference: ArmGraph) -> Node:
+        """An outcome is that of one model, the reference's first, so that all arms still see the same documents."""
+        study, where = self.study, self.study.explain.where
+        needs = self.read(where.split or study.result_splits, "clusters")
+        if where.axis or where.group:
+            needs["groups"] = Need(self.groups)
+        if where.outcome:
+            needs["predictions"] = Need(reference.predictions, chosen_by=reference.selection, seed=study.seeds[0])
+        return self.add(
+            ["sample"],
+            "sample",
+            settings={"documents": study.explain.documents, "where": where.model_dump()},
+            needs=needs,
+        )
 
     def _entities(self, axis: str, rule: GroupRule, splits: list[str]) -> Need:
         settings = {"classes": rule.entities, "keywords": next(iter(rule.word_lists(axis).values()), None)}

@@ -25,7 +25,8 @@ def manifest_of(planner: Planner) -> dict[str, Any]:
         "study": planner.study.name,
         "description": planner.study.description,
         "provenance": " ".join(built[Cell(graph.corpus)].record["facts"]["notes"]),
-        "reference": planner.study.reference or next(iter(planner.study.arms)),
+        "reference": planner.study.reference_arm,
+        "explain": planner.study.explain.model_dump(mode="json"),
         "cells": [
             _entry(planner, cell, artefact, winners.get((cell.node.encoder, cell.node.arm, cell.seed)))
             for cell, artefact in built.items()

@@ -83,6 +83,7 @@ class Planner:
 
     def inputs(self, cell: Cell, need: Need) -> list[Cell] | None:
         """The cells behind a need; None while that waits for a λ to be selected."""
+        cell = need.reader(cell)
         candidates = cell.cells_of(need.node)
         if need.chosen_by is None:
             return candidates

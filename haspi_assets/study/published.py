@@ -3,12 +3,18 @@
 from dataclasses import asdict
 from typing import Any
 
+from haspi_assets.corpora.selection import explainer_options
 from haspi_assets.encoding.batching import Runtime
 from haspi_assets.errors import InputError, suggestion
+from haspi_assets.explain.engine import Engine
+from haspi_assets.explain.explanation import Explanation
+from haspi_assets.explain.options import NotApplicableError
+from haspi_assets.explain.registry import EXPLAINERS, explain
 from haspi_assets.models.classifier import Classifier, open_classifier
 from resources.encoders import Encoder, EncoderStore
 from resources.gpu import Gpu
 from warehouse.home import Home
+from warehouse.store import Artefact
 
 
 def find_model(
@@ -34,3 +40,24 @@ def open_model(home: Home, model: dict[str, Any], encoders: EncoderStore, gpu: G
     folder = encoders.folder(Encoder(model["encoder_location"], model["encoder_revision"]))
     runtime = Runtime(**asdict(gpu.place(model["precision"])))
     return open_classifier(home.store.root / model["fingerprint"], folder, runtime)
+
+
+def explain_text(
+    home: Home, study: str, classifier: Classifier, text: str, explainer: str | None
+) -> tuple[str, Explanation]:
+    """With the study's settings. By default exactly, and where the model rules that out, by Kernel SHAP."""
+    name = explainer or ("exact" if classifier.is_additive else "kernel_shap")
+    if name not in EXPLAINERS:
+        raise InputError(f"There is no explainer {name!r}. {suggestion(name, EXPLAINERS)}")
+    if not classifier.card.scored:
+        raise InputError(f"No label of {study} has both classes in train, so there is no score to explain.")
+    manifest = home.read_record(study, "manifest")
+    [train] = (cell for cell in manifest["cells"] if cell["recipe"]["settings"].get("split") == "train")
+    settings = {option: manifest["explain"][option] for option in EXPLAINERS[name].options}
+    options = explainer_options(
+        settings, Artefact(home.store.root / train["fingerprint"]).table("documents"), classifier.tokeniser
+    )
+    try:
+        return name, explain(name, Engine(classifier), classifier.tokeniser([text]), options)[0]
+    except NotApplicableError as reason:
+        raise InputError(f"The explainer {name} does not apply to this arm: {reason}.") from None

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from haspi_assets.study.arms import Arm, Training, with_training_defaults
 from haspi_assets.study.data_sections import CorpusSection, EvaluateSection, GroupRule
+from haspi_assets.study.explain_section import ExplainSection
 from haspi_assets.study.fields import Count, Name, Section, Strings, distinct, listed, one_of, slug
 
 SPLITS = ("train", "validation", "test")
@@ -39,6 +40,7 @@ class Study(Section):
     truncation: Literal["head", "head_tail"] = "head"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     fairness: FairnessSection = FairnessSection()
+    explain: ExplainSection = ExplainSection()
     base_dir: Path = Path()
     """Where relative encoder folders are looked for: the study file's own folder."""
 
@@ -69,6 +71,25 @@ class Study(Section):
             if self.corpus.source and not (file.text and file.labels):
                 raise ValueError(f"evaluate.{name} needs `text` and `labels`")
         return self
+
+    @model_validator(mode="after")
+    def _where_can_be_met(self) -> Self:
+        where = self.explain.where
+        for split in where.split or []:
+            one_of(split, self.result_splits, "split for explain.where called")
+        if where.axis:
+            one_of(
+                where.axis,
+                {axis: None for split in self.splits for axis in self.groups_of(split)},
+                "axis for explain.where called",
+            )
+        if where.label:
+            one_of(where.label, self.corpus.label_names, "label for explain.where called")
+        return self
+
+    @property
+    def reference_arm(self) -> str:
+        return self.reference or next(iter(self.arms))
 
     @property
     def splits(self) -> list[str]:

@@ -15,3 +15,7 @@ arms:
 seeds: [42, 13]
 finetune: {objective: chi2, epochs: 1, learning_rate: 3.0e-4, batch_size: 32}
 reference: baseline
+explain:
+  explainers: [exact, kernel_shap, integrated_gradients, random]
+  documents: 60
+  coalitions: 128

@@ -30,3 +30,12 @@ arms:
   scm_weighted: {method: finetune, pairs: scm, instance_weighting: true}
   scm_standalone: {method: finetune, pairs: scm, match: standalone}
 reference: baseline
+explain:                            # as published; days on a CPU, so see `haspi-assets plan ecthr` first
+  explainers: [kernel_shap, integrated_gradients, random]
+  documents: 200
+  coalitions: 512
+  background: 10
+  steps: 50
+  baseline: zero
+  gradient: norm
+  top_fractions: [0.01, 0.05, 0.1]

@@ -1,0 +1,39 @@
+"""Choosing the documents to explain, and the background that replaces their masked tokens."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from haspi_assets.corpora.splits import sample
+from haspi_assets.encoding.tokens import Tokeniser
+from haspi_assets.errors import InputError, suggestion
+from haspi_assets.explain.options import Options
+
+
+def in_group(memberships: pd.DataFrame, axis: str | None, group: str | None) -> pd.Series:
+    """The ids in the named group, or with only an axis, in any of its groups."""
+    members = memberships if axis is None else memberships[memberships["axis"] == axis]
+    if group is None:
+        return members["doc_id"]
+    named = members[members["group_name"].str.casefold() == group.casefold()]
+    if named.empty:
+        raise InputError(
+            f"explain.where: no document is in a group {group!r}. {suggestion(group, members['group_name'].unique())}"
+        )
+    if named["axis"].nunique() > 1:
+        raise InputError(f"explain.where: several axes have a group {group!r}. Name one with `axis`.")
+    return named["doc_id"]
+
+
+def with_outcome(predictions: pd.DataFrame, truth: bool, predicted: bool, label: str | None) -> pd.Series:
+    """The ids that have the outcome for `label`, or without one, for any label."""
+    rows = predictions if label is None else predictions[predictions["label"] == label]
+    return rows.loc[(rows["truth"] == truth) & (rows["predicted"] == predicted).fillna(False), "doc_id"]
+
+
+def explainer_options(settings: Mapping[str, Any], training: pd.DataFrame | None, tokeniser: Tokeniser) -> Options:
+    """Options from a study's settings, in which `background` is a number of training documents."""
+    size = settings.get("background", 0)
+    texts = sample(training, size, "background")["text"].tolist() if size and training is not None else []
+    return Options(**{**settings, "background": tokeniser(texts)})

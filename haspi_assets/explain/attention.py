@@ -1,0 +1,53 @@
+"""Attention as an explanation: the last layer's, over its heads, from the positions that the read-out pools."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from haspi_assets.encoding.batching import map_batches
+from haspi_assets.encoding.tokens import Tokens
+from haspi_assets.explain.coalitions import no_coalitions, play
+from haspi_assets.explain.engine import Engine
+from haspi_assets.explain.explanation import Explanation
+from haspi_assets.explain.options import NotApplicableError, Options
+
+
+@contextmanager
+def _visible_attention(backbone: Any) -> Iterator[None]:
+    """Fused attention never forms the weights."""
+    fused = backbone.config._attn_implementation
+    backbone.set_attn_implementation("eager")
+    try:
+        yield
+    finally:
+        backbone.set_attn_implementation(fused)
+
+
+@torch.inference_mode()
+def attention(engine: Engine, documents: Sequence[Tokens], options: Options) -> list[Explanation]:
+    """The same for every label, and a share of attention rather than of the score."""
+    classifier = engine.classifier
+
+    def weights(rows: np.ndarray) -> np.ndarray:
+        ids, mask = classifier.batch([documents[row] for row in rows])
+        layers = getattr(
+            classifier.backbone(input_ids=ids, attention_mask=mask, output_attentions=True), "attentions", None
+        )
+        if not layers or layers[-1] is None or layers[-1].shape[-2:] != (ids.shape[1],) * 2:
+            raise NotApplicableError("the encoder gives no attention weights between its tokens")
+        return classifier.readout.pool(layers[-1].float().mean(dim=1), mask).cpu().numpy()
+
+    received = {}
+    with _visible_attention(classifier.backbone):
+        for rows, batch in map_batches([len(tokens) for tokens in documents], classifier.runtime, weights):
+            received.update(zip(rows, batch, strict=True))
+            engine.advance(len(rows))
+    explained = []
+    for row, game in enumerate(play(engine, documents, no_coalitions)):
+        values = np.outer(received[row][: len(game.tokens)], np.ones(len(game.score)))
+        explained.append(replace(game.explanation(np.zeros(1)), values=values, evaluations=game.evaluations + 1))
+    return explained

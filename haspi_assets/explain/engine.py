@@ -1,0 +1,131 @@
+"""The masking engine that every perturbing explainer and every faithfulness metric shares.
+
+It works on token ids and never touches a special token. Requests from many documents are pooled, inputs
+that turn out the same are scored once, and only the masks cross to the device, where the inputs are built.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from haspi_assets.encoding.batching import map_batches, to_device
+from haspi_assets.encoding.tokens import Tokens
+from haspi_assets.models.classifier import Classifier
+
+T = TypeVar("T")
+POOL_TOKENS = 4_000_000
+"""Requests are pooled until their masks have this many entries, one byte each."""
+_HASHED_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class Request:
+    tokens: Tokens
+    keep: np.ndarray
+    """A row an input, a column a content token: False where it is removed."""
+    delete: bool = False
+    """Close the gap instead of filling it."""
+    background: Tokens | None = None
+    """Fill with this document's token at the same place, where it has one, instead of the mask token."""
+
+
+class Engine:
+    def __init__(self, classifier: Classifier, advance: Callable[[float], None] = lambda inputs: None) -> None:
+        self.classifier = classifier
+        self.advance = advance
+        """Told how many of the inputs asked for are done with."""
+        self.forward_passes = 0
+        self._salt = np.random.default_rng(0).integers(2**63, size=classifier.tokeniser.max_length, dtype=np.uint64)
+
+    def scores(self, request: Request) -> np.ndarray:
+        [(_, [scores])] = self.run([(None, [request])])
+        return scores
+
+    def run(self, jobs: Iterable[tuple[T, Sequence[Request]]]) -> Iterator[tuple[T, list[np.ndarray]]]:
+        """For each job, in order, its tag and each request's scores: a row an input, a column a label."""
+        pool: list[tuple[T, Sequence[Request]]] = []
+        inputs = width = 0
+        for job in jobs:
+            asked = sum(len(request.keep) for request in job[1])
+            own_width = max((len(request.tokens) for request in job[1]), default=0)
+            if pool and (inputs + asked) * max(width, own_width) > POOL_TOKENS:
+                yield from self._answer(pool)
+                pool, inputs, width = [], 0, 0
+            pool.append(job)
+            inputs, width = inputs + asked, max(width, own_width)
+        yield from self._answer(pool)
+
+    def _answer(self, pool: list[tuple[T, Sequence[Request]]]) -> Iterator[tuple[T, list[np.ndarray]]]:
+        requests = [request for _, own in pool for request in own]
+        answers = iter(self._score(requests) if requests else [])
+        for tag, own in pool:
+            yield tag, [next(answers) for _ in own]
+
+    def _layout(self, requests: list[Request]) -> tuple[np.ndarray, ...]:
+        """Each request's ids and fill; each input's request, mask over all tokens, deletion flag and length."""
+        sizes, width = [len(request.keep) for request in requests], max(len(request.tokens) for request in requests)
+        tokeniser, owner = self.classifier.tokeniser, np.repeat(np.arange(len(requests)), sizes)
+        source = np.full((len(requests), width), tokeniser.pad_id)
+        fill, keep = np.full_like(source, tokeniser.mask_id), np.zeros((sum(sizes), width), bool)
+        for index, (request, stop) in enumerate(zip(requests, np.cumsum(sizes), strict=True)):
+            tokens, rows = request.tokens, slice(stop - len(request.keep), stop)
+            source[index, : len(tokens)] = tokens.ids
+            keep[rows, : len(tokens)] = True
+            keep[rows, tokens.content] = request.keep
+            if request.background is not None:
+                theirs = request.background.ids[request.background.content][: len(tokens.content)]
+                fill[index, tokens.content[: len(theirs)]] = theirs
+        delete = np.array([request.delete for request in requests])[owner]
+        whole = np.array([len(request.tokens) for request in requests])[owner]
+        # Deleting everything from a model with no start token leaves one fill token, as it cannot read none.
+        return source, fill, owner, keep, delete, np.where(delete, np.maximum(keep.sum(axis=1), 1), whole)
+
+    def _hashes(
+        self,
+        source: np.ndarray,
+        fill: np.ndarray,
+        owner: np.ndarray,
+        keep: np.ndarray,
+        delete: np.ndarray,
+        lengths: np.ndarray,
+    ) -> np.ndarray:
+        """64 bits for each input's sequence of ids, however it was arrived at."""
+        hashes, places = [], np.arange(keep.shape[1])
+        for start in range(0, len(keep), _HASHED_AT_ONCE):
+            rows = slice(start, start + _HASHED_AT_ONCE)
+            ids = np.where(keep[rows], source[owner[rows]], fill[owner[rows]])
+            if (deleting := delete[rows]).any():
+                ids[deleting] = np.take_along_axis(
+                    ids[deleting], np.argsort(~keep[rows][deleting], kind="stable"), axis=1
+                )
+            hashes.append(((ids + 1) * (places < lengths[rows, None])).astype(np.uint64) @ self._salt[: len(places)])
+        return np.concatenate(hashes)
+
+    @torch.inference_mode()
+    def _score(self, requests: list[Request]) -> list[np.ndarray]:
+        classifier, layout = self.classifier, self._layout(requests)
+        _, distinct, inverse = np.unique(self._hashes(*layout), return_index=True, return_inverse=True)
+        device, deletes, lengths = classifier.runtime.device, layout[-2][distinct], layout[-1][distinct]
+        source, fill = (to_device(array, device) for array in layout[:2])
+        owner, keep, delete, length = (to_device(array[distinct], device) for array in layout[2:])
+
+        def forward(rows: np.ndarray) -> torch.Tensor:
+            at, width = to_device(rows, device), int(lengths[rows].max())
+            ids = torch.where(keep[at], source[owner[at]], fill[owner[at]])
+            if deletes[rows].any():
+                gone = (~keep[at] & delete[at, None]).to(torch.uint8)
+                ids = ids.gather(1, gone.argsort(dim=1, stable=True))
+            mask = torch.arange(width, device=device) < length[at, None]
+            return classifier.forward(ids[:, :width], mask, padded=bool(lengths[rows].min() < width))
+
+        order, parts, repeats = [], [], np.bincount(inverse)
+        for rows, part in map_batches(lengths, classifier.runtime, forward):
+            order.append(rows)
+            parts.append(part)
+            self.advance(repeats[rows].sum())
+        self.forward_passes += len(distinct)
+        scores = torch.cat(parts).cpu().double().numpy()[np.argsort(np.concatenate(order))][inverse]
+        return np.split(scores, np.cumsum([len(request.keep) for request in requests])[:-1])

@@ -1,0 +1,28 @@
+"""Settings of the explainers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from haspi_assets.encoding.tokens import Tokens
+
+
+@dataclass(frozen=True)
+class Options:
+    coalitions: int = 512
+    """Masked versions of a document, for the SHAP explainers and LIME."""
+    background: Sequence[Tokens] = ()
+    """Documents whose tokens replace masked ones in those explainers. With none, the mask token does."""
+    steps: int = 50
+    baseline: Literal["mask", "zero"] = "mask"
+    gradient: Literal["signed", "norm"] = "signed"
+    """`norm` is the published form: of the sum of the labels' probabilities, and one L2 norm a token."""
+
+    @property
+    def backgrounds(self) -> int:
+        """The inputs that one coalition costs."""
+        return len(self.background) or 1
+
+
+class NotApplicableError(Exception):
+    """The explainer cannot work on this model. The message is the reason that is stored."""
