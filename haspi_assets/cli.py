@@ -114,7 +114,7 @@ def ui(
         request = find_study(study, home)
         if request.study.name not in home.study_names() or Path(study).is_file():
             request.remember(home)
-        page += f"/key:%22{slug(request.study.name)}%2F*%22"
+        page += f"~key%3A%22{slug(request.study.name)}%2F%2A%22/"
     output.say(f"In a few seconds, open http://{HOST}:{port}{page}\nCtrl-C stops the server.")
     serve(home, port, device)
 

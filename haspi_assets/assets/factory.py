@@ -51,6 +51,8 @@ def _partitions(node: Node) -> dg.PartitionsDefinition | None:
 
 
 def _group(node: Node) -> str:
+    if node.stage == "warehouse":  # apart from the corpus, so that groups flow one way
+        return f"{node.key[0]}_results"
     return f"{node.key[0]}__{slug(node.arm)}" if node.arm else node.key[0]
 
 

@@ -60,6 +60,8 @@ def histograms(series: Mapping[str, Any], x_label: str, mark: tuple[str, float] 
     figure, axes = canvas(x_label)
     everything = np.concatenate([np.asarray(values, dtype=float) for values in series.values()])
     edges = np.histogram_bin_edges(everything.round(6), bins=40).tolist()
+    if np.ptp(everything) < 80 and (everything % 1 == 0).all():  # counts: a bar each, with no gaps
+        edges = np.arange(everything.min() - 0.5, everything.max() + 1).tolist()
     for (name, values), colour, hatch in zip(series.items(), (BLUE, ORANGE), ("", "///"), strict=False):
         axes.hist(values, edges, histtype="stepfilled", alpha=0.55, color=colour, hatch=hatch, label=name)
     if mark:
@@ -123,7 +125,7 @@ def parity_gaps(fairness: pd.DataFrame) -> "Figure | None":
         markersize=12,
         label="by chance",
     )
-    axes.set_xlim(left=0)
+    axes.set_xlim(left=-0.02 * axes.get_xlim()[1])
     legend(figure)
     return figure
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _COLUMNS, _WORDS, _LONGEST_WORD = 76, 45, 30
-_CHARACTER_INCHES, _LINE_INCHES = 0.0836, 0.24  # of DejaVu Sans Mono at 10 points
+_CHARACTER_INCHES, _LINE_INCHES = 8 / 90, 0.24  # DejaVu Sans Mono at 10 points is 8 pixels wide at 90 dpi
 Piece = tuple[int, int, str, float | None]
 """Line, column, text, and its value from −1 to 1; None for a caption."""
 
