@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# The tests' models are tiny, so two processes with a thread each beat one with two.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: install demo test test-slow lint format
+.PHONY: install demo test test-slow bench lint format
 
 install: $(INSTALLED)
 
@@ -23,11 +25,14 @@ demo: $(INSTALLED)
 	@echo "  haspi-assets explain demo \"The Veltish cook is kind and honest.\""
 
 test: $(INSTALLED)
-	$(BIN)/pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
-# Needs Chromium or Chrome on PATH, or its path in $$CHROMIUM.
+# Needs Chromium or Chrome on PATH (or its path in $$CHROMIUM), and PostgreSQL's server programs.
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

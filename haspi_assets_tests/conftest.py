@@ -1,3 +1,4 @@
+import shutil
 import sys
 from dataclasses import dataclass
 
@@ -75,12 +76,20 @@ def built(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def workspace(built, tmp_path, monkeypatch):
-    """A private copy of `built`, as the current folder and home."""
-    import shutil
-
-    folder = shutil.copytree(built, tmp_path / "moved [copy]", symlinks=True)
+def _enter_copy(built, folder, monkeypatch):
+    shutil.copytree(built, folder, symlinks=True)
     monkeypatch.chdir(folder)
     monkeypatch.setenv("HASPI_HOME", str(folder / "home"))
     return folder
+
+
+@pytest.fixture
+def workspace(built, tmp_path, monkeypatch):
+    """A private copy of `built` under an awkward name, as the current folder and home."""
+    return _enter_copy(built, tmp_path / "moved [copy]", monkeypatch)
+
+
+@pytest.fixture
+def plain_workspace(built, tmp_path, monkeypatch):
+    """The same under a name that Dagster's server can work with."""
+    return _enter_copy(built, tmp_path / "copy", monkeypatch)

@@ -2,11 +2,11 @@
 
 import subprocess
 import sys
-import time
 
 import dagster as dg
 import pytest
 
+from haspi_assets_tests.processes import wait_for
 from haspi_assets_tests.support import COMMAND, scalar
 from resources.instance import open_instance, release_dead_runs
 from warehouse.home import Home
@@ -25,13 +25,6 @@ def hold(*arguments):
 exact.exact = hold
 cli.main()
 """
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.3)
 
 
 def test_a_second_run_waits_for_the_card_and_a_killed_run_frees_it(workspace):

@@ -7,6 +7,7 @@ import pytest
 
 from haspi_assets import InputError, load_study
 from haspi_assets.corpora.assembly import CorpusFiles, read_corpus
+from haspi_assets.corpora.tables import read_table
 from haspi_assets_tests.support import comments, write_study
 
 
@@ -114,6 +115,7 @@ HEADER = "key,body,toxic,rare,team,part\n"
         ("a.csv", HEADER + ",x,0,0,a,test\n", "row 2: the id in column 'key' is empty"),
         ("a.csv", HEADER + "1,x,0,0,a,holdout\n", "row 2: column 'part' holds 'holdout'"),
         ("a.jsonl", '{"key": 1}\n{"key"\n', "row 2: not valid JSON"),
+        ("a.jsonl", '{"body": "\\ud83d"}', "row 1: not valid JSON"),
         ("a.parquet", HEADER, "not a Parquet file"),
         ("a.xlsx", HEADER, "not a workbook"),
     ],
@@ -129,6 +131,8 @@ def test_a_bad_file_gets_a_message_that_names_the_place(folder, name, content, m
     [
         ({"positive": [0, 1]}, ["0", "1.0", "2", "", "oops"], ["1", "1", "0", "null", "oops"]),
         ({"positive": ["hateful"]}, ["Hateful ", "non-hateful", "NaN"], ["1", "0", "null"]),
+        ({"positive": ["hate"]}, ["['spam', 'Hate']", "['spam']", "[]"], ["1", "0", "0"]),
+        ({"at_least": 1}, ["1,0", "0,125", "1,234"], ["1", "0", "1,234"]),
         ({"positive": [True]}, ["yes", "maybe"], ["1", "0"]),
         ({"at_least": 0.5}, ["0.5", "0.49", "0,7", "high"], ["1", "0", "1", "high"]),
     ],
@@ -137,3 +141,25 @@ def test_label_rules(tmp_path, rule, cells, expected):
     write_study(tmp_path, comments(len(cells)).assign(toxic=cells))
     corpus = read(tmp_path, labels={"hate": {"column": "toxic", **rule}})
     assert corpus.labels["value"].fillna("null").tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ('body\ttoxic\n"opens\t1\ncloses"\t0\n', ['"opens', 'closes"']),
+        ("body\ttoxic\n'a'\t1\n\"b\tc\"\t0\n'd'\t0\n", ["'a'", "b\tc", "'d'"]),
+        ("body;toxic\na, b, c;1\nd, e, f;0\n", ["a, b, c", "d, e, f"]),
+        ("body\ttoxic\na, b, c\t1\nd, e, f\t0\n", ["a, b, c", "d, e, f"]),
+        (f"body,toxic\n{'long ' * 500_000}.,1\n", [f"{'long ' * 500_000}."]),
+    ],
+    ids=["stray quotes", "apostrophes", "semicolons", "tabs", "a long row"],
+)
+def test_punctuation_in_the_texts_does_not_decide_the_dialect(tmp_path, content, texts):
+    (tmp_path / "a.txt").write_text(content)
+    assert read_table(tmp_path / "a.txt", ["body", "toxic"], encoding="latin-1")["body"].tolist() == texts
+
+
+def test_a_mistyped_class_is_refused(tmp_path):
+    write_study(tmp_path, comments(2).assign(toxic=["hateful", "fine"]))
+    with pytest.raises(InputError, match=r"never holds 'hatefull'. Did you mean 'hateful'"):
+        read(tmp_path, labels={"hate": {"column": "toxic", "positive": ["hatefull"]}})

@@ -32,7 +32,13 @@ def head(build: Build) -> Result:
         for places, features in cache.chunks(train.documents["position"].to_numpy()):
             yield features, train.truth.to_numpy()[places]
 
-    fit = fit_mean_head(chunks, components=settings["components"], c=settings["c"], d=settings["d"])
+    fit = fit_mean_head(
+        chunks,
+        components=settings["components"],
+        c=settings["c"],
+        d=settings["d"],
+        precision=build.planner.placement.precision,
+    )
     folded, rows = fit.fold(), validation.documents["position"].to_numpy()
     scores = folded.cached_scores(cache, rows)
     errors = np.max([fit.fold_error(features) for _, features in cache.chunks(rows)], axis=0)

@@ -1,13 +1,11 @@
 """Who belongs to which group. Groups may overlap, and a document may be in none."""
 
-import ast
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from haspi_assets.corpora.tables import cell_text
+from haspi_assets.corpora.tables import as_list, cell_text
 from haspi_assets.encoding.words import keyword_pattern, normalise
 from haspi_assets.errors import InputError
 
@@ -20,11 +18,7 @@ def membership_table(rows: Iterable[tuple[str, str, str]]) -> pd.DataFrame:
 
 
 def _names(cell: Any, separator: str | None) -> list[str]:
-    if isinstance(cell, str) and re.fullmatch(r"\s*\[\s*(['\"].*['\"]\s*)?\]\s*", cell):
-        try:  # a list, as pandas and JSON write one into a cell
-            cell = ast.literal_eval(cell.strip())
-        except (ValueError, SyntaxError):
-            cell = [cell]
+    cell = as_list(cell)
     items = [cell_text(item) for item in (cell if isinstance(cell, list) else [cell])]
     parts = [part for item in items for part in (item.split(separator) if separator else [item])]
     return [name for part in parts if (name := " ".join(normalise(part).split()))]

@@ -1,28 +1,43 @@
 """A user's table as a frame of cells, whatever it was saved as."""
 
+import ast
+import codecs
 import csv
 import io
-import json
 import re
 import tempfile
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pydantic_core
 import webencodings
 
 from haspi_assets.errors import InputError, suggestion
 
 Rows = list[list[Any]]
 _HEADER_SEARCH_ROWS = 50
+_LONGEST_ROW = 20_000_000
 
 
 def cell_text(value: Any) -> str:
     """A cell as the text that a person would have typed into it."""
     if value is None or value is pd.NA or value != value:
         return ""
+    if isinstance(value, bytes):  # Parquet's writers do not all mark text as text
+        return value.decode(errors="backslashreplace")
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+def as_list(cell: Any) -> Any:
+    """A list, if the cell holds one as pandas and JSON write it; else the cell."""
+    if isinstance(cell, str) and re.fullmatch(r"\s*\[\s*(['\"].*['\"]\s*|[\d, ]+)?\]\s*", cell):
+        with suppress(ValueError, SyntaxError):
+            return ast.literal_eval(cell.strip())
+    return cell
 
 
 def read_table(
@@ -41,12 +56,12 @@ def read_table(
     suffix = path.suffix.lower()
     if suffix in (".parquet", ".pq"):
         names, rows = _parquet(path)
-    elif suffix in (".jsonl", ".ndjson"):
+    elif suffix in (".jsonl", ".ndjson", ".json"):
         names, rows = _json_lines(path, _decode(path, encoding))
     elif suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
         rows = _worksheet(path, wanted, sheet)
     else:
-        rows = _delimited(path, _decode(path, encoding))
+        rows = _delimited(path, _decode(path, encoding), () if names else wanted)
     numbered = [(number, row) for number, row in enumerate(rows, 1) if any(cell_text(cell).strip() for cell in row)]
     if names is None:
         if not numbered:
@@ -92,7 +107,8 @@ def _place(path: Path, name: str, names: Sequence[str]) -> int:
 
 def _decode(path: Path, encoding: str) -> str:
     try:
-        text, _ = webencodings.decode(path.read_bytes(), encoding, errors="strict")
+        codec = webencodings.lookup(encoding) or webencodings.Encoding(encoding, codecs.lookup(encoding))
+        text, _ = webencodings.decode(path.read_bytes(), codec, errors="strict")
     except LookupError:
         raise InputError(f"{path}: there is no `encoding` called {encoding!r}.") from None
     except UnicodeDecodeError as error:
@@ -104,26 +120,36 @@ def _decode(path: Path, encoding: str) -> str:
     return io.StringIO(text, newline=None).read()
 
 
-def _delimited(path: Path, text: str) -> Rows:
+def _dialect(path: Path, text: str, wanted: Collection[str]) -> tuple[str, str]:
+    """The delimiter and the escape character."""
     import duckdb
 
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
         copy = Path(folder) / "table.csv"
         copy.write_text(text, encoding="utf-8")
         try:
-            [(delimiter, quote, escape)] = connection.execute(
-                "SELECT Delimiter, Quote, Escape FROM sniff_csv(?, all_varchar = true, null_padding = true, "
-                "comment = '', sample_size = -1)",
+            [(delimiter, escape)] = connection.execute(
+                "SELECT Delimiter, Escape FROM sniff_csv(?, all_varchar = true, null_padding = true, "
+                f"comment = '', sample_size = -1, max_line_size = {_LONGEST_ROW})",
                 [str(copy)],
             ).fetchall()
         except duckdb.Error:
             raise InputError(f"{path} is not a table with one separator and matching quotes.") from None
+    # Commas in the texts can outvote the true separator of a narrow table. The header that the study names settles it.
+    top = text.split("\n", _HEADER_SEARCH_ROWS)[:_HEADER_SEARCH_ROWS]
+    return max(
+        [delimiter, *",;\t|"], key=lambda mark: max(_matches(line.replace('"', "").split(mark), wanted) for line in top)
+    ), escape
+
+
+def _delimited(path: Path, text: str, wanted: Collection[str]) -> Rows:
+    delimiter, escape = _dialect(path, text, wanted)
     # DuckDB finds the dialect. The csv module reads it, because it keeps the empty rows that row numbers count.
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     reader = csv.reader(
         io.StringIO(text),
         delimiter=delimiter,
-        quoting=csv.QUOTE_NONE if delimiter == "\t" and quote != '"' else csv.QUOTE_MINIMAL,
+        quoting=csv.QUOTE_NONE if delimiter == "\t" and _quotes_are_text(text) else csv.QUOTE_MINIMAL,
         escapechar="\\" if escape == "\\" else None,
         skipinitialspace=True,
         strict=True,
@@ -136,13 +162,22 @@ def _delimited(path: Path, text: str) -> Rows:
     return rows
 
 
+def _quotes_are_text(text: str) -> bool:
+    """Most tab-separated corpora quote nothing: each line is a whole row, and a cell may open with a stray quote."""
+    rows = [line.split("\t") for line in text.split("\n") if line.strip()]
+    rows = list(dropwhile(lambda row: len(row) == 1, rows))  # a title
+    stray = (cell.startswith('"') and not re.fullmatch(r'"([^"]|"")*"', cell) for row in rows for cell in row)
+    return len(set(map(len, rows))) == 1 and any(stray)
+
+
 def _json_lines(path: Path, text: str) -> tuple[list[str], Rows]:
     records = []
     for number, line in enumerate(text.split("\n"), 1):
         try:
-            record = json.loads(line) if line.strip() else {}
+            # pydantic's parser refuses half an emoji, which the json module lets through to fail much later.
+            record = pydantic_core.from_json(line) if line.strip() else {}
         except ValueError as error:
-            raise InputError(f"{path}, row {number}: not valid JSON ({error}).") from None
+            raise InputError(f"{path}, row {number}: not valid JSON, with one object a line ({error}).") from None
         if not isinstance(record, dict):
             raise InputError(f"{path}, row {number}: each line should hold one JSON object.")
         records.append(record)

@@ -1,6 +1,8 @@
 """A user's table as Records: what its labels, splits and ids mean."""
 
+import difflib
 import math
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -8,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from haspi_assets.corpora.corpus import Records
-from haspi_assets.corpora.tables import cell_text, read_table
+from haspi_assets.corpora.tables import as_list, cell_text, read_table
 from haspi_assets.errors import InputError
 from haspi_assets.study.data_sections import LabelRule, TableFile
 
@@ -63,12 +65,16 @@ def read_user_file(
     if split:
         documents["split"] = _split_names(documents, split)
     labels = {name: table[rule.column].map(lambda cell, r=rule: _label(cell, r)) for name, rule in file.labels.items()}
+    for name, rule in file.labels.items():
+        if rule.positive and len(table) and set(labels[name]) == {"0"}:
+            _refuse_near_miss(path, rule, table[rule.column])
     return Records(documents, pd.DataFrame(labels, dtype="str"), table)
 
 
 def _number(text: str) -> float | None:
     try:
-        number = float(text)
+        # A decimal comma, unless it could as well mark thousands.
+        number = float(text if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text) else text.replace(",", "."))
     except ValueError:
         return None
     return number if math.isfinite(number) else None
@@ -84,18 +90,28 @@ def _canonical(cell: Any) -> str:
 def _label(cell: Any, rule: LabelRule) -> str | None:
     value = _canonical(cell)
     positive = [_canonical(choice) for choice in rule.positive or []]
+    if positive and isinstance(classes := as_list(cell), list):
+        return str(int(any(_canonical(item) in positive for item in classes)))
     if value in positive:
         return "1"
     if value in _MISSING:
         return None
     if rule.at_least is not None:
-        number = _number(value.replace(",", ".") if value.startswith("0,") else value)
+        number = _number(value)
         return value if number is None else str(int(number >= rule.at_least))
     if not positive:
         return value
     # Among numbered classes, a word is a slip rather than one more negative class.
     numbered = all(_number(cell_text(choice)) is not None for choice in rule.positive or [])
     return value if numbered and _number(value) is None else "0"
+
+
+def _refuse_near_miss(path: Path, rule: LabelRule, cells: pd.Series) -> None:
+    """A class may be absent from a file. One that is almost there is a typing error."""
+    found = set(cells.map(_canonical))
+    for choice in rule.positive or []:
+        if nearest := difflib.get_close_matches(_canonical(choice), found, n=1, cutoff=0.8):
+            raise InputError(f"{path}: column {rule.column!r} never holds {choice!r}. Did you mean {nearest[0]!r}?")
 
 
 def _require_distinct_ids(documents: pd.DataFrame, column: str | None) -> None:

@@ -52,8 +52,12 @@ def with_lora(backbone: Any, rank: int) -> Any:
         return peft.get_peft_model(backbone, config).get_base_model()
 
 
+@torch.no_grad()
 def is_causal(backbone: Any) -> bool:
-    return any(getattr(module, "is_causal", False) is True for module in backbone.modules())
+    """Whether the first token's state ignores what follows. No attribute says so for every architecture."""
+    device = next(backbone.parameters()).device
+    first, second = (token_states(backbone, torch.tensor([[5, last]], device=device), None)[0, 0] for last in (6, 7))
+    return torch.equal(first, second)
 
 
 def token_states(

@@ -115,6 +115,6 @@ def load_tokeniser(folder: Path, max_length: int | None = None, truncation: Trun
     if len(backend) <= len(backend.all_special_ids) or not backend.is_fast:
         raise InputError(f"{folder} has no tokenizer that gives character offsets. Save one beside the weights.")
     limits = [max_length or DEFAULT_MAX_LENGTH, backend.model_max_length]
-    if positions := getattr(config.get_text_config(), "max_position_embeddings", None):
+    if (positions := getattr(config.get_text_config(), "max_position_embeddings", None) or 0) > 0:
         limits.append(positions - 2 * (config.model_type in _OFFSET_POSITIONS))
     return Tokeniser(backend, int(min(limits)), truncation)

@@ -1,6 +1,7 @@
 """The Classifier that every arm ends in: token ids in, one score a label out."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -105,12 +106,15 @@ def open_classifier(folder: Path, encoder: Path, runtime: Runtime) -> Classifier
     """The classifier stored in `folder`, on top of the pretrained model in `encoder`."""
     card = Card.load(folder)
     tokeniser = load_tokeniser(encoder, card.max_length, card.truncation)
-    backbone = load_backbone(encoder, runtime)
+    # As in training: in bf16, weights would round most of their updates away, and the threshold would not fit.
+    tuned = (folder / ENCODER_WEIGHTS).exists()
+    backbone = load_backbone(encoder, replace(runtime, precision="fp32") if tuned and not card.lora_rank else runtime)
     if card.lora_rank:
         backbone = with_lora(backbone, card.lora_rank)
-    if (folder / ENCODER_WEIGHTS).exists():
+    if tuned:
         unknown = backbone.load_state_dict(load_file(folder / ENCODER_WEIGHTS), strict=False).unexpected_keys
         if unknown:
             raise CellError(f"The checkpoint in {folder} has weights that its encoder lacks, such as {unknown[0]}.")
-    classifier = Classifier(backbone, readout_for(card, backbone, LinearHead.load(folder)), tokeniser, card, runtime)
+    readout = readout_for(card, backbone, LinearHead.load(folder))
+    classifier = Classifier(backbone, readout, tokeniser, card, runtime, autocast=tuned and runtime.precision == "bf16")
     return classifier.requires_grad_(False).eval()

@@ -19,9 +19,9 @@ from haspi_assets.models.linear import LinearHead
 Chunks = Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]
 """Starts a pass over the training set, as (features, boolean labels) a chunk."""
 
-# Features are fp32: spread below these shares is rounding, which whitening would blow up to unit variance.
+# Spread below these shares is rounding, which whitening would blow up to unit variance.
 _CONSTANT_SPREAD = 1e-6
-_RANK_TOLERANCE = 1e-9
+RANK_TOLERANCE = {"fp32": 1e-9, "bf16": 1e-5}
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,13 @@ class MeanHeadFit:
         return error
 
 
-def fit_mean_head(chunks: Chunks, *, components: int = 512, c: float = 0.5, d: float = 0.1) -> MeanHeadFit:
+def fit_mean_head(
+    chunks: Chunks, *, components: int = 512, c: float = 0.5, d: float = 0.1, precision: str = "fp32"
+) -> MeanHeadFit:
     """Two passes over the chunks; memory does not depend on their number."""
     # fp64 on the CPU: the system is small, MPS has no doubles, and the card belongs to the GPU pool.
     with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-        whitening = _fit_whitening(chunks, components)
+        whitening = _fit_whitening(chunks, components, RANK_TOLERANCE[precision])
         negative, positive = _class_moments(chunks, whitening)
         solution = np.asarray(_solve(negative, positive, c, d))
     one_class = np.minimum(negative[:, -1, -1], positive[:, -1, -1]) == 0
@@ -83,7 +85,7 @@ def _gram(rows: np.ndarray) -> np.ndarray:
     return gram
 
 
-def _fit_whitening(chunks: Chunks, components: int) -> Whitening:
+def _fit_whitening(chunks: Chunks, components: int, tolerance: float) -> Whitening:
     # Moments about the first row, so that a large mean does not swamp a small variance.
     origin = next(iter(chunks()))[0][0].astype(np.float64)
     gram = np.asarray(sum(_gram(_with_ones(features - origin)) for features, _ in chunks()))
@@ -96,7 +98,7 @@ def _fit_whitening(chunks: Chunks, components: int) -> Whitening:
     scale = np.where(constant, 1.0, spread)
     correlation = covariance / np.outer(scale, scale) * np.outer(~constant, ~constant)
     variances, axes = (np.asarray(part)[..., ::-1] for part in jnp.linalg.eigh(correlation))
-    kept = min(components, int((variances > _RANK_TOLERANCE * max(variances[0], 1.0)).sum()))
+    kept = min(components, int((variances > tolerance * max(variances[0], 1.0)).sum()))
     return Whitening(mean, scale, axes[:, :kept] / np.sqrt(variances[:kept]))
 
 

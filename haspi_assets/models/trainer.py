@@ -74,7 +74,7 @@ class Trainer:
         self._objective = WeightedBce(truth) if recipe.objective == "bce" else ChiSquare(recipe.c, recipe.d)
         self._pair_loss, self._strength, self._compiled = pair_loss, strength, compiled
         self._part_size = recipe.batch_size
-        self._forward: Any = torch.compile(_document_losses) if compiled else _document_losses
+        self._forward: Any = _compiled_losses if compiled else _document_losses
 
     def step(self, rows: np.ndarray, seed: int, number: int) -> torch.Tensor:
         """Returns the task loss and the pair loss, still on the device so that nothing waits for them."""
@@ -141,3 +141,9 @@ def _document_losses(
     states = classifier.states(ids, attention)
     task = objective(classifier.readout(states, mask), truth, weights)
     return task, pair_loss.in_documents(states, *keys) if pair_loss else task.new_zeros(())
+
+
+def _compiled_losses(*arguments: Any) -> Any:
+    # Arms differ in loss and batches in padding. Past its default of 8 variants, torch silently stops compiling.
+    with torch._dynamo.config.patch(recompile_limit=64):
+        return torch.compile(_document_losses)(*arguments)

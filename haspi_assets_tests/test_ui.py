@@ -1,0 +1,58 @@
+"""Dagster's UI in a real browser."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from haspi_assets_tests.processes import serving_ui, wait_for
+from haspi_assets_tests.support import HOSTILE, planned, write_study
+
+pytestmark = pytest.mark.slow
+ARM = "comments/google_bert_uncased_L_2_H_128_A_2/linear"
+
+
+@pytest.fixture
+def page():
+    browsers = (shutil.which(name) for name in ("chromium", "chromium-browser", "google-chrome"))
+    path = os.environ.get("CHROMIUM") or next(filter(None, browsers), None)
+    assert path, "install Chromium, or set $CHROMIUM to a browser's path"
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=quiet) as browser:
+        page = browser.new_page(viewport={"width": 1600, "height": 1200})
+        page.route(lambda url: not url.startswith("http://127.0.0.1"), lambda route: route.abort())
+        expect.set_options(timeout=60_000)
+        yield page
+
+
+def test_the_ui_shows_graph_metadata_and_checks_and_its_button_builds_an_asset(cli, plain_workspace, page):
+    assert cli("run", "study.yaml").status == 0
+    (plain_workspace / "warehouse.py").write_text("raise SystemExit('the user\\'s module was imported')")
+    write_study(plain_workspace, arms={"linear": {"method": "frozen", "d": 0.3}})
+    alerts = []
+    page.on("dialog", lambda dialog: alerts.append(dialog.message))
+    with serving_ui("study.yaml") as (address, link):
+        page.goto(link)
+        expect(page.get_by_text("comments__linear").first).to_be_visible()
+        expect(page.get_by_text("ecthr")).to_have_count(0)
+        page.goto(f"{address}/locations/__repository__@haspi_assets/asset-groups/comments__linear")
+        for stage in ("head", "predictions", "fairness"):
+            expect(page.get_by_text(stage, exact=True).first).to_be_visible()
+
+        page.goto(f"{address}/assets/comments/splits/test")
+        for text in HOSTILE[:4]:
+            expect(page.get_by_text(text, exact=True).first).to_be_visible()
+        page.goto(f"{address}/assets/{ARM}/attributions")
+        page.get_by_role("row", name="examples").get_by_text("Show Markdown").click()
+        expect(page.get_by_alt_text("examples")).not_to_have_js_property("naturalWidth", 0)
+
+        page.goto(f"{address}/assets/comments/groups?view=checks")
+        expect(page.get_by_text("at least 10 documents in and outside each group", exact=True)).to_be_visible()
+        expect(page.get_by_text(HOSTILE[0]).first).to_be_visible()
+
+        assert "linear/head" in planned(cli("plan", "study.yaml").out)
+        page.goto(f"{address}/assets/{ARM}/head")
+        page.get_by_role("button", name="Materialize").first.click()
+        wait_for(lambda: "linear/head" not in planned(cli("plan", "study.yaml").out), pause=2)
+    assert not alerts
