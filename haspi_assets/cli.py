@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from haspi_assets.errors import CellError, InputError
+from haspi_assets.errors import CellError, InputError, is_full_disk
 from haspi_assets.report import output
 
 app = typer.Typer(
@@ -37,6 +37,9 @@ Assignments = Annotated[
 Device = Annotated[
     str | None, typer.Option(help="auto, cpu, gpu, mps, cuda or cuda:N. Default: $HASPI_DEVICE or auto.")
 ]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler whose workers share the home.")
+]
 
 
 class Format(StrEnum):
@@ -54,6 +57,7 @@ def run(
     arms: Arms = None,
     assignments: Assignments = None,
     device: Device = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Build what is stale and publish the results."""
     from haspi_assets import runner
@@ -64,7 +68,7 @@ def run(
 
     home = Home.at(home_dir)
     request = find_study(study, home, command_line_overrides(assignments or [], encoders or [], data_dir))
-    outcome = runner.run(request, home, arms=arms or [], device=device, watch=watch)
+    outcome = runner.run(request, home, arms=arms or [], device=device, scheduler=scheduler, watch=watch)
     output.say(f"\n{len(outcome.built)} built, {len(outcome.fresh)} fresh", style="bold")
     print_results(home, request.study.name)
 
@@ -78,6 +82,7 @@ def plan(
     arms: Arms = None,
     assignments: Assignments = None,
     device: Device = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """List what `run` would build, and why. Builds nothing."""
     from haspi_assets import runner
@@ -90,8 +95,9 @@ def plan(
     home = Home.at(home_dir)
     request = find_study(study, home, command_line_overrides(assignments or [], encoders or [], data_dir))
     planner = runner.planner_for(request.study, home, device)
-    stale = runner.plan(planner, arms or [])
-    print_plan(stale, len(planner.cells(arms or [])) + 1 - len(stale), Costs(planner))
+    with runner.cluster_at(scheduler, planner):
+        stale = runner.plan(planner, arms or [])
+    print_plan(stale, len(planner.cells(arms or [])) + len(planner.graph.outputs) - len(stale), Costs(planner))
 
 
 @app.command()
@@ -163,11 +169,39 @@ def explain(
     print_verdict(text, explanation, classifier.card)
 
 
+@app.command()
+def gc(
+    home_dir: HomeOption = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would go, and delete nothing.")] = False,
+) -> None:
+    """Free the disk space that no current result needs."""
+    from rich.filesize import decimal
+
+    from haspi_assets.wanted import wanted_fingerprints
+    from warehouse.garbage import collect
+    from warehouse.home import Home
+
+    home = Home.at(home_dir)
+    sizes = {
+        path: size for path, size in collect(home, lambda: wanted_fingerprints(home), dry_run=dry_run).items() if size
+    }
+    for path, size in sizes.items():
+        output.say(f"{decimal(size):>10}  {path.relative_to(home.path)}")
+    output.say(f"{'Would free' if dry_run else 'Freed'} {decimal(sum(sizes.values()))}.", style="bold")
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # exports hold any script, whatever the locale
+    output.show_log("haspi_assets.cluster")
     try:
         app()
-    except (InputError, CellError, OSError) as error:
+    except Exception as error:
+        if is_full_disk(error):
+            error = CellError(
+                "The disk is full or failing. Free some space (`haspi-assets gc` may), and run again to resume."
+            )
+        elif not isinstance(error, InputError | CellError | OSError):
+            raise
         output.say(f"Error: {error}", style="red", stderr=True)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,11 +1,13 @@
 """Errors that reach the user as a message rather than a traceback."""
 
 import difflib
+import re
+import traceback
 from collections.abc import Iterable
 
 from warehouse.errors import InputError
 
-__all__ = ["CellError", "InputError", "suggestion"]
+__all__ = ["CellError", "InputError", "is_full_disk", "suggestion"]
 
 
 class CellError(Exception):
@@ -18,3 +20,9 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(word.lower(), known, n=1):
         return f"Did you mean {nearest[0]!r}?"
     return f"Choose from: {', '.join(known[:30])}." if known else "There are none."
+
+
+def is_full_disk(error: BaseException) -> bool:
+    """SQLite, DuckDB, Arrow and safetensors each wrap the system's error in one of their own."""
+    causes = "".join(traceback.format_exception(error, limit=0))
+    return bool(re.search("No space left on device|Disk quota exceeded|database or disk is full|disk I/O error", causes))

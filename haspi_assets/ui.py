@@ -7,7 +7,7 @@ import sys
 from typing import NoReturn
 
 from haspi_assets.errors import InputError
-from resources.instance import open_instance, release_dead_runs
+from resources.instance import dagster_home, open_instance, release_dead_runs
 from warehouse.files import write_atomically
 from warehouse.home import Home
 
@@ -35,13 +35,14 @@ def serve(home: Home, port: int, device: str | None) -> NoReturn:
     """Become `dagster dev`, so that Ctrl-C and other signals reach it directly."""
     with open_instance(home) as instance:
         release_dead_runs(instance)
-    write_atomically(home.dagster / "workspace.yaml", _WORKSPACE)
-    environment = os.environ | {"DAGSTER_HOME": str(home.dagster), "HASPI_HOME": str(home.path)}
+    folder = dagster_home(home)
+    write_atomically(folder / "workspace.yaml", _WORKSPACE)
+    environment = os.environ | {"DAGSTER_HOME": str(folder), "HASPI_HOME": str(home.path)}
     environment["PYTHONWARNINGS"] = "ignore:Function `dev_command` is superseded"
     if device:
         environment["HASPI_DEVICE"] = device
     # Dagster imports from its working directory, where a user's own `resources` would shadow ours.
-    os.chdir(home.dagster)
+    os.chdir(folder)
     arguments = ["dev", "-w", "workspace.yaml", "--host", HOST, "--port", str(port), "--log-level", "warning"]
     sys.stdout.flush()
     os.execve(sys.executable, [sys.executable, "-m", "dagster", *arguments], environment)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import sys
 from pathlib import Path
 
@@ -11,12 +12,15 @@ import pytest
 
 from warehouse.home import Home
 from warehouse.query import open_snapshot
+from warehouse.schema import TABLES
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"
 COMMAND = str(Path(sys.executable).with_name("haspi-assets"))
 HOSTILE = ["<script>alert(1)</script>", "=SUM(A1)", "'); DROP TABLE documents; --", "[red]x[/red]", "\x1b[2Jwiped $^$"]
+
+OUTPUTS = {"warehouse"}
 
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the real corpora in ../shared/data are absent")
 
@@ -60,6 +64,32 @@ def sql(home, statement):
 def scalar(home, statement):
     [[value]] = sql(home, statement).to_numpy()
     return value
+
+
+def tables(home):
+    """Every table of current results, without the time that each model took."""
+    found = {name: sql(home, f"FROM {name} ORDER BY ALL") for name in TABLES if name != "changes"}
+    return found | {"models": found["models"].drop(columns="seconds")}
+
+
+def assert_same_tables(found, expected):
+    for name, rows in expected.items():
+        pd.testing.assert_frame_equal(found[name].reset_index(drop=True), rows, obj=name, check_dtype=False)
+
+
+def copy_encoder(encoders, folder):
+    return shutil.copytree(encoders["bert"], folder / "encoder")
+
+
+def swap_weights(folder, seed):
+    """Word embeddings that depend on the seed alone."""
+    from safetensors.numpy import load_file, save_file
+
+    weights = load_file(folder / "model.safetensors")
+    [name] = (name for name in weights if "word_embeddings" in name)
+    weights[name] = np.random.default_rng(seed).normal(0, 0.05, weights[name].shape).astype(np.float32)
+    save_file(weights, folder / "new")
+    (folder / "new").replace(folder / "model.safetensors")
 
 
 def planned(output):

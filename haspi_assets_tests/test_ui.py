@@ -54,5 +54,6 @@ def test_the_ui_shows_graph_metadata_and_checks_and_its_button_builds_an_asset(c
         assert "linear/head" in planned(cli("plan", "study.yaml").out)
         page.goto(f"{address}/assets/{ARM}/head")
         page.get_by_role("button", name="Materialize").first.click()
-        wait_for(lambda: "linear/head" not in planned(cli("plan", "study.yaml").out), pause=2)
+        # Waiting through the page, whose requests stand still while Playwright is not being called.
+        wait_for(lambda: page.wait_for_timeout(3000) or "linear/head" not in planned(cli("plan", "study.yaml").out))
     assert not alerts

@@ -1,5 +1,6 @@
 """Finding an encoder, on the Hugging Face hub or in a folder, and telling its versions apart."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import dagster as dg
 from warehouse import files
 from warehouse.errors import InputError
 
+_HUB_SECONDS = 10
 _SETTINGS = ["*.json", "*.txt", "*.model", "*.tiktoken"]
 _WEIGHTS = ["*.safetensors", "pytorch_model*.bin"]  # in order of preference
 
@@ -30,6 +32,8 @@ class EncoderStore(dg.ConfigurableResource):
     """Hub models live in Hugging Face's own cache. Checksums of local files are remembered in `cache_dir`."""
 
     cache_dir: str
+    need_hub: bool = False
+    """Refuse to take the cached revision for the current one when the hub cannot be reached."""
 
     def observe(self, name: str, base_dir: Path) -> Encoder:
         """The current version of a folder, `org/model` or `org/model@revision`."""
@@ -41,9 +45,13 @@ class EncoderStore(dg.ConfigurableResource):
         from huggingface_hub import HfApi
 
         repository, _, revision = name.partition("@")
+        if re.fullmatch("[0-9a-f]{40}", revision):
+            return Encoder(repository, revision)
+        if (outage := _hub_outage(repository)) and self.need_hub:
+            raise InputError(f"The hub cannot be reached to look at {name} ({outage}).")
         try:
-            # Falls back on the cached revision when the hub cannot be reached.
-            return Encoder(repository, HfApi().resolve_revision(repository, revision=revision or None).resolved)
+            found = HfApi().resolve_revision(repository, revision=revision or None, local_files_only=bool(outage))
+            return Encoder(repository, found.resolved)
         except Exception as error:  # the hub client's errors share no base class
             raise _unavailable(name, error) from error
 
@@ -63,24 +71,21 @@ class EncoderStore(dg.ConfigurableResource):
         if not (folder / "config.json").is_file():
             raise InputError(f"{folder} is not a Hugging Face model: it has no config.json.")
         paths = {path for pattern in _SETTINGS + _WEIGHTS for path in folder.glob(pattern) if path.is_file()}
-        return files.digest_of({path.name: self._checksum(path) for path in paths})
+        return files.digest_of({path.name: files.checksum(path, Path(self.cache_dir)) for path in paths})
 
-    def _checksum(self, path: Path) -> str:
-        status = path.stat()
-        if status.st_size < 64 << 20:
-            return files.sha256_of(path)
-        # Hashing a 7B model takes a minute. The change time moves on any write, and cannot be set back.
-        identity = [
-            str(path.resolve()),
-            status.st_ino,
-            status.st_size,
-            status.st_mtime_ns,
-            status.st_ctime_ns,
-        ]
-        memo = Path(self.cache_dir) / f"{files.digest_of(identity)}.json"
-        if not memo.exists():
-            files.write_record(memo, {"sha256": files.sha256_of(path)})
-        return str(files.read_record(memo)["sha256"])
+
+def _hub_outage(repository: str) -> str | None:
+    """Asked apart, since resolve_revision waits without a limit and then hides that it fell back on the cache."""
+    from huggingface_hub import HfApi
+
+    try:
+        HfApi().model_info(repository, timeout=_HUB_SECONDS)
+    except ValueError:  # no valid id, which resolve_revision reports
+        return None
+    except Exception as error:
+        status = getattr(getattr(error, "response", None), "status_code", 500)
+        return type(error).__name__ if status >= 500 or status == 429 else None
+    return None
 
 
 def _download(encoder: Encoder, patterns: list[str]) -> Path:

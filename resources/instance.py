@@ -1,9 +1,12 @@
 """A home's Dagster instance, and clearing up after runs whose process died."""
 
+import os
+import shutil
 import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 import dagster as dg
@@ -11,10 +14,12 @@ import psutil
 from filelock import FileLock
 from ruamel.yaml import YAML
 
+from warehouse.errors import InputError
 from warehouse.files import write_atomically
 from warehouse.home import Home
 
 OWNER_TAG = "haspi/owner"
+POSTGRES_URL = "HASPI_POSTGRES_URL"
 
 _SETTINGS = """\
 telemetry:
@@ -27,6 +32,8 @@ concurrency:
     granularity: op
   runs:
     max_concurrent_runs: 2
+run_monitoring:
+  enabled: true
 # Capturing stdout would take the terminal's progress display with it.
 compute_logs:
   module: dagster._core.storage.noop_compute_log_manager
@@ -34,23 +41,54 @@ compute_logs:
 """
 
 
+_POSTGRES = f"""\
+storage:
+  postgres:
+    postgres_url:
+      env: {POSTGRES_URL}
+"""
+
+
 def dagster_home(home: Home) -> Path:
     """The folder for DAGSTER_HOME. A dagster.yaml that is already there is the user's to edit."""
     home.create()
-    if not (settings := home.dagster / "dagster.yaml").exists():
-        write_atomically(settings, _SETTINGS)
-    return home.dagster
+    postgres = bool(os.environ.get(POSTGRES_URL))
+    folder = home.path / "dagster-postgres" if postgres else home.dagster
+    if not (folder / "dagster.yaml").exists():
+        write_atomically(folder / "dagster.yaml", _SETTINGS + _POSTGRES * postgres)
+    return folder
 
 
 def open_instance(home: Home) -> dg.DagsterInstance:
     folder = dagster_home(home)
     with FileLock(folder / "open.lock"):  # the first to open it creates the tables
+        if not (ready := folder / "ready").exists():  # Dagster cannot recover from tables that are half created
+            for storage in ("history", "schedules"):
+                shutil.rmtree(folder / storage, ignore_errors=True)
         # Dagster looks for its file with a glob, and under a folder such as "a [b]" silently takes its defaults.
         settings = YAML(typ="safe").load(folder / "dagster.yaml")
+        if "storage" in settings and os.environ.get(POSTGRES_URL):
+            _require_postgres(os.environ[POSTGRES_URL])
         instance = dg.DagsterInstance.local_temp(str(folder), overrides=settings)
         instance.event_log_storage.get_concurrency_run_ids()
         instance.get_runs_count()
+        instance.all_instigator_state()
+        ready.touch()
     return instance
+
+
+def _require_postgres(url: str) -> None:
+    """Dagster would retry for a while, and then show a traceback."""
+    if not find_spec("dagster_postgres"):
+        raise InputError(f"${POSTGRES_URL} needs the extra `cluster`: pip install '.[cluster]' in the checkout.")
+    import psycopg2
+
+    try:
+        psycopg2.connect(url, connect_timeout=10).close()
+    except psycopg2.OperationalError as error:
+        raise InputError(f"Cannot connect to ${POSTGRES_URL}: {str(error).splitlines()[0]}") from None
+    except psycopg2.Error:  # its message would quote the password
+        raise InputError(f"${POSTGRES_URL} should look like postgresql://USER:PASSWORD@HOST/DATABASE.") from None
 
 
 def owner() -> str:
@@ -78,7 +116,9 @@ def _is_dead(run_owner: str) -> bool:
 def release_dead_runs(instance: dg.DagsterInstance) -> None:
     """Fail the runs whose owner is provably gone, and free their pool slots, which would block forever."""
     slots = instance.event_log_storage
-    running = instance.get_run_ids(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED]))
+    running = instance.get_run_ids(
+        dg.RunsFilter(statuses=[dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTED])
+    )
     for run_id in {*running, *slots.get_concurrency_run_ids()}:
         run = instance.get_run_by_id(run_id)
         if run and not run.is_finished:

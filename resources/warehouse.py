@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
+from filelock import FileLock
 
-from warehouse import snapshots
+from warehouse import history, snapshots
 from warehouse.home import Home
 
 
@@ -23,9 +24,11 @@ class Warehouse(dg.ConfigurableResource):
         unchanged = home.read_record(study, "manifest") == manifest and not home.read_record(study, "failure")
         return unchanged and snapshots.is_current(home)
 
-    def publish(self, manifest: dict[str, Any]) -> Path:
-        self.home.write_record(manifest["study"], "manifest", manifest)
-        self.home.remove_record(manifest["study"], "failure")
+    def publish(self, manifest: dict[str, Any], run_id: str) -> Path:
+        with FileLock(self.home.path / "locks" / "manifests"):
+            history.advance(self.home, manifest, run_id)  # first: until the manifest follows, the next run repeats it
+            self.home.write_record(manifest["study"], "manifest", manifest)
+            self.home.remove_record(manifest["study"], "failure")
         return snapshots.publish(self.home)
 
     def publish_failure(self, failure: dict[str, Any]) -> None:

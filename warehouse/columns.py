@@ -78,6 +78,16 @@ COLUMNS: dict[str, tuple[str, str]] = {
     "word": ("VARCHAR", "The word as written."),
     "term": ("VARCHAR", "The word in lower case without punctuation."),
     "rationale_rule": ("VARCHAR", "majority: marked in most of the document's masks. union: in any."),
+    # History
+    "run_id": ("VARCHAR", "The Dagster run that published the row."),
+    "valid_from": ("TIMESTAMP", "When the row was published, in UTC."),
+    "valid_to": ("TIMESTAMP", "When it was superseded, in UTC."),
+    "changed_at": ("TIMESTAMP", "When the new value was published, in UTC."),
+    "old_value": ("DOUBLE", "The value before; NULL if there was none."),
+    "new_value": ("DOUBLE", "The value after; NULL if there is none."),
+    "old_revision": ("VARCHAR", "The encoder's revision before."),
+    "new_revision": ("VARCHAR", "The encoder's revision after."),
+    "cause": ("VARCHAR", "encoder, corpus, setting or software; several are joined by commas."),
     # Checks
     "asset": ("VARCHAR", "The asset's key in Dagster."),
     "partition_key": ("VARCHAR", "The asset's partition; NULL if it has none."),

@@ -3,13 +3,21 @@
 import hashlib
 import json
 import os
+import time
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from warehouse.errors import InputError
 
 FORMAT = 1
+_HASHED_EVERY_TIME = 4 << 20
+
+
+class DamagedError(InputError):
+    pass
 
 
 def sha256_of(path: Path) -> str:
@@ -21,17 +29,39 @@ def digest_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def write_atomically(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+def checksum(path: Path, memos: Path) -> str:
+    """The file's sha256. That of a large one is remembered in the folder `memos` until the file is touched."""
+    status = path.stat()
+    if status.st_size < _HASHED_EVERY_TIME:
+        return sha256_of(path)
+    # Hashing a 7B model takes a minute. The change time moves on any write, and cannot be set back.
+    identity = [str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    if (memo := memos / digest_of(identity)).exists():
+        return memo.read_text()
+    found = sha256_of(path)
+    if time.time() - status.st_ctime > 1:  # a second write within one tick of the clock would not show
+        with suppress(OSError):  # a full disk must not stop `gc`
+            write_atomically(memo, found)
+    return found
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` once it is whole and on the disk."""
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
+        yield partial
+        with partial.open("rb") as file:
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
@@ -45,7 +75,7 @@ def read_record(path: Path) -> dict[str, Any]:
     except FileNotFoundError:
         return {}
     except ValueError as error:
-        raise InputError(f"{path} is damaged ({error}). Delete it and run the study again.") from None
+        raise DamagedError(f"{path} is damaged ({error}). Delete it and run the study again.") from None
     if (version := record.pop("format", FORMAT)) > FORMAT:
         raise InputError(f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade haspi-assets.")
     return record

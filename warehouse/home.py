@@ -1,15 +1,17 @@
 """The folder that holds everything a user has built."""
 
 import os
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from warehouse import files
 from warehouse.errors import InputError
+from warehouse.locks import locked
 from warehouse.store import Store
 
-RecordKind = Literal["study", "manifest", "failure"]
+RecordKind = Literal["study", "manifest", "failure", "history", "watched"]
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,26 @@ class Home:
 
     @property
     def store(self) -> Store:
-        return Store(self.path / "artefacts")
+        return Store(self.path / "artefacts", self.checksums)
+
+    @property
+    def checksums(self) -> Path:
+        return self.path / "checksums"
+
+    @property
+    def history(self) -> Path:
+        return self.path / "history"
+
+    @property
+    def use_lock(self) -> Path:
+        return self.path / "locks" / "home"
+
+    def run_lock(self, study: str) -> Path:
+        return self.path / "locks" / f"{study}.run"
+
+    def in_use(self) -> AbstractContextManager[None]:
+        """Held by all that builds, so that `gc` keeps out."""
+        return locked(self.use_lock, shared=True, waiting_for="gc")
 
     def study_names(self) -> list[str]:
         return sorted(path.parent.name for path in (self.path / "studies").glob("*/study.json"))

@@ -11,7 +11,7 @@ import duckdb
 
 from warehouse.errors import InputError
 from warehouse.home import Home
-from warehouse.snapshots import OFFLINE
+from warehouse.loading import OFFLINE
 
 _READING = {duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN}
 
@@ -24,10 +24,13 @@ def open_snapshot(home: Home) -> Iterator[duckdb.DuckDBPyConnection]:
     with ExitStack() as stack:
         try:
             connection = duckdb.connect(snapshot, read_only=True, config=OFFLINE)
-        except (duckdb.IOException, duckdb.ConnectionException):
+        except duckdb.Error:
             # Most clients open a file for writing, which locks out every other process. A copy is free of that.
             copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / snapshot.name
-            connection = duckdb.connect(shutil.copyfile(snapshot, copy), read_only=True, config=OFFLINE)
+            try:
+                connection = duckdb.connect(shutil.copyfile(snapshot, copy), read_only=True, config=OFFLINE)
+            except duckdb.Error as error:
+                raise InputError(f"The warehouse is damaged. Run any study to publish it again. {error}") from None
         stack.enter_context(connection).execute("SET enable_progress_bar = false")
         yield connection
 

@@ -78,7 +78,15 @@ TABLES = {
         "Agreement with the corpus's rationales: token_f1 and iou_f1 at the top 5 words, auroc, pooled_auroc, auprc.",
     ),
     "checks": Table("study asset partition_key check_name passed severity detail", "Data-quality checks."),
+    "changes": Table(
+        "model_id study encoder arm seed strength fold split metric label axis group_name explainer removal "
+        "top_fraction rationale_rule old_value new_value old_revision new_revision cause run_id changed_at",
+        "Each value that a later run changed. The metrics of the table plausibility have the prefix plausibility_.",
+    ),
 }
+
+HISTORY_TABLES = ("performance", "fairness", "faithfulness", "plausibility")
+"""Their superseded rows stay in the schema `history`."""
 
 VIEWS = {
     "attributions": View(
@@ -129,11 +137,16 @@ def literal(text: str) -> str:
 
 
 def create_schema(connection: "DuckDBPyConnection") -> None:
-    for name, table in TABLES.items():
+    superseded = {
+        f"history.{name}": Table(f"{TABLES[name].columns} run_id valid_from valid_to", f"Superseded rows of {name}.")
+        for name in HISTORY_TABLES
+    }
+    connection.execute("CREATE SCHEMA history")
+    for name, table in (TABLES | superseded).items():
         columns = ", ".join(f'"{column}" {COLUMNS[column][0]}' for column in table.columns.split())
         connection.execute(f"CREATE TABLE {name} ({columns}); COMMENT ON TABLE {name} IS {literal(table.comment)}")
     for name, view in VIEWS.items():
         connection.execute(f"CREATE VIEW {name} AS {view.query}; COMMENT ON VIEW {name} IS {literal(view.comment)}")
-    for name in [*TABLES, *VIEWS]:
+    for name in [*TABLES, *superseded, *VIEWS]:
         for column in connection.sql(f"FROM {name}").columns:
             connection.execute(f'COMMENT ON COLUMN {name}."{column}" IS {literal(COLUMNS[column][1])}')

@@ -36,10 +36,23 @@ class Artefact:
 @dataclass(frozen=True)
 class Store:
     root: Path
+    checksums: Path
 
     def find(self, fingerprint: str) -> Artefact | None:
-        folder = self.root / fingerprint
-        return Artefact(folder) if (folder / _RECORD).exists() else None
+        """None if it is not there, or is no longer as it was stored."""
+        artefact = Artefact(self.root / fingerprint)
+        try:
+            record = dict(artefact.record)
+            intact = record.pop("seal", None) == files.digest_of(record) and all(
+                files.checksum(artefact.folder / name, self.checksums) == file["sha256"]
+                for name, file in record["files"].items()
+            )
+        except (files.DamagedError, FileNotFoundError):
+            return None
+        return artefact if intact else None
+
+    def is_damaged(self, fingerprint: str) -> bool:
+        return (self.root / fingerprint).exists() and self.find(fingerprint) is None
 
     def build(self, fingerprint: str, builder: Callable[[Path, Path], dict[str, Any]]) -> Artefact:
         """Have `builder` fill a folder and return its record, unless the artefact exists.
@@ -56,12 +69,15 @@ class Store:
             work.mkdir(exist_ok=True)
             scratch = unfinished / f"{fingerprint}.scratch"
             record = builder(work, scratch)
+            for leftover in [*work.glob("*.partial"), *work.glob(".*")]:  # of an attempt that was killed
+                leftover.unlink(missing_ok=True)
             contents = {
                 path.name: {"bytes": path.stat().st_size, "sha256": files.sha256_of(path)}
                 for path in sorted(work.iterdir())
                 if path.name != _RECORD
             }
-            files.write_record(work / _RECORD, record | {"files": contents})
+            record |= {"files": contents}
+            files.write_record(work / _RECORD, record | {"seal": files.digest_of(record)})
             shutil.rmtree(final, ignore_errors=True)
             work.rename(final)
             shutil.rmtree(scratch, ignore_errors=True)

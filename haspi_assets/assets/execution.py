@@ -39,10 +39,10 @@ class Execution:
         return report
 
 
-def home_resources(home: Home, device: str | None = None) -> dict[str, Any]:
+def home_resources(home: Home, device: str | None = None, *, need_hub: bool = False) -> dict[str, Any]:
     return {
         "warehouse": Warehouse(home_dir=str(home.path)),
-        "encoders": EncoderStore(cache_dir=str(home.path / "checksums")),
+        "encoders": EncoderStore(cache_dir=str(home.checksums), need_hub=need_hub),
         "gpu": Gpu(device=device or os.environ.get("HASPI_DEVICE") or "auto"),
     }
 
@@ -60,5 +60,5 @@ def execution(context: dg.InitResourceContext) -> Iterator[Execution]:
             planners[study.name] = Planner(study, given.warehouse, given.encoders, given.gpu)
         return planners[study.name]
 
-    with releasing_dead_runs(context.instance):
+    with given.warehouse.home.in_use(), releasing_dead_runs(context.instance):
         yield Execution(planner_of)

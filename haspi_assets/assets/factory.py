@@ -8,16 +8,14 @@ import dagster as dg
 
 from haspi_assets.assets.building import STAGES, CheckFailed, build_cell
 from haspi_assets.assets.execution import Execution
-from haspi_assets.assets.metadata import artefact_metadata, check_results, table_metadata
+from haspi_assets.assets.metadata import artefact_metadata, check_results
+from haspi_assets.assets.outputs import OUTPUTS, register
 from haspi_assets.study.cells import Cell, Node, strength_key
 from haspi_assets.study.fields import slug
 from haspi_assets.study.graph import Graph
-from haspi_assets.study.manifest import manifest_of
 from haspi_assets.study.planner import Planner
-from haspi_assets.study.registry import Request
 from haspi_assets.study.schema import Study
 from resources.gpu import GPU_POOL
-from warehouse.files import digest_of
 
 # Partitioned checks, observable sources and partition mappings, on which the pinned Dagster is tested.
 warnings.filterwarnings("ignore", category=dg.PreviewWarning)
@@ -30,10 +28,10 @@ def study_assets(study: Study) -> list[Asset]:
     return [asset_of(study, node) for node in Graph(study).nodes]
 
 
-def asset_of(study: Study, node: Node) -> Asset:
+def asset_of(study: Study, node: Node, *, pooled: bool = True) -> Asset:
     if node.stage == "encoder":
         return _encoder_asset(study, node)
-    return _warehouse_asset(study, node) if node.stage == "warehouse" else _cell_asset(study, node)
+    return _output_asset(study, node) if node.stage in OUTPUTS else _cell_asset(study, node, pooled)
 
 
 def partition_of(cell: Cell) -> str | None:
@@ -51,7 +49,7 @@ def _partitions(node: Node) -> dg.PartitionsDefinition | None:
 
 
 def _group(node: Node) -> str:
-    if node.stage == "warehouse":  # apart from the corpus, so that groups flow one way
+    if node.stage in OUTPUTS:  # apart from the corpus, so that groups flow one way
         return f"{node.key[0]}_results"
     return f"{node.key[0]}__{slug(node.arm)}" if node.arm else node.key[0]
 
@@ -80,7 +78,7 @@ def _planned(context: dg.AssetExecutionContext, study: Study, node: Node) -> tup
     return planner, cell
 
 
-def _cell_asset(study: Study, node: Node) -> dg.AssetsDefinition:
+def _cell_asset(study: Study, node: Node, pooled: bool) -> dg.AssetsDefinition:
     stage, partitions = STAGES[node.stage], _partitions(node)
     checks = [
         dg.AssetCheckSpec(
@@ -99,7 +97,7 @@ def _cell_asset(study: Study, node: Node) -> dg.AssetsDefinition:
         kinds=stage.kinds,
         partitions_def=partitions,
         check_specs=checks,
-        pool=GPU_POOL if node.runs_model else None,
+        pool=GPU_POOL if node.runs_model and pooled else None,
     )
     def cell_asset(context: dg.AssetExecutionContext) -> Iterator[Any]:
         execution: Execution = context.resources.execution
@@ -108,7 +106,7 @@ def _cell_asset(study: Study, node: Node) -> dg.AssetsDefinition:
             artefact = build_cell(planner, cell, execution.logged_progress(context))
         except CheckFailed as failure:
             where = {"study": study.name, "asset": node.name, "partition_key": cell.partition_key}
-            _register(planner)
+            register(planner)
             planner.warehouse.publish_failure(where | {"checks": failure.results})
             yield from check_results(failure.results)
             raise
@@ -119,12 +117,6 @@ def _cell_asset(study: Study, node: Node) -> dg.AssetsDefinition:
         )
 
     return cell_asset
-
-
-def _register(planner: Planner) -> None:
-    """A built-in study that is first built from the UI is not known to the home yet."""
-    if planner.study.name not in planner.home.study_names():
-        Request(planner.study, planner.study.name, {}).remember(planner.home)
 
 
 def _encoder_asset(study: Study, node: Node) -> dg.SourceAsset:
@@ -142,24 +134,11 @@ def _encoder_asset(study: Study, node: Node) -> dg.SourceAsset:
     return encoder
 
 
-def _warehouse_asset(study: Study, node: Node) -> dg.AssetsDefinition:
-    @dg.asset(**_shared(node), kinds={"duckdb"})
-    def warehouse(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
-        """The study's fresh results, published with every other study's as a new DuckDB snapshot."""
-        from haspi_assets.report.headline import headline
+def _output_asset(study: Study, node: Node) -> dg.AssetsDefinition:
+    build, kind = OUTPUTS[node.stage]
 
-        planner, _ = _planned(context, study, node)
-        manifest = manifest_of(planner)
-        _register(planner)
-        snapshot = planner.warehouse.publish(manifest)
-        metadata = {
-            "database": dg.MetadataValue.path(planner.home.database),
-            "snapshot": snapshot.name,
-            "models": sum(cell["is_model"] for cell in manifest["cells"]),
-            "failed checks": sum(not check["passed"] for cell in manifest["cells"] for check in cell["checks"]),
-        }
-        if rows := headline(planner.home, study.name):
-            metadata["preview"] = table_metadata(rows)
-        return dg.MaterializeResult(data_version=dg.DataVersion(digest_of(manifest)), metadata=metadata)
+    @dg.asset(**_shared(node), description=build.__doc__, kinds={kind})
+    def output(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
+        return build(context.resources.execution.planner_of(study), context.run.run_id)
 
-    return warehouse
+    return output

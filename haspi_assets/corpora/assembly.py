@@ -17,7 +17,7 @@ from haspi_assets.encoding.words import split_words
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.study.data_sections import GroupRule
 from haspi_assets.study.schema import Study
-from warehouse.files import sha256_of
+from warehouse.files import checksum, sha256_of
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,10 @@ class CorpusFiles:
         source = study.corpus.source
         return cls(source_files(SOURCES[source], study.corpus.data_dir, downloads / source) if source else {}, own)
 
-    def checksums(self) -> dict[str, dict[str, str]]:
-        return {kind: {name: sha256_of(path) for name, path in files.items()} for kind, files in vars(self).items()}
+    def checksums(self, memos: Path) -> dict[str, dict[str, str]]:
+        return {
+            kind: {name: checksum(path, memos) for name, path in files.items()} for kind, files in vars(self).items()
+        }
 
 
 def read_corpus(study: Study, files: CorpusFiles) -> Corpus:
@@ -103,8 +105,7 @@ def _read_source(name: str, files: Mapping[str, Path], group_columns: list[str])
                 f"groups: the source {name} has no column {column!r}. {suggestion(column, records.columns)}"
             )
     notes = [source.provenance, *records.notes]
-    expected = {file: checksum for file, (_, checksum) in source.downloads.items()}
-    if any(checksum and sha256_of(files[file]) != checksum for file, checksum in expected.items()):
+    if any(sha256 and sha256_of(files[file]) != sha256 for file, (_, sha256) in source.downloads.items()):
         notes.append("This is not the published copy: its checksums differ.")
     return replace(records, notes=notes)
 

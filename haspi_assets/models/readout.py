@@ -22,7 +22,7 @@ class Readout(torch.nn.Module):
         raise NotImplementedError
 
     def forward(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        return (self.pool(states, mask) - self.centre) @ self.weight.T + self.base
+        return self.pool(states - self.centre, mask) @ self.weight.T + self.base
 
 
 class MeanReadout(Readout):

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import logging
 import math
 import sys
 from collections.abc import Iterable, Sequence
@@ -26,6 +27,18 @@ def console(*, stderr: bool = False) -> Console:
 
 def say(text: str = "", *, style: str = "", stderr: bool = False) -> None:
     console(stderr=stderr).print(Text(printable(text), style), soft_wrap=True)
+
+
+class _Lines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage(), stderr=True)
+
+
+def show_log(name: str) -> None:
+    """Print a module's progress lines."""
+    logger = logging.getLogger(name)
+    logger.handlers, logger.propagate = [_Lines()], False
+    logger.setLevel(logging.INFO)
 
 
 def _is_number(value: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 
@@ -37,6 +38,8 @@ class Node:
     is_model: bool = False
     description: str | None = None
     """Replaces the stage's."""
+    files: Mapping[str, Path] = field(default_factory=dict)
+    """Files of the user's that it reads. They count by content."""
     hints: Mapping[str, Any] = field(default_factory=dict)
     """Settings that change only the speed, and so stay out of the fingerprint."""
 

@@ -28,6 +28,7 @@ class Graph:
         read = {node for other in self.nodes for node in other.upstream()}
         ends = {node.name: Need(node) for node in self.nodes if node not in read}
         self.warehouse = self.add(["warehouse"], "warehouse", needs=ends)
+        self.outputs = [self.warehouse]
 
     @property
     def nodes(self) -> list[Node]:

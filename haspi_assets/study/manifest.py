@@ -5,7 +5,9 @@ from typing import Any
 
 from haspi_assets.errors import CellError
 from haspi_assets.study.cells import Cell
+from haspi_assets.study.origins import origins
 from haspi_assets.study.planner import Planner
+from warehouse.schema import HISTORY_TABLES
 from warehouse.store import Artefact
 
 
@@ -50,6 +52,8 @@ def _entry(planner: Planner, cell: Cell, artefact: Artefact, winner: float | Non
     if node.encoder:
         encoder = planner.encoder(node)
         entry |= {"encoder_location": encoder.location, "encoder_revision": encoder.revision}
+    if set(entry["tables"]) & set(HISTORY_TABLES):
+        entry["origins"] = origins(planner, node)
     if node.is_model:
         entry["precision"] = planner.placement.precision
     if node.arm:

@@ -1,8 +1,9 @@
 """Fingerprints, and the one place that decides what is stale."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from haspi_assets.corpora.assembly import CorpusFiles, read_corpus
@@ -14,7 +15,7 @@ from haspi_assets.study.schema import Study
 from resources.encoders import Encoder, EncoderStore
 from resources.gpu import Gpu, Placement
 from resources.warehouse import Warehouse
-from warehouse.files import digest_of
+from warehouse.files import checksum, digest_of
 from warehouse.store import Artefact
 
 CODE_VERSIONS: dict[str, int] = {}
@@ -30,14 +31,22 @@ class Stale:
 class Planner:
     """One study in one home. It looks at each file and encoder once, so a run sees one version of each."""
 
-    def __init__(self, study: Study, warehouse: Warehouse, encoders: EncoderStore, gpu: Gpu) -> None:
+    def __init__(
+        self,
+        study: Study,
+        warehouse: Warehouse,
+        encoders: EncoderStore,
+        gpu: Gpu,
+        observed: Mapping[str, Encoder] | None = None,
+    ) -> None:
         self.study = study
         self.graph = Graph(study)
         self.warehouse = warehouse
         self.encoders = encoders
         self.home = warehouse.home
         self._gpu = gpu
-        self._observed: dict[str, Encoder] = {}
+        self._observed = dict(observed or {})
+        self._checksums: dict[Path, str] = {}
         self._recipes: dict[Cell, dict[str, Any]] = {}
         self._fingerprints: dict[Cell, str] = {}
         self._artefacts: dict[str, Artefact] = {}
@@ -51,11 +60,35 @@ class Planner:
         return CorpusFiles.locate(self.study, self.home.downloads)
 
     @cached_property
-    def corpus(self) -> Corpus:
-        return read_corpus(self.study, self.corpus_files)
+    def corpus_checksums(self) -> dict[str, dict[str, str]]:
+        return self.corpus_files.checksums(self.home.checksums)
 
     @cached_property
-    def _corpus_digests(self) -> dict[str, str]:
+    def corpus(self) -> Corpus:
+        before, corpus = self.corpus_checksums, read_corpus(self.study, self.corpus_files)
+        if self.corpus_files.checksums(self.home.checksums) != before:
+            raise InputError("A file of the corpus changed while the study was running. Run it again.")
+        return corpus
+
+    def own_files(self, node: Node) -> dict[str, str]:
+        for path in node.files.values():
+            if not path.is_file():
+                raise InputError(f"arms.{node.arm}: there is no file {path}.")
+            if path not in self._checksums:
+                self._checksums[path] = checksum(path, self.home.checksums)
+        return {role: self._checksums[path] for role, path in node.files.items()}
+
+    def observe_sources(self) -> dict[str, Encoder]:
+        """Fix the version of every file and encoder, and return the encoders'."""
+        for node in self.graph.nodes:
+            if node.stage == "encoder":
+                self.encoder(node)
+            self.own_files(node)
+        _ = self.corpus_checksums, self.placement
+        return dict(self._observed)
+
+    @cached_property
+    def corpus_digests(self) -> dict[str, str]:
         # Reading changed files now, rather than after they are built, is what makes the plan exact.
         built = self.artefact(Cell(self.graph.corpus))
         return built.record["facts"]["digests"] if built else self.corpus.digests(self.study.splits)
@@ -73,7 +106,7 @@ class Planner:
                 raise InputError(f"The study {self.study.name} has no arm {arm!r}. {suggestion(arm, self.study.arms)}")
         encoders = {None, *(name for arm in arms or self.study.arms for name in self.study.encoders_of(arm))}
         wanted: set[Node] = set()
-        for node in reversed(self.graph.nodes[:-1]):
+        for node in reversed([node for node in self.graph.nodes if node not in self.graph.outputs]):
             shared = node.arm is None and node.stage != "features" and node.encoder in encoders
             if not arms or node.arm in arms or shared or node in wanted:
                 wanted |= {node, *node.upstream()}
@@ -91,15 +124,22 @@ class Planner:
             return None
         return [c for c in candidates if c.strength == selection.record["facts"]["strength"]]
 
+    def is_ready(self, cell: Cell) -> bool:
+        """Whether all that the cell reads is built."""
+        needs = [need for need in cell.node.needs.values() if need.node.stage != "encoder"]
+        return self.fingerprint(cell) is not None and all(
+            self.artefact(upstream) for need in needs for upstream in self.inputs(cell, need) or []
+        )
+
     def recipe(self, cell: Cell) -> dict[str, Any]:
         """All that the cell's result depends on. An input that is not known yet is None."""
         if cell in self._recipes:
             return self._recipes[cell]
         node = cell.node
         settings = dict(node.settings)
-        inputs = {role: self._version(cell, need) for role, need in node.needs.items()}
+        inputs = {role: self._version(cell, need) for role, need in node.needs.items()} | self.own_files(node)
         if node.stage == "corpus":
-            inputs["files"] = digest_of(self.corpus_files.checksums())
+            inputs["files"] = digest_of(self.corpus_checksums)
         if node.runs_model:
             settings["precision"] = self.placement.precision
         if node.is_model:  # what follows a model inherits these from it
@@ -116,7 +156,7 @@ class Planner:
 
     def _version(self, cell: Cell, need: Need) -> str | None:
         if need.facets is not None:
-            return digest_of([self._corpus_digests[facet] for facet in need.facets])
+            return digest_of([self.corpus_digests[facet] for facet in need.facets])
         versions = [self.fingerprint(upstream) for upstream in self.inputs(cell, need) or []]
         if not versions or None in versions:
             return None
@@ -148,6 +188,8 @@ class Planner:
         for cell in self.cells(arms):
             if self.artefact(cell) is None:
                 why = _difference(earlier.get((cell.node.name, cell.partition_key)), self.recipe(cell))
+                if (fingerprint := self.fingerprint(cell)) and self.home.store.is_damaged(fingerprint):
+                    why = "its artefact is damaged"
                 stale.setdefault(self.fingerprint(cell) or cell, Stale(cell, why))
         return list(stale.values())
 

@@ -1,0 +1,23 @@
+"""The artefacts that the studies of a home would use if they were run now."""
+
+import logging
+
+from haspi_assets.assets.execution import home_resources
+from haspi_assets.errors import InputError
+from haspi_assets.study.planner import Planner
+from haspi_assets.study.registry import recall
+from warehouse.home import Home
+
+logger = logging.getLogger(__name__)
+
+
+def wanted_fingerprints(home: Home) -> set[str]:
+    """So that `gc` spares the hours that an interrupted run has put in."""
+    wanted = set()
+    for name in home.study_names():
+        try:
+            planner = Planner(recall(name, home).study, **home_resources(home))
+            wanted |= {fingerprint for cell in planner.cells() if (fingerprint := planner.fingerprint(cell))}
+        except InputError as error:
+            logger.warning("Of %s, only the published results are kept. %s", name, error)
+    return wanted

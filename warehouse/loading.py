@@ -1,0 +1,140 @@
+"""Filling a new DuckDB file from manifests, ledgers and the Parquet files that they name."""
+
+import glob
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from warehouse import files
+from warehouse.home import Home
+from warehouse.schema import HISTORY_TABLES, TABLES, create_schema, literal
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False}
+Rows = list[dict[str, Any]]
+
+_CHANGING = ("performance", "fairness", "faithfulness", "plausibility")
+_MEASURE = ["split", "metric", "label", "axis", "group_name", "explainer", "removal", "top_fraction", "rationale_rule"]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All that a snapshot is made from."""
+
+    manifests: Rows
+    failures: Rows
+    spans: Rows
+    damaged: list[str]
+    """The fingerprints of cells whose files are gone or altered."""
+
+
+def write_database(path: Path, home: Home, contents: Contents) -> None:
+    import duckdb
+
+    with duckdb.connect(config=OFFLINE) as connection:
+        # The oldest storage version, so that DuckDB 1.x clients and the tools built on them can open it.
+        connection.execute(f"ATTACH {literal(str(path))} AS snapshot (TYPE duckdb, STORAGE_VERSION 'v1.0.0')")
+        connection.execute("SET enable_progress_bar = false; USE snapshot; BEGIN")
+        create_schema(connection)
+        listed = [cell | {"study": manifest["study"]} for manifest in contents.manifests for cell in manifest["cells"]]
+        cells = [cell for cell in listed if cell["fingerprint"] not in contents.damaged]
+        for table in TABLES:
+            _insert_files(connection, table, table, home.store.root, [c for c in cells if table in c["tables"]])
+        _insert_rows(connection, "studies", contents.manifests)
+        _insert_rows(connection, "models", [cell for cell in cells if cell["is_model"]])
+        _insert_rows(connection, "checks", _check_rows(listed, contents))
+        _insert_history(connection, home, contents.spans)
+        connection.execute("COMMIT; CHECKPOINT snapshot")
+
+
+def _check_rows(cells: Rows, contents: Contents) -> Rows:
+    failed = {(cell["study"], cell["asset"], cell["partition_key"]) for cell in contents.failures}
+    checked = [cell for cell in cells if (cell["study"], cell["asset"], cell["partition_key"]) not in failed]
+    damage = {
+        "check_name": "intact",
+        "passed": False,
+        "severity": "error",
+        "detail": "Its files are damaged, so its rows are left out. Run the study again.",
+    }
+    return [
+        *(cell | check for cell in checked + contents.failures for check in cell["checks"]),
+        *(cell | damage for cell in cells if cell["fingerprint"] in contents.damaged),
+    ]
+
+
+def _register(connection: "DuckDBPyConnection", rows: Rows, columns: list[str]) -> None:
+    connection.register("given", pa.table({column: [row.get(column) for row in rows] for column in columns}))
+
+
+def _insert_rows(connection: "DuckDBPyConnection", table: str, rows: Rows) -> None:
+    if rows:
+        _register(connection, rows, TABLES[table].columns.split())
+        connection.execute(f"INSERT INTO {table} BY NAME FROM given")
+
+
+def _insert_files(connection: "DuckDBPyConnection", target: str, table: str, root: Path, cells: Rows) -> None:
+    """Artefacts hold no names, since studies share them. The manifest's are joined on here."""
+    if not cells:
+        return
+    wanted = connection.sql(f"FROM {target}").columns
+    _register(connection, cells, [*(column for column in wanted if column in cells[0]), "fingerprint"])
+    fingerprints = dict.fromkeys(cell["fingerprint"] for cell in cells)
+    paths = [glob.escape(str(root / fingerprint / f"{table}.parquet")) for fingerprint in fingerprints]
+    columns = ", ".join(f'given."{column}"' if column in cells[0] else f'"{column}"' for column in wanted)
+    connection.execute(
+        f"INSERT INTO {target} SELECT {columns} "
+        "FROM read_parquet(?, filename = true, union_by_name = true, hive_partitioning = false) "
+        "JOIN given ON given.fingerprint = parse_path(filename)[-2]",
+        [paths],
+    )
+
+
+def _insert_history(connection: "DuckDBPyConnection", home: Home, spans: Rows) -> None:
+    def intact(span: dict[str, Any]) -> bool:
+        path = home.history / span["fingerprint"] / f"{span['table']}.parquet"
+        return path.exists() and files.sha256_of(path) == span["sha256"]
+
+    spans = [span | span["names"] for span in spans if (span["valid_to"] or "replaces" in span) and intact(span)]
+    for table in HISTORY_TABLES:
+        closed = [span for span in spans if span["table"] == table and span["valid_to"]]
+        _insert_files(connection, f"history.{table}", table, home.history, closed)
+    for table in _CHANGING:
+        if own := [span for span in spans if span["table"] == table]:
+            _insert_changes(connection, table, home, own)
+
+
+def _insert_changes(connection: "DuckDBPyConnection", table: str, home: Home, spans: Rows) -> None:
+    extra = ["span", "replaces", "cause", "encoder_revision", "run_id", "valid_from"]
+    connection.execute(
+        f"CREATE OR REPLACE TEMP TABLE spans AS SELECT *, {', '.join(f'NULL::VARCHAR AS {c}' for c in extra)} "
+        f"FROM {table} LIMIT 0"
+    )
+    _insert_files(connection, "spans", table, home.history, [dict.fromkeys(extra) | span for span in spans])
+    keys = [column for column in _MEASURE if column in TABLES[table].columns.split()]
+    # auroc and auprc are names in performance too.
+    metric = "'plausibility_' || metric" if table == "plausibility" else "metric"
+    connection.execute(
+        f"""
+        INSERT INTO changes BY NAME
+        WITH heads AS (
+            SELECT DISTINCT span, replaces, model_id, study, encoder, arm, seed, strength, fold,
+                   encoder_revision, cause, run_id, valid_from FROM spans
+        ), sides AS (
+            SELECT span, {", ".join(keys)}, NULL AS old_value, value AS new_value FROM spans
+            UNION ALL
+            SELECT heads.span, {", ".join(keys)}, value, NULL FROM spans JOIN heads ON heads.replaces = spans.span
+        ), paired AS (
+            SELECT span, {", ".join(keys)}, max(old_value) AS old_value, max(new_value) AS new_value
+            FROM sides GROUP BY ALL
+        )
+        SELECT paired.* EXCLUDE (span) REPLACE ({metric} AS metric),
+               new.* EXCLUDE (span, replaces, encoder_revision, valid_from), new.valid_from AS changed_at,
+               old.encoder_revision AS old_revision, new.encoder_revision AS new_revision
+        FROM paired JOIN heads AS new USING (span) JOIN heads AS old ON old.span = new.replaces
+        WHERE old_value IS DISTINCT FROM new_value
+        """
+    )
