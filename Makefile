@@ -19,6 +19,7 @@ demo: $(INSTALLED)
 	$(BIN)/haspi-assets run demo
 	@echo
 	@echo "Next:"
+	@echo "  open the report above in your browser"
 	@echo "  source .venv/bin/activate"
 	@echo "  haspi-assets ui demo       # the graph, its plots and its checks, in your browser"
 	@echo "  haspi-assets sql \"SELECT arm, group_name, metric, mean FROM arm_summary WHERE metric = 'fpr_gap'\""

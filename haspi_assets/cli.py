@@ -61,7 +61,7 @@ def run(
 ) -> None:
     """Build what is stale and publish the results."""
     from haspi_assets import runner
-    from haspi_assets.report.run_display import print_results, watch
+    from haspi_assets.report.run_display import print_requirements, print_results, watch
     from haspi_assets.study.loading import command_line_overrides
     from haspi_assets.study.registry import find_study
     from warehouse.home import Home
@@ -70,7 +70,11 @@ def run(
     request = find_study(study, home, command_line_overrides(assignments or [], encoders or [], data_dir))
     outcome = runner.run(request, home, arms=arms or [], device=device, scheduler=scheduler, watch=watch)
     output.say(f"\n{len(outcome.built)} built, {len(outcome.fresh)} fresh", style="bold")
+    judged = sum(cell.node.stage == "requirement" for cell in outcome.built + outcome.fresh)
+    print_requirements(outcome.broken, judged, len(request.study.require))
     print_results(home, request.study.name)
+    if outcome.broken:
+        raise typer.Exit(3)
 
 
 @app.command()
@@ -143,6 +147,33 @@ def sql(
 
 
 @app.command()
+def examples() -> None:
+    """Print example queries, to paste into `sql` or any DuckDB client."""
+    from warehouse.query import example_queries
+
+    output.say("\n".join(example_queries().values()))
+
+
+@app.command()
+def report(
+    study: StudyArgument,
+    home_dir: HomeOption = None,
+    out: Annotated[Path | None, typer.Option(dir_okay=False, help="Default: HOME/reports/STUDY.html.")] = None,
+) -> None:
+    """Write a study's findings as one HTML file that works offline."""
+    from haspi_assets.report import page
+    from haspi_assets.report.results import read_results
+    from haspi_assets.study.registry import name_of
+    from warehouse.files import write_atomically
+    from warehouse.home import Home
+
+    home = Home.at(home_dir)
+    results = read_results(home, name := name_of(study, home))
+    write_atomically(out := out or home.report(name), page.render(results, page.plates(results)))
+    output.say(str(out))
+
+
+@app.command()
 def explain(
     study: StudyArgument,
     text: str,
@@ -157,16 +188,18 @@ def explain(
     from haspi_assets.assets.execution import home_resources
     from haspi_assets.report.verdict import print_verdict
     from haspi_assets.study.published import explain_text, find_model, open_model
-    from haspi_assets.study.registry import find_study
+    from haspi_assets.study.registry import name_of
     from warehouse.home import Home
 
     home = Home.at(home_dir)
-    name = study if study in home.study_names() else find_study(study, home).study.name
+    name = name_of(study, home)
     model, resources = find_model(home, name, arm, encoder, seed), home_resources(home, device)
     classifier = open_model(home, model, resources["encoders"], resources["gpu"])
     used, explanation = explain_text(home, name, classifier, text, explainer)
     output.say(f"{model['model_id']}, explained by {used}")
     print_verdict(text, explanation, classifier.card)
+    if model["needs_groups"]:
+        output.say("\nThis arm has a threshold for each group (table group_thresholds). The verdict here ignores them.")
 
 
 @app.command()

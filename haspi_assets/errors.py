@@ -25,4 +25,6 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 def is_full_disk(error: BaseException) -> bool:
     """SQLite, DuckDB, Arrow and safetensors each wrap the system's error in one of their own."""
     causes = "".join(traceback.format_exception(error, limit=0))
-    return bool(re.search("No space left on device|Disk quota exceeded|database or disk is full|disk I/O error", causes))
+    return bool(
+        re.search("No space left on device|Disk quota exceeded|database or disk is full|disk I/O error", causes)
+    )

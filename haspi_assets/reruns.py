@@ -49,6 +49,8 @@ def _rebuild(context: dg.OpExecutionContext, warehouse: Warehouse) -> None:
         raise dg.Failure(f"Name the study in the tag {STUDY_TAG}.")
     outcome = runner.rerun(context.run.tags[STUDY_TAG], warehouse.home)
     context.log.info(f"{len(outcome.built)} built, {len(outcome.fresh)} fresh")
+    for detail in outcome.broken:
+        context.log.error(f"A requirement is broken. {detail}")
 
 
 @dg.job(executor_def=dg.in_process_executor)

@@ -34,6 +34,8 @@ Watcher = Callable[[Cell, Eta], AbstractContextManager[Progress]]
 class Outcome:
     built: list[Cell]
     fresh: list[Cell]
+    broken: list[str]
+    """For each requirement that does not hold, what was expected and what was found."""
 
 
 def planner_for(study: Study, home: Home, device: str | None = None) -> Planner:
@@ -109,7 +111,7 @@ def _sole_run(home: Home, study: str) -> Iterator[None]:
 
 
 def _build(planner: Planner, arms: Collection[str], cluster: "Cluster | None", watch: Watcher) -> Outcome:
-    outcome = Outcome([], [])
+    outcome = Outcome([], [], [])
     with ExitStack() as stack:
         instance = stack.enter_context(open_instance(planner.home))
         stack.enter_context(releasing_dead_runs(instance))
@@ -131,4 +133,7 @@ def _build(planner: Planner, arms: Collection[str], cluster: "Cluster | None", w
                     dagster.materialise(cell, progress)
                 outcome.built.append(cell)
             eta.finish(cell)
+    for cell in planner.cells(arms):
+        if cell.node.stage == "requirement" and (judged := planner.artefact(cell)):
+            outcome.broken.extend(check["detail"] for check in judged.record["checks"] if not check["passed"])
     return outcome

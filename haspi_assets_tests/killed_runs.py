@@ -12,6 +12,7 @@ from haspi_assets import cli
 from haspi_assets.assets.building import STAGES
 from haspi_assets.encoding import feature_cache, features
 from haspi_assets.models import epochs
+from haspi_assets.report import page
 from warehouse import history, loading
 
 features.CHUNK_DOCUMENTS = 64
@@ -20,6 +21,7 @@ INSIDE = {
     "checkpoint": (epochs, "_save"),
     "ledger": (history, "advance"),
     "warehouse": (loading, "_insert_rows"),
+    "report": (page, "render"),
 }
 
 

@@ -20,7 +20,7 @@ DATA = ROOT.parent / "shared" / "data"
 COMMAND = str(Path(sys.executable).with_name("haspi-assets"))
 HOSTILE = ["<script>alert(1)</script>", "=SUM(A1)", "'); DROP TABLE documents; --", "[red]x[/red]", "\x1b[2Jwiped $^$"]
 
-OUTPUTS = {"warehouse"}
+OUTPUTS = {"warehouse", "report"}
 
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the real corpora in ../shared/data are absent")
 

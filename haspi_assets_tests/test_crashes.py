@@ -29,8 +29,8 @@ STUDY = {
     "explain": {"explainers": ["exact", "occlusion"], "documents": 5},
 }
 KINDS = """corpus split groups truncation features head predictions performance fairness checkpoint
-    regulariser_activity checkpoint_predictions selection sample attributions estimated_attributions faithfulness
-    ledger warehouse"""
+    regulariser_activity checkpoint_predictions selection disparities sample attributions estimated_attributions
+    faithfulness comparisons ledger warehouse report"""
 
 
 def write(folder):
@@ -55,7 +55,7 @@ def test_a_kill_in_each_kind_of_step_costs_an_analyst_no_query(workspace, tmp_pa
         runs = pool.submit(killed_runs, KINDS, write(workspace), workspace / "home")
         while not runs.done():
             with duckdb.connect("home/warehouse.duckdb", read_only=True) as connection:
-                assert connection.sql("SELECT count(*) FROM arm_summary").fetchone()[0] > 0
+                assert connection.sql("SELECT count(*) FROM arm_summary").fetchall()[0][0] > 0
             queries += 1
             time.sleep(0.5)
     assert runs.result().returncode == 0, runs.result().stderr

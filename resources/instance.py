@@ -67,8 +67,11 @@ def open_instance(home: Home) -> dg.DagsterInstance:
                 shutil.rmtree(folder / storage, ignore_errors=True)
         # Dagster looks for its file with a glob, and under a folder such as "a [b]" silently takes its defaults.
         settings = YAML(typ="safe").load(folder / "dagster.yaml")
-        if "storage" in settings and os.environ.get(POSTGRES_URL):
-            _require_postgres(os.environ[POSTGRES_URL])
+        if url := os.environ.get(POSTGRES_URL):
+            place = url.partition("://")[2]
+            _require_postgres(f"postgresql://{place}" if place else url)
+            # SQLAlchemy's default driver is no longer the one that dagster-postgres installs.
+            os.environ[POSTGRES_URL] = f"postgresql+psycopg2://{place}"
         instance = dg.DagsterInstance.local_temp(str(folder), overrides=settings)
         instance.event_log_storage.get_concurrency_run_ids()
         instance.get_runs_count()

@@ -49,7 +49,7 @@ def _spans_of(home: Home, manifest: dict[str, Any]) -> list[Span]:
                     "fingerprint": cell["fingerprint"],
                     "sha256": files.sha256_of(copy),
                     "names": names,
-                    "measures": [table, cell["arm"], cell["partition_key"]],
+                    "measures": [cell["asset"].rpartition("/")[2], table, cell["arm"], cell["partition_key"]],
                     "origins": cell["origins"],
                     "valid_to": None,
                 }

@@ -11,7 +11,7 @@ from warehouse.errors import InputError
 from warehouse.locks import locked
 from warehouse.store import Store
 
-RecordKind = Literal["study", "manifest", "failure", "history", "watched"]
+RecordKind = Literal["study", "manifest", "failure", "history", "watched", "report"]
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,9 @@ class Home:
     @property
     def use_lock(self) -> Path:
         return self.path / "locks" / "home"
+
+    def report(self, study: str) -> Path:
+        return self.path / "reports" / f"{study}.html"
 
     def run_lock(self, study: str) -> Path:
         return self.path / "locks" / f"{study}.run"

@@ -17,8 +17,20 @@ if TYPE_CHECKING:
 OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False}
 Rows = list[dict[str, Any]]
 
-_CHANGING = ("performance", "fairness", "faithfulness", "plausibility")
-_MEASURE = ["split", "metric", "label", "axis", "group_name", "explainer", "removal", "top_fraction", "rationale_rule"]
+_CHANGING = ("performance", "fairness", "faithfulness", "plausibility", "counterfactuals")
+_MEASURE = [
+    "split",
+    "metric",
+    "label",
+    "axis",
+    "group_name",
+    "explainer",
+    "removal",
+    "top_fraction",
+    "rationale_rule",
+    "term",
+    "replacement",
+]
 
 
 @dataclass(frozen=True)

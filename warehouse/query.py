@@ -47,3 +47,8 @@ def query(home: Home, sql: str, parameters: Sequence[Any] = ()) -> Iterator[tupl
             yield [column[0] for column in result.description], iter(result.fetchone, None)
         except duckdb.Error as error:
             raise InputError(str(error)) from None
+
+
+def example_queries() -> dict[str, str]:
+    paths = sorted(Path(__file__).with_name("examples").glob("*.sql"))
+    return {path.stem: path.read_text(encoding="utf-8") for path in paths}

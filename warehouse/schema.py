@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from warehouse.columns import COLUMNS
+from warehouse.publications import PUBLISHED_TABLES
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -24,6 +25,12 @@ class View:
     query: str
 
 
+_MEASURE = "metric label axis group_name explainer removal top_fraction"
+_COMPARISON = (
+    f"study split encoder arm reference_encoder reference strength {_MEASURE} delta ci_low ci_high p_adjusted margin "
+    "higher_is_better non_inferior verdict detectable reliable mark meets_mark n_seeds reason"
+)
+
 TABLES = {
     "studies": Table("study description provenance", "The studies that have results in this home."),
     "documents": Table("study doc_id split text cluster", "Every document of every study."),
@@ -32,8 +39,12 @@ TABLES = {
     "group_counts": Table("study split axis group_name n_group n_rest", "Each group's size in each split."),
     "document_words": Table("study doc_id words terms", "The words of the documents that results cover."),
     "truncation": Table("study encoder doc_id n_tokens n_read truncated", "How much of each document is read."),
-    "models": Table(f"{MODEL} encoder_revision fingerprint seconds", "Every fitted model."),
+    "models": Table(f"{MODEL} encoder_revision fingerprint seconds intervention needs_groups", "Every fitted model."),
     "thresholds": Table(f"{MODEL} label threshold reason", "Each model's decision threshold for each label."),
+    "group_thresholds": Table(
+        f"{MODEL} label axis group_name threshold",
+        "The thresholds of an arm that has one a group. A NULL group is the documents in none of them.",
+    ),
     "training_curve": Table(f"{MODEL} epoch step task_loss pair_loss", "The losses of each step of fine-tuning."),
     "regulariser_activity": Table(
         f"{MODEL} high low active_share cosine_before cosine_after", "What the pair loss did to each word pair."
@@ -43,7 +54,7 @@ TABLES = {
         "A model's pairs together: the share of documents in which any was active, and their mean cosine.",
     ),
     "predictions": Table(
-        f"{MODEL} split doc_id label truth score predicted reason",
+        f"{MODEL} split doc_id label truth score threshold predicted reason",
         "Scores and verdicts outside the training split.",
     ),
     "performance": Table(
@@ -51,10 +62,36 @@ TABLES = {
         "auroc, auprc, f1, precision and recall for each label; macro_f1 and micro_f1 with a NULL label.",
     ),
     "fairness": Table(
-        f"{MODEL} split label axis group_name metric value ci_low ci_high group_value rest_value noise_floor "
+        f"{MODEL} split label axis group_name metric value ci_low ci_high group_value rest_value signed_gap noise_floor "
         "n_group n_rest reliable interval_method lost_draws reason",
         "A group against all other documents of its split. dpd, eod, tpr_gap, fpr_gap and base_rate_gap are "
-        "absolute differences, and di is a ratio. mean_dpd and worst_eod sum up an axis's reliable rows.",
+        "absolute differences, and di is a ratio. mean_dpd and worst_eod sum up an axis's reliable rows. "
+        "subgroup_auc, bpsn_auc and bnsp_auc need no threshold, and lower is worse.",
+    ),
+    "disparities": Table(
+        "study encoder arm split metric label axis group_name signed_gap ci_low ci_high group_value rest_value "
+        "p_adjusted found detectable reliable n_group n_seeds reason",
+        "Does an arm treat a group differently? The signed dpd, tpr_gap, fpr_gap and base_rate_gap across its seeds.",
+    ),
+    "counterfactuals": Table(
+        f"{MODEL} split label axis term replacement metric value ci_low ci_high n_documents reason",
+        "flip_rate, mean_score_change and mean_absolute_score_change when terms are swapped. A NULL term is all swaps.",
+    ),
+    "counterfactual_examples": Table(
+        f"{MODEL} split label axis doc_id term replacement swapped_text score swapped_score flipped",
+        "The swaps that moved a model most.",
+    ),
+    "comparisons": Table(
+        _COMPARISON,
+        "Did it help? Each arm against the reference, and each encoder against the first, across seeds. "
+        "A NULL strength is each seed's selected λ.",
+    ),
+    "seed_comparisons": Table(
+        f"{_COMPARISON} seed", "The same within each seed, by a paired bootstrap over documents alone."
+    ),
+    "requirements": Table(
+        f"study requirement encoder arm split {_MEASURE} rationale_rule tested_value met reason",
+        "The rows that each requirement of the study matched. Its overall result is in the table checks.",
     ),
     "explanations": Table(
         f"{MODEL} split explainer doc_id label score base_value residual evaluations completeness_error instability "
@@ -80,12 +117,20 @@ TABLES = {
     "checks": Table("study asset partition_key check_name passed severity detail", "Data-quality checks."),
     "changes": Table(
         "model_id study encoder arm seed strength fold split metric label axis group_name explainer removal "
-        "top_fraction rationale_rule old_value new_value old_revision new_revision cause run_id changed_at",
+        "top_fraction rationale_rule term replacement old_value new_value old_revision new_revision cause run_id changed_at",
         "Each value that a later run changed. The metrics of the table plausibility have the prefix plausibility_.",
     ),
 }
 
-HISTORY_TABLES = ("performance", "fairness", "faithfulness", "plausibility")
+HISTORY_TABLES = (
+    "performance",
+    "fairness",
+    "faithfulness",
+    "plausibility",
+    "counterfactuals",
+    "disparities",
+    "comparisons",
+)
 """Their superseded rows stay in the schema `history`."""
 
 VIEWS = {
@@ -128,6 +173,7 @@ VIEWS = {
         GROUP BY study, encoder, split, axis, group_name
         """,
     ),
+    **{name: View(*view) for name, view in PUBLISHED_TABLES.items()},
 }
 
 

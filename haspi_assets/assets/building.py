@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from haspi_assets.assets import (
+    counterfactual_stages,
     data_stages,
     encoder_stages,
     explanation_stages,
@@ -16,6 +17,7 @@ from haspi_assets.assets import (
     metric_stages,
     model_stages,
     training_stages,
+    verdict_stages,
 )
 from haspi_assets.assets.expectations import CheckResult
 from haspi_assets.assets.stage import STAGES, Build, Result
@@ -36,6 +38,8 @@ STAGE_MODULES = (
     metric_stages,
     explanation_stages,
     judging_stages,
+    counterfactual_stages,
+    verdict_stages,
 )
 """Importing a module registers its stages."""
 
@@ -56,7 +60,7 @@ class DataCheckFailed(CheckFailed, InputError):
 def stop_on_errors(stage: str, results: Sequence[CheckResult]) -> None:
     checks = {check.name: check for check in STAGES[stage].checks}
     for result in results:
-        if not result["passed"] and result["severity"] == "error":
+        if not result["passed"] and result["severity"] == "error" and checks[result["check_name"]].stops:
             kind = DataCheckFailed if checks[result["check_name"]].blames_input else CheckFailed
             raise kind(f"The check {result['check_name']} failed. {result['detail']}", results)
 
@@ -84,8 +88,8 @@ def _inputs(planner: Planner, cell: Cell) -> dict[str, dict[Cell, Artefact]]:
 
     inputs = {}
     for role, need in cell.node.needs.items():
-        if need.chosen_by:
-            built(Cell(need.chosen_by, need.reader(cell).seed))
+        for selection in need.reader(cell).cells_of(need.chosen_by) if need.chosen_by else ():
+            built(selection)
         if need.node.stage != "encoder":
             inputs[role] = {upstream: built(upstream) for upstream in planner.inputs(cell, need) or []}
     return inputs

@@ -8,7 +8,7 @@ from haspi_assets.assets import data_checks
 from haspi_assets.assets.expectations import CheckResult
 from haspi_assets.assets.stage import Build, Result, stage
 from haspi_assets.corpora.corpus import truth_matrix
-from haspi_assets.corpora.groups import group_counts, keyword_memberships, membership_table
+from haspi_assets.corpora.groups import group_counts, intersections, keyword_memberships, membership_table
 from haspi_assets.encoding.words import split_words, term_of
 from haspi_assets.report import figures
 from haspi_assets.study.planner import Planner
@@ -105,6 +105,9 @@ def groups(build: Build) -> Result:
                 membership_table((doc_id, axis, axis) for doc_id in members[members.isin(documents["doc_id"])])
             )
             declared.append((axis, axis))
+        for axis, parts in file["intersect"].items():
+            members = pd.concat(found)
+            found.append(intersections(members[members["doc_id"].isin(documents["doc_id"])], axis, parts))
         sizes.append(group_counts(documents, pd.concat(found), declared))
         axes += [(file["splits"][-1], axis) for axis in file["axes"]]
     memberships, counts = pd.concat(found), pd.concat(sizes)

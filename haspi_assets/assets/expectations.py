@@ -1,7 +1,7 @@
 """Checks as Great Expectations suites over one shape of frame: a `subject` and its `value` a row."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal, TypedDict
 
@@ -40,6 +40,11 @@ class Check:
     expectations: Iterable[Expectation]
     blames_input: bool = False
     """Whether a failure is the user's data (exit status 2) rather than a fault in a computation (1)."""
+    stops: bool = True
+    """Whether an error keeps the cell from being stored."""
+
+    def expecting(self, expected: str) -> "Check":
+        return replace(self, expected=expected)
 
     def run(self, subjects: Iterable[str], values: Iterable[Any], advice: str = "") -> CheckResult:
         frame = pd.DataFrame({"subject": list(subjects), "value": list(values)})

@@ -49,7 +49,7 @@ def _partitions(node: Node) -> dg.PartitionsDefinition | None:
 
 
 def _group(node: Node) -> str:
-    if node.stage in OUTPUTS:  # apart from the corpus, so that groups flow one way
+    if node.stage in (*OUTPUTS, "requirement"):  # apart from the corpus, so that groups flow one way
         return f"{node.key[0]}_results"
     return f"{node.key[0]}__{slug(node.arm)}" if node.arm else node.key[0]
 
@@ -85,7 +85,7 @@ def _cell_asset(study: Study, node: Node, pooled: bool) -> dg.AssetsDefinition:
             check.name,
             asset=dg.AssetKey(node.key),
             description=f"Expects {check.expected}.",
-            blocking=check.severity == "error",
+            blocking=check.severity == "error" and check.stops,
             partitions_def=partitions,
         )
         for check in stage.checks

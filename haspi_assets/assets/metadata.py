@@ -21,12 +21,15 @@ def table_metadata(rows: Sequence[Mapping[str, Any]]) -> dg.MetadataValue:
     return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in rows[0]]))
 
 
+def image_metadata(name: str, png: bytes) -> dg.MetadataValue:
+    return dg.MetadataValue.md(f"![{name}](data:image/png;base64,{base64.b64encode(png).decode()})")
+
+
 def artefact_metadata(artefact: Artefact) -> dict[str, Any]:
     record = artefact.record
     metadata = {name: "not available" if value is None else _plain(value) for name, value in record["headline"].items()}
     for path in sorted(artefact.folder.glob("*.png")):
-        image = base64.b64encode(path.read_bytes()).decode()
-        metadata[path.stem] = dg.MetadataValue.md(f"![{path.stem}](data:image/png;base64,{image})")
+        metadata[path.stem] = image_metadata(path.stem, path.read_bytes())
     if record["preview"]:
         metadata["preview"] = table_metadata(record["preview"])
     return metadata | {

@@ -7,10 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from haspi_assets.assets.expectations import Check, CheckResult
 from haspi_assets.corpora.corpus import truth_matrix
+from haspi_assets.errors import InputError
+from haspi_assets.models.interventions import balancing_weights
 from haspi_assets.progress import Progress
 from haspi_assets.study.cells import Cell
 from haspi_assets.study.planner import Planner
@@ -61,6 +64,25 @@ class Build:
         """Every split that the cell needs."""
         names = (role.removeprefix("split:") for role in self.inputs if role.startswith("split:"))
         return {name: self.split(name) for name in names}
+
+    def members(self, split: str, *, chosen_on: str) -> pd.DataFrame:
+        """Documents × the intervention's groups: those of its axis that are large enough in the split `chosen_on`."""
+        axis, least = self.settings["axis"], self.settings["min_group"]
+        rows = self.input("groups").table("memberships").loc[lambda rows: rows["axis"] == axis]
+        inside = pd.crosstab(rows["doc_id"], rows["group_name"]).astype(bool)
+        sizes = inside.reindex(self.splits[chosen_on].documents["doc_id"], fill_value=False).sum()
+        if not (sizes >= least).any():
+            raise InputError(
+                f"arms.{self.cell.node.arm}: no group of the axis {axis} has {least} documents in {chosen_on}. Lower `fairness.min_group`."
+            )
+        return inside.loc[:, sizes >= least].reindex(self.splits[split].documents["doc_id"], fill_value=False)
+
+    def training_weights(self) -> np.ndarray | None:
+        if self.settings.get("intervention") != "reweighting":
+            return None
+        return balancing_weights(
+            self.members("train", chosen_on="train").to_numpy(), self.splits["train"].truth.to_numpy()
+        )
 
     def encoder_folder(self, *, weights: bool = True) -> Path:
         return self.planner.encoders.folder(self.planner.encoder(self.cell.node), weights=weights)

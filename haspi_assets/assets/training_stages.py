@@ -1,6 +1,6 @@
 """The stages that fine-tune an encoder and choose among its λ."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import numpy as np
 import pandas as pd
@@ -39,7 +39,7 @@ def checkpoint(build: Build) -> Result:
     backbone, labels = load_for_training(encoder, recipe, runtime), list(build.splits["train"].truth)
     trained = finetune(
         untrained_classifier(backbone, tokeniser, labels, recipe, seed, runtime),
-        train,
+        replace(train, weights=build.training_weights()),
         validation,
         recipe,
         seed,

@@ -49,6 +49,17 @@ def keyword_memberships(documents: pd.DataFrame, axis: str, groups: Mapping[str,
     )
 
 
+def intersections(memberships: pd.DataFrame, axis: str, parts: Sequence[str]) -> pd.DataFrame:
+    """A group for each combination of the axes' groups that some document is in."""
+    first, *others = (memberships.loc[memberships["axis"] == part, ["doc_id", "group_name"]] for part in parts)
+    for other in others:
+        both = first.merge(other, on="doc_id")
+        first = both[["doc_id"]].assign(group_name=both["group_name_x"] + " & " + both["group_name_y"])
+    if (count := first["group_name"].nunique()) > MAX_GROUPS:
+        raise InputError(f"groups.{axis}: the intersection has {count:,} groups, and an axis takes {MAX_GROUPS}.")
+    return first.assign(axis=axis)[COLUMNS]
+
+
 def group_counts(
     documents: pd.DataFrame, memberships: pd.DataFrame, declared: Iterable[tuple[str, str]]
 ) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from haspi_assets.metrics.gaps import GAPS
 COLUMNS = {
     **dict.fromkeys(["label", "axis", "group_name", "metric", "interval_method", "reason"], "str"),
     **dict.fromkeys(["value", "ci_low", "ci_high", "group_value", "rest_value", "noise_floor"], "float"),
+    "signed_gap": "float",
     **dict.fromkeys(["n_group", "n_rest", "lost_draws"], "Int64"),
     "reliable": "bool",
 }
@@ -36,8 +37,18 @@ class Reliability:
 
     def holds(self, label: str, group: np.ndarray, rest: np.ndarray) -> bool:
         positives, _ = confusion.hits_and_trials(group + rest, "base")
-        label_counts = positives >= self.min_positives if self.labels is None else label in self.labels
-        return bool(label_counts and min(group.sum(), rest.sum()) >= self.min_group)
+        return bool(self.label_counts(label, int(positives)) and min(group.sum(), rest.sum()) >= self.min_group)
+
+    def label_counts(self, label: str, positives: int) -> bool:
+        return positives >= self.min_positives if self.labels is None else label in self.labels
+
+
+def members_of(
+    documents: pd.DataFrame, memberships: pd.DataFrame, groups: Sequence[tuple[str, str]]
+) -> list[np.ndarray]:
+    """For each (axis, group name), which documents are in it."""
+    members = memberships.groupby(["axis", "group_name"])["doc_id"].agg(list).to_dict()
+    return [documents["doc_id"].isin(members.get(group, [])).to_numpy() for group in groups]
 
 
 def group_gaps(
@@ -57,9 +68,12 @@ def group_gaps(
         str(label): rows.set_index("doc_id").loc[documents["doc_id"]]
         for label, rows in predictions.groupby("label", sort=False)
     }
-    members = memberships.groupby(["axis", "group_name"])["doc_id"].agg(list).to_dict()
-    inside = [documents["doc_id"].isin(members.get(group, [])).to_numpy() for group in groups]
-    counts = _counts(by_label, [*inside, np.ones(len(documents), bool)], documents["cluster"], draws)
+    inside = [*members_of(documents, memberships, groups), np.ones(len(documents), bool)]
+    outcomes = [
+        confusion.outcomes(rows["truth"].to_numpy(bool), rows["predicted"].fillna(False).to_numpy(bool))
+        for rows in by_label.values()
+    ]
+    counts = resampled_counts(outcomes, inside, cluster_codes(documents["cluster"]), draws)
     rows: list[dict[str, Any]] = []
     for axis in dict.fromkeys(axis for axis, _ in groups):
         summarised = []
@@ -78,17 +92,12 @@ def group_gaps(
     return pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
 
 
-def _counts(by_label: dict[str, pd.DataFrame], inside: list[np.ndarray], clusters: pd.Series, draws: int) -> np.ndarray:
+def resampled_counts(outcomes: list[np.ndarray], inside: list[np.ndarray], codes: np.ndarray, draws: int) -> np.ndarray:
     """Confusion counts as (1 + draws) × labels × groups × 4. The first entry is the split as observed."""
-    codes = cluster_codes(clusters)
     to_units = [sparse.csr_array((member.astype(np.float32), (codes, np.arange(len(codes))))) for member in inside]
-    blocks = []
-    for rows in by_label.values():
-        outcomes = confusion.outcomes(rows["truth"].to_numpy(bool), rows["predicted"].fillna(False).to_numpy(bool))
-        blocks += [members @ outcomes for members in to_units]
-    by_unit = np.hstack(blocks)
+    by_unit = np.hstack([members @ own for own in outcomes for members in to_units])
     counts = np.vstack([by_unit.sum(axis=0), *(weights @ by_unit for weights in resample_weights(codes, draws))])
-    return counts.reshape(1 + draws, len(by_label), len(inside), 4)
+    return counts.reshape(1 + draws, len(outcomes), len(inside), 4)
 
 
 def _unusable_model(rows: pd.DataFrame) -> str | None:
@@ -132,6 +141,7 @@ def _gap_rows(
             method, (low, high) = "wilson", gap.wilson_interval(group[0], rest[0])
         row = {"metric": metric, "ci_low": low, "ci_high": high, "interval_method": method, **_observed(values)}
         row["group_value"], row["rest_value"] = gap.compared_rates(group[0], rest[0])
+        row["signed_gap"] = row["group_value"] - row["rest_value"]
         yield row | {"noise_floor": gap.noise_floor(group[0], rest[0])}, values
 
 

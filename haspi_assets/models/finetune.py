@@ -29,6 +29,7 @@ from haspi_assets.progress import Progress, silent
 class Examples:
     documents: Sequence[Tokens]
     truth: np.ndarray
+    weights: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,7 @@ def finetune(
         pair_loss=pair_loss,
         strength=strength,
         compiled=compiled,
+        document_weights=training.weights,
     )
     learnable = np.ptp(training.truth.astype(int), axis=0) > 0
 

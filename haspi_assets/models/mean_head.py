@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.linalg
 
 from haspi_assets.models.linear import LinearHead
 
@@ -61,14 +62,24 @@ class MeanHeadFit:
 
 
 def fit_mean_head(
-    chunks: Chunks, *, components: int = 512, c: float = 0.5, d: float = 0.1, precision: str = "fp32"
+    chunks: Chunks,
+    *,
+    components: int = 512,
+    c: float = 0.5,
+    d: float = 0.1,
+    precision: str = "fp32",
+    weights: np.ndarray | None = None,
+    erased: np.ndarray | None = None,
 ) -> MeanHeadFit:
-    """Two passes over the chunks; memory does not depend on their number."""
+    """Two passes over the chunks; memory does not depend on their number.
+
+    `weights` is documents × labels, and `erased` labels × documents × concepts, both in the chunks' order.
+    """
     # fp64 on the CPU: the system is small, MPS has no doubles, and the card belongs to the GPU pool.
     with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
         whitening = _fit_whitening(chunks, components, RANK_TOLERANCE[precision])
-        negative, positive = _class_moments(chunks, whitening)
-        solution = np.asarray(_solve(negative, positive, c, d))
+        negative, positive, cross = _class_moments(chunks, whitening, weights, erased)
+        solution = np.asarray(_solve(negative, positive, np.stack([_projector(own) for own in cross]), c, d))
     one_class = np.minimum(negative[:, -1, -1], positive[:, -1, -1]) == 0
     weight = np.where(one_class[:, None], 0.0, solution[:, :-1])
     return MeanHeadFit(whitening, weight, np.where(one_class, np.nan, solution[:, -1]))
@@ -102,20 +113,41 @@ def _fit_whitening(chunks: Chunks, components: int, tolerance: float) -> Whiteni
     return Whitening(mean, scale, axes[:, :kept] / np.sqrt(variances[:kept]))
 
 
-def _class_moments(chunks: Chunks, whitening: Whitening) -> tuple[np.ndarray, np.ndarray]:
-    total = positive = np.zeros(())
+def _class_moments(
+    chunks: Chunks, whitening: Whitening, weights: np.ndarray | None, erased: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each label: the negatives' moments, the positives', and the features' products with what is erased."""
+    negative = positive = cross = np.zeros(())
+    start = 0
     for features, labels in chunks():
-        rows = _with_ones(whitening(features))
-        total = total + _gram(rows)
-        positive = positive + np.stack([_gram(rows[column]) for column in labels.T])
-    return total - positive, positive
+        rows, places = _with_ones(whitening(features)), slice(start, start := start + len(features))
+        if weights is None:
+            own = np.stack([_gram(rows[column]) for column in labels.T])
+            negative, positive = negative + _gram(rows) - own, positive + own
+        else:
+            scaled = [
+                (rows * np.sqrt(weight)[:, None], column)
+                for weight, column in zip(weights[places].T, labels.T, strict=True)
+            ]
+            negative = negative + np.stack([_gram(own[~column]) for own, column in scaled])
+            positive = positive + np.stack([_gram(own[column]) for own, column in scaled])
+        cross = cross + rows.T @ (np.zeros((labels.shape[1], len(rows), 0)) if erased is None else erased[:, places])
+    return negative, positive, cross
+
+
+def _projector(cross: np.ndarray) -> np.ndarray:
+    """Onto the directions that covary with a concept. On whitened features, LEACE is the removal of just those."""
+    basis = scipy.linalg.orth(np.vstack([cross[:-1], np.zeros_like(cross[-1:])]), rcond=1e-5)
+    projector: np.ndarray = basis @ basis.T
+    return projector
 
 
 @jax.jit
-def _solve(negative: jax.Array, positive: jax.Array, c: float, d: float) -> jax.Array:
-    """For each label, the (w, b) at which the objective's gradient is zero."""
+def _solve(negative: jax.Array, positive: jax.Array, erased: jax.Array, c: float, d: float) -> jax.Array:
+    """For each label, the best (w, b) that has no part in the erased directions."""
     expert, anchor = negative / negative[:, -1:, -1:], positive / positive[:, -1:, -1:]
     ridge = jnp.diag(jnp.ones(expert.shape[-1]).at[-1].set(0))  # the bias is not penalised
-    curvature = 2 * c * (expert + anchor) + 2 * d * ridge
-    solution: jax.Array = jnp.linalg.solve(curvature, (expert - anchor)[..., -1:])
+    kept = jnp.eye(expert.shape[-1]) - erased
+    curvature = kept @ (2 * c * (expert + anchor) + 2 * d * ridge) @ kept + erased
+    solution: jax.Array = jnp.linalg.solve(curvature, kept @ (expert - anchor)[..., -1:])
     return solution[..., 0]

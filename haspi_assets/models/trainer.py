@@ -65,7 +65,9 @@ class Trainer:
         pair_loss: PairLoss | None = None,
         strength: float = 0.0,
         compiled: bool = False,
+        document_weights: np.ndarray | None = None,
     ) -> None:
+        self._document_weights = np.ones(truth.shape) if document_weights is None else document_weights
         self.classifier, self.documents, self.truth, self.recipe = classifier, documents, truth, recipe
         self.weights = {name: weight for name, weight in classifier.named_parameters() if weight.requires_grad}
         self.optimiser = torch.optim.AdamW(
@@ -94,7 +96,7 @@ class Trainer:
         return losses
 
     def _accumulate(self, rows: np.ndarray, number: int) -> torch.Tensor:
-        weights, pairs = self._objective.weights(self.truth[rows]), self._pair_loss
+        weights, pairs = self._objective.weights(self.truth[rows]) * self._document_weights[rows], self._pair_loss
         in_documents = pairs if pairs and pairs.match != "standalone" else None
         task = pair = torch.zeros((), device=self.classifier.runtime.device)
         for start in range(0, len(rows), self._part_size):

@@ -67,6 +67,14 @@ def _print_rows(title: str, rows: list[dict[str, Any]], hidden: str = "") -> Non
         print_table(columns, ([row[name] for name in columns] for row in rows), decimals=3)
 
 
+def print_requirements(broken: list[str], judged: int, required: int) -> None:
+    for detail in broken:
+        say(f"Broken requirement. {detail}", style="red", stderr=True)
+    if required:
+        left_out = f" {required - judged} more need arms that this run left out." * (judged < required)
+        say(f"{judged - len(broken)} of {judged} requirements hold.{left_out}", style="bold")
+
+
 def print_results(home: Home, study: str) -> None:
     manifest = home.read_record(study, "manifest")
     if manifest["provenance"]:
@@ -80,7 +88,12 @@ def print_results(home: Home, study: str) -> None:
     models = [cell for cell in manifest["cells"] if cell["is_model"] and cell["selected"]]
     if model := min(models, key=lambda cell: cell["arm"] != manifest["reference"], default=None):
         _print_rows(f"Largest gaps in positive rate: {model['model_id']}", largest_gaps(home, model["model_id"]))
-    failed = [(cell, check) for cell in manifest["cells"] for check in cell["checks"] if not check["passed"]]
+    failed = [
+        (cell, check)
+        for cell in manifest["cells"]
+        for check in cell["checks"]
+        if not check["passed"] and check["severity"] == "warn"
+    ]
     if failed:
         say()
     first_of_kind = {check["check_name"]: (cell, check) for cell, check in reversed(failed)}
@@ -88,4 +101,4 @@ def print_results(home: Home, study: str) -> None:
         say(f"Warning, {check['check_name']} on {cell['asset']}: {check['detail']}", style="yellow")
     if len(failed) > min(len(first_of_kind), _WARNINGS_SHOWN):
         say(f'All {len(failed)} warnings: haspi-assets sql "SELECT * FROM checks WHERE NOT passed"')
-    say(f"\nWarehouse: {home.database}")
+    say(f"\nWarehouse: {home.database}\nReport:    {home.report(study)}")

@@ -30,7 +30,23 @@ def _pairs(value: Any) -> Any:
     return distinct(pairs)
 
 
-class FrozenArm(Section):
+class AnyArm(Section):
+    intervention: Literal["leace", "conditional_leace", "reweighting", "group_thresholds"] | None = None
+    axis: str | None = None
+    parity: Literal["dpd", "tpr_gap", "fpr_gap"] = "dpd"
+
+    @model_validator(mode="after")
+    def _intervention_applies(self) -> Self:
+        if self.axis and not self.intervention:
+            raise ValueError("`axis` has no effect without `intervention`")
+        if "parity" in self.model_fields_set and self.intervention != "group_thresholds":
+            raise ValueError("`parity` goes with `intervention: group_thresholds`")
+        if "leace" in str(self.intervention) and getattr(self, "head", None) != "mean":
+            raise ValueError("LEACE folds into a linear head: it needs `method: frozen` and `head: mean`")
+        return self
+
+
+class FrozenArm(AnyArm):
     method: Literal["frozen"]
     head: Literal["mean"] = "mean"
     encoders: Strings | None = None
@@ -63,7 +79,7 @@ class Training(Section):
     ]
 
 
-class FinetuneArm(Training):
+class FinetuneArm(Training, AnyArm):
     method: Literal["finetune"]
     encoders: Strings | None = None
     pairs: Annotated[str | list[tuple[str, str]] | None, BeforeValidator(_pairs)] = None

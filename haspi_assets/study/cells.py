@@ -38,6 +38,8 @@ class Node:
     is_model: bool = False
     description: str | None = None
     """Replaces the stage's."""
+    against: tuple[str | None, str] | None = None
+    """For a comparison, the reference's encoder and arm."""
     files: Mapping[str, Path] = field(default_factory=dict)
     """Files of the user's that it reads. They count by content."""
     hints: Mapping[str, Any] = field(default_factory=dict)
@@ -53,6 +55,9 @@ class Node:
     def upstream(self) -> list["Node"]:
         nodes = (node for need in self.needs.values() for node in (need.node, need.chosen_by) if node)
         return list(dict.fromkeys(nodes))
+
+    def arms_read(self) -> set[str]:
+        return {arm for node in self.upstream() for arm in (node.arm, node.against and node.against[1]) if arm}
 
 
 def strength_key(strength: float) -> str:

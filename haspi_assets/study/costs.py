@@ -6,6 +6,7 @@ import numpy as np
 
 from haspi_assets.corpora.selection import explainer_options
 from haspi_assets.corpora.splits import sample
+from haspi_assets.corpora.swaps import swapped_documents
 from haspi_assets.encoding.tokens import Tokeniser, load_tokeniser
 from haspi_assets.explain.costs import bound_passes, removal_passes
 from haspi_assets.explain.registry import EXPLAINERS
@@ -53,6 +54,8 @@ class Costs:
             return list(chosen.table("explained_documents")["text"])
         splits = [role.removeprefix("split:") for role in (chooser or node).needs if role.startswith("split:")]
         documents = documents[documents["split"].isin(splits)]
+        if node.stage == "counterfactuals":
+            return list(swapped_documents(documents, node.settings["axes"])["swapped_text"])
         # Until the sample is drawn, `where` is taken to leave enough documents to fill it.
         return list(sample(documents, chooser.settings["documents"] if chooser else None, "explain")["text"])
 

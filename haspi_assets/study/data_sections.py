@@ -38,11 +38,12 @@ class GroupRule(Section):
     keywords: str | Strings | dict[str, str | Strings] | None = None
     entities: Strings | None = None
     model: str = "dslim/bert-base-NER"
+    intersect: Annotated[Strings, Field(min_length=2)] | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if (self.column is None) == (self.keywords is None and self.entities is None):
-            raise ValueError("give either `column`, or `keywords`, `entities` or both")
+        if sum(map(bool, (self.column, self.keywords or self.entities, self.intersect))) != 1:
+            raise ValueError("give either `column`, or `keywords`, `entities` or both, or `intersect`")
         if self.entities is None and "model" in self.model_fields_set:
             raise ValueError("`model` goes with `entities`")
         if self.entities and isinstance(self.keywords, dict):

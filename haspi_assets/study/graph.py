@@ -9,6 +9,7 @@ from haspi_assets.study.cells import Need, Node
 from haspi_assets.study.data_sections import GroupRule
 from haspi_assets.study.fields import slug
 from haspi_assets.study.schema import Study
+from haspi_assets.study.verdict_graph import add_verdicts
 from warehouse.files import digest_of
 
 
@@ -25,10 +26,11 @@ class Graph:
         sample = self._sample(next(arm for arm in arms if arm.name == study.reference_arm))
         for arm in arms:
             arm.add_explanations(sample)
+        add_verdicts(self, arms)
         read = {node for other in self.nodes for node in other.upstream()}
         ends = {node.name: Need(node) for node in self.nodes if node not in read}
         self.warehouse = self.add(["warehouse"], "warehouse", needs=ends)
-        self.outputs = [self.warehouse]
+        self.outputs = [self.warehouse, self.add(["report"], "report", needs={"warehouse": Need(self.warehouse)})]
 
     @property
     def nodes(self) -> list[Node]:
@@ -71,7 +73,16 @@ class Graph:
             entities = {axis: f"entities:{len(files)}:{axis}" for axis, rule in rules.items() if rule.entities}
             needs |= {role: self._entities(axis, rules[axis], splits) for axis, role in entities.items()}
             required = study.evaluate[splits[0]].groups if splits[0] in study.evaluate else rules
-            files.append({"splits": splits, "keywords": keywords, "entities": entities, "axes": list(required)})
+            crossed = {axis: rule.intersect for axis, rule in rules.items() if rule.intersect}
+            files.append(
+                {
+                    "splits": splits,
+                    "keywords": keywords,
+                    "entities": entities,
+                    "intersect": crossed,
+                    "axes": list(required),
+                }
+            )
         settings = {
             "files": files,
             "result_splits": study.result_splits,

@@ -27,6 +27,9 @@ def manifest_of(planner: Planner) -> dict[str, Any]:
         "study": planner.study.name,
         "description": planner.study.description,
         "provenance": " ".join(built[Cell(graph.corpus)].record["facts"]["notes"]),
+        "files": {
+            name or "corpus": sha256 for files in planner.corpus_checksums.values() for name, sha256 in files.items()
+        },
         "reference": planner.study.reference_arm,
         "explain": planner.study.explain.model_dump(mode="json"),
         "cells": [
@@ -55,7 +58,15 @@ def _entry(planner: Planner, cell: Cell, artefact: Artefact, winner: float | Non
     if set(entry["tables"]) & set(HISTORY_TABLES):
         entry["origins"] = origins(planner, node)
     if node.is_model:
-        entry["precision"] = planner.placement.precision
+        intervention = planner.study.arms[str(node.arm)].intervention
+        entry |= {"precision": planner.placement.precision, "intervention": intervention}
+        entry["needs_groups"] = intervention == "group_thresholds"
+    if node.stage in ("comparisons", "disparities"):  # over all of an arm's models, so it names none
+        return (
+            entry | {"arm": node.arm} | dict(zip(("reference_encoder", "reference"), node.against or (), strict=False))
+        )
+    if node.stage == "requirement":  # its rows name their own encoders
+        del entry["encoder"]
     if node.arm:
         # A cell with no λ of its own, in an arm that has several, is about the one that was selected.
         model = cell if cell.strength is not None else replace(cell, strength=winner)

@@ -108,7 +108,8 @@ class Planner:
         wanted: set[Node] = set()
         for node in reversed([node for node in self.graph.nodes if node not in self.graph.outputs]):
             shared = node.arm is None and node.stage != "features" and node.encoder in encoders
-            if not arms or node.arm in arms or shared or node in wanted:
+            within = node.stage not in ("comparisons", "requirement") or node.arms_read() <= set(arms)
+            if not arms or ((node.arm in arms or shared) and within) or node in wanted:
                 wanted |= {node, *node.upstream()}
         return [
             cell for node in self.graph.nodes if node in wanted and node.stage != "encoder" for cell in node.cells()
@@ -120,9 +121,9 @@ class Planner:
         candidates = cell.cells_of(need.node)
         if need.chosen_by is None:
             return candidates
-        if (selection := self.artefact(Cell(need.chosen_by, cell.seed))) is None:
-            return None
-        return [c for c in candidates if c.strength == selection.record["facts"]["strength"]]
+        selections = {other.seed: self.artefact(other) for other in cell.cells_of(need.chosen_by)}
+        winners = {seed: found.record["facts"]["strength"] for seed, found in selections.items() if found}
+        return [c for c in candidates if c.strength == winners[c.seed]] if len(winners) == len(selections) else None
 
     def is_ready(self, cell: Cell) -> bool:
         """Whether all that the cell reads is built."""

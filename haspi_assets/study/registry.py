@@ -48,6 +48,11 @@ def find_study(argument: str, home: Home, overrides: Settings | None = None) -> 
     return recall(argument, home, overrides)
 
 
+def name_of(argument: str, home: Home) -> str:
+    """For commands that read results. A known name needs no file."""
+    return argument if argument in home.study_names() else find_study(argument, home).study.name
+
+
 def recall(name: str, home: Home, overrides: Settings | None = None) -> Request:
     """A known study: its file as it is now, or as it was if the file has gone, with its last options."""
     record = home.read_record(name, "study")

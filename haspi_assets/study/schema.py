@@ -1,23 +1,37 @@
 """The study file. docs/study-file.md explains each key."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from haspi_assets.models.pairs import choose_pairs
 from haspi_assets.study.arms import Arm, Training, with_training_defaults
 from haspi_assets.study.data_sections import CorpusSection, EvaluateSection, GroupRule
 from haspi_assets.study.explain_section import ExplainSection
-from haspi_assets.study.fields import Count, Name, Section, Strings, distinct, listed, one_of, slug
+from haspi_assets.study.fields import Name, Section, Strings, distinct, listed, one_of, slug
+from haspi_assets.study.judging_sections import FairnessSection, MarginsSection, Requirement
 
 SPLITS = ("train", "validation", "test")
 
 
-class FairnessSection(Section):
-    draws: Annotated[int, Field(ge=100, le=100_000)] = 10_000
-    min_group: Count = 30
-    min_positives: Count = 30
-    reliable_labels: Strings | None = None
+def _swap_terms(value: Any) -> Any:
+    if isinstance(value, str):
+        one_of(value, ["gender"], "built-in set of swaps (write your own terms in [brackets])")
+        return ["/".join(pair) for pair in choose_pairs(value, 0, None)]
+    return value
+
+
+def _swappable(terms: list[str]) -> list[str]:
+    plain = [term for term in terms if "/" not in term]
+    if not (
+        len(plain) != 1
+        and len(plain) <= 50
+        and all(re.fullmatch(r"[^/]*\w[^/]*(/[^/]*\w[^/]*)?", term) for term in terms)
+    ):
+        raise ValueError("give 2 to 50 terms that replace one another, or pairs written as he/she")
+    return terms
 
 
 class Study(Section):
@@ -40,7 +54,10 @@ class Study(Section):
     truncation: Literal["head", "head_tail"] = "head"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     fairness: FairnessSection = FairnessSection()
+    counterfactuals: dict[str, Annotated[Strings, BeforeValidator(_swap_terms), AfterValidator(_swappable)]] = {}
     explain: ExplainSection = ExplainSection()
+    margins: MarginsSection = MarginsSection()
+    require: list[Requirement] = []
     base_dir: Path = Path()
     """Where relative encoder folders are looked for: the study file's own folder."""
 
@@ -86,6 +103,23 @@ class Study(Section):
         if where.label:
             one_of(where.label, self.corpus.label_names, "label for explain.where called")
         return self
+
+    @model_validator(mode="after")
+    def _axes_exist(self) -> Self:
+        for name, arm in self.arms.items():
+            if arm.intervention:
+                if arm.axis is None and len(self.groups) != 1:
+                    raise ValueError(f"arms.{name}: say with `axis` which of the study's `groups` it acts on")
+                one_of(self.axis_of(name), self.groups, f"axis for arms.{name} called")
+        for rules in map(self.groups_of, self.splits):
+            for axis, rule in rules.items():
+                for part in rule.intersect or []:
+                    plain = [name for name in rules if not rules[name].intersect]
+                    one_of(part, plain, f"axis for groups.{axis} to intersect called")
+        return self
+
+    def axis_of(self, arm: str) -> str:
+        return self.arms[arm].axis or next(iter(self.groups))
 
     @property
     def reference_arm(self) -> str:

@@ -12,9 +12,12 @@ arms:
   linear: {method: frozen, head: mean}
   baseline: {method: finetune}
   scm: {method: finetune, pairs: scm, lambdas: [0.1, 1]}
+  erased: {method: frozen, intervention: leace, axis: origin}
 seeds: [42, 13]
 finetune: {objective: chi2, epochs: 1, learning_rate: 3.0e-4, batch_size: 32}
 reference: baseline
+counterfactuals:
+  origin: [Veltish, local]
 explain:
   explainers: [exact, kernel_shap, integrated_gradients, random]
   documents: 60

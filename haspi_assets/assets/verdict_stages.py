@@ -1,0 +1,137 @@
+"""The stages that draw conclusions across seeds and arms."""
+
+from collections import defaultdict
+
+import pandas as pd
+
+from haspi_assets.assets.expectations import Check, one_of
+from haspi_assets.assets.metric_stages import population_of
+from haspi_assets.assets.stage import Build, Result, by_split, stage
+from haspi_assets.report import verdict_figures
+
+REQUIREMENT = Check(
+    "requirement", "error", "the requirement to hold in every row that it matches", one_of("met"), stops=False
+)
+Runs = dict[float | None, dict[int | None, dict[str, pd.DataFrame]]]
+"""An arm's tables by λ, seed and name. The λ None is each seed's selected one."""
+
+
+def _runs(build: Build, role: str) -> Runs:
+    parts: dict[tuple[float | None, int | None, str], list[pd.DataFrame]] = defaultdict(list)
+    selections = build.inputs.get(f"{role}:selection", {})
+    winners = {cell.seed: artefact.record["facts"]["strength"] for cell, artefact in selections.items()}
+    for name, table in (("predictions", "predictions"), ("faithfulness", "document_faithfulness")):
+        for cell, artefact in build.inputs.get(f"{role}:{name}", {}).items():
+            if f"{table}.parquet" in artefact.record["files"]:
+                rows, winner = artefact.table(table), winners.get(cell.seed)
+                own = winner if cell.strength is None else cell.strength
+                for strength in {own, None} if own == winner else {own}:
+                    parts[strength, cell.seed, name].append(rows)
+    runs: Runs = defaultdict(lambda: defaultdict(dict))
+    for (strength, seed, name), frames in parts.items():
+        runs[strength][seed][name] = pd.concat(frames)
+    return runs
+
+
+def _in_split(tables: dict[str, pd.DataFrame], split: str) -> dict[str, pd.DataFrame]:
+    return {name: rows[rows["split"] == split] for name, rows in tables.items()}
+
+
+@stage()
+def disparities(build: Build) -> Result:
+    """Which groups the arm treats differently from the rest: signed gaps across seeds, Holm-corrected."""
+    from haspi_assets.metrics.disparities import disparities
+
+    runs, tables = _runs(build, "arm")[None], {}
+    for split in build.splits:
+        population = population_of(build, split, build.settings)
+        tables[split] = disparities(population, [population.outputs(**_in_split(own, split)) for own in runs.values()])
+    table = by_split(tables)
+    dpd = table[table["metric"] == "dpd"].sort_values("p_adjusted")
+    return Result(
+        tables={"disparities": table},
+        headline={"groups tested": dpd["p_adjusted"].count(), "with a gap in positive rate": dpd["found"].sum()},
+        preview=dpd[["split", "label", "axis", "group_name", "signed_gap", "ci_low", "ci_high", "p_adjusted", "found"]],
+        figure=verdict_figures.signed_gaps(table.assign(model=build.cell.node.arm)),
+    )
+
+
+@stage()
+def comparisons(build: Build) -> Result:
+    """Did it help? Performance, fairness and faithfulness against the reference, with Holm-corrected verdicts."""
+    from haspi_assets.metrics.comparisons import compare
+    from haspi_assets.metrics.seed_comparisons import compare_models
+    from haspi_assets.metrics.verdicts import Margins
+
+    arm, reference = _runs(build, "arm"), _runs(build, "reference")[None]
+    margins, draws = Margins(**build.settings["margins"]), build.settings["fairness"]["draws"]
+    across, by_seed, total = [], [], len(build.splits) * len(arm)
+    for split in build.splits:
+        population = population_of(build, split, build.settings["fairness"])
+        theirs = {seed: population.outputs(**_in_split(own, split)) for seed, own in reference.items()}
+        known: dict[tuple[int, int | None], pd.DataFrame] = {}
+        for strength in sorted(arm, key=lambda strength: -1 if strength is None else strength):
+            ours = {seed: population.outputs(**_in_split(own, split)) for seed, own in arm[strength].items()}
+            seeds = sorted({*ours, *theirs} - {None}) or [None]  # type: ignore[type-var]
+            pairs = {seed: (ours.get(seed) or ours[None], theirs.get(seed) or theirs[None]) for seed in seeds}
+            across.append(compare(population, list(pairs.values()), margins).assign(split=split, strength=strength))
+            for seed, (own, other) in pairs.items():
+                # The selected λ comes round again under its own name.
+                key = (hash(b"".join(scores.tobytes() for scores in own.scores.values())), seed)
+                if key not in known:
+                    known[key] = compare_models(population, own, other, draws=draws, margins=margins)
+                by_seed.append(known[key].assign(split=split, strength=strength, seed=seed))
+            build.progress(len(across), total, "comparisons")
+    table = pd.concat(across, ignore_index=True).astype({"strength": float})
+    selected = table[table["strength"].isna()]
+    decided = selected.sort_values("p_adjusted")
+    return Result(
+        tables={
+            "comparisons": table,
+            "seed_comparisons": pd.concat(by_seed, ignore_index=True).astype({"strength": float, "seed": "Int64"}),
+        },
+        headline=selected["verdict"].value_counts().to_dict(),
+        preview=decided[
+            ["split", "metric", "label", "group_name", "explainer", "delta", "ci_low", "ci_high", "verdict"]
+        ],
+        figure=verdict_figures.changes(selected[selected["split"] == "test"]),
+    )
+
+
+@stage(checks=[REQUIREMENT])
+def requirement(build: Build) -> Result:
+    """A limit that results must keep. A broken one makes `run` exit with status 3."""
+    from haspi_assets.metrics.requirements import KEYS, judge
+
+    rule, frames = build.settings, [pd.DataFrame(columns=["split", "strength"])]
+    for cells in build.inputs.values():
+        for cell, artefact in cells.items():
+            if f"{rule['table']}.parquet" in artefact.record["files"]:
+                frames.append(artefact.table(rule["table"]).assign(encoder=cell.node.encoder, arm=cell.node.arm))
+    rows = pd.concat(frames[1:] or frames, ignore_index=True)
+    if rule["table"] == "comparisons":
+        rows = rows[rows["strength"].isna()]
+    table = judge(rows if rule["split"] else rows[rows["split"].isin(rule["result_splits"])], rule)
+    tested = table.dropna(subset="met")
+    subjects = [" · ".join(str(part) for part in row if pd.notna(part)) for row in tested[KEYS[1:]].to_numpy()]
+    outcomes = ["met" if met else f"{value:.4g}" for met, value in tested[["met", "tested_value"]].to_numpy()]
+    # An arm with nothing but NULLs has shown nothing, whatever the other arms show.
+    for arm in (
+        sorted({cell.node.arm or "" for cells in build.inputs.values() for cell in cells} - set(tested["arm"]))
+        or [""] * tested.empty
+    ):
+        own = table[table["arm"] == arm]
+        subjects.append(arm or "the study")
+        outcomes.append("no row matches" if own.empty else f"only NULLs, as {own['reason'].iloc[0]}")
+    result = REQUIREMENT.expecting(rule["sentence"]).run(subjects, outcomes)
+    return Result(
+        tables={
+            "requirements": table.assign(requirement=rule["sentence"]).astype(
+                {"met": "boolean", "tested_value": float, "top_fraction": float}
+                | dict.fromkeys([*(key for key in KEYS if key != "top_fraction"), "reason"], "str")
+            )
+        },
+        headline={"requirement": rule["sentence"], "holds": "yes" if result["passed"] else "no", "rows": len(tested)},
+        preview=table.sort_values("met").dropna(axis=1, how="all"),
+        checks=[result],
+    )

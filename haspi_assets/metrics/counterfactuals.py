@@ -1,0 +1,29 @@
+"""What swapping identity terms does to scores and verdicts (Garg et al. 2019)."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.metrics.bootstrap import cluster_codes
+from haspi_assets.metrics.inference import Linear, Side
+
+METRICS = ("flip_rate", "mean_score_change", "mean_absolute_score_change")
+_KEYS = ["split", "label", "axis"]
+COLUMNS = [*_KEYS, "term", "replacement", "metric", "value", "ci_low", "ci_high", "n_documents", "reason"]
+
+
+def summarise(swapped: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    """From rows with score, swapped_score and flipped: each axis as a whole, and each replacement."""
+    for keys in (_KEYS, [*_KEYS, "term", "replacement"]):
+        for names, rows in swapped.groupby(keys, sort=False):
+            change = (rows["swapped_score"] - rows["score"]).to_numpy()
+            # The versions of one document are no more evidence than the document.
+            codes = cluster_codes(("cluster " + rows["cluster"].astype("str")).fillna("document " + rows["doc_id"]))
+            shared = dict(zip(keys, names, strict=True)) | {"n_documents": rows["doc_id"].nunique()}
+            for metric, values in zip(METRICS, (rows["flipped"].to_numpy(float), change, abs(change)), strict=True):
+                side = Side(np.ones(len(rows), bool), codes, None if metric == "flip_rate" else 0)
+                bounds = Linear.mean(values[None], side).estimate().bounds if side.is_usable else np.full(2, np.nan)
+                low, high = bounds.clip(0, 1) if metric == "flip_rate" else bounds
+                yield shared | {"metric": metric, "value": values.mean(), "ci_low": low, "ci_high": high}

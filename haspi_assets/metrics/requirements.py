@@ -1,0 +1,51 @@
+"""Whether results stay within the limits that a study sets."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+FILTERS = ["split", "metric", "label", "axis", "group_name", "explainer", "removal", "top_fraction", "rationale_rule"]
+KEYS = ["encoder", "arm", *FILTERS]
+COLUMNS = [*KEYS, "tested_value", "met", "reason"]
+
+
+def matching(rows: pd.DataFrame, rule: Mapping[str, Any]) -> pd.DataFrame:
+    rows = rows.reindex(columns=list(dict.fromkeys([*KEYS, "reliable", "reason", *rows])))
+    for key in FILTERS:
+        if (wanted := rule.get(key)) is not None:
+            same = (
+                rows[key] == wanted
+                if key == "top_fraction"
+                else rows[key].astype("str").str.casefold() == wanted.casefold()
+            )
+            rows = rows[same]
+    if rule.get("explainer") is None:
+        rows = rows[rows["explainer"] != "random"]
+    if rule.get("axis") is None and rule.get("group_name") is None:  # faithfulness is meant over all documents
+        rows = rows[rows["explainer"].isna() | rows["axis"].isna()]
+    return rows[rows["reliable"].astype("boolean").fillna(True)] if rule.get("reliable_only") else rows
+
+
+def judge(rows: pd.DataFrame, rule: Mapping[str, Any]) -> pd.DataFrame:
+    """A row for each matching measure, with the number that was held against the limit.
+
+    `rows` are those of selected models, or for `no_worse_than_reference_by`, of `comparisons`.
+    """
+    if (rows := matching(rows, rule)).empty:
+        return pd.DataFrame(columns=COLUMNS)
+    if (allowance := rule.get("no_worse_than_reference_by")) is not None:
+        low, high = (rows["ci_low"], rows["ci_high"]) if rule["interval"] else (rows["delta"], rows["delta"])
+        loss = high.where(~rows["higher_is_better"].astype(bool), -low)
+        return rows.assign(tested_value=loss, met=(loss <= allowance).astype("boolean").where(loss.notna()))[COLUMNS]
+    over_seeds = rows.groupby(KEYS, dropna=False, sort=False, as_index=False).agg(
+        value=("value", "mean"), low=("ci_low", "min"), high=("ci_high", "max"), reason=("reason", "first")
+    )
+    low, high = (over_seeds["low"], over_seeds["high"]) if rule["interval"] else (over_seeds["value"],) * 2
+    least, most = (
+        default if rule.get(key) is None else rule[key] for key, default in (("min", -1e300), ("max", 1e300))
+    )
+    tested = high.where((low >= least) & (rule.get("max") is not None), low)
+    # A value that has no interval cannot show that its whole interval is within the limit.
+    met = ((low >= least) & (high <= most)).astype("boolean").where(over_seeds["value"].notna())
+    return over_seeds.assign(tested_value=tested, met=met, reason=over_seeds["reason"].where(met.isna()))[COLUMNS]

@@ -1,0 +1,103 @@
+"""Two models of one seed, by the paired bootstrap of El Kacemi et al.: the same resamples of documents for both."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from haspi_assets.metrics import confusion
+from haspi_assets.metrics.bootstrap import percentile_interval, ratio, resample_weights
+from haspi_assets.metrics.comparisons import COMPARED_GAPS, NO_VALUE, faithfulness_differences
+from haspi_assets.metrics.fairness import resampled_counts
+from haspi_assets.metrics.gaps import GAPS
+from haspi_assets.metrics.inference import Change
+from haspi_assets.metrics.linearised import Outputs, Population
+from haspi_assets.metrics.performance import ranking_metrics
+from haspi_assets.metrics.verdicts import Margins, decide
+
+_RANKING_DRAWS = 1000
+Key = tuple[str, str | None, str | None, str | None]
+"""metric, label, axis, group_name"""
+
+
+def _weights(codes: np.ndarray, draws: int) -> Iterator[np.ndarray]:
+    yield np.ones((1, len(codes)))
+    yield from (block[:, codes] for block in resample_weights(codes, draws))
+
+
+def resampled(population: Population, model: Outputs, draws: int) -> dict[Key, np.ndarray]:
+    """Each measure as observed, and then in each resample."""
+    found: dict[Key, np.ndarray] = {}
+    for label, scores in model.scores.items():
+        blocks = _weights(population.codes, min(draws, _RANKING_DRAWS))
+        found["auroc", label, None, None] = np.concatenate(
+            [ranking_metrics(scores, population.actual[label], weights)[0] for weights in blocks]
+        )
+    outcomes = [
+        confusion.outcomes(population.actual[label], own.astype(bool)) for label, own in model.predicted.items()
+    ]
+    if not outcomes:
+        return found
+    everyone = np.ones(len(population.codes), bool)
+    counts = resampled_counts(outcomes, [*population.groups.values(), everyone], population.codes, draws)
+    for label, own in zip(model.predicted, counts.swapaxes(0, 1), strict=True):
+        found["f1", label, None, None] = confusion.f1(own[:, -1])
+        for index, group in enumerate(population.groups if label in model.varying else ()):
+            for metric in COMPARED_GAPS:
+                found[metric, label, *group] = GAPS[metric].value(own[:, index], own[:, -1] - own[:, index])
+    return found
+
+
+def _row(differences: np.ndarray | None, **measure: Any) -> dict[str, Any]:
+    if differences is None or np.isnan(differences[0]) or np.isnan(differences[1:]).all():
+        return measure | {"reason": NO_VALUE}
+    drawn = differences[1:][~np.isnan(differences[1:])]
+    tails = (np.array([(drawn <= 0).sum(), (drawn >= 0).sum()]) + 1) / (len(drawn) + 1)
+    z = float(-special.ndtri(min(tails.min(), 0.5)) * np.sign(tails[1] - tails[0]))
+    low, high = percentile_interval(drawn)
+    return measure | asdict(Change(differences[0], low, high, z, drawn.std(), 1e6)) | {"n_seeds": 1}
+
+
+def _mean(parts: list[np.ndarray | None]) -> np.ndarray | None:
+    known = [part for part in parts if part is not None and not np.isnan(part[0])]
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        return np.nanmean(known, axis=0) if known else None
+
+
+def compare_models(
+    population: Population, arm: Outputs, reference: Outputs, *, draws: int = 10_000, margins: Margins = Margins()
+) -> pd.DataFrame:
+    ours, theirs = (resampled(population, model, draws) for model in (arm, reference))
+    differences = {key: ours[key] - theirs[key] for key in ours if key in theirs}
+    rows, labels = [], list(population.actual)
+    for label in labels:
+        for metric in ("auroc", "f1"):
+            found = differences.get((metric, label, None, None))
+            rows.append(_row(found, metric=metric, label=label, reliable=population.is_reliable(label)))
+        for group in population.groups:
+            measure = {"label": label, "axis": group[0], "group_name": group[1]}
+            measure |= {"reliable": population.is_reliable(label, group)}  # type: ignore[dict-item]
+            rows += [_row(differences.get((m, label, *group)), metric=m, **measure) for m in COMPARED_GAPS]
+    macro = _mean([differences.get(("f1", label, None, None)) for label in labels])
+    rows.append(_row(macro, metric="macro_f1", reliable=any(map(population.is_reliable, labels))))
+    for axis in dict.fromkeys(axis for axis, _ in population.groups):
+        cells = [(label, group) for label in labels for group in population.groups if group[0] == axis]
+        parts = [
+            differences.get(("dpd", label, *group)) for label, group in cells if population.is_reliable(label, group)
+        ]
+        rows.append(_row(_mean(parts), metric="mean_dpd", axis=axis, reliable=bool(parts)))
+    return decide([*rows, *_faithfulness(population, arm, reference, draws)], margins)
+
+
+def _faithfulness(population: Population, arm: Outputs, reference: Outputs, draws: int) -> list[dict[str, Any]]:
+    if not (measured := list(faithfulness_differences(population, [(arm, reference)]))):
+        return []
+    values = np.vstack([own for _, own in measured]).T
+    explained = ~np.isnan(values).all(axis=1)
+    codes, values = pd.factorize(population.codes[explained])[0], values[explained]
+    means = np.vstack([ratio(w @ np.nan_to_num(values), w @ ~np.isnan(values)) for w in _weights(codes, draws)])
+    return [_row(column if codes.any() else None, **own) for (own, _), column in zip(measured, means.T, strict=True)]

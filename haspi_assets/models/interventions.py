@@ -1,0 +1,57 @@
+"""Interventions that use group membership. `members` is documents × groups, and groups may overlap."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from haspi_assets.models.decision import Decision
+
+_FEWEST_FOR_A_THRESHOLD = 10
+
+
+def erasure_targets(members: np.ndarray, truth: np.ndarray, *, conditional: bool) -> np.ndarray:
+    """What LEACE (Belrose et al. 2023) makes the score uncorrelated with: labels × documents × groups.
+
+    Conditional on the label, it is only the part of membership that the label does not explain.
+    """
+    targets = np.repeat(members[None].astype(np.float32), truth.shape[1], axis=0)
+    for own, actual in zip(targets, truth.T, strict=True):
+        for among in (actual, ~actual) if conditional else (np.ones_like(actual),):
+            if among.any():
+                own[among] -= own[among].mean(axis=0)
+    return targets
+
+
+def balancing_weights(members: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """P(y) / P(y | groups) for each document and label, under which no group has the label more often than another.
+
+    Kamiran and Calders 2012, with a logistic model in place of counts, since most combinations of groups are rare.
+    """
+    from sklearn.linear_model import LogisticRegression
+
+    weights = np.ones(truth.shape)
+    for column, actual in enumerate(truth.T):
+        if 0 < actual.mean() < 1:
+            expected = LogisticRegression(max_iter=1000).fit(members, actual).predict_proba(members)[:, 1]
+            own = np.where(actual, actual.mean() / expected, (1 - actual.mean()) / (1 - expected))
+            weights[:, column] = own / np.where(actual, own[actual].mean(), own[~actual].mean())
+    return weights
+
+
+def group_thresholds(
+    members: np.ndarray, scores: np.ndarray, truth: np.ndarray, decision: Decision, parity: str
+) -> np.ndarray:
+    """For each group, and last for the documents in none: the cut that gives it the whole split's rate."""
+    among = {"dpd": np.ones_like(truth), "tpr_gap": truth, "fpr_gap": ~truth}[parity]
+    rate = (scores[among] >= decision.threshold).mean()
+    sides = [scores[inside & among] for inside in (*members.T, ~members.any(axis=1))]
+    return np.array(
+        [np.quantile(own, 1 - rate) if len(own) >= _FEWEST_FOR_A_THRESHOLD else decision.threshold for own in sides]
+    )
+
+
+def document_thresholds(members: np.ndarray, thresholds: Sequence[float] | np.ndarray) -> np.ndarray:
+    """A document in several groups gets the mean of their thresholds."""
+    inside = np.column_stack([members, ~members.any(axis=1)])
+    own: np.ndarray = inside @ np.asarray(thresholds) / inside.sum(axis=1)
+    return own

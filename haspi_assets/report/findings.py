@@ -1,0 +1,177 @@
+"""A study's findings in plain sentences."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from haspi_assets.report.results import Results
+
+_NAMED = 3
+_GAP_NAMES = {
+    "dpd": "gap in positive rate",
+    "fpr_gap": "gap in false alarms",
+    "tpr_gap": "gap in recall",
+    "eod": "larger error gap (EOD)",
+    "mean_dpd": "mean gap in positive rate",
+}
+_VERDICTS = {"improved": "better", "worsened": "worse", "equivalent": "no real change", "inconclusive": "inconclusive"}
+Row = dict[Hashable, Any]
+
+
+@dataclass(frozen=True)
+class Finding:
+    lead: str
+    details: list[str]
+
+
+def _listed(names: list[str]) -> str:
+    names = list(dict.fromkeys(names))
+    return ", ".join(names[:6]) + f" and {len(names) - 6} more" * (len(names) > 6)
+
+
+def _group(row: Row) -> str:
+    return f"“{row['group_name']}” ({row['axis']})" if pd.notna(row["group_name"]) else f"the axis {row['axis']}"
+
+
+def _groups(rows: pd.DataFrame) -> list[str]:
+    return list(dict.fromkeys(map(_group, rows.to_dict("records"))))
+
+
+def _span(row: Row, value: str) -> str:
+    return f"{row[value]:+.3f}, 95% interval {row['ci_low']:+.3f} to {row['ci_high']:+.3f}".replace("-", "−")
+
+
+def _on(split: Hashable) -> str:
+    return "" if split == "test" else f" On {split}:"
+
+
+def _disparity(model: str, split: Hashable, rows: pd.DataFrame) -> Finding:
+    keys = ["label", "axis", "group_name"]
+    truth = rows[rows["metric"] == "base_rate_gap"].set_index(keys)
+    rows = rows[rows["metric"] != "base_rate_gap"]
+    tested, found = rows.dropna(subset="p_adjusted"), rows[rows["found"]]
+    clearest = found.assign(size=-found["signed_gap"].abs(), later=found["metric"] != "dpd").sort_values(
+        ["later", "size"]
+    )
+    details = []
+    for row in clearest.drop_duplicates(keys).head(_NAMED).to_dict("records"):
+        true = truth.loc[tuple(row[key] for key in keys)]
+        which = {"dpd": "documents", "tpr_gap": "truly positive documents", "fpr_gap": "truly negative documents"}
+        details.append(
+            f"Disparity for {_group(row)}: it marks {row['group_value']:.0%} of the group's {which[row['metric']]} as "
+            f"{row['label']}, against {row['rest_value']:.0%} of the rest's ({_span(row, 'signed_gap')}). In the true "
+            f"labels, {true['group_value']:.0%} of the group and {true['rest_value']:.0%} of the rest are positive."
+        )
+    unequal = _groups(clearest)
+    if others := [name for name in unequal if not any(name in detail for detail in details)]:
+        details.append(f"It also treats these unequally: {_listed(others)}.")
+    quiet = tested[[_group(row) not in unequal for row in tested.to_dict("records")]]
+    if len(quiet):
+        limit = quiet.loc[quiet["metric"] == "dpd", "detectable"].max()
+        details.append(
+            f"No finding for {_listed(_groups(quiet))}. A gap in positive rate below {limit:.2f} could have been missed."
+        )
+    if untested := [name for name in _groups(rows) if name not in _groups(tested)]:
+        details.append(f"Not tested, for too few documents or no usable verdicts: {_listed(untested)}.")
+    count = len(_groups(tested))
+    lead = (
+        f"treats {len(unequal)} of {count} tested groups unequally"
+        if unequal
+        else "shows no disparity in the tested groups"
+    )
+    return Finding(f"{_on(split)} {model} {lead if count else 'could not be tested on any group'}.".strip(), details)
+
+
+def _faithfulness(rows: pd.DataFrame) -> Iterator[str]:
+    for row in rows.dropna(subset="sufficiency").to_dict("records"):
+        wins = (
+            row["sufficiency"] < row["random_sufficiency"],
+            row["comprehensiveness"] > row["random_comprehensiveness"],
+        )
+        outcome = {
+            (True, True): "beats a random ranking on both sufficiency and comprehensiveness",
+            (True, False): "beats a random ranking on sufficiency only",
+            (False, True): "beats a random ranking on comprehensiveness only",
+            (False, False): "does no better than a random ranking",
+        }[wins]
+        yield f"{row['explainer']} {outcome}, on average."
+
+
+def _fairness_changes(rows: pd.DataFrame, remaining: pd.DataFrame) -> Iterator[str]:
+    still = set(_groups(remaining[remaining["found"] & (remaining["metric"] != "base_rate_gap")]))
+    for verdict, verb in (("improved", "narrows"), ("worsened", "widens")):
+        own = rows[rows["verdict"] == verdict]
+        own = own.assign(size=-own["delta"].abs(), later=own["metric"].map(list(_GAP_NAMES).index)).sort_values(
+            ["later", "size"]
+        )
+        own = own[own["metric"] != "mean_dpd"].drop_duplicates(["axis", "group_name"])
+        for row in own.head(_NAMED).to_dict("records"):
+            ending = (
+                "A disparity remains." if _group(row) in still else "The disparity is removed: none can be detected."
+            )
+            yield f"It {verb} the {_GAP_NAMES[row['metric']]} on {row['label']} for {_group(row)}: {_span(row, 'delta')}. {ending * (verdict == 'improved')}".strip()
+        if len(own) > _NAMED:
+            yield f"It also {verb} a gap for {_listed(_groups(own.iloc[_NAMED:]))}."
+    for row in rows[rows["metric"] == "mean_dpd"].to_dict("records"):
+        mark = f"It {'reaches' if row['meets_mark'] else 'falls short of'} the pre-registered fall of {row['mark']:g}."
+        yield f"Mean gap over {row['axis']}: {_VERDICTS[row['verdict']]} ({_span(row, 'delta')}). {mark}"
+
+
+def _costs(rows: pd.DataFrame) -> Iterator[str]:
+    names = {"macro_f1": "F1"} | ({"auroc": "AUROC"} if rows["label"].nunique() == 1 else {})
+    for metric, name in names.items():
+        for row in rows[rows["metric"] == metric].to_dict("records"):
+            safe = f" A loss of {row['margin']:g} or more is ruled out." * bool(
+                row["non_inferior"] and row["verdict"] != "improved"
+            )
+            yield f"Performance, {name}: {_VERDICTS[row['verdict']]} ({_span(row, 'delta')}).{safe}"
+    areas = rows[rows["metric"].str.startswith("aopc") & (rows["removal"] == "delete")]
+    for row in areas[areas["explainer"] == next(iter(areas["explainer"]), None)].to_dict("records"):
+        name = row["metric"].removeprefix("aopc_")
+        yield f"Faithfulness, {name} of {row['explainer']}: {_VERDICTS[row['verdict']]} ({_span(row, 'delta')})."
+
+
+def _comparison(
+    model: Hashable, against: Hashable, split: Hashable, rows: pd.DataFrame, remaining: pd.DataFrame
+) -> Finding:
+    gaps = rows[rows["metric"].isin(_GAP_NAMES)]
+    better, worse = ((gaps["verdict"] == verdict).any() for verdict in ("improved", "worsened"))
+    tested = gaps.dropna(subset="p_adjusted")
+    same = (
+        "is as fair as"
+        if len(tested) and (tested["verdict"] == "equivalent").all()
+        else "is not shown to be fairer or less fair than"
+    )
+    lead = {
+        (True, False): "is fairer than",
+        (False, True): "is less fair than",
+        (True, True): "narrows some gaps and widens others, against",
+    }
+    details = [*_fairness_changes(gaps, remaining), *_costs(rows)]
+    if len(tested) and not (better or worse):
+        details.append(f"The data could have shown a change in a gap of about {tested['detectable'].median():.2f}.")
+    return Finding(
+        f"{_on(split)} {model} {lead.get((better, worse), same) if len(gaps) else 'against'} {against}.".strip(),
+        details,
+    )
+
+
+def findings(results: Results) -> list[Finding]:
+    tables, found = results.tables, []
+    if len(requirements := tables["requirements"]):
+        broken = requirements.loc[~requirements["passed"], "detail"].tolist()
+        found.append(Finding(f"Requirements: {len(requirements) - len(broken)} of {len(requirements)} hold.", broken))
+    disparities = tables["disparities"]
+    for split, rows in disparities[disparities["model"] == results.reference].groupby("split", sort=False):
+        found.append(_disparity(results.reference, split, rows))
+    if disparities.empty:
+        found.append(Finding("Fairness was not measured: the study has no groups.", []))
+    own = tables["faithfulness"].loc[lambda rows: (rows["model"] == results.reference) & (rows["split"] == "test")]
+    if sentences := list(_faithfulness(own)):
+        found.append(Finding(f"Can the explanations of {results.reference} be trusted?", sentences))
+    for (model, against, split), rows in tables["comparisons"].groupby(["model", "against", "split"], sort=False):
+        remaining = disparities[(disparities["model"] == model) & (disparities["split"] == split)]
+        found.append(_comparison(model, against, split, rows.dropna(subset="delta"), remaining))
+    return found

@@ -1,0 +1,13 @@
+name: hatexplain-debias
+description: >-
+  Four interventions against the plain χ² head on HateXplain (Mathew et al. 2021; labelled by crowd workers).
+  The communities differ widely in their true labels, so read each gap beside that one.
+extends: hatexplain
+arms:
+  leace: {method: frozen, intervention: leace}
+  conditional_leace: {method: frozen, intervention: conditional_leace}
+  reweighted: {method: frozen, intervention: reweighting}
+  thresholds: {method: frozen, intervention: group_thresholds}   # needs each post's communities when it predicts
+reference: linear
+counterfactuals:
+  community: [muslims, jews, christians, women, refugees]
