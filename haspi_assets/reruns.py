@@ -29,6 +29,7 @@ def look(home: Home) -> Iterator[Finding]:
                 yield Finding(name, "a run is under way")
                 continue
             planner = Planner(validate(watched["settings"], name), **resources)
+            planner.observe_sources(watched["arms"])
             now = sources(planner)
             changed = [f"{source} changed" for source in now if now[source] != watched["sources"].get(source)]
             cells = home.read_record(name, "manifest").get("cells", [])

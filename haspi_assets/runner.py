@@ -58,6 +58,7 @@ def cluster_at(scheduler: str | None, planner: Planner) -> Iterator["Cluster | N
 
 def plan(planner: Planner, arms: Collection[str] = ()) -> list[Stale]:
     """What `run` would build, the warehouse included. Data that would stop the run raises here too."""
+    planner.observe_sources(arms)
     if planner.artefact(Cell(planner.graph.corpus)) is None:
         stop_on_errors("corpus", corpus_checks(planner))
     stale = planner.plan(arms)
@@ -83,8 +84,7 @@ def run(
     """Build what is stale and publish. The first failure is raised, and leaves the last results in place."""
     planner = planner_for(request.study, home, device)
     with cluster_at(scheduler, planner) as cluster:
-        planner.cells(arms)
-        planner.observe_sources()  # a missing file, encoder or device shows before anything is stored
+        planner.observe_sources(arms)  # a missing file, encoder or device shows before anything is stored
         with _sole_run(home, request.study.name):
             request.remember(home)
             outcome = _build(planner, arms, cluster, watch)
@@ -99,6 +99,7 @@ def rerun(name: str, home: Home) -> Outcome:
             raise InputError(f"The study {name} has not been run in {home.path}.")
         planner = planner_for(validate(watched["settings"], name), home, watched["device"])
         with cluster_at(watched["scheduler"], planner) as cluster:
+            planner.observe_sources(watched["arms"])
             outcome = _build(planner, watched["arms"], cluster, _unwatched)
         watch_sources(planner, device=watched["device"], scheduler=watched["scheduler"])
     return outcome

@@ -118,9 +118,9 @@ def plain_scores(classifier, sequences):
 def random_classifier(folder, tmp_path, labels=2, max_length=64):
     from haspi_assets.encoding.batching import Runtime
     from haspi_assets.models.card import Card
-    from haspi_assets.models.classifier import open_classifier
     from haspi_assets.models.decision import Decision
     from haspi_assets.models.linear import LinearHead
+    from haspi_assets.models.opening import open_classifier
 
     config = json.loads((folder / "config.json").read_bytes())
     width, draw = config.get("hidden_size") or config["n_embd"], np.random.default_rng(0)

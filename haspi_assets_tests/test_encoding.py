@@ -21,7 +21,7 @@ TEXTS = ["Short.", "A much longer text, with a well-meaning aside and more words
 
 def encode(folder, texts, runtime=None):
     runtime, tokeniser = runtime or Runtime(), load_tokeniser(folder)
-    return features.encode(tokeniser(texts), load_backbone(folder, runtime), tokeniser.pad_id, runtime)
+    return features.encode(tokeniser(texts), load_backbone(folder, runtime), tokeniser, runtime)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -182,7 +182,7 @@ def test_a_model_without_attention_is_refused_with_a_reason(classifier):
 @pytest.fixture(scope="module")
 def checkpoint(encoders, tmp_path_factory):
     from haspi_assets.encoding.batching import Runtime
-    from haspi_assets.models.classifier import open_classifier
+    from haspi_assets.models.opening import open_classifier
 
     folder = tmp_path_factory.mktemp("checkpoint")
     fit(encoders["bert"], folder)

@@ -33,7 +33,8 @@ PUBLISHED_TABLES = {
             GROUP BY study, encoder, arm, split, metric, explainer, removal, top_fraction
         ), paired AS (
             SELECT study, encoder, arm, split, metric, explainer, removal, top_fraction, avg(delta) AS mean_delta,
-                   count(*) FILTER (CASE WHEN higher_is_better THEN delta < 0 ELSE delta > 0 END)::INTEGER AS seeds_worse
+                   count(*) FILTER (CASE WHEN higher_is_better THEN delta < 0 ELSE delta > 0 END)::INTEGER
+                       AS seeds_worse
             FROM seed_comparisons WHERE {_AGAINST_REFERENCE}
             GROUP BY study, encoder, arm, split, metric, explainer, removal, top_fraction
         )

@@ -34,6 +34,7 @@ _COMPARISON = (
 TABLES = {
     "studies": Table("study description provenance", "The studies that have results in this home."),
     "documents": Table("study doc_id split text cluster", "Every document of every study."),
+    "folds": Table("study doc_id fold", "With cross-validation, the fold whose model each document is tested on."),
     "labels": Table("study doc_id label truth", "The corpus's labels: a row a document and label."),
     "memberships": Table("study doc_id axis group_name", "The groups that each document is in. They may overlap."),
     "group_counts": Table("study split axis group_name n_group n_rest", "Each group's size in each split."),
@@ -45,7 +46,7 @@ TABLES = {
         f"{MODEL} label axis group_name threshold",
         "The thresholds of an arm that has one a group. A NULL group is the documents in none of them.",
     ),
-    "training_curve": Table(f"{MODEL} epoch step task_loss pair_loss", "The losses of each step of fine-tuning."),
+    "training_curve": Table(f"{MODEL} epoch step task_loss pair_loss", "The losses of each step of training."),
     "regulariser_activity": Table(
         f"{MODEL} high low active_share cosine_before cosine_after", "What the pair loss did to each word pair."
     ),
@@ -62,8 +63,8 @@ TABLES = {
         "auroc, auprc, f1, precision and recall for each label; macro_f1 and micro_f1 with a NULL label.",
     ),
     "fairness": Table(
-        f"{MODEL} split label axis group_name metric value ci_low ci_high group_value rest_value signed_gap noise_floor "
-        "n_group n_rest reliable interval_method lost_draws reason",
+        f"{MODEL} split label axis group_name metric value ci_low ci_high group_value rest_value signed_gap "
+        "noise_floor n_group n_rest reliable interval_method lost_draws reason",
         "A group against all other documents of its split. dpd, eod, tpr_gap, fpr_gap and base_rate_gap are "
         "absolute differences, and di is a ratio. mean_dpd and worst_eod sum up an axis's reliable rows. "
         "subgroup_auc, bpsn_auc and bnsp_auc need no threshold, and lower is worse.",
@@ -87,7 +88,7 @@ TABLES = {
         "A NULL strength is each seed's selected λ.",
     ),
     "seed_comparisons": Table(
-        f"{_COMPARISON} seed", "The same within each seed, by a paired bootstrap over documents alone."
+        f"{_COMPARISON} seed fold", "The same within each seed, by a paired bootstrap over documents alone."
     ),
     "requirements": Table(
         f"study requirement encoder arm split {_MEASURE} rationale_rule tested_value met reason",
@@ -117,7 +118,8 @@ TABLES = {
     "checks": Table("study asset partition_key check_name passed severity detail", "Data-quality checks."),
     "changes": Table(
         "model_id study encoder arm seed strength fold split metric label axis group_name explainer removal "
-        "top_fraction rationale_rule term replacement old_value new_value old_revision new_revision cause run_id changed_at",
+        "top_fraction rationale_rule term replacement old_value new_value old_revision new_revision cause "
+        "run_id changed_at",
         "Each value that a later run changed. The metrics of the table plausibility have the prefix plausibility_.",
     ),
 }
@@ -159,6 +161,14 @@ VIEWS = {
         FROM (SELECT * FROM performance UNION ALL BY NAME SELECT * FROM fairness)
         WHERE selected
         GROUP BY study, encoder, arm, split, metric, label, axis, group_name
+        """,
+    ),
+    "length_correlation": View(
+        "How closely a model's scores follow the length of the text, which a head may learn in place of the task.",
+        f"""
+        SELECT {_MODEL_LIST}, split, label, nullif(corr(score, n_read), 'NaN') AS value
+        FROM predictions JOIN truncation USING (study, encoder, doc_id)
+        GROUP BY {_MODEL_LIST}, split, label
         """,
     ),
     "truncation_by_group": View(

@@ -13,9 +13,11 @@ from haspi_assets.assets import (
     data_stages,
     encoder_stages,
     explanation_stages,
+    given_stages,
+    head_stages,
     judging_stages,
     metric_stages,
-    model_stages,
+    prediction_stages,
     training_stages,
     verdict_stages,
 )
@@ -33,7 +35,9 @@ __all__ = ["STAGES", "CheckFailed", "build_cell", "stop_on_errors"]
 STAGE_MODULES = (
     data_stages,
     encoder_stages,
-    model_stages,
+    head_stages,
+    given_stages,
+    prediction_stages,
     training_stages,
     metric_stages,
     explanation_stages,

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from haspi_assets.assets.stage import Build, Result, stage
+from haspi_assets.corpora.corpus import readings
 from haspi_assets.corpora.swaps import swapped_documents
 from haspi_assets.report import figures
 
@@ -17,7 +18,7 @@ def counterfactuals(build: Build) -> Result:
 
     classifier, axes = build.classifier(), build.settings["axes"]
     swapped = swapped_documents(pd.concat(split.documents for split in build.splits.values()), axes)
-    scores = classifier.score(classifier.tokeniser(swapped["swapped_text"].tolist()), build.progress)
+    scores = classifier.score(classifier.tokeniser(readings(swapped, "swapped_text")), build.progress)
     by_label = [
         swapped.assign(label=label, swapped_score=scores[:, at]) for at, label in enumerate(classifier.card.labels)
     ]
@@ -46,7 +47,7 @@ def counterfactuals(build: Build) -> Result:
     examples = ranked.drop_duplicates(["doc_id", "axis"]).groupby(["split", "axis"]).head(_EXAMPLES)
     flips = table[table["metric"] == "flip_rate"].sort_values("n_documents", ascending=False, kind="stable")
     return Result(
-        tables={"counterfactuals": table, "counterfactual_examples": examples},
+        tables={"counterfactuals": table, "counterfactual_examples": examples.drop(columns="fold", errors="ignore")},
         headline={"swapped texts": len(swapped), "flip rate": rows["flipped"].mean()},
         preview=examples[["label", "term", "replacement", "score", "swapped_score", "flipped", "swapped_text"]],
         figure=figures.intervals(

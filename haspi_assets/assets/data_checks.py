@@ -24,22 +24,26 @@ GROUP_COUNTS = Check("group_counts", "warn", "at least `fairness.min_group` docu
 CORPUS_CHECKS = (SPLITS_NOT_EMPTY, NO_NULLS, LABEL_VALUES, NO_LEAKS, NO_EMPTY_TEXTS, RATIONALE_MASKS)
 
 
-def check_corpus(corpus: Corpus, origins: Mapping[str, str]) -> list[CheckResult]:
+def check_corpus(corpus: Corpus, origins: Mapping[str, str], *, has_texts: bool = True) -> list[CheckResult]:
     """`origins` names the file behind each split, for messages."""
     documents, sizes = corpus.documents, corpus.sizes()
     labels = corpus.labels.merge(documents[["doc_id", "origin"]], on="doc_id")
     cells = labels["origin"] + ", label " + labels["label"]
     texts = documents["text"].map(lambda text: " ".join(normalise(text).casefold().split()) or None)
-    empty = texts.isna().groupby(documents["split"]).sum()
-    leaks = _shared(texts, documents["split"], "texts") | _shared(
-        documents["part"] + "/" + documents["cluster"], documents["split"], "clusters"
+    empty, places = (texts.isna() & has_texts).groupby(documents["split"]).sum(), documents["split"]
+    if "fold" in documents:
+        places = ("fold " + documents["fold"].astype("str")).fillna(places)
+    leaks = _shared(texts, places, "texts") | _shared(
+        documents["part"] + "/" + documents["cluster"], places, "clusters"
     )
     return [
         SPLITS_NOT_EMPTY.run(
             [f"{file}, split {split}" for split, file in origins.items()], [sizes.get(s, 0) for s in origins]
         ),
         NO_NULLS.run(cells, labels["value"]),
-        LABEL_VALUES.run(cells, labels["value"], " Say which values count with `positive` or `at_least`."),
+        LABEL_VALUES.run(
+            cells, labels["value"], " Say which values count with `positive` or `at_least`, or use `classes`."
+        ),
         NO_LEAKS.run(leaks, leaks.values()),
         NO_EMPTY_TEXTS.run(empty.index, empty),
         RATIONALE_MASKS.run("masks left out of " + corpus.rationales["doc_id"], corpus.rationales["n_ragged"]),

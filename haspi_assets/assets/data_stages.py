@@ -18,7 +18,7 @@ def corpus_checks(planner: Planner) -> list[CheckResult]:
     study = planner.study
     files = {split: study.evaluate.get(split, study.corpus).path for split in study.splits}
     origins = {split: Path(path).name if path else str(study.corpus.source) for split, path in files.items()}
-    return data_checks.check_corpus(planner.corpus, origins)
+    return data_checks.check_corpus(planner.corpus, origins, has_texts=bool(study.corpus.text or study.corpus.source))
 
 
 @stage(checks=data_checks.CORPUS_CHECKS)
@@ -56,6 +56,8 @@ def split(build: Build) -> Result:
     )
     labels = labels.assign(truth=labels["value"] == "1").drop(columns="value")
     tables = {"documents": documents, "labels": labels, "rationales": votes}
+    if "fold" in documents:
+        tables["folds"] = documents[["doc_id", "fold"]].dropna()
     if build.settings["has_results"]:
         words = documents["text"].map(split_words)
         terms = words.map(lambda row: [term_of(word) for word in row])

@@ -39,13 +39,9 @@ def partition_of(cell: Cell) -> str | None:
 
 
 def _partitions(node: Node) -> dg.PartitionsDefinition | None:
-    if not node.seeds:
-        return None
-    seeds = dg.StaticPartitionsDefinition([str(seed) for seed in node.seeds])
-    if not node.strengths:
-        return seeds
-    strengths = dg.StaticPartitionsDefinition([strength_key(strength) for strength in node.strengths])
-    return dg.MultiPartitionsDefinition({"seed": seeds, "lambda": strengths})
+    keys = {"seed": map(str, node.seeds), "lambda": map(strength_key, node.strengths), "fold": map(str, node.folds)}
+    dimensions = {name: dg.StaticPartitionsDefinition(own) for name in keys if (own := list(keys[name]))}
+    return dg.MultiPartitionsDefinition(dimensions) if len(dimensions) > 1 else next(iter(dimensions.values()), None)
 
 
 def _group(node: Node) -> str:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from haspi_assets.assets.stage import Build, Result, by_split, stage
+from haspi_assets.corpora.corpus import readings
 from haspi_assets.corpora.groups import groups_in
 from haspi_assets.encoding.tokens import Tokens
 from haspi_assets.explain.costs import bound_passes, removal_passes
@@ -32,8 +33,8 @@ def _sampled(build: Build) -> tuple["Engine", dict[str, Tokens]]:
     """The model's engine and the sample's tokens; no tokens where the model gives no probability to move."""
     from haspi_assets.explain.engine import Engine
 
-    classifier, documents = build.classifier(), build.input("sample").table("explained_documents")
-    tokens = dict(zip(documents["doc_id"], classifier.tokeniser(documents["text"].tolist()), strict=True))
+    classifier, documents = build.classifier(), build.sample()
+    tokens = dict(zip(documents["doc_id"], classifier.tokeniser(readings(documents)), strict=True))
     return Engine(classifier), tokens if classifier.card.calibrated else {}
 
 
@@ -75,7 +76,7 @@ def faithfulness(build: Build) -> Result:
     ).advance
     effects, documents = (
         removal_effects(engine, tokens, importance, fractions),
-        build.input("sample").table("explained_documents"),
+        build.sample(),
     )
     if effects.empty:
         reason = "the sampled documents are empty" if tokens else _NO_PROBABILITY

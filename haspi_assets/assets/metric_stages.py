@@ -34,7 +34,11 @@ def performance(build: Build) -> Result:
 
     predictions, draws = _predictions_by_split(build), build.settings["draws"]
     table = by_split(
-        {name: performance(predictions[name], split.documents, draws=draws) for name, split in build.splits.items()}
+        {
+            name: performance(predictions[name], split.documents, draws=draws)
+            for name, split in build.splits.items()
+            if name in predictions
+        }
     )
     means = table[table["metric"].isin(["auroc", "macro_f1"])].groupby(["split", "metric"])["value"].mean()
     test = table[table["split"] == "test"]

@@ -12,6 +12,8 @@ import pandas as pd
 
 from haspi_assets.assets.expectations import Check, CheckResult
 from haspi_assets.corpora.corpus import truth_matrix
+from haspi_assets.corpora.folds import in_fold
+from haspi_assets.encoding.tokens import Tokeniser, load_tokeniser
 from haspi_assets.errors import InputError
 from haspi_assets.models.interventions import balancing_weights
 from haspi_assets.progress import Progress
@@ -56,8 +58,28 @@ class Build:
 
     def split(self, name: str) -> Split:
         artefact = self.input(f"split:{name}")
-        documents = artefact.table("documents")
+        documents = self._of_fold(artefact.table("documents"), name)
         return Split(documents, truth_matrix(documents, artefact.table("labels")))
+
+    def _of_fold(self, documents: pd.DataFrame, split: str) -> pd.DataFrame:
+        if self.cell.fold is None:
+            return documents
+        return in_fold(documents, split, self.cell.fold, len(self.cell.node.folds))
+
+    def sample(self) -> pd.DataFrame:
+        """The documents to explain: with folds, those that this model is tested on."""
+        return self._of_fold(self.input("sample").table("explained_documents"), "test")
+
+    @property
+    def tokenising(self) -> dict[str, Any]:
+        return {key: self.settings[key] for key in ("max_length", "truncation", "context") if key in self.settings}
+
+    def tokeniser(self) -> Tokeniser:
+        return load_tokeniser(self.encoder_folder(weights=False), **self.tokenising)
+
+    def own_file(self, role: str) -> tuple[Path, str]:
+        """Its path, and the checksum that is in the cell's fingerprint."""
+        return self.cell.node.files[role], self.planner.own_files(self.cell.node)[role]
 
     @cached_property
     def splits(self) -> dict[str, Split]:
@@ -73,7 +95,8 @@ class Build:
         sizes = inside.reindex(self.splits[chosen_on].documents["doc_id"], fill_value=False).sum()
         if not (sizes >= least).any():
             raise InputError(
-                f"arms.{self.cell.node.arm}: no group of the axis {axis} has {least} documents in {chosen_on}. Lower `fairness.min_group`."
+                f"arms.{self.cell.node.arm}: no group of the axis {axis} has {least} documents in {chosen_on}. "
+                "Lower `fairness.min_group`."
             )
         return inside.loc[:, sizes >= least].reindex(self.splits[split].documents["doc_id"], fill_value=False)
 
@@ -94,7 +117,7 @@ class Build:
         return Runtime(**asdict(self.planner.placement))
 
     def classifier(self) -> "Classifier":
-        from haspi_assets.models.classifier import open_classifier
+        from haspi_assets.models.opening import open_classifier
 
         return open_classifier(self.input("model").folder, self.encoder_folder(), self.runtime)
 

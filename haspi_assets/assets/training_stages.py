@@ -1,16 +1,35 @@
 """The stages that fine-tune an encoder and choose among its λ."""
 
+from collections import defaultdict
 from dataclasses import fields, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from haspi_assets.assets import model_checks
-from haspi_assets.assets.model_stages import threshold_table
+from haspi_assets.assets.head_stages import curve_table, threshold_table
 from haspi_assets.assets.stage import Build, Result, stage
-from haspi_assets.encoding.tokens import load_tokeniser
+from haspi_assets.corpora.corpus import readings
+from haspi_assets.corpora.groups import groups_in
+from haspi_assets.models.own_code import load_object
 from haspi_assets.models.pairs import choose_pairs
 from haspi_assets.report import curves
+
+if TYPE_CHECKING:
+    from haspi_assets.models.own_loss import OwnLoss
+
+
+def _own_loss(build: Build) -> "OwnLoss":
+    from haspi_assets.metrics.fairness import members_of
+    from haspi_assets.models.own_loss import OwnLoss
+
+    (path, checksum), groups = build.own_file("code"), build.input("groups")
+    names, memberships = groups_in(groups.table("group_counts"), "train"), defaultdict(dict)  # type: ignore[var-annotated]
+    inside = members_of(build.splits["train"].documents, groups.table("memberships"), names)
+    for (axis, name), members in zip(names, inside, strict=True):
+        memberships[axis][name] = members
+    return OwnLoss(load_object(path, build.settings["loss"], checksum), path, build.settings["options"], memberships)
 
 
 @stage(kinds=["pytorch"])
@@ -22,10 +41,10 @@ def checkpoint(build: Build) -> Result:
 
     settings, seed, runtime, encoder = build.settings, build.cell.seed or 0, build.runtime, build.encoder_folder()
     recipe = Recipe(**{field.name: settings[field.name] for field in fields(Recipe)})
-    tokeniser = load_tokeniser(encoder, settings["max_length"], settings["truncation"])
-    texts = {name: split.documents["text"].tolist() for name, split in build.splits.items()}
+    tokeniser = build.tokeniser()
     train, validation = (
-        Examples(tokeniser(texts[name]), build.splits[name].truth.to_numpy()) for name in ("train", "validation")
+        Examples(tokeniser(readings(build.splits[name].documents)), build.splits[name].truth.to_numpy())
+        for name in ("train", "validation")
     )
     pair_loss = None
     if settings["pairs"]:
@@ -35,7 +54,14 @@ def checkpoint(build: Build) -> Result:
             "instance_weighting": settings["instance_weighting"],
             "device": runtime.device,
         }
-        pair_loss = PairLoss(pairs, settings["match"], tokeniser, texts["train"], train.documents, **options)
+        pair_loss = PairLoss(
+            pairs,
+            settings["match"],
+            tokeniser,
+            build.splits["train"].documents["text"].tolist(),
+            train.documents,
+            **options,
+        )
     backbone, labels = load_for_training(encoder, recipe, runtime), list(build.splits["train"].truth)
     trained = finetune(
         untrained_classifier(backbone, tokeniser, labels, recipe, seed, runtime),
@@ -46,14 +72,14 @@ def checkpoint(build: Build) -> Result:
         build.folder,
         build.scratch,
         pair_loss=pair_loss,
+        own_loss=_own_loss(build) if settings["loss"] else None,
         strength=build.cell.strength or 0.0,
         compiled=build.cell.node.hints["compile"],
         sweep_size=len(build.cell.node.cells()),
         progress=build.progress,
     )
     history = trained.history
-    curve = pd.DataFrame(history.losses, columns=["task_loss", "pair_loss"]).assign(step=lambda rows: rows.index + 1)
-    curve["epoch"] = curve.index * recipe.epochs // len(curve) + 1
+    curve = curve_table(history.losses, recipe.epochs)
     epochs = curve.groupby("epoch")[["task_loss", "pair_loss"]].mean().assign(validation_macro_f1=history.validation)
     tables = {"thresholds": threshold_table(trained.card), "training_curve": curve}
     best = history.validation[history.best_epoch - 1]
@@ -70,7 +96,7 @@ def checkpoint(build: Build) -> Result:
             "device": runtime.device,
         },
         preview=epochs.reset_index(),
-        figure=curves.loss_curve(curve, has_pair_loss=pair_loss is not None),
+        figure=curves.loss_curve(curve, has_pair_loss=build.cell.strength is not None),
         facts=facts,
     )
 

@@ -12,12 +12,15 @@ from haspi_assets.report import verdict_figures
 REQUIREMENT = Check(
     "requirement", "error", "the requirement to hold in every row that it matches", one_of("met"), stops=False
 )
-Runs = dict[float | None, dict[int | None, dict[str, pd.DataFrame]]]
-"""An arm's tables by λ, seed and name. The λ None is each seed's selected one."""
+Replicate = tuple[int | None, int | None]
+"""A seed, and a fold."""
+Runs = dict[float | None, dict[Replicate, dict[str, pd.DataFrame]]]
+"""An arm's tables by λ, replicate and name. The λ None is each seed's selected one."""
 
 
-def _runs(build: Build, role: str) -> Runs:
-    parts: dict[tuple[float | None, int | None, str], list[pd.DataFrame]] = defaultdict(list)
+def _runs(build: Build, role: str, split: str) -> Runs:
+    """On `test`, a seed's folds together predict each document once. On a further file, each fold is a replicate."""
+    parts: dict[tuple[float | None, Replicate, str], list[pd.DataFrame]] = defaultdict(list)
     selections = build.inputs.get(f"{role}:selection", {})
     winners = {cell.seed: artefact.record["facts"]["strength"] for cell, artefact in selections.items()}
     for name, table in (("predictions", "predictions"), ("faithfulness", "document_faithfulness")):
@@ -26,15 +29,13 @@ def _runs(build: Build, role: str) -> Runs:
                 rows, winner = artefact.table(table), winners.get(cell.seed)
                 own = winner if cell.strength is None else cell.strength
                 for strength in {own, None} if own == winner else {own}:
-                    parts[strength, cell.seed, name].append(rows)
+                    parts[strength, (cell.seed, None if split == "test" else cell.fold), name].append(
+                        rows[rows["split"] == split]
+                    )
     runs: Runs = defaultdict(lambda: defaultdict(dict))
-    for (strength, seed, name), frames in parts.items():
-        runs[strength][seed][name] = pd.concat(frames)
+    for (strength, replicate, name), frames in parts.items():
+        runs[strength][replicate][name] = pd.concat(frames)
     return runs
-
-
-def _in_split(tables: dict[str, pd.DataFrame], split: str) -> dict[str, pd.DataFrame]:
-    return {name: rows[rows["split"] == split] for name, rows in tables.items()}
 
 
 @stage()
@@ -42,10 +43,10 @@ def disparities(build: Build) -> Result:
     """Which groups the arm treats differently from the rest: signed gaps across seeds, Holm-corrected."""
     from haspi_assets.metrics.disparities import disparities
 
-    runs, tables = _runs(build, "arm")[None], {}
+    tables = {}
     for split in build.splits:
-        population = population_of(build, split, build.settings)
-        tables[split] = disparities(population, [population.outputs(**_in_split(own, split)) for own in runs.values()])
+        population, runs = population_of(build, split, build.settings), _runs(build, "arm", split)[None]
+        tables[split] = disparities(population, [population.outputs(**own) for own in runs.values()])
     table = by_split(tables)
     dpd = table[table["metric"] == "dpd"].sort_values("p_adjusted")
     return Result(
@@ -63,32 +64,40 @@ def comparisons(build: Build) -> Result:
     from haspi_assets.metrics.seed_comparisons import compare_models
     from haspi_assets.metrics.verdicts import Margins
 
-    arm, reference = _runs(build, "arm"), _runs(build, "reference")[None]
     margins, draws = Margins(**build.settings["margins"]), build.settings["fairness"]["draws"]
-    across, by_seed, total = [], [], len(build.splits) * len(arm)
+    across, by_seed = [], []
     for split in build.splits:
+        arm, reference = _runs(build, "arm", split), _runs(build, "reference", split)[None]
         population = population_of(build, split, build.settings["fairness"])
-        theirs = {seed: population.outputs(**_in_split(own, split)) for seed, own in reference.items()}
-        known: dict[tuple[int, int | None], pd.DataFrame] = {}
+        theirs = {replicate: population.outputs(**own) for replicate, own in reference.items()}
+        known: dict[tuple[int, Replicate], pd.DataFrame] = {}
         for strength in sorted(arm, key=lambda strength: -1 if strength is None else strength):
-            ours = {seed: population.outputs(**_in_split(own, split)) for seed, own in arm[strength].items()}
-            seeds = sorted({*ours, *theirs} - {None}) or [None]  # type: ignore[type-var]
-            pairs = {seed: (ours.get(seed) or ours[None], theirs.get(seed) or theirs[None]) for seed in seeds}
+            ours = {replicate: population.outputs(**own) for replicate, own in arm[strength].items()}
+            seeded = sorted(replicate for replicate in {*ours, *theirs} if replicate[0] is not None)
+            pairs = {
+                (seed, fold): (
+                    ours.get((seed, fold)) or ours[None, fold],
+                    theirs.get((seed, fold)) or theirs[None, fold],
+                )
+                for seed, fold in seeded or ours
+            }
             across.append(compare(population, list(pairs.values()), margins).assign(split=split, strength=strength))
-            for seed, (own, other) in pairs.items():
+            for (seed, fold), (own, other) in pairs.items():
                 # The selected λ comes round again under its own name.
-                key = (hash(b"".join(scores.tobytes() for scores in own.scores.values())), seed)
+                key = (hash(b"".join(scores.tobytes() for scores in own.scores.values())), (seed, fold))
                 if key not in known:
                     known[key] = compare_models(population, own, other, draws=draws, margins=margins)
-                by_seed.append(known[key].assign(split=split, strength=strength, seed=seed))
-            build.progress(len(across), total, "comparisons")
+                by_seed.append(known[key].assign(split=split, strength=strength, seed=seed, fold=fold))
+            build.progress(len(across), len(build.splits) * len(arm), "comparisons")
     table = pd.concat(across, ignore_index=True).astype({"strength": float})
     selected = table[table["strength"].isna()]
     decided = selected.sort_values("p_adjusted")
     return Result(
         tables={
             "comparisons": table,
-            "seed_comparisons": pd.concat(by_seed, ignore_index=True).astype({"strength": float, "seed": "Int64"}),
+            "seed_comparisons": pd.concat(by_seed, ignore_index=True).astype(
+                {"strength": float, "seed": "Int64", "fold": "Int64"}
+            ),
         },
         headline=selected["verdict"].value_counts().to_dict(),
         preview=decided[

@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 
 from haspi_assets.corpora.corpus import MAIN, Corpus, Records
+from haspi_assets.corpora.folds import given_folds, seeded_folds
 from haspi_assets.corpora.groups import column_memberships, membership_table
 from haspi_assets.corpora.sources import SOURCES, source_files
 from haspi_assets.corpora.splits import assign_splits, sample
+from haspi_assets.corpora.tables import require_readable_size
 from haspi_assets.corpora.user_file import read_user_file
 from haspi_assets.encoding.words import split_words
 from haspi_assets.errors import InputError, suggestion
-from haspi_assets.study.data_sections import GroupRule
+from haspi_assets.study.data_sections import CorpusSection, GroupRule
 from haspi_assets.study.schema import Study
 from warehouse.files import checksum, sha256_of
 
@@ -35,6 +37,7 @@ class CorpusFiles:
         for part, path in own.items():
             if not path.is_file():
                 raise InputError(f"{f'evaluate.{part}' if part else 'corpus'}.path: there is no file {path}.")
+            require_readable_size(path)
         source = study.corpus.source
         return cls(source_files(SOURCES[source], study.corpus.data_dir, downloads / source) if source else {}, own)
 
@@ -49,8 +52,10 @@ def read_corpus(study: Study, files: CorpusFiles) -> Corpus:
     notes: list[str] = []
     rationales: list[tuple[Any, ...]] = []
     taken: set[str] = set()
-    for part, records, limit in _parts(study, files):
-        rows = sample(records.documents, limit, "limit")
+    for part, records in _parts(study, files):
+        rows = records.documents
+        if study.corpus.context and "context" not in rows:
+            rows = rows.assign(context="")
         if part and not (study.evaluate[part].id and taken.isdisjoint(rows["doc_id"])):
             rows = rows.assign(doc_id=f"{part}:" + rows["doc_id"])
         if not taken.isdisjoint(rows["doc_id"]):
@@ -65,10 +70,6 @@ def read_corpus(study: Study, files: CorpusFiles) -> Corpus:
                 tags.append(column_memberships(rows["doc_id"], cells, axis, rule.separator))
         rationales += _votes(rows, records)
         notes += records.notes
-        if len(rows) < len(records.documents):
-            notes.append(
-                f"`limit` keeps {len(rows):,} of {len(records.documents):,} documents of {part or 'the corpus'}."
-            )
     return Corpus(
         pd.concat(documents, ignore_index=True).astype({"cluster": "str"}),
         pd.concat(labels, ignore_index=True),
@@ -82,28 +83,60 @@ def _columns(groups: Mapping[str, GroupRule]) -> list[str]:
     return [rule.column for rule in groups.values() if rule.column]
 
 
-def _parts(study: Study, files: CorpusFiles) -> Iterator[tuple[str, Records, int | None]]:
-    corpus = study.corpus
+def _parts(study: Study, files: CorpusFiles) -> Iterator[tuple[str, Records]]:
+    corpus, classes = study.corpus, None
+    columns = [*_columns(study.groups), *filter(None, [study.folds and study.folds.column])]
     if corpus.source:
-        records = _read_source(corpus.source, files.upstream, _columns(study.groups))
+        records = _read_source(corpus, files.upstream, columns)
     else:
-        records = read_user_file(files.own[MAIN], corpus, corpus.split, _columns(study.groups), ())
-    splits = assign_splits(records.documents, records.labels)
-    yield MAIN, replace(records, documents=records.documents.assign(split=splits)), corpus.limit
+        records = read_user_file(files.own[MAIN], corpus, corpus.split, columns, ())
+        classes = [label for label in records.labels if label not in corpus.labels]
+    yield MAIN, _divided(records, study)
     for name, file in study.evaluate.items():
-        file = file.model_copy(update={"text": file.text or corpus.text, "labels": file.labels or corpus.labels})
-        records = read_user_file(files.own[name], file, None, _columns(file.groups), _columns(study.groups))
-        yield name, replace(records, documents=records.documents.assign(split=name)), file.limit
+        inherited = {} if file.labels or file.classes else {"labels": corpus.labels, "classes": corpus.classes}
+        file = file.model_copy(update={"text": file.text or corpus.text} | inherited)
+        further = read_user_file(files.own[name], file, None, _columns(file.groups), _columns(study.groups), classes)
+        if unknown := [label for label in further.labels if label not in records.labels]:
+            raise InputError(
+                f"evaluate.{name}: the corpus has no label {unknown[0]!r}. {suggestion(unknown[0], records.labels)}"
+            )
+        yield name, _limited(replace(further, documents=further.documents.assign(split=name)), file.limit, name)
 
 
-def _read_source(name: str, files: Mapping[str, Path], group_columns: list[str]) -> Records:
-    source = SOURCES[name]
+def _limited(records: Records, limit: int | None, name: str) -> Records:
+    rows, total = sample(records.documents, limit, "limit"), len(records.documents)
+    notes = [f"`limit` keeps {len(rows):,} of {total:,} documents of {name}."] * (len(rows) < total)
+    return replace(records, documents=rows, notes=[*records.notes, *notes])
+
+
+def _divided(records: Records, study: Study) -> Records:
+    """Into the study's splits or folds."""
+    splits = "test" if study.folds else assign_splits(records.documents, records.labels, study.own_splits)
+    rows = records.documents.assign(split=splits)
+    used = rows["split"].isin(study.splits)
+    notes = [f"{(~used).sum():,} documents are in splits that no arm needs, and are left out."] * (not used.all())
+    records = _limited(
+        replace(records, documents=rows[used], notes=[*records.notes, *notes]), study.corpus.limit, "the corpus"
+    )
+    if study.folds is None or (rows := records.documents).empty:
+        return records
+    if study.folds.column:
+        folds = given_folds(rows, records.columns.loc[rows.index, study.folds.column], study.folds.count)
+    else:
+        folds = seeded_folds(rows, records.labels.loc[rows.index], study.folds.count)
+    return replace(records, documents=rows.assign(fold=folds.astype("Int64")))
+
+
+def _read_source(corpus: CorpusSection, files: Mapping[str, Path], columns: list[str]) -> Records:
+    source = SOURCES[str(corpus.source)]
     records = source.read(files)
-    for column in group_columns:
+    own = {key: column for key in ("cluster", "context") if (column := getattr(corpus, key))}
+    for column in [*columns, *own.values()]:
         if column not in records.columns:
             raise InputError(
-                f"groups: the source {name} has no column {column!r}. {suggestion(column, records.columns)}"
+                f"The source {corpus.source} has no column {column!r}. {suggestion(column, records.columns)}"
             )
+    records = replace(records, documents=records.documents.assign(**{key: records.columns[own[key]] for key in own}))
     notes = [source.provenance, *records.notes]
     if any(sha256 and sha256_of(files[file]) != sha256 for file, (_, sha256) in source.downloads.items()):
         notes.append("This is not the published copy: its checksums differ.")

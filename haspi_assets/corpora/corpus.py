@@ -8,6 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+from haspi_assets.encoding.tokens import Reading
+
 MAIN = ""
 """The `part` of the documents under `corpus`. Those of a file under `evaluate` have its name."""
 
@@ -21,7 +23,7 @@ class Records:
     labels: pd.DataFrame
     """A column a label: "1", "0", null, or whatever else the file held, for the checks to find."""
     columns: pd.DataFrame
-    """The columns that groups may come from."""
+    """The columns that groups, and for a source also clusters, contexts and folds, may come from."""
     masks: pd.Series | None = None
     """Rationales for the first label: for each document, a list of 0/1 masks over its words."""
     notes: Sequence[str] = ()
@@ -37,6 +39,8 @@ class Source:
     downloads: Mapping[str, tuple[str, str | None]] = field(default_factory=dict)
     """File name: its address, and its sha256 where that is known."""
     has_rationales: bool = False
+    member: str | None = None
+    """Where the one download is a tar archive, the file's path in it."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Corpus:
     """All the documents of a study."""
 
     documents: pd.DataFrame
-    """doc_id, split, part, position (within the part), text, cluster, origin."""
+    """doc_id, split, part, position (within the part), text, cluster, origin; context and fold where there are any."""
     labels: pd.DataFrame
     """doc_id, label, value."""
     tags: pd.DataFrame
@@ -56,11 +60,12 @@ class Corpus:
     def digests(self, splits: Sequence[str]) -> dict[str, str]:
         """A hash of each facet, so that a cell goes stale only when a facet that it reads changes."""
         found = {"tags": _digest(self.tags)}
+        read = [name for name in ("text", "context") if name in self.documents]
         for part in {MAIN, *splits}:
-            found[f"texts:{part}"] = _digest(self.documents.loc[self.documents["part"] == part, ["text"]])
+            found[f"texts:{part}"] = _digest(self.documents.loc[self.documents["part"] == part, read])
         for split in splits:
             documents = self.documents[self.documents["split"] == split]
-            found[f"rows:{split}"] = _digest(documents[["doc_id", "position", "text"]])
+            found[f"rows:{split}"] = _digest(documents.filter(["doc_id", "position", *read, "fold"]))
             found[f"clusters:{split}"] = _digest(documents[["cluster"]])
             for name, table in {"labels": self.labels, "rationales": self.rationales}.items():
                 found[f"{name}:{split}"] = _digest(table[table["doc_id"].isin(documents["doc_id"])])
@@ -75,6 +80,13 @@ def _digest(table: pd.DataFrame) -> str:
     for start in range(0, len(table), 10_000):
         digest.update(table.iloc[start : start + 10_000].to_json(orient="values").encode())
     return digest.hexdigest()
+
+
+def readings(documents: pd.DataFrame, column: str = "text") -> list[Reading]:
+    """What a tokeniser is given for each document."""
+    if "context" not in documents:
+        return list(documents[column])
+    return list(zip(documents["context"], documents[column], strict=True))
 
 
 def truth_matrix(documents: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:

@@ -8,9 +8,9 @@ import pandas as pd
 from haspi_assets.corpora.tables import as_list, cell_text
 from haspi_assets.encoding.words import keyword_pattern, normalise
 from haspi_assets.errors import InputError
+from haspi_assets.limits import GROUPS as MAX_GROUPS
 
 COLUMNS = ["doc_id", "axis", "group_name"]
-MAX_GROUPS = 200
 
 
 def membership_table(rows: Iterable[tuple[str, str, str]]) -> pd.DataFrame:

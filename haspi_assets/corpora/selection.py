@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from haspi_assets.corpora.corpus import readings
 from haspi_assets.corpora.splits import sample
 from haspi_assets.encoding.tokens import Tokeniser
 from haspi_assets.errors import InputError, suggestion
@@ -29,11 +30,12 @@ def in_group(memberships: pd.DataFrame, axis: str | None, group: str | None) -> 
 def with_outcome(predictions: pd.DataFrame, truth: bool, predicted: bool, label: str | None) -> pd.Series:
     """The ids that have the outcome for `label`, or without one, for any label."""
     rows = predictions if label is None else predictions[predictions["label"] == label]
+    rows = rows[rows["split"] != "validation"]  # with folds, a document is in some other model's
     return rows.loc[(rows["truth"] == truth) & (rows["predicted"] == predicted).fillna(False), "doc_id"]
 
 
 def explainer_options(settings: Mapping[str, Any], training: pd.DataFrame | None, tokeniser: Tokeniser) -> Options:
     """Options from a study's settings, in which `background` is a number of training documents."""
     size = settings.get("background", 0)
-    texts = sample(training, size, "background")["text"].tolist() if size and training is not None else []
+    texts = readings(sample(training, size, "background")) if size and training is not None else []
     return Options(**{**settings, "background": tokeniser(texts)})

@@ -1,6 +1,7 @@
 """Seeded splits and samples. Each goes by a hash of the id, so one edited row moves few others."""
 
 import hashlib
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -13,19 +14,29 @@ def lots(keys: pd.Series, purpose: str) -> pd.Series:
     return keys.map(lambda key: hashlib.blake2b(f"{purpose}:{key}".encode(), digest_size=8).hexdigest())
 
 
-def assign_splits(documents: pd.DataFrame, labels: pd.DataFrame) -> pd.Series:
-    """70/15/15 where no split is given; a validation split out of train where only that is missing."""
+def assign_splits(documents: pd.DataFrame, labels: pd.DataFrame, wanted: Collection[str]) -> pd.Series:
+    """70/15/15 where no split is given; a validation split out of train where only that is missing.
+
+    Where nothing is trained, all that validation does not take is for testing.
+    """
     splits = documents["split"].astype("str")
     if splits.isna().all():
-        return _stratified(documents, labels, ["test", "validation"])
-    if "validation" not in splits.to_numpy():
+        if "train" in wanted:
+            return _stratified(documents, labels, ["test", "validation"])
+        return _stratified(documents, labels, [name for name in wanted if name != "test"]).replace("train", "test")
+    if "validation" in wanted and "validation" not in splits.to_numpy():
         train = splits == "train"
         splits[train] = _stratified(documents[train], labels[train], ["validation"])
     return splits
 
 
+def units_of(documents: pd.DataFrame) -> pd.Series:
+    """What may not be divided: a cluster, or else a document."""
+    return ("cluster " + documents["cluster"].astype("str")).fillna("document " + documents["doc_id"])
+
+
 def _stratified(documents: pd.DataFrame, labels: pd.DataFrame, held_out: list[str]) -> pd.Series:
-    unit = ("cluster " + documents["cluster"].astype("str")).fillna("document " + documents["doc_id"])
+    unit = units_of(documents)
     has_positive = (labels == "1").groupby(unit).any()
     stratum = pd.Series([row.tobytes().hex() for row in has_positive.to_numpy()], has_positive.index, dtype="str")
     # A combination of labels too rare to reach every split is shared out with the other rare ones.
@@ -44,4 +55,7 @@ def sample(documents: pd.DataFrame, size: int | None, purpose: str) -> pd.DataFr
     if size is None or documents.empty:
         return documents
     order = lots(documents["doc_id"], purpose).sort_values().index
-    return documents[documents.loc[order].groupby("split").cumcount().reindex(documents.index) < size]
+    ranked = documents.loc[order]
+    if "fold" in ranked:  # evenly from each, so that every fold's model has some
+        ranked = ranked.iloc[np.argsort(ranked.groupby("fold", dropna=False).cumcount(), kind="stable")]
+    return documents[ranked.groupby("split").cumcount().reindex(documents.index) < size]

@@ -6,6 +6,7 @@ import csv
 import io
 import re
 import tempfile
+import zipfile
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import dropwhile
@@ -16,11 +17,13 @@ import pandas as pd
 import pydantic_core
 import webencodings
 
+from haspi_assets import limits
 from haspi_assets.errors import InputError, suggestion
 
 Rows = list[list[Any]]
 _HEADER_SEARCH_ROWS = 50
 _LONGEST_ROW = 20_000_000
+_PARQUET, _WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".ods")
 
 
 def cell_text(value: Any) -> str:
@@ -40,6 +43,30 @@ def as_list(cell: Any) -> Any:
     return cell
 
 
+def require_readable_size(path: Path) -> None:
+    """From the file's size and its own index, without reading it."""
+    size, rows = path.stat().st_size, 0
+    if path.suffix.lower() in _PARQUET:
+        import pyarrow.parquet as pq
+
+        with suppress(ValueError, OSError):  # reading it reports that
+            index = pq.read_metadata(path)
+            size, rows = sum(index.row_group(n).total_byte_size for n in range(index.num_row_groups)), index.num_rows
+    elif path.suffix.lower() in _WORKBOOKS and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+    if size > limits.FILE_BYTES:
+        raise InputError(
+            f"{path} holds {size / 1e9:.1f} GB, and the limit is {limits.FILE_BYTES / 1e9:g}. Use a sample."
+        )
+    _require_rows(path, rows)
+
+
+def _require_rows(path: Path, rows: int) -> None:
+    if rows > limits.ROWS:
+        raise InputError(f"{path} has more than {limits.ROWS:,} rows, which is the limit. Use a sample.")
+
+
 def read_table(
     path: Path,
     wanted: Collection[str],
@@ -54,11 +81,12 @@ def read_table(
     Empty rows, and rows above the header, are left out. `names` is the header of a file that has none.
     """
     suffix = path.suffix.lower()
-    if suffix in (".parquet", ".pq"):
+    require_readable_size(path)
+    if suffix in _PARQUET:
         names, rows = _parquet(path)
     elif suffix in (".jsonl", ".ndjson", ".json"):
         names, rows = _json_lines(path, _decode(path, encoding))
-    elif suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
+    elif suffix in _WORKBOOKS:
         rows = _worksheet(path, wanted, sheet)
     else:
         rows = _delimited(path, _decode(path, encoding), () if names else wanted)
@@ -117,7 +145,10 @@ def _decode(path: Path, encoding: str) -> str:
             f"{path}, line {line}: not {encoding} text. Save the file as UTF-8, or name its encoding "
             "beside `path`, such as `encoding: windows-1252`."
         ) from None
-    return io.StringIO(text, newline=None).read()
+    text = io.StringIO(text, newline=None).read()
+    if text.count("\n") > limits.ROWS:  # a text with line breaks has two quotes, whatever the number of its lines
+        _require_rows(path, re.sub(r'"[^"]*"', "", text).count("\n") - 1)
+    return text
 
 
 def _dialect(path: Path, text: str, wanted: Collection[str]) -> tuple[str, str]:

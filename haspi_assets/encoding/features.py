@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from haspi_assets.encoding.backbone import mean_state, token_states
+from haspi_assets.encoding.backbone import mean_state, pooled_mask, token_states
 from haspi_assets.encoding.batching import Runtime, map_batches, pad
 from haspi_assets.encoding.feature_cache import FeatureCache
-from haspi_assets.encoding.tokens import Tokeniser, Tokens
+from haspi_assets.encoding.tokens import Reading, Tokeniser, Tokens
 from haspi_assets.errors import CellError
 from haspi_assets.progress import Progress, silent
 
@@ -20,13 +20,13 @@ CHUNK_CHARACTERS = 500_000
 
 @torch.inference_mode()
 def encode(
-    documents: Sequence[Tokens], backbone: Any, pad_id: int, runtime: Runtime, progress: Progress = silent
+    documents: Sequence[Tokens], backbone: Any, tokeniser: Tokeniser, runtime: Runtime, progress: Progress = silent
 ) -> np.ndarray:
     """One row of features a document, in the order given."""
 
     def mean_states(rows: np.ndarray) -> torch.Tensor:
-        ids, mask = pad([documents[row].ids for row in rows], pad_id, runtime.device)
-        return mean_state(token_states(backbone, ids, mask), mask)
+        ids, mask = pad([documents[row].ids for row in rows], tokeniser.pad_id, runtime.device)
+        return mean_state(token_states(backbone, ids, mask), pooled_mask(ids, mask, tokeniser))
 
     lengths = np.array([len(document) for document in documents])
     order, parts, done = [], [], 0
@@ -38,19 +38,19 @@ def encode(
     return torch.cat(parts).cpu().numpy()[np.argsort(np.concatenate(order))]
 
 
-def chunk_bounds(texts: Sequence[str]) -> list[tuple[int, int]]:
+def chunk_bounds(texts: Sequence[Reading], scale: float = 1) -> list[tuple[int, int]]:
     """Where chunks start and stop. Depends on the texts alone, so that a resumed run cuts the same way."""
     bounds, start, characters = [], 0, 0
     for stop, text in enumerate(texts, start=1):
-        characters += len(text)
-        if stop - start == CHUNK_DOCUMENTS or characters >= CHUNK_CHARACTERS or stop == len(texts):
+        characters += len("".join(text))
+        if stop - start == CHUNK_DOCUMENTS or characters >= CHUNK_CHARACTERS * scale or stop == len(texts):
             bounds.append((start, stop))
             start, characters = stop, 0
     return bounds
 
 
 def write_features(
-    texts: Sequence[str],
+    texts: Sequence[Reading],
     backbone: Any,
     tokeniser: Tokeniser,
     runtime: Runtime,
@@ -66,7 +66,7 @@ def write_features(
         def report(done: int, total: int, _: str, start: int = start, stop: int = stop) -> None:
             progress(start + (stop - start) * done // total, len(texts), "documents")
 
-        features = encode(tokeniser(texts[start:stop]), backbone, tokeniser.pad_id, runtime, report)
+        features = encode(tokeniser(texts[start:stop]), backbone, tokeniser, runtime, report)
         if not np.isfinite(features).all():
             raise CellError(f"The encoder gave values that are not finite in {runtime.precision}.")
         cache.write_chunk(start, features)

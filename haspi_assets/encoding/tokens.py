@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,6 +14,8 @@ from haspi_assets.errors import InputError
 SPECIAL = -1
 DEFAULT_MAX_LENGTH = 512
 Truncation = Literal["head", "head_tail"]
+Reading = str | tuple[str, str]
+"""A text, or a context and a text."""
 
 # These number their positions from the pad id + 1, so two rows of the position table are never used.
 _OFFSET_POSITIONS = {"roberta", "xlm-roberta", "camembert", "mpnet"}
@@ -49,6 +52,18 @@ class Tokeniser:
     backend: Any
     max_length: int
     truncation: Truncation = "head"
+    context: bool = False
+    """Put a context and a separator before each text. To explainers they are special tokens, and stay untouched."""
+
+    @property
+    def separator_id(self) -> int:
+        candidates = (self.backend.sep_token_id, self.backend.eos_token_id, self.boundary_id)
+        return next(int(token) for token in candidates if token is not None)
+
+    @cached_property
+    def context_start(self) -> int:
+        """The number of special tokens that open every input."""
+        return int(self.backend("a", return_special_tokens_mask=True)["special_tokens_mask"].index(0))
 
     @property
     def pad_id(self) -> int:
@@ -67,11 +82,12 @@ class Tokeniser:
         candidates = (self.backend.mask_token_id, self.backend.unk_token_id, self.boundary_id)
         return next(int(token) for token in candidates if token is not None)
 
-    def __call__(self, texts: Sequence[str]) -> list[Tokens]:
+    def __call__(self, texts: Sequence[Reading]) -> list[Tokens]:
         documents = []
         # A slice at a time: the backend's own records are many times the size of the ids.
         for start in range(0, len(texts), 512):
-            batch = [normalise(text) for text in texts[start : start + 512]]
+            pairs = [("", text) if isinstance(text, str) else text for text in texts[start : start + 512]]
+            batch = [normalise(text) for _, text in pairs]
             encoded = self.backend(
                 batch,
                 split_special_tokens=True,  # a typed "[SEP]" is text
@@ -80,29 +96,50 @@ class Tokeniser:
                 verbose=False,
             )
             columns = (encoded[name] for name in ("input_ids", "offset_mapping", "special_tokens_mask"))
-            documents += [self._align(*row) for row in zip(batch, *columns, strict=True)]
+            documents += [self._align(*row) for row in zip(batch, self._contexts(pairs), *columns, strict=True)]
         return documents
 
-    def _align(self, text: str, ids: list[int], offsets: list[tuple[int, int]], special: list[int]) -> Tokens:
-        if not ids:
+    def _contexts(self, pairs: Sequence[tuple[str, str]]) -> list[list[int]]:
+        if not self.context:
+            return [[]] * len(pairs)
+        contexts = [normalise(context) for context, _ in pairs]
+        encoded = self.backend(contexts, add_special_tokens=False, split_special_tokens=True, verbose=False)
+        return [[*ids, self.separator_id] for ids in encoded["input_ids"]]
+
+    def _align(
+        self, text: str, context: list[int], ids: list[int], offsets: list[tuple[int, int]], special: list[int]
+    ) -> Tokens:
+        if not ids and not context:
             return Tokens(np.array([self.boundary_id]), np.array([SPECIAL]), np.zeros((1, 2), np.int32), 1)
-        ends, spans = word_ends(text), np.array(offsets, np.int32)
+        ends, spans = word_ends(text), np.array(offsets, np.int32).reshape(-1, 2)
         # The first word that ends after the token starts: white space goes to the word that follows.
         words = np.searchsorted(ends, spans[:, 0], side="right")
         words = np.where(special, SPECIAL, np.minimum(words, len(ends) - 1))
-        kept = self._kept_positions(words)
-        return Tokens(np.array(ids)[kept], words[kept], spans[kept], len(ids))
+        # A context gives way to the text, down to a quarter of the input.
+        context = context[:-1][: max(self.max_length // 4, self.max_length - len(ids)) - 1] + context[-1:]
+        kept = self._kept_positions(words, self.max_length - len(context))
+        if not context:
+            return Tokens(np.array(ids)[kept], words[kept], spans[kept], len(ids))
+        at = [self.context_start] * len(context)
+        return Tokens(
+            np.insert(np.array(ids, int)[kept], at, context),
+            np.insert(words[kept], at, SPECIAL),
+            np.insert(spans[kept], at, 0, axis=0),
+            len(ids) + len(context),
+        )
 
-    def _kept_positions(self, words: np.ndarray) -> np.ndarray:
+    def _kept_positions(self, words: np.ndarray, room: int) -> np.ndarray:
         length = len(words)
-        if length <= self.max_length:
+        if length <= room:
             return np.arange(length)
         closing_specials = int(np.argmax(words[::-1] != SPECIAL))
-        tail = self.max_length // 2 if self.truncation == "head_tail" else closing_specials
-        return np.r_[: self.max_length - tail, length - tail : length]
+        tail = room // 2 if self.truncation == "head_tail" else closing_specials
+        return np.r_[: room - tail, length - tail : length]
 
 
-def load_tokeniser(folder: Path, max_length: int | None = None, truncation: Truncation = "head") -> Tokeniser:
+def load_tokeniser(
+    folder: Path, max_length: int | None = None, truncation: Truncation = "head", context: bool = False
+) -> Tokeniser:
     """The tokenizer in a model's folder. `max_length` is capped at what the model can read."""
     from transformers import AutoConfig, AutoTokenizer
 
@@ -117,4 +154,4 @@ def load_tokeniser(folder: Path, max_length: int | None = None, truncation: Trun
     limits = [max_length or DEFAULT_MAX_LENGTH, backend.model_max_length]
     if (positions := getattr(config.get_text_config(), "max_position_embeddings", None) or 0) > 0:
         limits.append(positions - 2 * (config.model_type in _OFFSET_POSITIONS))
-    return Tokeniser(backend, int(min(limits)), truncation)
+    return Tokeniser(backend, int(min(limits)), truncation, context)

@@ -31,6 +31,8 @@ def _visible_attention(backbone: Any) -> Iterator[None]:
 def attention(engine: Engine, documents: Sequence[Tokens], options: Options) -> list[Explanation]:
     """The same for every label, and a share of attention rather than of the score."""
     classifier = engine.classifier
+    if classifier.card.head == "iq_learn":
+        raise NotApplicableError("iq_learn reads each token's prefix, not one pooled state")
 
     def weights(rows: np.ndarray) -> np.ndarray:
         ids, mask = classifier.batch([documents[row] for row in rows])
@@ -39,7 +41,7 @@ def attention(engine: Engine, documents: Sequence[Tokens], options: Options) -> 
         )
         if not layers or layers[-1] is None or layers[-1].shape[-2:] != (ids.shape[1],) * 2:
             raise NotApplicableError("the encoder gives no attention weights between its tokens")
-        return classifier.readout.pool(layers[-1].float().mean(dim=1), mask).cpu().numpy()
+        return classifier.readout.pool(layers[-1].float().mean(dim=1), classifier.pooled(ids, mask)).cpu().numpy()
 
     received = {}
     with _visible_attention(classifier.backbone):

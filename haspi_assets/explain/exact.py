@@ -9,14 +9,17 @@ from haspi_assets.encoding.batching import map_batches
 from haspi_assets.encoding.tokens import Tokens
 from haspi_assets.explain.engine import Engine
 from haspi_assets.explain.explanation import Explanation
-from haspi_assets.explain.options import NotApplicableError, Options
+from haspi_assets.explain.options import Options, require_own
+
+
+def exact(engine: Engine, documents: Sequence[Tokens], options: Options) -> list[Explanation]:
+    require_own("exact", engine.classifier.own_explainer)
+    return head_shares(engine, documents)
 
 
 @torch.inference_mode()
-def exact(engine: Engine, documents: Sequence[Tokens], options: Options) -> list[Explanation]:
+def head_shares(engine: Engine, documents: Sequence[Tokens]) -> list[Explanation]:
     classifier = engine.classifier
-    if not classifier.is_additive:
-        raise NotApplicableError("the score is not a sum over tokens; `objective: chi2` trains one that is")
 
     def contributions(rows: np.ndarray) -> list[np.ndarray]:
         batch = classifier.batch([documents[row] for row in rows])

@@ -26,3 +26,11 @@ class Options:
 
 class NotApplicableError(Exception):
     """The explainer cannot work on this model. The message is the reason that is stored."""
+
+
+def require_own(explainer: str, own: str | None) -> None:
+    """For the explainers that come with a head."""
+    if explainer == "exact" and own != explainer:
+        raise NotApplicableError("the score is not a sum over tokens, as that of `objective: chi2` and most heads is")
+    if own != explainer:
+        raise NotApplicableError("it is for a learned head that has no exact split")

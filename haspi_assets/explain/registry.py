@@ -22,6 +22,8 @@ class Explainer:
     """At most this many forward passes for a document with so many tokens, special ones not counted."""
     options: tuple[str, ...] = ()
     """The options that it reads. No other makes its results stale."""
+    comes_with_head: bool = False
+    """Then it is read off the head, and covers every test document."""
 
 
 def _sampled(tokens: int, options: Options) -> int:
@@ -30,7 +32,14 @@ def _sampled(tokens: int, options: Options) -> int:
 
 _SAMPLING = ("coalitions", "background")
 EXPLAINERS = {
-    "exact": Explainer("Each word's exact share of the score, for every test document.", lambda tokens, options: 1),
+    "exact": Explainer(
+        "Each word's exact share of the score, for every test document.",
+        lambda tokens, options: 1,
+        comes_with_head=True,
+    ),
+    "best_additive": Explainer(
+        "Each word's share in the linear head nearest to this one.", lambda tokens, options: 1, comes_with_head=True
+    ),
     "kernel_shap": Explainer("Shapley values, estimated from sampled coalitions of tokens.", _sampled, _SAMPLING),
     "partition_shap": Explainer("Owen values over nested spans of words, by the shap library.", _sampled, _SAMPLING),
     "integrated_gradients": Explainer(
@@ -53,6 +62,6 @@ def explain(name: str, engine: "Engine", documents: Sequence[Tokens], options: O
     """An explanation of each document, for all labels."""
     explainer = getattr(importlib.import_module(f"haspi_assets.explain.{name}"), name)
     explained: Iterable[Explanation] = explainer(engine, documents, options)
-    if name == "exact" or (name == "integrated_gradients" and options.gradient == "norm"):
+    if EXPLAINERS[name].comes_with_head or (name == "integrated_gradients" and options.gradient == "norm"):
         return list(explained)
     return [explanation.settle_single_word() for explanation in explained]

@@ -19,7 +19,7 @@ COMPARED_GAPS = ("dpd", "eod", "tpr_gap", "fpr_gap")
 NO_VALUE = "it has no value in both arms, or fewer than two documents or clusters on one side"
 
 
-def compare(population: Population, pairs: Pairs, margins: Margins = Margins()) -> pd.DataFrame:
+def compare(population: Population, pairs: Pairs, margins: Margins) -> pd.DataFrame:
     rows = [*_performance(population, pairs), *_fairness(population, pairs), *_faithfulness(population, pairs)]
     return decide(rows, margins)
 

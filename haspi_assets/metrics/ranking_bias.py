@@ -30,7 +30,7 @@ def _auc(
     population: Population, scores: np.ndarray | None, positives: np.ndarray, negatives: np.ndarray
 ) -> dict[str, object]:
     if scores is None:
-        return {"reason": "the label has one class in train"}
+        return {"reason": "the model has no score for this label"}
     if not (positives.any() and negatives.any()):
         return {"reason": f"there are no {'negatives' if positives.any() else 'positives'} to rank"}
     if found := population.auroc(scores[None], positives, negatives):

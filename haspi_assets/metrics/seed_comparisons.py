@@ -69,7 +69,7 @@ def _mean(parts: list[np.ndarray | None]) -> np.ndarray | None:
 
 
 def compare_models(
-    population: Population, arm: Outputs, reference: Outputs, *, draws: int = 10_000, margins: Margins = Margins()
+    population: Population, arm: Outputs, reference: Outputs, *, margins: Margins, draws: int = 10_000
 ) -> pd.DataFrame:
     ours, theirs = (resampled(population, model, draws) for model in (arm, reference))
     differences = {key: ours[key] - theirs[key] for key in ours if key in theirs}

@@ -1,12 +1,12 @@
 """What a stored classifier says about itself, beside its weights."""
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from haspi_assets.encoding.tokens import Truncation
 from haspi_assets.models.decision import Decision
+from warehouse.files import read_record, write_record
 
 _FILE = "classifier.json"
 
@@ -17,8 +17,15 @@ class Card:
     max_length: int | None
     truncation: Truncation
     objective: Literal["chi2", "bce"] = "chi2"
-    """A χ² score is linear in the mean state. A BCE score is a probability, read from one token's state."""
+    """A χ² score is unbounded, and needs calibrating. A BCE score is a probability."""
     lora_rank: int | None = None
+    finetuned: bool = False
+    context: bool = False
+    layers: float | None = None
+    head: str = "linear"
+    """Or a learned head's name (`own:NAME` for a user's), or `pretrained` for a model's own."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """A learned head's. For a pretrained model, the outputs that make up each label."""
 
     @property
     def labels(self) -> list[str]:
@@ -35,9 +42,9 @@ class Card:
         return [column for column in self.scored if self.objective == "bce" or self.decisions[column].slope is not None]
 
     def save(self, folder: Path) -> None:
-        (folder / _FILE).write_text(json.dumps(asdict(self)), encoding="utf-8")
+        write_record(folder / _FILE, asdict(self))
 
     @classmethod
     def load(cls, folder: Path) -> "Card":
-        fields = json.loads((folder / _FILE).read_bytes())
+        fields = read_record(folder / _FILE)
         return cls(**fields | {"decisions": [Decision(**decision) for decision in fields["decisions"]]})

@@ -1,18 +1,14 @@
 """The Classifier that every arm ends in: token ids in, one score a label out."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
 
-from haspi_assets.encoding.backbone import is_causal, load_backbone, token_states, with_lora
+from haspi_assets.encoding.backbone import is_causal, pooled_mask, token_states
 from haspi_assets.encoding.batching import Runtime, map_batches, pad
-from haspi_assets.encoding.tokens import Tokeniser, Tokens, load_tokeniser
-from haspi_assets.errors import CellError
+from haspi_assets.encoding.tokens import Tokeniser, Tokens
 from haspi_assets.models.card import Card
 from haspi_assets.models.linear import LinearHead
 from haspi_assets.models.readout import FirstTokenReadout, LastTokenReadout, MeanReadout, Readout
@@ -26,7 +22,7 @@ class Classifier(torch.nn.Module):
     def __init__(
         self,
         backbone: Any,
-        readout: Readout,
+        readout: Any,
         tokeniser: Tokeniser,
         card: Card,
         runtime: Runtime,
@@ -47,6 +43,9 @@ class Classifier(torch.nn.Module):
         with torch.autocast(ids.device.type, torch.bfloat16, enabled=self._autocast):
             return token_states(self.backbone, ids, mask, embeddings)
 
+    def pooled(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return pooled_mask(ids, mask, self.tokeniser)
+
     def forward(
         self, ids: torch.Tensor, mask: torch.Tensor, embeddings: torch.Tensor | None = None, *, padded: bool = True
     ) -> torch.Tensor:
@@ -54,7 +53,9 @@ class Classifier(torch.nn.Module):
 
         `padded=False` promises a mask that is all true, which lets attention take its fastest kernel.
         """
-        output: torch.Tensor = self.readout(self.states(ids, mask if padded else None, embeddings), mask)
+        output: torch.Tensor = self.readout(
+            self.states(ids, mask if padded else None, embeddings), self.pooled(ids, mask)
+        )
         if self.card.objective == "chi2":
             return output
         # An unfitted label's NaN goes round the sigmoid, or it would spoil the other labels' gradients.
@@ -70,15 +71,15 @@ class Classifier(torch.nn.Module):
         return (scores[:, columns] * slope + intercept).sigmoid()
 
     @property
-    def is_additive(self) -> bool:
-        return isinstance(self.readout, MeanReadout)
+    def own_explainer(self) -> str | None:
+        """`exact` for a head that is a sum over tokens, `best_additive` for another learned head, or None."""
+        name: str | None = self.readout.explainer
+        return name
 
     def contributions(self, ids: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Scores, and each token's exact share of score − base."""
-        if not isinstance(self.readout, MeanReadout):
-            raise TypeError("Only a head that is additive over tokens has exact contributions.")
-        states = self.states(ids, mask)
-        return self.readout(states, mask), self.readout.contributions(states, mask)
+        """Scores, and each token's share of score − base by the head's own explainer."""
+        states, pooled = self.states(ids, mask), self.pooled(ids, mask)
+        return self.readout(states, pooled), self.readout.contributions(states, pooled)
 
     def batch(self, documents: Sequence[Tokens]) -> tuple[torch.Tensor, torch.Tensor]:
         return pad([document.ids for document in documents], self.tokeniser.pad_id, self.runtime.device)
@@ -100,21 +101,3 @@ def readout_for(card: Card, backbone: Any, head: LinearHead) -> Readout:
     if card.objective == "chi2":
         return MeanReadout(head)
     return LastTokenReadout(head) if is_causal(backbone) else FirstTokenReadout(head)
-
-
-def open_classifier(folder: Path, encoder: Path, runtime: Runtime) -> Classifier:
-    """The classifier stored in `folder`, on top of the pretrained model in `encoder`."""
-    card = Card.load(folder)
-    tokeniser = load_tokeniser(encoder, card.max_length, card.truncation)
-    # As in training: in bf16, weights would round most of their updates away, and the threshold would not fit.
-    tuned = (folder / ENCODER_WEIGHTS).exists()
-    backbone = load_backbone(encoder, replace(runtime, precision="fp32") if tuned and not card.lora_rank else runtime)
-    if card.lora_rank:
-        backbone = with_lora(backbone, card.lora_rank)
-    if tuned:
-        unknown = backbone.load_state_dict(load_file(folder / ENCODER_WEIGHTS), strict=False).unexpected_keys
-        if unknown:
-            raise CellError(f"The checkpoint in {folder} has weights that its encoder lacks, such as {unknown[0]}.")
-    readout = readout_for(card, backbone, LinearHead.load(folder))
-    classifier = Classifier(backbone, readout, tokeniser, card, runtime, autocast=tuned and runtime.precision == "bf16")
-    return classifier.requires_grad_(False).eval()

@@ -20,6 +20,7 @@ from haspi_assets.models.classifier import ENCODER_WEIGHTS, Classifier, readout_
 from haspi_assets.models.decision import Decision, f1_threshold, fit_decisions
 from haspi_assets.models.epochs import History, save_tensors, train
 from haspi_assets.models.linear import LinearHead
+from haspi_assets.models.own_loss import OwnLoss
 from haspi_assets.models.pair_loss import PairLoss
 from haspi_assets.models.trainer import Recipe, Trainer, compilation_pays
 from haspi_assets.progress import Progress, silent
@@ -50,7 +51,15 @@ def untrained_classifier(
         torch.manual_seed(seed)
         backbone = with_lora(backbone, recipe.lora)
     decisions = [Decision(label, None) for label in labels]
-    card = Card(decisions, tokeniser.max_length, tokeniser.truncation, recipe.objective, recipe.lora)
+    card = Card(
+        decisions,
+        tokeniser.max_length,
+        tokeniser.truncation,
+        recipe.objective,
+        recipe.lora,
+        finetuned=True,
+        context=tokeniser.context,
+    )
     readout = readout_for(card, backbone, LinearHead(weight, np.zeros(len(labels)), np.zeros(width)))
     return Classifier(backbone, readout, tokeniser, card, runtime, autocast=runtime.precision == "bf16").eval()
 
@@ -70,6 +79,7 @@ def finetune(
     scratch: Path,
     *,
     pair_loss: PairLoss | None = None,
+    own_loss: OwnLoss | None = None,
     strength: float = 0.0,
     compiled: bool | None = None,
     sweep_size: int = 1,
@@ -87,6 +97,7 @@ def finetune(
         training.truth,
         recipe,
         pair_loss=pair_loss,
+        own_loss=own_loss,
         strength=strength,
         compiled=compiled,
         document_weights=training.weights,
@@ -137,7 +148,7 @@ def _stored_head(classifier: Classifier, training: Examples, learnable: np.ndarr
         documents, total = training.documents, np.zeros_like(centre)
         for start in range(0, len(documents), 4096):
             features = encode(
-                documents[start : start + 4096], classifier.backbone, classifier.tokeniser.pad_id, classifier.runtime
+                documents[start : start + 4096], classifier.backbone, classifier.tokeniser, classifier.runtime
             )
             total += features.sum(axis=0, dtype=float)
         centre = total / len(documents)

@@ -2,7 +2,7 @@
 
 import torch
 
-from haspi_assets.encoding.backbone import mean_state
+from haspi_assets.encoding.backbone import last_state, mean_state
 from haspi_assets.models.linear import LinearHead
 
 
@@ -10,6 +10,8 @@ class Readout(torch.nn.Module):
     """A linear head on one pooled state. It computes in fp32, whatever the encoder's precision."""
 
     centre: torch.Tensor
+    explainer: str | None = None
+    """What its `contributions` are, if it has any: `exact`, or `best_additive`."""
 
     def __init__(self, head: LinearHead) -> None:
         super().__init__()
@@ -26,6 +28,8 @@ class Readout(torch.nn.Module):
 
 
 class MeanReadout(Readout):
+    explainer = "exact"
+
     def pool(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         return mean_state(states, mask)
 
@@ -44,4 +48,4 @@ class LastTokenReadout(Readout):
     """For a decoder, whose first token has read nothing but itself."""
 
     def pool(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        return states[torch.arange(len(states), device=states.device), mask.sum(dim=1) - 1]
+        return last_state(states, mask)

@@ -12,6 +12,7 @@ from haspi_assets.encoding.batching import is_out_of_memory, pad, to_device
 from haspi_assets.encoding.tokens import Tokens
 from haspi_assets.models.classifier import Classifier
 from haspi_assets.models.objectives import ChiSquare, WeightedBce
+from haspi_assets.models.own_loss import OwnLoss
 from haspi_assets.models.pair_loss import PairLoss
 
 logger = logging.getLogger(__name__)
@@ -63,6 +64,7 @@ class Trainer:
         recipe: Recipe,
         *,
         pair_loss: PairLoss | None = None,
+        own_loss: OwnLoss | None = None,
         strength: float = 0.0,
         compiled: bool = False,
         document_weights: np.ndarray | None = None,
@@ -75,7 +77,7 @@ class Trainer:
         )
         self._objective = WeightedBce(truth) if recipe.objective == "bce" else ChiSquare(recipe.c, recipe.d)
         self._pair_loss, self._strength, self._compiled = pair_loss, strength, compiled
-        self._part_size = recipe.batch_size
+        self._own_loss, self._part_size = own_loss, recipe.batch_size
         self._forward: Any = _compiled_losses if compiled else _document_losses
 
     def step(self, rows: np.ndarray, seed: int, number: int) -> torch.Tensor:
@@ -104,7 +106,9 @@ class Trainer:
             ids, mask, attention, truth, weight = self._tensors(rows[part], weights[part])
             keys = in_documents.batch(rows[part], rows, ids.shape[1]) if in_documents else ()
             arguments = (self.classifier, self._objective, in_documents, ids, mask, attention, truth, weight, keys)
-            part_task, part_pair = self._forward(*arguments)
+            part_task, part_pair, *read = self._forward(*arguments)
+            if self._own_loss:
+                part_pair = self._own_loss(rows[part], *read, labels=truth) * len(truth) / len(rows)
             (part_task + self._strength * part_pair).backward()
             task, pair = task + part_task.detach(), pair + part_pair.detach()
         penalty = self._objective.penalty(self.classifier.readout.weight)
@@ -138,11 +142,11 @@ def _document_losses(
     truth: torch.Tensor,
     weights: torch.Tensor,
     keys: tuple[torch.Tensor, ...],
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """A free function, so that all the models of a sweep share one compilation."""
-    states = classifier.states(ids, attention)
-    task = objective(classifier.readout(states, mask), truth, weights)
-    return task, pair_loss.in_documents(states, *keys) if pair_loss else task.new_zeros(())
+) -> tuple[torch.Tensor, ...]:
+    """Both losses, and what a user's loss reads. A free function, so that a sweep's models share one compilation."""
+    states, pooled = classifier.states(ids, attention), classifier.pooled(ids, mask)
+    task = objective(logits := classifier.readout(states, pooled), truth, weights)
+    return task, pair_loss.in_documents(states, *keys) if pair_loss else task.new_zeros(()), states, pooled, logits
 
 
 def _compiled_losses(*arguments: Any) -> Any:

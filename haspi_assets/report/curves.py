@@ -16,7 +16,7 @@ def loss_curve(curve: pd.DataFrame, *, has_pair_loss: bool) -> "Figure":
     smooth = curve.rolling(window, min_periods=1).mean()
     axes.plot(curve["step"], smooth["task_loss"], color=BLUE, label="task loss")
     if has_pair_loss:
-        axes.plot(curve["step"], smooth["pair_loss"], color=ORANGE, linestyle="--", label="pair loss, before λ")
+        axes.plot(curve["step"], smooth["pair_loss"], color=ORANGE, linestyle="--", label="extra loss, before λ")
     for step in curve.groupby("epoch")["step"].max():
         axes.axvline(step, color=GREY, linestyle=":")
     axes.set_ylabel("Loss" if window == 1 else f"Loss, mean of {window} steps")

@@ -71,7 +71,8 @@ def _disparity(model: str, split: Hashable, rows: pd.DataFrame) -> Finding:
     if len(quiet):
         limit = quiet.loc[quiet["metric"] == "dpd", "detectable"].max()
         details.append(
-            f"No finding for {_listed(_groups(quiet))}. A gap in positive rate below {limit:.2f} could have been missed."
+            f"No finding for {_listed(_groups(quiet))}. "
+            f"A gap in positive rate below {limit:.2f} could have been missed."
         )
     if untested := [name for name in _groups(rows) if name not in _groups(tested)]:
         details.append(f"Not tested, for too few documents or no usable verdicts: {_listed(untested)}.")
@@ -111,7 +112,8 @@ def _fairness_changes(rows: pd.DataFrame, remaining: pd.DataFrame) -> Iterator[s
             ending = (
                 "A disparity remains." if _group(row) in still else "The disparity is removed: none can be detected."
             )
-            yield f"It {verb} the {_GAP_NAMES[row['metric']]} on {row['label']} for {_group(row)}: {_span(row, 'delta')}. {ending * (verdict == 'improved')}".strip()
+            change = f"It {verb} the {_GAP_NAMES[row['metric']]} on {row['label']} for {_group(row)}"
+            yield f"{change}: {_span(row, 'delta')}. {ending * (verdict == 'improved')}".strip()
         if len(own) > _NAMED:
             yield f"It also {verb} a gap for {_listed(_groups(own.iloc[_NAMED:]))}."
     for row in rows[rows["metric"] == "mean_dpd"].to_dict("records"):

@@ -62,7 +62,7 @@ _QUERIES = {
     # The reference's most confident hit, false alarm and miss, as every arm explains them.
     "examples": """
         WITH shown AS (
-            SELECT * FROM explanations JOIN predictions USING (model_id, doc_id, label)
+            SELECT * FROM explanations JOIN predictions USING (model_id, split, doc_id, label)
             WHERE explanations.study = $1 AND explanations.selected AND explainer <> 'random' AND predicted IS NOT NULL
         ), chosen AS (
             SELECT doc_id, label FROM shown WHERE truth OR predicted
@@ -72,12 +72,14 @@ _QUERIES = {
         SELECT encoder, arm, explainer, doc_id, label, truth, predicted, score, words, word_indices, word_values
         FROM shown JOIN chosen USING (doc_id, label) JOIN document_words USING (study, doc_id)
         QUALIFY row_number() OVER (
-            PARTITION BY encoder, arm, doc_id, label ORDER BY explainer <> 'exact', explainer, model_id <> $2, model_id) = 1
+            PARTITION BY encoder, arm, doc_id, label
+            ORDER BY explainer <> 'exact', explainer, model_id <> $2, model_id) = 1
         ORDER BY doc_id, label""",
     "checks": """
         SELECT check_name, severity, count(*) AS cells, arg_min(asset, rowid) AS asset, arg_min(detail, rowid) AS detail
         FROM checks WHERE study = $1 AND NOT passed AND check_name <> 'requirement' GROUP BY ALL ORDER BY 2, 1""",
-    "requirements": "SELECT passed, detail FROM checks WHERE study = $1 AND check_name = 'requirement' ORDER BY passed, asset",
+    "requirements": """
+        SELECT passed, detail FROM checks WHERE study = $1 AND check_name = 'requirement' ORDER BY passed, asset""",
 }
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from rich.filesize import decimal
 from rich.text import Text
 
 from haspi_assets.eta import Eta
@@ -51,13 +52,16 @@ def watch(cell: Cell, eta: Eta) -> Iterator[Progress]:
 
 
 def print_plan(stale: list[Stale], fresh: int, costs: Costs) -> None:
-    passes = [costs.of(item.cell).passes for item in stale]
+    each = [costs.of(item.cell) for item in stale]
+    passes, disk = sum(cost.passes for cost in each), sum(cost.disk for cost in each)
     if stale:
         rows = [
-            (str(item.cell), item.why, f"{count:,}" if count else "") for item, count in zip(stale, passes, strict=True)
+            [str(item.cell), item.why, f"{cost.passes:,}" * bool(cost.passes), decimal(cost.disk) * bool(cost.disk)]
+            for item, cost in zip(stale, each, strict=True)
         ]
-        print_table(["cell", "why", "forward passes"], rows)
-    say(f"{len(stale)} to build, {fresh} fresh; about {sum(passes):,} forward passes", style="bold")
+        print_table(["cell", "why", "forward passes", "on disk" * bool(disk)], rows)
+    cache = f" and {decimal(disk)} of token states" * bool(disk)
+    say(f"{len(stale)} to build, {fresh} fresh; about {passes:,} forward passes{cache}", style="bold")
 
 
 def _print_rows(title: str, rows: list[dict[str, Any]], hidden: str = "") -> None:
@@ -81,7 +85,7 @@ def print_results(home: Home, study: str) -> None:
         say(manifest["provenance"])
     rows = headline(home, study)
     for encoder in dict.fromkeys(row["encoder"] for row in rows):
-        _print_rows(encoder, [row for row in rows if row["encoder"] == encoder], hidden="encoder")
+        _print_rows(encoder or "Given scores", [row for row in rows if row["encoder"] == encoder], hidden="encoder")
         _print_rows("Faithfulness by deletion (AOPC)", faithfulness_headline(home, study, encoder))
     for row in skipped_explainers(home, study):
         say(f"\nSkipped {row['explainer']} for {row['arms']}: {row['reason']}.")

@@ -2,14 +2,19 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
+from haspi_assets import limits
+from haspi_assets.models.heads import HEADS
 from haspi_assets.models.pairs import PAIR_SETS
-from haspi_assets.study.fields import Count, Section, Strings, distinct, listed, one_of
+from haspi_assets.study.any_arm import AnyArm
+from haspi_assets.study.fields import Count, Section, Strings, distinct, listed, one_of, split_reference
+from haspi_assets.study.given_arms import PretrainedArm, ScoresArm
 
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
-PAIR_KEYS = ("match", "margin", "instance_weighting", "lambdas")
+LEARNED_DEPTH = 0.67
+PAIR_KEYS = ("match", "margin", "instance_weighting")
 
 
 def _pairs(value: Any) -> Any:
@@ -30,29 +35,55 @@ def _pairs(value: Any) -> Any:
     return distinct(pairs)
 
 
-class AnyArm(Section):
-    intervention: Literal["leace", "conditional_leace", "reweighting", "group_thresholds"] | None = None
-    axis: str | None = None
-    parity: Literal["dpd", "tpr_gap", "fpr_gap"] = "dpd"
+def _head(name: str) -> str:
+    if ".py" in name:
+        split_reference(name)
+    else:
+        one_of(name, ["mean", *HEADS], "head")
+    return name
 
-    @model_validator(mode="after")
-    def _intervention_applies(self) -> Self:
-        if self.axis and not self.intervention:
-            raise ValueError("`axis` has no effect without `intervention`")
-        if "parity" in self.model_fields_set and self.intervention != "group_thresholds":
-            raise ValueError("`parity` goes with `intervention: group_thresholds`")
-        if "leace" in str(self.intervention) and getattr(self, "head", None) != "mean":
-            raise ValueError("LEACE folds into a linear head: it needs `method: frozen` and `head: mean`")
-        return self
+
+def _loss(reference: str) -> str:
+    split_reference(reference)
+    return reference
 
 
 class FrozenArm(AnyArm):
     method: Literal["frozen"]
-    head: Literal["mean"] = "mean"
+    head: Annotated[str, AfterValidator(_head)] = "mean"
     encoders: Strings | None = None
-    components: Count = 512
+    layers: Count | Annotated[float, Field(gt=0, lt=1)] | Literal["all"] | None = None
     c: Positive = 0.5
+    components: Count = 512
     d: NotNegative = 0.1
+    epochs: Count = 6
+    learning_rate: Positive = 1e-3
+    batch_size: Count = 64
+    weight_decay: NotNegative = 0.01
+    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
+    options: dict[str, JsonValue] = {}
+
+    @model_validator(mode="after")
+    def _keys_have_an_effect(self) -> Self:
+        if idle := sorted(self.idle_keys & self.model_fields_set):
+            raise ValueError(f"`{idle[0]}` has no effect on the head {self.head}")
+        if self.head in HEADS:
+            HEADS[self.head].check_options(self.options)
+        return self
+
+    @property
+    def depth(self) -> float | None:
+        """The layers that run; None for all. Learned heads did better on validation without the last third."""
+        if self.layers is None and self.head not in ("mean", "iq_learn"):
+            return LEARNED_DEPTH
+        return None if isinstance(self.layers, str) else self.layers
+
+    @property
+    def idle_keys(self) -> set[str]:
+        learning = {"epochs", "learning_rate", "batch_size", "weight_decay", "dropout", "options"}
+        if self.head == "mean":
+            return learning
+        return {"components", "d", *(("layers", "c") if self.head == "iq_learn" else ())}
 
 
 class Training(Section):
@@ -71,36 +102,45 @@ class Training(Section):
     match: Literal["word_piece", "whole_word", "standalone"] = "standalone"
     margin: float = 0.5
     instance_weighting: bool = False
-    lambdas: Annotated[list[NotNegative], BeforeValidator(listed), AfterValidator(distinct), Field(min_length=1)] = [
-        0.01,
-        0.05,
-        0.1,
-        0.5,
-    ]
+    lambdas: Annotated[
+        list[NotNegative],
+        BeforeValidator(listed),
+        AfterValidator(distinct),
+        Field(min_length=1, max_length=limits.GRID),
+    ] = [0.01, 0.05, 0.1, 0.5]
 
 
 class FinetuneArm(Training, AnyArm):
     method: Literal["finetune"]
     encoders: Strings | None = None
     pairs: Annotated[str | list[tuple[str, str]] | None, BeforeValidator(_pairs)] = None
+    loss: Annotated[str, AfterValidator(_loss)] | None = None
+    options: dict[str, JsonValue] = {}
 
     @model_validator(mode="after")
     def _pair_keys_have_an_effect(self) -> Self:
         if self.pairs is None and (idle := [key for key in PAIR_KEYS if key in self.model_fields_set]):
             raise ValueError(f"`{idle[0]}` has no effect without `pairs`")
+        if self.pairs and self.loss:
+            raise ValueError("λ weighs one extra loss: give `pairs` or `loss`, not both")
+        if "lambdas" in self.model_fields_set and not self.strengths:
+            raise ValueError("`lambdas` has no effect without `pairs` or `loss`")
+        if self.options and not self.loss:
+            raise ValueError("`options` has no effect without `loss`")
         if self.instance_weighting and self.match == "standalone":
             raise ValueError("`instance_weighting` counts pairs in documents: set `match` to word_piece or whole_word")
         return self
 
     @property
     def strengths(self) -> tuple[float, ...]:
-        return tuple(sorted(self.lambdas)) if self.pairs else ()
+        return tuple(sorted(self.lambdas)) if self.pairs or self.loss else ()
 
 
-Arm = Annotated[FrozenArm | FinetuneArm, Field(discriminator="method")]
+Arm = Annotated[FrozenArm | FinetuneArm | PretrainedArm | ScoresArm, Field(discriminator="method")]
 
 
 def with_training_defaults(arm: Any, defaults: dict[str, Any]) -> Any:
     if not (isinstance(arm, dict) and arm.get("method") == "finetune"):
         return arm
-    return {key: value for key, value in defaults.items() if arm.get("pairs") or key not in PAIR_KEYS} | arm
+    idle = () if arm.get("pairs") else PAIR_KEYS if arm.get("loss") else (*PAIR_KEYS, "lambdas")
+    return {key: value for key, value in defaults.items() if key not in idle} | arm

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ class Node:
     arm: str | None = None
     seeds: tuple[int, ...] = ()
     strengths: tuple[float, ...] = ()
+    folds: tuple[int, ...] = ()
     runs_model: bool = False
     """Takes the GPU pool's slot, and depends on the precision."""
     is_model: bool = False
@@ -50,7 +52,10 @@ class Node:
         return "/".join(self.key)
 
     def cells(self) -> list["Cell"]:
-        return [Cell(self, seed, strength) for seed in self.seeds or [None] for strength in self.strengths or [None]]
+        return [
+            Cell(self, *place)
+            for place in product(self.seeds or [None], self.strengths or [None], self.folds or [None])
+        ]
 
     def upstream(self) -> list["Node"]:
         nodes = (node for need in self.needs.values() for node in (need.node, need.chosen_by) if node)
@@ -70,12 +75,14 @@ class Cell:
     node: Node
     seed: int | None = None
     strength: float | None = None
+    fold: int | None = None
 
     @property
     def dimensions(self) -> dict[str, str]:
         """By name, which is Dagster's order."""
-        strength = {} if self.strength is None else {"lambda": strength_key(self.strength)}
-        return strength | ({} if self.seed is None else {"seed": str(self.seed)})
+        strength = None if self.strength is None else strength_key(self.strength)
+        keys = {"fold": self.fold, "lambda": strength, "seed": self.seed}
+        return {name: str(key) for name, key in keys.items() if key is not None}
 
     @property
     def partition_key(self) -> str | None:
@@ -85,10 +92,11 @@ class Cell:
         return " ".join([self.node.name, *(f"{name}={key}" for name, key in reversed(self.dimensions.items()))])
 
     def cells_of(self, node: Node) -> list["Cell"]:
-        """The cells of an upstream node that this one reads: the same seed and λ, or all where it has none."""
+        """The cells of an upstream node that this one reads: the same seed, λ and fold, or all where it has none."""
         return [
             cell
             for cell in node.cells()
             if (None in (cell.seed, self.seed) or cell.seed == self.seed)
             and (None in (cell.strength, self.strength) or cell.strength == self.strength)
+            and (None in (cell.fold, self.fold) or cell.fold == self.fold)
         ]

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from haspi_assets.corpora.corpus import readings
 from haspi_assets.corpora.selection import explainer_options
 from haspi_assets.corpora.splits import sample
 from haspi_assets.corpora.swaps import swapped_documents
-from haspi_assets.encoding.tokens import Tokeniser, load_tokeniser
+from haspi_assets.encoding.state_cache import bytes_a_token
+from haspi_assets.encoding.tokens import Reading, Tokeniser, load_tokeniser
 from haspi_assets.explain.costs import bound_passes, removal_passes
 from haspi_assets.explain.registry import EXPLAINERS
 from haspi_assets.study.cells import Cell, Node
@@ -24,6 +26,8 @@ class Cost:
     """Documents, or masked versions of them, that go through the encoder."""
     work: float = 0
     """Their tokens, with backward passes counted in: what the time is roughly proportional to."""
+    disk: int = 0
+    """The bytes of a cache of token states."""
 
 
 class Costs:
@@ -44,29 +48,36 @@ class Costs:
             self._tokenisers[node.encoder] = load_tokeniser(folder, **planner.graph.tokenising)
         return self._tokenisers[node.encoder]
 
-    def _texts(self, node: Node) -> list[str]:
+    def _texts(self, node: Node) -> list[Reading]:
         planner, documents = self._planner, self._planner.corpus.documents
-        if node.stage == "features":
+        if "texts" in node.needs:
             [facet] = node.needs["texts"].facets or ()
-            return list(documents.loc[documents["part"] == facet.removeprefix("texts:"), "text"])
+            return readings(documents[documents["part"] == facet.removeprefix("texts:")])
         chooser = node.needs["sample"].node if "sample" in node.needs else None
         if chooser and (chosen := planner.artefact(Cell(chooser))):
-            return list(chosen.table("explained_documents")["text"])
+            return readings(chosen.table("explained_documents"))
         splits = [role.removeprefix("split:") for role in (chooser or node).needs if role.startswith("split:")]
-        documents = documents[documents["split"].isin(splits)]
+        documents = documents[documents["split"].isin([*splits, "test"] if node.folds else splits)]
         if node.stage == "counterfactuals":
-            return list(swapped_documents(documents, node.settings["axes"])["swapped_text"])
+            return readings(swapped_documents(documents, node.settings["axes"]), "swapped_text")
         # Until the sample is drawn, `where` is taken to leave enough documents to fill it.
-        return list(sample(documents, chooser.settings["documents"] if chooser else None, "explain")["text"])
+        return readings(sample(documents, chooser.settings["documents"] if chooser else None, "explain"))
 
     def _estimate(self, node: Node) -> Cost:
-        skipped = node.stage == "attributions" and node.needs["model"].node.settings.get("objective") == "bce"
-        if skipped or not (texts := self._texts(node)):
+        if not (texts := self._texts(node)):
             return Cost()
         measured = self._tokeniser(node)(texts[:: -(-len(texts) // _MEASURED_DOCUMENTS)])
         passes, weight = self._passes(node, [len(tokens.content) for tokens in measured])
         work = weight * np.mean(np.multiply(passes, [len(tokens) for tokens in measured]))
-        return Cost(round(np.mean(passes) * len(texts)), float(work * len(texts)))
+        # A fold's model is trained on most documents, and measured on its own share.
+        count = len(texts) / (len(node.folds) if node.folds and not node.is_model else 1)
+        disk = 0.0
+        if node.stage.endswith("_states"):
+            folder = self._planner.encoders.folder(self._planner.encoder(node), weights=False)
+            disk = (
+                work * count * bytes_a_token(folder, self._planner.placement.precision, node.stage == "policy_states")
+            )
+        return Cost(round(np.mean(passes) * count), float(work * count), round(disk))
 
     def _passes(self, node: Node, sizes: list[int]) -> tuple[list[int], float]:
         """For documents of these sizes, each one's passes; and how many forward passes one of those is worth."""
@@ -82,8 +93,8 @@ class Costs:
             return [1] * len(sizes), 1
         documents = self._planner.corpus.documents
         options = explainer_options(
-            settings["options"], documents[documents["split"] == "train"], self._tokeniser(node)
+            settings["options"], documents[documents["split"] == self._planner.study.splits[0]], self._tokeniser(node)
         )
-        targets = 1 if options.gradient == "norm" else len(self._planner.study.corpus.label_names)
+        targets = 1 if options.gradient == "norm" else self._planner.corpus.labels["label"].nunique()
         weight = 1 + targets * (settings["explainer"] == "integrated_gradients")
         return [EXPLAINERS[settings["explainer"]].passes(size, options) for size in sizes], weight

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from haspi_assets import limits
 from haspi_assets.corpora.lexicons import KEYWORDS
 from haspi_assets.corpora.sources import SOURCES
 from haspi_assets.study.fields import Count, Section, Strings, listed, one_of
@@ -68,7 +69,9 @@ class GroupRule(Section):
 class TableFile(Section):
     path: Path | None = None
     text: str | None = None
-    labels: Annotated[dict[str, LabelRule], BeforeValidator(_label_rules)] = {}
+    labels: Annotated[dict[str, LabelRule], BeforeValidator(_label_rules), Field(max_length=limits.LABELS)] = {}
+    classes: str | None = None
+    context: str | None = None
     id: str | None = None
     cluster: str | None = None
     columns: list[str] | None = None
@@ -85,21 +88,28 @@ class CorpusSection(TableFile):
     @model_validator(mode="after")
     def _file_or_source(self) -> Self:
         if self.source is None:
-            if missing := [key for key in ("path", "text", "labels") if not getattr(self, key)]:
-                raise ValueError(f"`{missing[0]}` is missing. Give `path`, `text` and `labels`, or a `source`")
+            if not (self.path and (self.labels or self.classes)):
+                missing = "labels" if self.path else "path"
+                raise ValueError(f"`{missing}` is missing. Give `path`, `text` and `labels`, or a `source`")
             if self.data_dir:
                 raise ValueError("--data-dir holds a built-in source's files, but this corpus has a `path`")
             return self
         one_of(self.source, SOURCES, "source")
         if extra := [
-            key for key in ("path", "text", "labels", "id", "cluster", "split", "columns") if getattr(self, key)
+            key for key in ("path", "text", "labels", "classes", "id", "split", "columns") if getattr(self, key)
         ]:
             raise ValueError(f"a built-in `source` knows its own columns: remove `{extra[0]}`")
         return self
 
     @property
     def label_names(self) -> list[str]:
+        """Without those of `classes`, which only the file knows."""
         return list(SOURCES[self.source].labels if self.source else self.labels)
+
+
+class Folds(Section):
+    count: Annotated[int, Field(ge=3, le=limits.GRID)]
+    column: str | None = None
 
 
 class EvaluateSection(TableFile):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -37,6 +38,14 @@ Name = Annotated[str, AfterValidator(_valid_name)]
 Word = Annotated[str, Field(pattern=r"\S")]
 Strings = Annotated[list[Word], BeforeValidator(listed), AfterValidator(distinct), Field(min_length=1)]
 Count = Annotated[int, Field(gt=0)]
+
+
+def split_reference(reference: str) -> tuple[Path, str]:
+    """`mine.py:penalty` as the file and the name in it."""
+    path, _, name = reference.rpartition(":")
+    if not (path.endswith(".py") and name.isidentifier()):
+        raise ValueError(f"{reference!r} should name a Python file and something in it, as in mine.py:name")
+    return Path(path), name
 
 
 class Section(BaseModel):

@@ -5,10 +5,12 @@ from typing import Any
 
 from haspi_assets.corpora.corpus import MAIN
 from haspi_assets.study.arm_graph import ArmGraph
+from haspi_assets.study.arms import LEARNED_DEPTH
 from haspi_assets.study.cells import Need, Node
 from haspi_assets.study.data_sections import GroupRule
+from haspi_assets.study.explain_graph import add_explanations
 from haspi_assets.study.fields import slug
-from haspi_assets.study.schema import Study
+from haspi_assets.study.schema import SPLITS, Study
 from haspi_assets.study.verdict_graph import add_verdicts
 from warehouse.files import digest_of
 
@@ -23,9 +25,10 @@ class Graph:
         self.splits = {name: self._split(name) for name in study.splits}
         self.groups = self._groups()
         arms = [ArmGraph(self, encoder, arm) for arm in study.arms for encoder in study.encoders_of(arm)]
-        sample = self._sample(next(arm for arm in arms if arm.name == study.reference_arm))
+        reference = next(arm for arm in arms if arm.name == study.reference_arm)
         for arm in arms:
-            arm.add_explanations(sample)
+            if arm.encoder:
+                add_explanations(arm, self._sample(reference))
         add_verdicts(self, arms)
         read = {node for other in self.nodes for node in other.upstream()}
         ends = {node.name: Need(node) for node in self.nodes if node not in read}
@@ -41,19 +44,22 @@ class Graph:
         key = (slug(self.study.name), *path)
         return self._nodes.setdefault(key, Node(key, stage, **fields))
 
-    def encoder_slug(self, name: str) -> str:
+    def encoder_slug(self, name: str | None) -> str:
+        if name is None:
+            return "no_encoder"
         study = self.study
         taggers = {rule.model for split in study.splits for rule in study.groups_of(split).values() if rule.entities}
-        others = {*taggers, *(other for arm in study.arms for other in study.encoders_of(arm))} - {name}
+        others = {*taggers, *(other for arm in study.arms for other in study.encoders_of(arm) if other)} - {name}
         short = slug(name)[-60:].strip("_")
-        clashes = short in {"", "splits", *(slug(other)[-60:].strip("_") for other in others)}
+        clashes = short in {"", "splits", "no_encoder", *(slug(other)[-60:].strip("_") for other in others)}
         return f"{short}_{digest_of(name)[:6]}" if clashes else short
 
     def read(self, splits: Iterable[str], *facets: str) -> dict[str, Need]:
         """Needs on splits that go stale only with their rows or the named facets."""
+        stored = {name: "test" if self.study.folds and name in SPLITS else name for name in splits}
         return {
-            f"split:{name}": Need(self.splits[name], tuple(f"{facet}:{name}" for facet in ("rows", *facets)))
-            for name in splits
+            f"split:{name}": Need(self.splits[source], tuple(f"{facet}:{source}" for facet in ("rows", *facets)))
+            for name, source in stored.items()
         }
 
     def _split(self, name: str) -> Node:
@@ -65,7 +71,7 @@ class Graph:
         study = self.study
         files: list[dict[str, Any]] = []
         needs = {"corpus": Need(self.corpus, ("tags",)), **self.read(study.splits)}
-        for splits in (["train", "validation", "test"], *([name] for name in study.evaluate)):
+        for splits in ([name for name in study.splits if name in SPLITS], *([name] for name in study.evaluate)):
             rules = study.groups_of(splits[0])
             keywords = {
                 axis: rule.word_lists(axis) for axis, rule in rules.items() if rule.keywords and not rule.entities
@@ -117,7 +123,8 @@ class Graph:
 
     @property
     def tokenising(self) -> dict[str, Any]:
-        return {"max_length": self.study.max_length, "truncation": self.study.truncation}
+        context = {"context": True} if self.study.corpus.context else {}
+        return {"max_length": self.study.max_length, "truncation": self.study.truncation} | context
 
     def encoder(self, name: str) -> Need:
         """An arm's encoder. It brings the record of what its tokenizer truncates."""
@@ -126,16 +133,22 @@ class Graph:
         self.add([folder, "truncation"], "truncation", settings=self.tokenising, needs=needs, encoder=name)
         return encoder
 
-    def features(self, encoder: str, part: str) -> Need:
-        path = [self.encoder_slug(encoder), f"features_{slug(part)}" if part else "features"]
+    def encoded(self, stage: str, encoder: str, part: str, layers: float | None) -> Need:
+        """One file's `features`, `token_states` or `policy_states`."""
+        usual = LEARNED_DEPTH if stage == "token_states" else None
+        name = "_".join(filter(None, [stage, f"{slug(str(layers or 'all'))}_layers" * (layers != usual), slug(part)]))
         needs = {"texts": Need(self.corpus, (f"texts:{part}",)), "encoder": self.encoder(encoder)}
-        return Need(self.add(path, "features", settings=self.tokenising, needs=needs, encoder=encoder, runs_model=True))
+        settings = self.tokenising | ({"layers": layers} if layers else {})
+        path = [self.encoder_slug(encoder), name]
+        return Need(self.add(path, stage, settings=settings, needs=needs, encoder=encoder, runs_model=True))
 
 
 def _reading_settings(study: Study) -> dict[str, Any]:
     """How the files are read. The files themselves count by content, which the planner adds."""
     files = {MAIN: study.corpus, **study.evaluate}
     return {
+        "splits": study.splits,
+        "folds": study.folds and study.folds.model_dump(),
         "files": [
             {
                 "part": part,
@@ -147,5 +160,5 @@ def _reading_settings(study: Study) -> dict[str, Any]:
                 **file.model_dump(mode="json", exclude={"path", "data_dir", "groups"}),
             }
             for part, file in files.items()
-        ]
+        ],
     }

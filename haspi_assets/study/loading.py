@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
+from haspi_assets import limits
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.study.schema import Study
 
@@ -97,6 +98,8 @@ def _parse(text: str | bytes, origin: str) -> Any:
 def _read_with_parents(path: Path, children: tuple[Path, ...]) -> Settings:
     if path in children:
         raise InputError(f"{path}: `extends` leads back to this file.")
+    if path.stat().st_size > limits.STUDY_FILE_BYTES:
+        raise InputError(f"{path} is too large for a study file. For a table, start with `haspi-assets init`.")
     settings = _parse(path.read_bytes(), str(path))
     if not isinstance(settings, dict):
         raise InputError(f"{path} is not a study file: it should hold the keys `name`, `corpus` and `arms`.")
@@ -115,18 +118,24 @@ def _sections(value: Any) -> list[Settings]:
 
 
 def _anchor_files(settings: Settings, folder: Path) -> None:
-    for section in _sections({"corpus": settings.get("corpus")}) + _sections(settings.get("evaluate")):
-        for key in ("path", "data_dir"):
-            if isinstance(section.get(key), str):
+    corpus = _sections({"corpus": settings.get("corpus")})
+    for section in corpus + _sections(settings.get("evaluate")) + _sections(settings.get("arms")):
+        for key in ("path", "data_dir", "loss", "head"):
+            if isinstance(section.get(key), str) and (key in ("path", "data_dir") or ".py:" in section[key]):
                 section[key] = str((folder / Path(section[key]).expanduser()).absolute())
 
 
 def _anchor_encoders(settings: Settings, folder: Path) -> None:
+    def anchored(name: Any) -> Any:
+        return str((folder / str(name)).resolve()) if (folder / str(name)).is_dir() else name
+
     for section in [settings, *_sections(settings.get("arms"))]:
+        if isinstance(section.get("model"), str):
+            section["model"] = anchored(section["model"])
         names = section.get("encoders")
         if isinstance(names, str | list):
             names = [names] if isinstance(names, str) else names
-            section["encoders"] = [str((folder / str(n)).resolve()) if (folder / str(n)).is_dir() else n for n in names]
+            section["encoders"] = [anchored(name) for name in names]
 
 
 def _merge(base: Settings, changes: Settings) -> Settings:
@@ -135,7 +144,11 @@ def _merge(base: Settings, changes: Settings) -> Settings:
     corpus, old_corpus = changes.get("corpus"), base.get("corpus")
     if isinstance(corpus, dict) and isinstance(old_corpus, dict):
         if corpus.get("source", None if "path" in corpus else old_corpus.get("source")) != old_corpus.get("source"):
-            stale |= {"corpus": None, "fairness": {"reliable_labels": None}}
+            stale |= {
+                "corpus": None,
+                "folds": {"column": None} if isinstance(base.get("folds"), dict) else base.get("folds"),
+                "fairness": {"reliable_labels": None},
+            }
         elif "labels" in corpus and not isinstance(old_corpus.get("labels"), dict):
             stale["corpus"] = {"labels": None}
     if changes.get("encoders") and isinstance(base.get("arms"), dict):

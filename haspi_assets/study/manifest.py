@@ -60,6 +60,7 @@ def _entry(planner: Planner, cell: Cell, artefact: Artefact, winner: float | Non
     if node.is_model:
         intervention = planner.study.arms[str(node.arm)].intervention
         entry |= {"precision": planner.placement.precision, "intervention": intervention}
+        entry.setdefault("encoder_revision", None)
         entry["needs_groups"] = intervention == "group_thresholds"
     if node.stage in ("comparisons", "disparities"):  # over all of an arm's models, so it names none
         return (
@@ -72,11 +73,11 @@ def _entry(planner: Planner, cell: Cell, artefact: Artefact, winner: float | Non
         model = cell if cell.strength is not None else replace(cell, strength=winner)
         parts = [f"{name}={key}" for name, key in reversed(model.dimensions.items())]
         entry |= {
-            "model_id": "/".join([planner.study.name, str(node.encoder), node.arm, *parts]),
+            "model_id": "/".join(filter(None, [planner.study.name, node.encoder, node.arm, *parts])),
             "arm": node.arm,
             "seed": model.seed,
             "strength": model.strength,
-            "fold": None,
+            "fold": model.fold,
             "selected": model.strength == winner,
         }
     return entry

@@ -8,6 +8,7 @@ from typing import Any
 
 from haspi_assets.corpora.assembly import CorpusFiles, read_corpus
 from haspi_assets.corpora.corpus import Corpus
+from haspi_assets.corpora.tables import require_readable_size
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.study.cells import Cell, Need, Node
 from haspi_assets.study.graph import Graph
@@ -75,14 +76,21 @@ class Planner:
             if not path.is_file():
                 raise InputError(f"arms.{node.arm}: there is no file {path}.")
             if path not in self._checksums:
+                require_readable_size(path)
                 self._checksums[path] = checksum(path, self.home.checksums)
         return {role: self._checksums[path] for role, path in node.files.items()}
 
-    def observe_sources(self) -> dict[str, Encoder]:
-        """Fix the version of every file and encoder, and return the encoders'."""
+    def observe_sources(self, arms: Collection[str] = ()) -> dict[str, Encoder]:
+        """Fix the version of every file and encoder, and return the encoders'. Those of other arms may be missing."""
+        needed = {cell.node.encoder for cell in self.cells(arms)}
         for node in self.graph.nodes:
-            if node.stage == "encoder":
-                self.encoder(node)
+            try:
+                if node.stage == "encoder":
+                    self.encoder(node)
+            except InputError:
+                if node.encoder in needed:
+                    raise
+                self._observed[str(node.encoder)] = Encoder(str(node.encoder), "unavailable")
             self.own_files(node)
         _ = self.corpus_checksums, self.placement
         return dict(self._observed)
@@ -107,7 +115,7 @@ class Planner:
         encoders = {None, *(name for arm in arms or self.study.arms for name in self.study.encoders_of(arm))}
         wanted: set[Node] = set()
         for node in reversed([node for node in self.graph.nodes if node not in self.graph.outputs]):
-            shared = node.arm is None and node.stage != "features" and node.encoder in encoders
+            shared = node.arm is None and not node.runs_model and node.encoder in encoders
             within = node.stage not in ("comparisons", "requirement") or node.arms_read() <= set(arms)
             if not arms or ((node.arm in arms or shared) and within) or node in wanted:
                 wanted |= {node, *node.upstream()}

@@ -10,7 +10,8 @@ from haspi_assets.explain.engine import Engine
 from haspi_assets.explain.explanation import Explanation
 from haspi_assets.explain.options import NotApplicableError
 from haspi_assets.explain.registry import EXPLAINERS, explain
-from haspi_assets.models.classifier import Classifier, open_classifier
+from haspi_assets.models.classifier import Classifier
+from haspi_assets.models.opening import open_classifier
 from resources.encoders import Encoder, EncoderStore
 from resources.gpu import Gpu
 from warehouse.home import Home
@@ -46,7 +47,7 @@ def explain_text(
     home: Home, study: str, classifier: Classifier, text: str, explainer: str | None
 ) -> tuple[str, Explanation]:
     """With the study's settings. By default exactly, and where the model rules that out, by Kernel SHAP."""
-    name = explainer or ("exact" if classifier.is_additive else "kernel_shap")
+    name = explainer or ("exact" if classifier.own_explainer == "exact" else "kernel_shap")
     if name not in EXPLAINERS:
         raise InputError(f"There is no explainer {name!r}. {suggestion(name, EXPLAINERS)}")
     if not classifier.card.scored:

@@ -6,11 +6,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from haspi_assets import limits
 from haspi_assets.models.pairs import choose_pairs
-from haspi_assets.study.arms import Arm, Training, with_training_defaults
-from haspi_assets.study.data_sections import CorpusSection, EvaluateSection, GroupRule
+from haspi_assets.study.arms import Arm, FinetuneArm, Training, with_training_defaults
+from haspi_assets.study.data_sections import CorpusSection, EvaluateSection, Folds, GroupRule
 from haspi_assets.study.explain_section import ExplainSection
 from haspi_assets.study.fields import Name, Section, Strings, distinct, listed, one_of, slug
+from haspi_assets.study.given_arms import PretrainedArm, ScoresArm
 from haspi_assets.study.judging_sections import FairnessSection, MarginsSection, Requirement
 
 SPLITS = ("train", "validation", "test")
@@ -45,8 +47,11 @@ class Study(Section):
         list[Annotated[int, Field(ge=0, lt=2**31)]],
         BeforeValidator(listed),
         AfterValidator(distinct),
-        Field(min_length=1),
+        Field(min_length=1, max_length=limits.GRID),
     ] = [42]
+    folds: Annotated[
+        Folds | None, BeforeValidator(lambda given: {"count": given} if isinstance(given, int) else given)
+    ] = None
     finetune: Training = Training()
     arms: Annotated[dict[Name, Arm], Field(min_length=1)]
     reference: str | None = None
@@ -72,7 +77,7 @@ class Study(Section):
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
-        for section, names in {"arms": list(self.arms), "evaluate": self.splits}.items():
+        for section, names in {"arms": list(self.arms), "evaluate": [*SPLITS, *self.evaluate]}.items():
             if len({slug(name).lower() for name in names}) < len(names):
                 raise ValueError(f"{section}: these need distinct names: {', '.join(names)}")
         for name in self.arms:
@@ -81,10 +86,10 @@ class Study(Section):
         if self.reference is not None:
             one_of(self.reference, self.arms, "reference arm")
         for label in self.fairness.reliable_labels or []:
-            one_of(label, self.corpus.label_names, "label for fairness.reliable_labels called")
+            self._has_label(label, "fairness.reliable_labels")
         for name, file in self.evaluate.items():
             for label in file.labels:
-                one_of(label, self.corpus.label_names, f"label in the corpus for evaluate.{name} called")
+                self._has_label(label, f"evaluate.{name}")
             if self.corpus.source and not (file.text and file.labels):
                 raise ValueError(f"evaluate.{name} needs `text` and `labels`")
         return self
@@ -101,8 +106,36 @@ class Study(Section):
                 "axis for explain.where called",
             )
         if where.label:
-            one_of(where.label, self.corpus.label_names, "label for explain.where called")
+            self._has_label(where.label, "explain.where")
         return self
+
+    @model_validator(mode="after")
+    def _arms_have_what_they_need(self) -> Self:
+        for name, arm in self.arms.items():
+            for label in arm.named_labels if isinstance(arm, PretrainedArm | ScoresArm) else ():
+                self._has_label(label, f"arms.{name}")
+            if isinstance(arm, ScoresArm) and not (arm.id or self.corpus.id or arm.path == self.corpus.path):
+                raise ValueError(f"arms.{name}: name the column of document ids with `id`")
+            if self.folds and isinstance(arm, FinetuneArm) and arm.strengths:
+                raise ValueError(
+                    f"arms.{name}: `folds` cannot go with `lambdas`, as Dagster has two partition dimensions"
+                )
+        keywords = any(
+            rule.keywords or rule.entities for split in self.splits for rule in self.groups_of(split).values()
+        )
+        if (self.has_encoders or keywords) and not (self.corpus.text or self.corpus.source):
+            raise ValueError("corpus: `text` is missing. Give `path`, `text` and `labels`, or a `source`")
+        if self.explain.background and "train" not in self.own_splits:
+            raise ValueError("explain.background comes from the training split, and no arm of this study has one")
+        if self.folds and self.corpus.split:
+            raise ValueError("`folds` tests every document once: remove `corpus.split`")
+        if not self.corpus.context and any(file.context for file in self.evaluate.values()):
+            raise ValueError("evaluate: `context` needs a `corpus.context` that the arms were fitted with")
+        return self
+
+    def _has_label(self, label: str, key: str) -> None:
+        if not self.corpus.classes:
+            one_of(label, self.corpus.label_names, f"label in the corpus for {key} called")
 
     @model_validator(mode="after")
     def _axes_exist(self) -> Self:
@@ -126,15 +159,38 @@ class Study(Section):
         return self.reference or next(iter(self.arms))
 
     @property
+    def has_encoders(self) -> bool:
+        return not all(isinstance(arm, ScoresArm) for arm in self.arms.values())
+
+    def splits_fitted_on(self, name: str) -> list[str]:
+        arm = self.arms[name]
+        if not isinstance(arm, PretrainedArm | ScoresArm):
+            return ["train", "validation"]
+        tuned = arm.intervention or (isinstance(arm, ScoresArm) and None in arm.thresholds.values())
+        return ["validation"] if tuned else []
+
+    @property
+    def own_splits(self) -> list[str]:
+        """Those that the corpus is divided into: only what some arm needs."""
+        return [
+            name for name in SPLITS if name == "test" or any(name in self.splits_fitted_on(arm) for arm in self.arms)
+        ]
+
+    @property
     def splits(self) -> list[str]:
-        return [*SPLITS, *self.evaluate]
+        """As they are stored. With folds, every document of the corpus is in `test`."""
+        return [*(["test"] if self.folds else self.own_splits), *self.evaluate]
 
     @property
     def result_splits(self) -> list[str]:
         return ["test", *self.evaluate]
 
-    def encoders_of(self, arm: str) -> list[str]:
-        return self.arms[arm].encoders or self.encoders or []
+    def encoders_of(self, name: str) -> list[str | None]:
+        """A table of scores has the one encoder None."""
+        arm = self.arms[name]
+        if isinstance(arm, PretrainedArm | ScoresArm):
+            return [arm.model if isinstance(arm, PretrainedArm) else None]
+        return [*(arm.encoders or self.encoders or [])]
 
     def groups_of(self, split: str) -> dict[str, GroupRule]:
         """The study's axes; for a file under `evaluate`, its own as well."""

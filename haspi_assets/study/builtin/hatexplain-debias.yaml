@@ -4,6 +4,7 @@ description: >-
   The communities differ widely in their true labels, so read each gap beside that one.
 extends: hatexplain
 arms:
+  pooled: null
   leace: {method: frozen, intervention: leace}
   conditional_leace: {method: frozen, intervention: conditional_leace}
   reweighted: {method: frozen, intervention: reweighting}

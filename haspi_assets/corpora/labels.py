@@ -1,0 +1,78 @@
+"""What the cells of a label column mean."""
+
+import difflib
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from haspi_assets import limits
+from haspi_assets.corpora.tables import as_list, cell_text
+from haspi_assets.errors import InputError
+from haspi_assets.study.data_sections import LabelRule
+
+_BOOLEANS = dict.fromkeys(["true", "yes", "t", "y"], "1") | dict.fromkeys(["false", "no", "f", "n"], "0")
+_MISSING = {"", "nan", "null", "na", "n/a", "#n/a"}
+
+
+def number_of(text: str) -> float | None:
+    try:
+        # A decimal comma, unless it could as well mark thousands.
+        number = float(text if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text) else text.replace(",", "."))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+def canonical(cell: Any) -> str:
+    """One spelling for `1`, `1.0`, `TRUE` and `yes`, and for a class name in any letter case."""
+    text = cell_text(cell).strip().casefold()
+    number = number_of(text)
+    return _BOOLEANS.get(text, text) if number is None else cell_text(number)
+
+
+def label_of(cell: Any, rule: LabelRule) -> str | None:
+    value = canonical(cell)
+    positive = [canonical(choice) for choice in rule.positive or []]
+    if positive and isinstance(classes := as_list(cell), list):
+        return str(int(any(canonical(item) in positive for item in classes)))
+    if value in positive:
+        return "1"
+    if value in _MISSING:
+        return None
+    if rule.at_least is not None:
+        number = number_of(value)
+        return value if number is None else str(int(number >= rule.at_least))
+    if not positive:
+        return value
+    # Among numbered classes, a word is a slip rather than one more negative class.
+    numbered = all(number_of(cell_text(choice)) is not None for choice in rule.positive or [])
+    return value if numbered and number_of(value) is None else "0"
+
+
+def refuse_near_miss(path: Path, rule: LabelRule, cells: pd.Series) -> None:
+    """A class may be absent from a file. One that is almost there is a typing error."""
+    found = set(cells.map(canonical))
+    for choice in rule.positive or []:
+        if nearest := difflib.get_close_matches(canonical(choice), found, n=1, cutoff=0.8):
+            raise InputError(f"{path}: column {rule.column!r} never holds {choice!r}. Did you mean {nearest[0]!r}?")
+
+
+def classes_in(path: Path, cells: pd.Series) -> list[str]:
+    """The column's distinct values, sorted. Of several spellings, the most common one."""
+    items = cells.map(as_list).explode().map(lambda cell: cell_text(cell).strip())
+    spellings = {canonical(name): name for name in items.value_counts().index[::-1]}
+    names = {
+        key: key if key[0].isdigit() and number_of(name) is not None else name
+        for key, name in spellings.items()
+        if key not in _MISSING
+    }
+    if len(names) > limits.LABELS:
+        raise InputError(f"{path}: column {cells.name!r} has {len(names):,} classes, and the limit is {limits.LABELS}.")
+    return [names[key] for key in sorted(names, key=lambda key: (number_of(key) or 0, key))]
+
+
+def is_binary(classes: list[str]) -> bool:
+    return set(map(canonical, classes)) <= {"0", "1"}

@@ -1,0 +1,47 @@
+"""Somebody else's scores, by document id."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from haspi_assets.corpora.labels import canonical, label_of, number_of
+from haspi_assets.corpora.tables import cell_text, read_table
+from haspi_assets.corpora.user_file import require_distinct_ids
+from haspi_assets.errors import InputError
+from haspi_assets.study.data_sections import LabelRule
+
+
+def read_scores(path: Path, settings: Mapping[str, Any], required: pd.Series, optional: pd.Series) -> pd.DataFrame:
+    """Documents × labels, indexed by id. The `optional` ids are kept if the file has them all."""
+    rules, id_column = {label: LabelRule(**rule) for label, rule in settings["scores"].items()}, settings["id"]
+    columns = [*(rule.column for rule in rules.values()), *filter(None, [id_column])]
+    table = read_table(path, columns, names=settings["columns"], sheet=settings["sheet"], encoding=settings["encoding"])
+    ids = [cell_text(cell).strip() or None for cell in table[id_column]] if id_column else range(1, len(table) + 1)
+    rows = pd.DataFrame(
+        {"doc_id": ids, "origin": [f"{path.name}, row {row}" for row in table.index]}, table.index, dtype="str"
+    )
+    require_distinct_ids(rows, id_column)
+    if len(missing := required[~required.isin(rows["doc_id"])]):
+        raise InputError(
+            f"{path} has no score for {len(missing):,} of {len(required):,} documents, "
+            f"such as the id {missing.iloc[0]!r}."
+        )
+    rows = rows[rows["doc_id"].isin([*required, *optional] if optional.isin(rows["doc_id"]).all() else required)]
+    scores = {}
+    for label, rule in rules.items():
+        cells = table.loc[rows.index, rule.column]
+        scores[label] = values = cells.map(lambda cell, rule=rule: _score(cell, rule)).astype(float)
+        if values.isna().any():
+            row = values.isna().idxmax()
+            raise InputError(
+                f"{rows['origin'][row]}: column {rule.column!r} holds {cell_text(cells[row])[:40]!r}, not a score."
+            )
+    return pd.DataFrame(scores).set_axis(rows["doc_id"])
+
+
+def _score(cell: Any, rule: LabelRule) -> float | None:
+    """A number, or a verdict as 0 or 1."""
+    plain = rule.positive is None and rule.at_least is None
+    return number_of((canonical(cell) if plain else label_of(cell, rule)) or "")

@@ -1,0 +1,80 @@
+"""A corpus's token states on disk: memory-mapped safetensors chunks, each named by its first row.
+
+Only the tokens that a head may pool are kept, in the precision that they were computed in.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+POLICY_TOP_K = 8
+"""Of a language model's next-token distribution, the most likely tokens that are kept."""
+POLICY_CHANNELS = 2 * POLICY_TOP_K + 2
+"""After a policy state: those tokens' ids, their probabilities, the entropy, and the id of the token that came."""
+_EMBEDDINGS = "embeddings.safetensors"
+
+
+def bytes_a_token(encoder: Path, precision: str, policy: bool) -> int:
+    from transformers import AutoConfig
+
+    width = AutoConfig.from_pretrained(encoder, trust_remote_code=False).get_text_config().hidden_size
+    return int(4 * (width + POLICY_CHANNELS) if policy else width * {"fp32": 4, "bf16": 2}[precision])
+
+
+class StateCache:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def _path(self, start: int) -> Path:
+        return self.folder / f"states-{start:09d}.safetensors"
+
+    def has_chunk(self, start: int) -> bool:
+        return self._path(start).exists()
+
+    def write_chunk(self, start: int, documents: Sequence[np.ndarray], *, bf16: bool) -> None:
+        states = np.concatenate(documents)
+        if bf16:  # the upper half of an fp32, which NumPy has no type for
+            states = (states.view(np.uint32) >> 16).astype(np.uint16)
+        partial = self._path(start).with_suffix(".partial")
+        save_file({"states": states, "lengths": np.array([len(own) for own in documents])}, partial)
+        partial.replace(self._path(start))
+
+    def write_embeddings(self, embeddings: np.ndarray) -> None:
+        save_file({"embeddings": embeddings}, self.folder / _EMBEDDINGS)
+
+    @property
+    def constants(self) -> dict[str, np.ndarray]:
+        """The token embeddings, beside policy states."""
+        return load_file(self.folder / _EMBEDDINGS) if (self.folder / _EMBEDDINGS).exists() else {}
+
+    @cached_property
+    def _places(self) -> list[tuple[Any, int, int]]:
+        places = []
+        for path in sorted(self.folder.glob("states-*.safetensors")):
+            file = safe_open(path, "np")
+            states, lengths = file.get_slice("states"), file.get_tensor("lengths")
+            places += [(states, int(end - own), int(end)) for own, end in zip(lengths, lengths.cumsum(), strict=True)]
+        return places
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.array([end - start for _, start, end in self._places])
+
+    def document(self, row: int) -> np.ndarray:
+        """Tokens × channels, in fp32."""
+        states, start, end = self._places[row]
+        own: np.ndarray = states[start:end]
+        return (own.astype(np.uint32) << 16).view(np.float32) if own.dtype == np.uint16 else own
+
+    def batch(self, rows: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        """States and mask, padded to `shape`. A row past the documents has one token, so that no mean is over none."""
+        documents = [self.document(row) for row in rows]
+        states, lengths = np.zeros((*shape, documents[0].shape[1]), np.float32), np.ones(shape[0], int)
+        for place, own in enumerate(documents):
+            states[place, : len(own)], lengths[place] = own, len(own)
+        return states, np.arange(shape[1]) < lengths[:, None]

@@ -1,0 +1,57 @@
+"""Encoding a corpus into a cache of token states, a chunk at a time."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from haspi_assets.encoding.backbone import pooled_mask, token_states
+from haspi_assets.encoding.batching import Runtime, map_batches, pad
+from haspi_assets.encoding.features import chunk_bounds
+from haspi_assets.encoding.policy import Policy
+from haspi_assets.encoding.state_cache import StateCache
+from haspi_assets.encoding.tokens import Reading, Tokeniser, Tokens
+from haspi_assets.errors import CellError
+from haspi_assets.progress import Progress, Tally, silent
+
+_CHUNK_SCALE = 0.3
+"""A chunk's states are all in memory at once: about 100 MB for BERT-base."""
+
+
+@torch.inference_mode()
+def _encode(documents: Sequence[Tokens], backbone: Any, tokeniser: Tokeniser, runtime: Runtime, tally: Tally) -> Any:
+    def states(rows: np.ndarray) -> list[np.ndarray]:
+        ids, mask = pad([documents[row].ids for row in rows], tokeniser.pad_id, runtime.device)
+        pooled = pooled_mask(ids, mask, tokeniser)
+        kept = token_states(backbone, ids, mask)[pooled].cpu().numpy()
+        if not np.isfinite(kept).all():
+            raise CellError(f"The encoder gave values that are not finite in {runtime.precision}.")
+        return np.split(kept, pooled.sum(dim=1).cumsum(dim=0)[:-1].tolist())
+
+    found = {}
+    for rows, batch in map_batches([len(document) for document in documents], runtime, states):
+        found.update(zip(rows, batch, strict=True))
+        tally.advance(len(rows))
+    return [found[row] for row in range(len(documents))]
+
+
+def write_states(
+    texts: Sequence[Reading],
+    backbone: Any,
+    tokeniser: Tokeniser,
+    runtime: Runtime,
+    folder: Path,
+    progress: Progress = silent,
+) -> StateCache:
+    """Encode the chunks that `folder` does not hold yet."""
+    cache, is_policy = StateCache(folder), isinstance(backbone, Policy)
+    for start, stop in chunk_bounds(texts, _CHUNK_SCALE):
+        if not cache.has_chunk(start):
+            tally = Tally(progress, len(texts), "documents", start)
+            states = _encode(tokeniser(texts[start:stop]), backbone, tokeniser, runtime, tally)
+            cache.write_chunk(start, states, bf16=runtime.precision == "bf16" and not is_policy)
+    if is_policy:
+        cache.write_embeddings(backbone.embeddings())
+    return cache

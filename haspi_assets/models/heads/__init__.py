@@ -1,0 +1,38 @@
+"""The learned heads by name. Importing this loads none of them, so that a study can be planned without JAX.
+
+Each is the class `Head` in the module of its name. docs/own-methods.md has the interface, which users' heads share.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from haspi_assets.errors import suggestion
+
+
+@dataclass(frozen=True)
+class Learned:
+    options: Mapping[str, int | float]
+    """With their defaults. A whole number is a size, and any other a rate up to 1."""
+    is_exact: bool = True
+    reads: str = "token_states"
+
+    def check_options(self, given: Mapping[str, Any]) -> None:
+        for name, value in given.items():
+            if name not in self.options:
+                raise ValueError(f"the head has no option {name!r}. {suggestion(name, self.options)}")
+            kind, most = (int, 8192) if isinstance(self.options[name], int) else (int | float, 1)
+            if not (isinstance(value, kind) and 0 < value <= most):
+                raise ValueError(
+                    f"options.{name} should be a {'whole ' * (kind is int)}number above 0 and up to {most}"
+                )
+
+
+HEADS = {
+    "attention": Learned({"hidden": 128}),
+    "discounted": Learned({"gamma": 0.9}),
+    "additive": Learned({"hidden": 128}),
+    "bilinear": Learned({"rank": 16}),
+    "mlp": Learned({"hidden": 128}, is_exact=False),
+    "iq_learn": Learned({"gamma": 0.9}, reads="policy_states"),
+}

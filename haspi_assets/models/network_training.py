@@ -1,0 +1,136 @@
+"""Training a learned head on cached token states with the χ² objective."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from haspi_assets.encoding.state_cache import POLICY_CHANNELS, StateCache
+from haspi_assets.errors import CellError
+from haspi_assets.models.heads.parts import Params, mean_of
+from haspi_assets.models.network import Definition, Network, cached_batches, rounded_up, standardised, unit_variance
+from haspi_assets.progress import Progress, silent
+
+_AVERAGING = 0.995
+"""The stored weights are an exponential average of each step's."""
+_MEASURED_DOCUMENTS = 2000
+_FEWEST_STEPS = 20
+"""In an epoch. A small corpus gets smaller batches."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int = 6
+    learning_rate: float = 1e-3
+    batch_size: int = 64
+    weight_decay: float = 0.01
+    dropout: float | None = None
+    """The share of channels hidden from the head in each document. By default it grows with their number."""
+    c: float = 0.5
+
+
+def _standardisation(cache: StateCache, rows: np.ndarray, width: int) -> dict[str, np.ndarray]:
+    count, total, squares = 0, np.zeros(width), np.zeros(width)
+    for row in rows[:: -(-len(rows) // _MEASURED_DOCUMENTS)]:
+        states = unit_variance(cache.document(row)[:, :width])
+        count, total, squares = count + len(states), total + states.sum(axis=0), squares + (states**2).sum(axis=0)
+    spread = np.sqrt((squares / count - (total / count) ** 2).clip(min=0))
+    return {
+        "_centre": (total / count).astype(np.float32),
+        "_scale": np.where(spread > 1e-3, spread, 1).astype(np.float32),
+    }
+
+
+def _batches(lengths: np.ndarray, size: int, epochs: int, seed: int) -> Iterator[np.ndarray]:
+    """Of similar length, so that little is padding."""
+    generator = np.random.default_rng(seed)
+    for _ in range(epochs):
+        order = np.argsort(lengths * generator.uniform(0.9, 1.1, len(lengths)))
+        yield from (order[start : start + size] for start in generator.permutation(np.arange(0, len(order), size)))
+
+
+def _step_function(definition: Definition, optimiser: Any, c: float, dropout: float) -> Callable[..., Any]:
+    def loss(learned: Params, fixed: Params, key: jax.Array, states: Any, mask: Any, truth: Any, weights: Any) -> Any:
+        params, head = learned | fixed, definition.head
+        kept = jax.random.bernoulli(key, 1.0 - dropout, (len(states), 1, len(fixed["_centre"]))) / (1 - dropout)
+        states = standardised(params, states, kept)
+        if hasattr(head, "loss"):
+            return head.loss(params, states, mask, truth, weights)
+        if (scores := head.score(params, states, mask)).shape != truth.shape:
+            raise ValueError(f"`score` gave the shape {scores.shape}, not documents × labels, {truth.shape}")
+        scores += params["_bias"]
+        return (weights * (c * scores**2 - (2 * truth - 1) * scores)).mean()
+
+    @jax.jit
+    def step(carried: Any, fixed: Params, key: jax.Array, number: int, batch: Any) -> Any:
+        learned, averaged, state = carried
+        value, gradients = jax.value_and_grad(loss)(learned, fixed, jax.random.fold_in(key, number), *batch)
+        updates, state = optimiser.update(gradients, state, learned)
+        learned = optax.apply_updates(learned, updates)
+        return (
+            learned,
+            optax.incremental_update(learned, averaged, jnp.maximum(1 - _AVERAGING, 9 / (number + 9))),
+            state,
+        ), value
+
+    return step
+
+
+def fit_network(
+    definition: Definition,
+    cache: StateCache,
+    rows: np.ndarray,
+    truth: np.ndarray,
+    schedule: Schedule,
+    seed: int,
+    *,
+    weights: np.ndarray | None = None,
+    progress: Progress = silent,
+) -> tuple[Network, list[float]]:
+    """The head after its last epoch, and each step's loss. `truth` and `weights` are documents × labels."""
+    constants, (start_key, dropout_key) = cache.constants, jax.random.split(jax.random.key(seed))
+    width = cache.document(0).shape[1] - POLICY_CHANNELS * bool(constants)
+    fixed = jax.device_put(constants | _standardisation(cache, rows, width))
+    learned = dict(definition.head.init(start_key, width, truth.shape[1])) | {"_bias": jnp.zeros(truth.shape[1])}
+    if not all(isinstance(value, jax.Array | np.ndarray) for value in learned.values()):
+        raise ValueError("`init` should return a flat dict of arrays")
+    optimiser = optax.adamw(schedule.learning_rate, weight_decay=schedule.weight_decay)
+    dropout = min(0.2, width / 3840) if schedule.dropout is None else schedule.dropout
+    step, carried = (
+        _step_function(definition, optimiser, schedule.c, dropout),
+        (learned, learned, optimiser.init(learned)),
+    )
+    # Each class weighs the same, as in E_expert and E_anchor.
+    balance = (1 if weights is None else weights) / np.where(truth, truth.mean(axis=0), 1 - truth.mean(axis=0))
+    size, lengths, losses = min(schedule.batch_size, -(-len(rows) // _FEWEST_STEPS)), cache.lengths[rows], []
+    for number, places in enumerate(_batches(lengths, size, schedule.epochs, seed)):
+        targets = (
+            np.pad(own[places], ((0, size - len(places)), (0, 0))) for own in (truth, balance.astype(np.float32))
+        )
+        batch = (*cache.batch(rows[places], (size, rounded_up(max(lengths[places].max(), 16)))), *targets)
+        carried, loss = step(carried, fixed, dropout_key, number, batch)
+        losses.append(loss)
+        # The step before: this one runs on while the next batch is read.
+        if not np.isfinite(losses[max(number - 1, 0)]):
+            raise CellError(
+                f"Training stopped: the loss is not finite at step {max(number, 1)}. Try a lower `learning_rate`."
+            )
+        progress(number + 1, schedule.epochs * -(-len(rows) // size), "steps")
+    network = Network(definition, carried[1] | fixed)
+    extra = {} if definition.is_exact else {"_surrogate": _nearest_additive(network, cache, rows)}
+    extra["_bias"] = jnp.where(truth.any(axis=0) & ~truth.all(axis=0), network.params["_bias"], jnp.nan)
+    return replace(network, params=network.params | extra), [float(loss) for loss in losses]
+
+
+def _nearest_additive(network: Network, cache: StateCache, rows: np.ndarray) -> jax.Array:
+    """The linear head on the mean state whose training scores are nearest to the network's, by least squares."""
+    scores, gram, moments = network.cached_scores(cache, rows) - np.asarray(network.params["_bias"]), 0, 0
+    pooled = jax.jit(lambda states, mask: mean_of(standardised(network.params, states), mask))
+    for places, states, mask in cached_batches(cache, rows):
+        means = np.column_stack([np.asarray(pooled(states, mask))[: len(places)], np.ones(len(places))])
+        gram, moments = gram + means.T @ means, moments + means.T @ scores[places]
+    return jnp.asarray(np.linalg.solve(gram + 1e-4 * len(rows) * np.eye(means.shape[1]), moments), jnp.float32)

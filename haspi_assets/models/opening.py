@@ -1,0 +1,56 @@
+"""From a stored model's folder to its Classifier."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from safetensors.torch import load_file
+
+from haspi_assets.encoding.backbone import load_backbone, with_lora
+from haspi_assets.encoding.batching import Runtime
+from haspi_assets.encoding.policy import Policy, load_policy
+from haspi_assets.encoding.tokens import Tokeniser, load_tokeniser
+from haspi_assets.errors import CellError
+from haspi_assets.models.card import Card
+from haspi_assets.models.classifier import ENCODER_WEIGHTS, Classifier, readout_for
+from haspi_assets.models.linear import LinearHead
+from haspi_assets.models.pretrained import PretrainedClassifier
+
+
+def open_classifier(folder: Path, encoder: Path, runtime: Runtime) -> Classifier:
+    """The classifier stored in `folder`, on top of the pretrained model in `encoder`."""
+    card = Card.load(folder)
+    tokeniser = load_tokeniser(encoder, card.max_length, card.truncation, card.context)
+    if card.head == "pretrained":
+        classifier: Classifier = PretrainedClassifier(encoder, tokeniser, card, runtime)
+    else:
+        classifier = (_linear if card.head == "linear" else _learned)(folder, encoder, tokeniser, card, runtime)
+    return classifier.requires_grad_(False).eval()
+
+
+def _linear(folder: Path, encoder: Path, tokeniser: Tokeniser, card: Card, runtime: Runtime) -> Classifier:
+    # As in training: in bf16, weights would round most of their updates away, and the threshold would not fit.
+    stored = replace(runtime, precision="fp32") if card.finetuned and not card.lora_rank else runtime
+    backbone = load_backbone(encoder, stored, card.layers)
+    if card.lora_rank:
+        backbone = with_lora(backbone, card.lora_rank)
+    if (folder / ENCODER_WEIGHTS).exists():  # an export may have them in its encoder instead
+        unknown = backbone.load_state_dict(load_file(folder / ENCODER_WEIGHTS), strict=False).unexpected_keys
+        if unknown:
+            raise CellError(f"The checkpoint in {folder} has weights that its encoder lacks, such as {unknown[0]}.")
+    readout = readout_for(card, backbone, LinearHead.load(folder))
+    return Classifier(
+        backbone, readout, tokeniser, card, runtime, autocast=card.finetuned and runtime.precision == "bf16"
+    )
+
+
+def _learned(folder: Path, encoder: Path, tokeniser: Tokeniser, card: Card, runtime: Runtime) -> Classifier:
+    from haspi_assets.models.network import Network
+    from haspi_assets.models.network_readout import NetworkReadout
+
+    backbone = (
+        load_policy(encoder, tokeniser, runtime)
+        if card.head == "iq_learn"
+        else load_backbone(encoder, runtime, card.layers)
+    )
+    constants = {"embeddings": backbone.embeddings()} if isinstance(backbone, Policy) else {}
+    return Classifier(backbone, NetworkReadout(Network.load(folder, constants)), tokeniser, card, runtime)
