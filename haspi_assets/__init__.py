@@ -10,11 +10,25 @@ os.environ.setdefault("GX_ANALYTICS_ENABLED", "false")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 _EXPORTS = {
+    "CellError": "haspi_assets.errors",
     "InputError": "haspi_assets.errors",
     "Study": "haspi_assets.study.schema",
+    "StudyRun": "haspi_assets.api",
+    "TextClassifier": "haspi_assets.models.text_classifier",
+    "load_classifier": "haspi_assets.api",
     "load_study": "haspi_assets.study.loading",
+    "run_study": "haspi_assets.api",
 }
-__all__ = ["InputError", "Study", "load_study"]
+__all__ = [
+    "CellError",
+    "InputError",
+    "Study",
+    "StudyRun",
+    "TextClassifier",
+    "load_classifier",
+    "load_study",
+    "run_study",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,13 +1,37 @@
 """The `haspi-assets` command. Imports sit inside the commands, so that each pays only for what it uses."""
 
 import io
+import shlex
 import sys
-from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from haspi_assets.cli_options import (
+    STUDY_HELP,
+    Arms,
+    Assignments,
+    Columns,
+    DataDir,
+    Device,
+    Encoders,
+    Encoding,
+    Fold,
+    Format,
+    HomeOption,
+    ModelArm,
+    ModelEncoder,
+    Positive,
+    Scheduler,
+    Seed,
+    Sheet,
+    StudyArgument,
+    StudyName,
+    TableArgument,
+    corpus_keys,
+)
 from haspi_assets.errors import CellError, InputError, is_full_disk
 from haspi_assets.report import output
 
@@ -18,34 +42,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-STUDY_HELP = "A built-in study, a YAML file, or a study already run in this home."
-StudyArgument = Annotated[str, typer.Argument(help=STUDY_HELP)]
-HomeOption = Annotated[
-    Path | None, typer.Option("--home", help="Where results live. Default: $HASPI_HOME or ./haspi-home.")
-]
-DataDir = Annotated[Path | None, typer.Option(help="A folder with the source's upstream files, instead of a download.")]
-Encoders = Annotated[
-    list[str] | None,
-    typer.Option("--encoder", help="A hub id or folder that replaces the study's. Repeatable."),
-]
-Arms = Annotated[list[str] | None, typer.Option("--arm", help="Build only this arm. Repeatable.")]
-Assignments = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="a.b=VALUE", help="Override a key of the study. Repeatable."),
-]
-Device = Annotated[
-    str | None, typer.Option(help="auto, cpu, gpu, mps, cuda or cuda:N. Default: $HASPI_DEVICE or auto.")
-]
-Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler whose workers share the home.")
-]
-
-
-class Format(StrEnum):
-    table = "table"
-    csv = "csv"
-    json = "json"
 
 
 @app.command()
@@ -61,7 +57,7 @@ def run(
 ) -> None:
     """Build what is stale and publish the results."""
     from haspi_assets import runner
-    from haspi_assets.report.run_display import print_requirements, print_results, watch
+    from haspi_assets.report.run_display import print_outcome, watch
     from haspi_assets.study.loading import command_line_overrides
     from haspi_assets.study.registry import find_study
     from warehouse.home import Home
@@ -69,10 +65,7 @@ def run(
     home = Home.at(home_dir)
     request = find_study(study, home, command_line_overrides(assignments or [], encoders or [], data_dir))
     outcome = runner.run(request, home, arms=arms or [], device=device, scheduler=scheduler, watch=watch)
-    output.say(f"\n{len(outcome.built)} built, {len(outcome.fresh)} fresh", style="bold")
-    judged = sum(cell.node.stage == "requirement" for cell in outcome.built + outcome.fresh)
-    print_requirements(outcome.broken, judged, len(request.study.require))
-    print_results(home, request.study.name)
+    print_outcome(outcome, home, request.study)
     if outcome.broken:
         raise typer.Exit(3)
 
@@ -178,28 +171,113 @@ def explain(
     study: StudyArgument,
     text: str,
     home_dir: HomeOption = None,
-    arm: Annotated[str | None, typer.Option(help="Default: the study's reference arm.")] = None,
+    arm: ModelArm = None,
     explainer: Annotated[str | None, typer.Option(help="Default: exact where it applies, else kernel_shap.")] = None,
-    encoder: Annotated[str | None, typer.Option(help="Default: the arm's first encoder.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Default: the first seed.")] = None,
+    context: Annotated[str, typer.Option(help="What the text replies to, for a study with a `context`.")] = "",
+    encoder: ModelEncoder = None,
+    seed: Seed = None,
+    fold: Fold = None,
     device: Device = None,
 ) -> None:
     """Give a model's verdict on a text, and each word's share of the score."""
     from haspi_assets.assets.execution import home_resources
     from haspi_assets.report.verdict import print_verdict
-    from haspi_assets.study.published import explain_text, find_model, open_model
+    from haspi_assets.study.published import explain_text, find_model, open_model, study_options
     from haspi_assets.study.registry import name_of
     from warehouse.home import Home
 
     home = Home.at(home_dir)
     name = name_of(study, home)
-    model, resources = find_model(home, name, arm, encoder, seed), home_resources(home, device)
+    model, resources = find_model(home, name, arm, encoder, seed, fold), home_resources(home, device)
     classifier = open_model(home, model, resources["encoders"], resources["gpu"])
-    used, explanation = explain_text(home, name, classifier, text, explainer)
+    used, explanation = explain_text(
+        classifier, text, context, explainer, partial(study_options, home, name, classifier)
+    )
     output.say(f"{model['model_id']}, explained by {used}")
     print_verdict(text, explanation, classifier.card)
     if model["needs_groups"]:
         output.say("\nThis arm has a threshold for each group (table group_thresholds). The verdict here ignores them.")
+
+
+@app.command()
+def export(
+    study: StudyArgument,
+    home_dir: HomeOption = None,
+    arm: ModelArm = None,
+    out: Annotated[Path | None, typer.Option(help="A new or empty folder. Default: ./STUDY-ARM.")] = None,
+    encoder: ModelEncoder = None,
+    seed: Seed = None,
+    fold: Fold = None,
+) -> None:
+    """Write one model as safetensors, with a model card that holds its results."""
+    from haspi_assets.assets.execution import home_resources
+    from haspi_assets.study.export import export_model
+    from haspi_assets.study.published import find_model
+    from haspi_assets.study.registry import name_of
+    from warehouse.home import Home
+
+    home = Home.at(home_dir)
+    model = find_model(home, name := name_of(study, home), arm, encoder, seed, fold)
+    export_model(home, name, model, home_resources(home)["encoders"], out := out or Path(f"{name}-{model['arm']}"))
+    output.say(f"Wrote {model['model_id']} to {out}. Its results are in {out / 'README.md'}.")
+
+
+@app.command()
+def init(
+    file: TableArgument,
+    text: Annotated[str, typer.Option(metavar="COL", help="The column of texts.")],
+    labels: Annotated[list[str], typer.Option("--label", metavar="COL", help="A column of labels. Repeatable.")],
+    groups: Annotated[list[str] | None, typer.Option("--group", metavar="COL", help="A column of groups.")] = None,
+    positive: Positive = None,
+    name: StudyName = None,
+    out: Annotated[Path | None, typer.Option(dir_okay=False, help="Default: ./NAME.yaml.")] = None,
+    columns: Columns = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    home_dir: HomeOption = None,
+) -> None:
+    """Write a commented study file for a table."""
+    from haspi_assets.study.drafting import name_for, write_draft
+
+    name, reading = name or name_for(file), corpus_keys(columns, sheet=sheet, encoding=encoding)
+    found = write_draft(
+        file, out := out or Path(f"{name}.yaml"), name, text, labels, positive or [], groups or [], reading
+    )
+    command = ["haspi-assets", "run", str(out), *(["--home", str(home_dir)] if home_dir else [])]
+    output.say(f"Wrote {out}, with the labels: {', '.join(found)}.\nRead it, and then: {shlex.join(command)}")
+
+
+@app.command()
+def audit(
+    file: TableArgument,
+    truth: Annotated[str, typer.Option(metavar="COL", help="The column of true labels.")],
+    predicted: Annotated[str, typer.Option(metavar="COL", help="The column of verdicts, classes or scores.")],
+    groups: Annotated[list[str], typer.Option("--group", metavar="COL", help="A column of groups. Repeatable.")],
+    name: StudyName = None,
+    positive: Positive = None,
+    threshold: Annotated[float | None, typer.Option(help="For scores. Default: 0.5, where they lie in 0 to 1.")] = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="COL", help="Rows that share it are resampled together.")
+    ] = None,
+    doc_id: Annotated[str | None, typer.Option("--id", metavar="COL", help="The column of document ids.")] = None,
+    text: Annotated[str | None, typer.Option(metavar="COL", help="A column of texts, to keep for queries.")] = None,
+    columns: Columns = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    home_dir: HomeOption = None,
+) -> None:
+    """Audit the fairness of one table of predictions. It needs no model and no study file."""
+    from haspi_assets import runner
+    from haspi_assets.report.run_display import print_outcome, watch
+    from haspi_assets.study.drafting import audit_request, name_for
+    from warehouse.home import Home
+
+    home, name = Home.at(home_dir), name or f"{name_for(file)}-audit"
+    if home.read_record(name, "study").get("origin"):
+        raise InputError(f"This home has a study {name} that is no audit. Choose another --name.")
+    corpus = corpus_keys(columns, sheet=sheet, encoding=encoding, cluster=cluster, id=doc_id, text=text)
+    request = audit_request(file, name, truth, predicted, groups, positive or [], threshold, corpus)
+    print_outcome(runner.run(request, home, device="cpu", watch=watch), home, request.study)
 
 
 @app.command()

@@ -10,7 +10,7 @@ from warehouse import files
 from warehouse.errors import InputError
 
 _HUB_SECONDS = 10
-_SETTINGS = ["*.json", "*.txt", "*.model", "*.tiktoken"]
+SETTINGS = ["*.json", "*.txt", "*.model", "*.tiktoken"]
 _WEIGHTS = ["*.safetensors", "pytorch_model*.bin"]  # in order of preference
 
 
@@ -62,7 +62,7 @@ class EncoderStore(dg.ConfigurableResource):
                 raise InputError(f"The files in {encoder.location} have changed. Run the study again.")
             return Path(encoder.location)
         for pattern in _WEIGHTS:
-            folder = _download(encoder, [*_SETTINGS, pattern] if weights else _SETTINGS)
+            folder = _download(encoder, [*SETTINGS, pattern] if weights else SETTINGS)
             if not weights or any(folder.glob(pattern)):
                 return folder
         raise InputError(f"The encoder {encoder.location} has no PyTorch weights.")
@@ -70,7 +70,7 @@ class EncoderStore(dg.ConfigurableResource):
     def _folder_revision(self, folder: Path) -> str:
         if not (folder / "config.json").is_file():
             raise InputError(f"{folder} is not a Hugging Face model: it has no config.json.")
-        paths = {path for pattern in _SETTINGS + _WEIGHTS for path in folder.glob(pattern) if path.is_file()}
+        paths = {path for pattern in SETTINGS + _WEIGHTS for path in folder.glob(pattern) if path.is_file()}
         return files.digest_of({path.name: files.checksum(path, Path(self.cache_dir)) for path in paths})
 
 

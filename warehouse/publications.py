@@ -60,7 +60,9 @@ PUBLISHED_TABLES = {
             FROM seed_comparisons WHERE {_AGAINST_REFERENCE} AND metric = 'dpd' AND reliable AND delta IS NOT NULL
             GROUP BY study, encoder, arm, split, axis
         )
-        SELECT * FROM impact LEFT JOIN paired USING (study, encoder, arm, split, axis)
+        SELECT impact.*, mean_delta, n_reliable, n_holding_zero FROM impact LEFT JOIN paired
+            ON (impact.study, impact.encoder, impact.arm, impact.split, impact.axis)
+            IS NOT DISTINCT FROM (paired.study, paired.encoder, paired.arm, paired.split, paired.axis)
         """,
     ),
 }

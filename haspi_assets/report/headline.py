@@ -7,7 +7,7 @@ from warehouse.query import query
 
 _HEADLINE = """
 WITH summary AS (
-    SELECT encoder, arm, split, max(n_seeds) AS seeds,
+    SELECT encoder, arm, split, max(n_seeds) AS models,
            avg(mean) FILTER (metric = 'auroc') AS auroc,
            any_value(mean) FILTER (metric = 'macro_f1') AS macro_f1,
            max(mean) FILTER (metric = 'mean_dpd') AS mean_dpd,

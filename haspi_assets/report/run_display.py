@@ -12,9 +12,11 @@ from haspi_assets.eta import Eta
 from haspi_assets.progress import Progress
 from haspi_assets.report.headline import faithfulness_headline, headline, largest_gaps, skipped_explainers
 from haspi_assets.report.output import console, print_table, say
+from haspi_assets.runner import Outcome
 from haspi_assets.study.cells import Cell
 from haspi_assets.study.costs import Costs
 from haspi_assets.study.planner import Stale
+from haspi_assets.study.schema import Study
 from warehouse.home import Home
 
 _SECONDS_BETWEEN_LINES = 15
@@ -71,7 +73,14 @@ def _print_rows(title: str, rows: list[dict[str, Any]], hidden: str = "") -> Non
         print_table(columns, ([row[name] for name in columns] for row in rows), decimals=3)
 
 
-def print_requirements(broken: list[str], judged: int, required: int) -> None:
+def print_outcome(outcome: Outcome, home: Home, study: Study) -> None:
+    say(f"\n{len(outcome.built)} built, {len(outcome.fresh)} fresh", style="bold")
+    judged = sum(cell.node.stage == "requirement" for cell in outcome.built + outcome.fresh)
+    _print_requirements(outcome.broken, judged, len(study.require))
+    _print_results(home, study.name)
+
+
+def _print_requirements(broken: list[str], judged: int, required: int) -> None:
     for detail in broken:
         say(f"Broken requirement. {detail}", style="red", stderr=True)
     if required:
@@ -79,7 +88,7 @@ def print_requirements(broken: list[str], judged: int, required: int) -> None:
         say(f"{judged - len(broken)} of {judged} requirements hold.{left_out}", style="bold")
 
 
-def print_results(home: Home, study: str) -> None:
+def _print_results(home: Home, study: str) -> None:
     manifest = home.read_record(study, "manifest")
     if manifest["provenance"]:
         say(manifest["provenance"])

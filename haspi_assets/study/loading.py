@@ -1,6 +1,7 @@
 """From a study file, its parents and the command line's options to a validated Study."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -64,21 +65,29 @@ def _what(problem: Any) -> str:
 def command_line_overrides(
     assignments: Sequence[str] = (), encoders: Sequence[str] = (), data_dir: Path | None = None
 ) -> Settings:
-    """The settings that --set, --encoder and --data-dir stand for. Paths are relative to the current folder."""
-    overrides: Settings = {}
+    """The settings that --set, --encoder and --data-dir stand for."""
+    values = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not (key and equals):
             raise InputError(f"--set takes KEY=VALUE, such as seeds=[42,13], not {assignment!r}.")
-        *sections, last = key.strip().split(".")
+        values[key.strip()] = _parse(text, f"--set {key}")
+    return overrides_of(values, encoders, data_dir)
+
+
+def overrides_of(values: Mapping[str, Any], encoders: Sequence[str], data_dir: str | Path | None) -> Settings:
+    """From dotted keys. Paths are relative to the current folder."""
+    overrides: Settings = {}
+    for key, value in values.items():
+        *sections, last = key.split(".")
         section = overrides
         for name in sections:
             if not isinstance(section.get(name), dict):
                 section[name] = {}
             section = section[name]
-        section[last] = _parse(text, f"--set {key}")
+        section[last] = str(value) if isinstance(value, Path) else deepcopy(value)
     if encoders:
-        overrides["encoders"] = list(encoders)
+        overrides["encoders"] = list(map(str, encoders))
     if data_dir:
         overrides["corpus"] = (overrides.get("corpus") or {}) | {"data_dir": str(data_dir)}
     _anchor_files(overrides, Path.cwd())

@@ -1,6 +1,8 @@
 """Getting a published model back out of a home."""
 
+from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from haspi_assets.corpora.selection import explainer_options
@@ -8,57 +10,84 @@ from haspi_assets.encoding.batching import Runtime
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.explain.engine import Engine
 from haspi_assets.explain.explanation import Explanation
-from haspi_assets.explain.options import NotApplicableError
+from haspi_assets.explain.options import NotApplicableError, Options
 from haspi_assets.explain.registry import EXPLAINERS, explain
 from haspi_assets.models.classifier import Classifier
 from haspi_assets.models.opening import open_classifier
 from resources.encoders import Encoder, EncoderStore
 from resources.gpu import Gpu
 from warehouse.home import Home
+from warehouse.query import query
 from warehouse.store import Artefact
+
+EXPORT_RECORD, ENCODER_FOLDER = "export.json", "encoder"
 
 
 def find_model(
-    home: Home, study: str, arm: str | None = None, encoder: str | None = None, seed: int | None = None
+    home: Home,
+    study: str,
+    arm: str | None = None,
+    encoder: str | None = None,
+    seed: int | None = None,
+    fold: int | None = None,
 ) -> dict[str, Any]:
-    """The manifest's entry for a selected model: by default the reference arm's, first encoder, first seed."""
+    """The manifest's entry for a selected model: by default the reference arm's, first encoder, seed and fold."""
     manifest = home.read_record(study, "manifest")
     models = [cell for cell in manifest.get("cells", []) if cell["is_model"] and cell["selected"]]
     if not models:
         raise InputError(f"The study {study} has no model in {home.path} yet. Run it first.")
-    for key, wanted in {"arm": arm, "encoder": encoder, "seed": seed}.items():
+    for key, wanted in {"arm": arm, "encoder": encoder, "seed": seed, "fold": fold}.items():
         if wanted is not None:
             known = list(dict.fromkeys(str(model[key]) for model in models if model[key] is not None))
             if not (models := [model for model in models if model[key] == wanted]):
                 raise InputError(
                     f"The study {study} has no model with {key} {wanted}. {suggestion(str(wanted), known)}"
                 )
-    return min(models, key=lambda model: model["arm"] != manifest["reference"])
+    return min(models, key=lambda model: (model["encoder"] is None, model["arm"] != manifest["reference"]))
+
+
+def encoder_folder(home: Home, model: dict[str, Any], encoders: EncoderStore) -> Path:
+    """Of the very revision that the model was fitted on."""
+    if model["encoder"] is None:
+        raise InputError(f"The arm {model['arm']} is a table of scores, which has no model. Choose another with --arm.")
+    if home.store.find(model["fingerprint"]) is None:
+        raise InputError(f"The files of {model['model_id']} are missing or damaged. Run the study again.")
+    return encoders.folder(Encoder(model["encoder_location"], model["encoder_revision"]))
 
 
 def open_model(home: Home, model: dict[str, Any], encoders: EncoderStore, gpu: Gpu) -> Classifier:
-    """With the very encoder revision and precision that it was fitted on."""
-    folder = encoders.folder(Encoder(model["encoder_location"], model["encoder_revision"]))
     runtime = Runtime(**asdict(gpu.place(model["precision"])))
-    return open_classifier(home.store.root / model["fingerprint"], folder, runtime)
+    return open_classifier(home.store.root / model["fingerprint"], encoder_folder(home, model, encoders), runtime)
+
+
+def thresholds_by_group(home: Home, model: dict[str, Any]) -> list[dict[str, Any]]:
+    with query(
+        home, "SELECT label, group_name, threshold FROM group_thresholds WHERE model_id = ?", [model["model_id"]]
+    ) as (columns, rows):
+        return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def study_options(home: Home, study: str, classifier: Classifier, explainer: str) -> Options:
+    manifest = home.read_record(study, "manifest")
+    first = next(cell for cell in manifest["cells"] if cell["recipe"]["stage"] == "split")
+    settings = {option: manifest["explain"][option] for option in EXPLAINERS[explainer].options}
+    return explainer_options(
+        settings, Artefact(home.store.root / first["fingerprint"]).table("documents"), classifier.tokeniser
+    )
 
 
 def explain_text(
-    home: Home, study: str, classifier: Classifier, text: str, explainer: str | None
+    classifier: Classifier, text: str, context: str, explainer: str | None, options: Callable[[str], Options]
 ) -> tuple[str, Explanation]:
-    """With the study's settings. By default exactly, and where the model rules that out, by Kernel SHAP."""
+    """By default exactly, and where the model rules that out, by Kernel SHAP."""
     name = explainer or ("exact" if classifier.own_explainer == "exact" else "kernel_shap")
     if name not in EXPLAINERS:
         raise InputError(f"There is no explainer {name!r}. {suggestion(name, EXPLAINERS)}")
     if not classifier.card.scored:
-        raise InputError(f"No label of {study} has both classes in train, so there is no score to explain.")
-    manifest = home.read_record(study, "manifest")
-    [train] = (cell for cell in manifest["cells"] if cell["recipe"]["settings"].get("split") == "train")
-    settings = {option: manifest["explain"][option] for option in EXPLAINERS[name].options}
-    options = explainer_options(
-        settings, Artefact(home.store.root / train["fingerprint"]).table("documents"), classifier.tokeniser
-    )
+        raise InputError("No label has both classes in train, so there is no score to explain.")
+    if context and not classifier.card.context:
+        raise InputError("This model reads no context: its study has no `corpus.context`.")
     try:
-        return name, explain(name, Engine(classifier), classifier.tokeniser([text]), options)[0]
+        return name, explain(name, Engine(classifier), classifier.tokeniser([(context, text)]), options(name))[0]
     except NotApplicableError as reason:
         raise InputError(f"The explainer {name} does not apply to this arm: {reason}.") from None

@@ -2,7 +2,7 @@
 SELECT a.study, a.arm, m.axis, m.group_name, a.term, count(DISTINCT a.doc_id) AS documents,
        sum(a.value) / count(DISTINCT a.model_id) AS total_push
 FROM attributions AS a
-JOIN predictions AS p USING (model_id, doc_id, label)
+JOIN predictions AS p USING (model_id, split, doc_id, label)
 JOIN memberships AS m ON m.study = a.study AND m.doc_id = a.doc_id
 WHERE p.predicted AND NOT p.truth AND a.selected AND a.explainer = 'exact' AND a.term <> ''
 GROUP BY a.study, a.arm, m.axis, m.group_name, a.term

@@ -12,7 +12,8 @@ arms:
   linear: {method: frozen, head: mean}
   baseline: {method: finetune}
   scm: {method: finetune, pairs: scm, lambdas: [0.1, 1]}
-  erased: {method: frozen, intervention: leace, axis: origin}
+  # With all 128 components, the head finds its way back to the planted fault through interactions.
+  erased: {method: frozen, intervention: leace, axis: origin, components: 24}
 seeds: [42, 13]
 finetune: {objective: chi2, epochs: 1, learning_rate: 3.0e-4, batch_size: 32}
 reference: baseline

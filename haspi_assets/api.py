@@ -1,0 +1,100 @@
+"""What the commands do, as Python functions."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from haspi_assets import runner
+from haspi_assets.assets.execution import home_resources
+from haspi_assets.errors import InputError
+from haspi_assets.study.loading import overrides_of
+from haspi_assets.study.registry import find_study, name_of
+from warehouse.files import read_record
+from warehouse.home import Home
+from warehouse.query import query
+
+if TYPE_CHECKING:
+    from haspi_assets.models.text_classifier import TextClassifier
+
+
+@dataclass(frozen=True)
+class StudyRun:
+    name: str
+    built: list[str]
+    fresh: list[str]
+    broken: list[str]
+    """A sentence for each requirement that does not hold: where the command would exit with status 3."""
+    database: Path
+    report: Path
+
+    def sql(self, statement: str) -> pd.DataFrame:
+        with query(Home.at(self.database.parent), statement) as (columns, rows):
+            return pd.DataFrame(list(rows), columns=columns)
+
+
+def run_study(
+    study: str | Path,
+    *,
+    home: str | Path | None = None,
+    data_dir: str | Path | None = None,
+    encoders: str | Sequence[str] = (),
+    arms: str | Collection[str] = (),
+    settings: Mapping[str, Any] | None = None,
+    device: str | None = None,
+    scheduler: str | None = None,
+) -> StudyRun:
+    """`haspi-assets run`. `settings` has what --set would, as in {"explain.documents": 50}."""
+    where, names = Home.at(home), [encoders] if isinstance(encoders, str) else encoders
+    request = find_study(str(study), where, overrides_of(settings or {}, names, data_dir))
+    outcome = runner.run(
+        request, where, arms=[arms] if isinstance(arms, str) else arms, device=device, scheduler=scheduler
+    )
+    built, fresh, name = list(map(str, outcome.built)), list(map(str, outcome.fresh)), request.study.name
+    return StudyRun(name, built, fresh, outcome.broken, where.database, where.report(name))
+
+
+def load_classifier(
+    source: str | Path,
+    arm: str | None = None,
+    *,
+    encoder: str | None = None,
+    seed: int | None = None,
+    fold: int | None = None,
+    home: str | Path | None = None,
+    device: str | None = None,
+    trust_code: bool = False,
+) -> "TextClassifier":
+    """From a folder that `export` wrote, or from a study that has been run: by default its reference arm.
+
+    An export with a user's own head holds Python code, which runs only with `trust_code`.
+    """
+    from haspi_assets.encoding.batching import Runtime
+    from haspi_assets.explain.options import Options
+    from haspi_assets.models.opening import open_classifier
+    from haspi_assets.models.text_classifier import TextClassifier
+    from haspi_assets.study import published
+
+    where, folder = Home.at(home), Path(source).expanduser()
+    resources = home_resources(where, device)
+    if (folder / published.EXPORT_RECORD).is_file():
+        if (arm, encoder, seed, fold) != (None,) * 4:
+            raise InputError(f"{folder} is an export, which holds one model: leave out arm, encoder, seed and fold.")
+        if any(folder.glob("*.py")) and not trust_code:
+            raise InputError(
+                f"{folder} has its own head in head.py. Read that file, and pass trust_code=True to run it."
+            )
+        record = read_record(folder / published.EXPORT_RECORD)
+        runtime = Runtime(**asdict(resources["gpu"].place(record["precision"])))
+        model = open_classifier(folder, folder / published.ENCODER_FOLDER, runtime)
+        return TextClassifier(
+            model, partial(published.explain_text, model, options=lambda _: Options()), record["group_thresholds"]
+        )
+    name = name_of(str(source), where)
+    entry = published.find_model(where, name, arm, encoder, seed, fold)
+    model = published.open_model(where, entry, resources["encoders"], resources["gpu"])
+    explain = partial(published.explain_text, model, options=partial(published.study_options, where, name, model))
+    return TextClassifier(model, explain, published.thresholds_by_group(where, entry))

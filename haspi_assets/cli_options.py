@@ -1,0 +1,56 @@
+"""The arguments and options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+STUDY_HELP = "A built-in study, a YAML file, or a study already run in this home."
+StudyArgument = Annotated[str, typer.Argument(help=STUDY_HELP)]
+HomeOption = Annotated[
+    Path | None, typer.Option("--home", help="Where results live. Default: $HASPI_HOME or ./haspi-home.")
+]
+DataDir = Annotated[Path | None, typer.Option(help="A folder with the source's upstream files, instead of a download.")]
+Encoders = Annotated[
+    list[str] | None,
+    typer.Option("--encoder", help="A hub id or folder that replaces the study's. Repeatable."),
+]
+Arms = Annotated[list[str] | None, typer.Option("--arm", help="Build only this arm. Repeatable.")]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="a.b=VALUE", help="Override a key of the study. Repeatable."),
+]
+Device = Annotated[
+    str | None, typer.Option(help="auto, cpu, gpu, mps, cuda or cuda:N. Default: $HASPI_DEVICE or auto.")
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler whose workers share the home.")
+]
+
+
+ModelArm = Annotated[str | None, typer.Option(help="Default: the study's reference arm.")]
+ModelEncoder = Annotated[str | None, typer.Option(help="Default: the arm's first encoder.")]
+Seed = Annotated[int | None, typer.Option(help="Default: the first seed.")]
+Fold = Annotated[int | None, typer.Option(help="Default: the first fold.")]
+
+TableArgument = Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSONL, Parquet or a workbook.")]
+StudyName = Annotated[str | None, typer.Option(help="The study's name. Default: from the file's.")]
+Positive = Annotated[
+    list[str] | None, typer.Option(help="A value that counts as positive. Repeatable. Default: a label for each class.")
+]
+Columns = Annotated[str | None, typer.Option(metavar="A,B,C", help="The column names of a file that has no header.")]
+Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
+Encoding = Annotated[str | None, typer.Option(help="Default: UTF-8.")]
+
+
+def corpus_keys(columns: str | None, **others: str | None) -> dict[str, Any]:
+    """The options that were given, as keys of a study's `corpus`."""
+    names = {"columns": [name.strip() for name in columns.split(",")]} if columns else {}
+    return names | {key: value for key, value in others.items() if value}
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"

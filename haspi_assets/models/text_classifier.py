@@ -1,0 +1,71 @@
+"""A Classifier for people: texts in, frames out."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.encoding.words import split_words
+from haspi_assets.errors import InputError
+from haspi_assets.explain.explanation import Explanation
+from haspi_assets.models.classifier import Classifier
+from haspi_assets.models.interventions import document_thresholds
+
+Texts = str | Iterable[str]
+
+
+def _listed(texts: Texts) -> list[str]:
+    listed = [texts] if isinstance(texts, str) else list(texts)
+    for place, text in enumerate(listed):
+        if not isinstance(text, str):
+            raise InputError(f"Item {place} is {text!r}, not a text.")
+    return listed
+
+
+@dataclass(frozen=True)
+class TextClassifier:
+    model: Classifier
+    """The torch module, from token ids to scores."""
+    _explain: Callable[[str, str, str | None], tuple[str, Explanation]]
+    _group_thresholds: Sequence[Mapping[str, Any]] = ()
+
+    @property
+    def labels(self) -> list[str]:
+        return self.model.card.labels
+
+    def score(self, texts: Texts, contexts: Texts | None = None) -> pd.DataFrame:
+        """A row a text and a column a label. These are the scores of the table `predictions`."""
+        if contexts is not None and not self.model.card.context:
+            raise InputError("This model reads no context: its study has no `corpus.context`.")
+        read = _listed(texts) if contexts is None else list(zip(_listed(contexts), _listed(texts), strict=True))
+        return pd.DataFrame(self.model.score(self.model.tokeniser(read)), columns=self.labels)
+
+    def predict(
+        self, texts: Texts, contexts: Texts | None = None, groups: Iterable[Collection[str]] | None = None
+    ) -> pd.DataFrame:
+        """The verdicts, in the same shape. `groups` has each text's group names, for an arm with group thresholds."""
+        scores = self.score(texts, contexts)
+        cuts: dict[str, Any] = {decision.label: decision.threshold for decision in self.model.card.decisions}
+        if self._group_thresholds:
+            if groups is None:
+                raise InputError("This arm has a threshold for each group. Pass each text's `groups`.")
+            cuts |= self._thresholds_of([{name.casefold() for name in _listed(own)} for own in groups])
+        verdicts = {label: pd.NA if cut is None else scores[label] >= cut for label, cut in cuts.items()}
+        return pd.DataFrame(verdicts, scores.index).astype("boolean")
+
+    def _thresholds_of(self, groups: list[set[str]]) -> dict[str, np.ndarray]:
+        found = {}
+        for label, rows in pd.DataFrame(self._group_thresholds).groupby("label"):
+            rows = rows.sort_values("group_name")  # the documents in no group come last
+            members = np.array([[name.casefold() in own for name in rows["group_name"].dropna()] for own in groups])
+            found[str(label)] = document_thresholds(members, rows["threshold"].to_numpy())
+        return found
+
+    def explain(self, text: str, explainer: str | None = None, context: str = "") -> pd.DataFrame:
+        """Each word's share of each label's score. The last two rows are the special tokens' and the base value."""
+        explanation = self._explain(text, context, explainer)[1]
+        (read, values, special), words = explanation.by_word(), split_words(text)
+        index = pd.Index([*(words[at] for at in read), "(special tokens)", "(base)"], name="word")
+        return pd.DataFrame(np.vstack([values, special, explanation.base_value]), index, self.labels)
