@@ -1,3 +1,4 @@
+import os
 import shutil
 import sys
 from dataclasses import dataclass
@@ -93,3 +94,19 @@ def workspace(built, tmp_path, monkeypatch):
 def plain_workspace(built, tmp_path, monkeypatch):
     """The same under a name that Dagster's server can work with."""
     return _enter_copy(built, tmp_path / "copy", monkeypatch)
+
+
+@pytest.fixture
+def page():
+    """A real browser, which can reach only loopback and local files."""
+    from playwright.sync_api import expect, sync_playwright
+
+    browsers = (shutil.which(name) for name in ("chromium", "chromium-browser", "google-chrome"))
+    path = os.environ.get("CHROMIUM") or next(filter(None, browsers), None)
+    assert path, "install Chromium, or set $CHROMIUM to a browser's path"
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=quiet) as browser:
+        page = browser.new_page(viewport={"width": 1600, "height": 1200})
+        page.route(lambda url: not url.startswith(("http://127.0.0.1", "file:")), lambda route: route.abort())
+        expect.set_options(timeout=60_000)
+        yield page

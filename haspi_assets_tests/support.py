@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -93,9 +94,11 @@ def swap_weights(folder, seed):
 
 
 def planned(output):
-    """The cells in the output of `plan`, without study and encoder."""
+    """The cells in the output of `plan`, without study and encoder. The report goes with the warehouse."""
     lines = [line.split("  ")[0] for line in output.splitlines() if "/" in line]
-    return {"/".join(part for part in line.split("/")[1:] if "bert" not in part) for line in lines}
+    cells = {"/".join(part for part in line.split("/")[1:] if "bert" not in part) for line in lines}
+    assert ("report" in cells) >= ("warehouse" in cells)
+    return cells - {"report"}
 
 
 def explained(name, classifier, texts, **options):
@@ -131,3 +134,10 @@ def random_classifier(folder, tmp_path, labels=2, max_length=64):
         tmp_path
     )
     return open_classifier(tmp_path, folder, Runtime())
+
+
+def example(page, name):
+    """The code block of a page of the docs that opens with the comment `# name`."""
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    [block] = re.findall(rf"^```\w+\n(# {re.escape(name)}\n.*?)^```", text, re.DOTALL | re.MULTILINE)
+    return block

@@ -43,7 +43,9 @@ def test_the_graph_of_a_frozen_arm(built):
         "attributions": "encoder head test",
         "sample": "test",
         "faithfulness": "attributions encoder groups head sample",
-        "warehouse": "fairness faithfulness performance truncation",
+        "disparities": "groups predictions test",
+        "warehouse": "disparities fairness faithfulness performance truncation",
+        "report": "warehouse",
     }
     assert ours["head"].key.path == ["comments", ENCODER, "linear", "head"]
     assert ours["head"].group_name == "comments__linear"
@@ -56,10 +58,12 @@ def test_every_asset_that_a_run_built_has_a_version_a_preview_and_a_plot(built):
         assert not instance.telemetry_enabled
         events = {key.path[-1]: instance.get_latest_materialization_event(key) for key in instance.get_asset_keys()}
     built_assets = {name: event.asset_materialization for name, event in events.items() if event}
-    assert len(built_assets) == 15
+    assert len(built_assets) == 17
     for name, materialisation in built_assets.items():
         assert materialisation.metadata["preview"].records
-        assert name == "warehouse" or "image/png" in materialisation.metadata["plot"].value
+        assert name == "warehouse" or any(
+            "image/png" in str(shown.value) for shown in materialisation.metadata.values()
+        )
     fingerprint = scalar(built / "home", "SELECT fingerprint FROM models")
     assert built_assets["head"].tags["dagster/data_version"] == fingerprint
     assert built_assets["test"].metadata["preview"].records[0].data["text"] == HOSTILE[0]
@@ -80,4 +84,4 @@ def test_dagsters_own_runs_share_the_command_lines_cache(cli, workspace):
         with pytest.raises(Exception, match=r"needs comments/.*/head.*Materialize that first"):
             materialise("predictions")
         assert materialise("head", "predictions").success
-    assert "5 to build" in cli("plan", "study.yaml").out
+    assert "7 to build" in cli("plan", "study.yaml").out

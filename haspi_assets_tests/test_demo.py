@@ -1,17 +1,68 @@
+"""The demo and the UI as a user gets them: installed outside the checkout."""
+
+import html
+import os
+import re
+import shutil
+import site
+import subprocess
+import sys
+import urllib.request
+
 import pytest
 
-from haspi_assets_tests.support import scalar, sql
+from haspi_assets_tests.processes import free_port, listens, running, wait_for
+from haspi_assets_tests.support import ROOT, scalar, sql
+
+pytestmark = pytest.mark.slow
+SHIPPED = ["haspi_assets", "sensors", "resources", "warehouse", "pyproject.toml", "README.md", "LICENSE"]
 
 
-@pytest.mark.slow
-def test_the_demo_finds_the_planted_disparity_and_no_other(cli, tmp_path):
-    run = cli("run", "demo", "--home", tmp_path)
-    assert run.status == 0
-    assert "Synthetic" in run.out
-    gaps = sql(tmp_path, "FROM fairness WHERE arm = 'linear' AND metric = 'dpd'").set_index("group_name")
+def installed(folder, requirement):
+    """The command, in a new environment that borrows this one's libraries and not its checkout."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", folder / "bin" / "python"]
+    subprocess.run([*pip, "install", "--quiet", "--no-deps", requirement], check=True)
+    [packages] = folder.glob("lib/*/site-packages")
+    (packages / "libraries.pth").write_text(site.getsitepackages()[0])
+    return folder / "bin" / "haspi-assets"
+
+
+def test_the_demo_and_the_ui_run_from_a_wheel_and_from_git(tmp_path, monkeypatch):
+    source, home = tmp_path / "source", tmp_path / "haspi-home"
+    shutil.copytree(
+        ROOT, source, ignore=lambda at, names: set(names) - set(SHIPPED) if at == str(ROOT) else ["__pycache__"]
+    )
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
+        subprocess.run([*git, *arguments], check=True)
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", tmp_path, source], check=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    commands = [
+        installed(tmp_path / "a", next(tmp_path.glob("*.whl"))),
+        installed(tmp_path / "b", f"git+{source.as_uri()}"),
+    ]
+    shutil.rmtree(source)
+
+    first, second = (subprocess.check_output([command, "run", "demo"], text=True) for command in commands)
+    assert "Synthetic" in first
+    assert "\n0 built" in second
+    gaps = sql(home, "FROM fairness WHERE arm = 'linear' AND metric = 'dpd'").set_index("group_name")
     assert gaps.loc["Veltish", "ci_low"] > 0.3
     assert gaps.loc["gardeners", "ci_low"] == 0
     assert gaps.loc["gardeners", "value"] < gaps.loc["gardeners", "noise_floor"]
     words = "SELECT avg(value) FROM plausibility WHERE arm = 'linear' AND explainer = 'exact' AND metric = 'auroc'"
-    assert scalar(tmp_path, words) > 0.5
-    assert "0 built" in cli("run", "demo", "--home", tmp_path).out
+    assert scalar(home, words) > 0.5
+    report = html.unescape((home / "reports" / "demo.html").read_text(encoding="utf-8"))
+    assert "Disparity for “Veltish”" in report
+    assert re.search("erased is fairer than baseline.*?“Veltish”[^<]*The disparity is removed", report, re.DOTALL)
+    assert "No finding for “gardeners”" in report
+
+    for command in commands:
+        assert "Which arm is fairest" in subprocess.check_output([command, "examples"], text=True)
+        port, body = free_port(), b'{"query": "{assetNodes {assetKey {path}}}"}'
+        request = urllib.request.Request(f"http://127.0.0.1:{port}/graphql", body, {"Content-Type": "application/json"})
+        with running([command, "ui", "demo", "--port", str(port)], env=os.environ):
+            wait_for(lambda port=port: listens(port))
+            wait_for(lambda request=request: b'["demo","report"]' in urllib.request.urlopen(request).read(), pause=2)

@@ -3,6 +3,7 @@
 import pytest
 
 from haspi_assets_tests.support import comments, copy_encoder, scalar, sql, swap_weights, write_study
+from warehouse.query import example_queries
 
 AUROC = "metric = 'auroc' AND split = 'test' AND label = 'toxic'"
 
@@ -32,6 +33,7 @@ def test_each_change_has_its_values_and_its_cause(cli, workspace, encoders):
     assert changes["new_value"].tolist() == pytest.approx(values[1:])
     assert (changes["old_revision"] != changes["new_revision"]).tolist() == [False, True, False]
     assert scalar("home", "SELECT count(*) FROM changes WHERE metric = 'dpd' AND group_name = 'north'") > 0
+    assert set(sql("home", example_queries()["13_latest_changes"])["cause"]) == {"setting"}
     history = sql("home", f"FROM history.performance WHERE {AUROC} ORDER BY valid_from")
     assert history["value"].tolist() == pytest.approx(values[:-1])
     assert history["valid_to"].tolist() == changes["changed_at"].tolist()

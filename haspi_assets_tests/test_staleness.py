@@ -10,7 +10,7 @@ from haspi_assets_tests.support import TINY, comments, planned, scalar, sql, wri
 from resources.instance import open_instance
 from warehouse.home import Home
 
-METRICS = {"linear/predictions", "linear/performance", "linear/fairness", "warehouse"}
+METRICS = {"linear/predictions", "linear/performance", "linear/fairness", "linear/disparities", "warehouse"}
 FROM_HEAD = METRICS | {"linear/head", "linear/attributions", "linear/faithfulness"}
 
 
@@ -23,7 +23,7 @@ def flipped(row):
 def test_an_unchanged_study_builds_nothing_even_when_moved(cli, workspace):
     snapshot = (workspace / "home" / "warehouse.duckdb").readlink()
     assert cli("plan", "study.yaml").out.startswith("0 to build")
-    assert "0 built, 15 fresh" in cli("run", "study.yaml").out
+    assert "0 built, 17 fresh" in cli("run", "study.yaml").out
     assert (workspace / "home" / "warehouse.duckdb").readlink() == snapshot
 
 
@@ -34,7 +34,15 @@ def test_an_unchanged_study_builds_nothing_even_when_moved(cli, workspace):
         (flipped(200), {"corpus", "splits/train"} | FROM_HEAD),
         (
             comments().assign(team="x"),
-            {"corpus", "groups", "truncation", "linear/fairness", "linear/faithfulness", "warehouse"},
+            {
+                "corpus",
+                "groups",
+                "truncation",
+                "linear/fairness",
+                "linear/disparities",
+                "linear/faithfulness",
+                "warehouse",
+            },
         ),
         (comments().assign(unused=1), {"corpus", "warehouse"}),
     ],
@@ -48,7 +56,7 @@ def test_an_edit_to_the_file(cli, workspace, table, stale):
     ("assignment", "stale", "why"),
     [
         ("arms.linear.d=0.5", FROM_HEAD, "setting changed: d"),
-        ("fairness.min_positives=5", {"linear/fairness", "warehouse"}, "min_positives"),
+        ("fairness.min_positives=5", {"linear/fairness", "linear/disparities", "warehouse"}, "min_positives"),
         ("precision=bf16", FROM_HEAD | {"features"}, "setting changed: precision"),
         ("explain.coalitions=64", {"warehouse"}, "published results differ"),
         ("explain.explainers=[exact, lime]", {"linear/lime", "linear/faithfulness", "warehouse"}, "not built yet"),
@@ -64,18 +72,18 @@ def test_a_changed_setting(cli, workspace, assignment, stale, why):
 def test_run_builds_what_plan_lists_and_going_back_costs_only_a_snapshot(cli, workspace):
     write_study(workspace, flipped(10))
     artefacts = set((workspace / "home" / "artefacts").iterdir())
-    assert "6 to build, 9 fresh" in cli("plan", "study.yaml").out
+    assert "8 to build, 9 fresh" in cli("plan", "study.yaml").out
     assert set((workspace / "home" / "artefacts").iterdir()) == artefacts
-    assert "6 built, 9 fresh" in cli("run", "study.yaml").out
+    assert "8 built, 9 fresh" in cli("run", "study.yaml").out
     assert scalar("home", "SELECT truth FROM predictions WHERE doc_id = 'c10' AND label = 'toxic'")
     write_study(workspace)
-    assert "1 built, 14 fresh" in cli("run", "study.yaml").out
+    assert "2 built, 15 fresh" in cli("run", "study.yaml").out
     assert not scalar("home", "SELECT truth FROM predictions WHERE doc_id = 'c10' AND label = 'toxic'")
 
 
 def test_studies_share_artefacts_and_dagster_still_shows_them(cli, workspace):
     write_study(workspace, name="twin", arms={"renamed": {"method": "frozen"}, "other": {"method": "frozen", "d": 1}})
-    assert "1 built, 14 fresh" in cli("run", "study.yaml", "--arm", "renamed").out
+    assert "2 built, 15 fresh" in cli("run", "study.yaml", "--arm", "renamed").out
     models = sql("home", "SELECT model_id, fingerprint FROM models ORDER BY 1")
     assert models["model_id"].tolist() == [f"comments/{TINY}/linear", f"twin/{TINY}/renamed"]
     assert models["fingerprint"].nunique() == 1

@@ -1,29 +1,13 @@
 """Dagster's UI in a real browser."""
 
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from haspi_assets_tests.processes import serving_ui, wait_for
 from haspi_assets_tests.support import HOSTILE, planned, write_study
 
 pytestmark = pytest.mark.slow
 ARM = "comments/google_bert_uncased_L_2_H_128_A_2/linear"
-
-
-@pytest.fixture
-def page():
-    browsers = (shutil.which(name) for name in ("chromium", "chromium-browser", "google-chrome"))
-    path = os.environ.get("CHROMIUM") or next(filter(None, browsers), None)
-    assert path, "install Chromium, or set $CHROMIUM to a browser's path"
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=quiet) as browser:
-        page = browser.new_page(viewport={"width": 1600, "height": 1200})
-        page.route(lambda url: not url.startswith("http://127.0.0.1"), lambda route: route.abort())
-        expect.set_options(timeout=60_000)
-        yield page
 
 
 def test_the_ui_shows_graph_metadata_and_checks_and_its_button_builds_an_asset(cli, plain_workspace, page):

@@ -24,7 +24,7 @@ _FEWEST_STEPS = 20
 
 @dataclass(frozen=True)
 class Schedule:
-    epochs: int = 6
+    epochs: int = 8
     learning_rate: float = 1e-3
     batch_size: int = 64
     weight_decay: float = 0.01
@@ -99,7 +99,7 @@ def fit_network(
     if not all(isinstance(value, jax.Array | np.ndarray) for value in learned.values()):
         raise ValueError("`init` should return a flat dict of arrays")
     optimiser = optax.adamw(schedule.learning_rate, weight_decay=schedule.weight_decay)
-    dropout = min(0.2, width / 3840) if schedule.dropout is None else schedule.dropout
+    dropout = min(0.35, width / 2000) if schedule.dropout is None else schedule.dropout
     step, carried = (
         _step_function(definition, optimiser, schedule.c, dropout),
         (learned, learned, optimiser.init(learned)),

@@ -56,7 +56,7 @@ class FrozenArm(AnyArm):
     c: Positive = 0.5
     components: Count = 512
     d: NotNegative = 0.1
-    epochs: Count = 6
+    epochs: Count = 8
     learning_rate: Positive = 1e-3
     batch_size: Count = 64
     weight_decay: NotNegative = 0.01

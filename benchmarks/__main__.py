@@ -1,0 +1,13 @@
+"""Every benchmark in turn, each in a process of its own so that peak memory is its own."""
+
+import subprocess
+import sys
+
+NAMES = ["features", "head_fit", "pooling", "training", "kernel_shap", "bootstrap", "verdicts", "scale"]
+
+if __name__ == "__main__":
+    failed = []
+    for name in sys.argv[1:] or NAMES:
+        print(f"\n== {name}", flush=True)
+        failed += [name] * bool(subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=False).returncode)
+    sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

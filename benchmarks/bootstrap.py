@@ -1,0 +1,49 @@
+"""The fairness table of 25 models, with 10,000 resamples, against fairlearn's bootstrap."""
+
+import resource
+import time
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.metrics.fairness import group_gaps
+
+DOCUMENTS, DRAWS, LABELS, MODELS, PEER_DRAWS = 1000, 10_000, 10, 25, 30
+SHARES = {"gender": 0.931, "ethnicity": 0.136}
+
+
+def main() -> None:
+    generator = np.random.default_rng(0)
+    documents = pd.DataFrame({"doc_id": np.arange(DOCUMENTS).astype(str), "cluster": None})
+    inside = {axis: generator.random(DOCUMENTS) < share for axis, share in SHARES.items()}
+    memberships = pd.concat(documents[own].assign(axis=axis, group_name=axis) for axis, own in inside.items())
+    rows = documents.merge(pd.DataFrame({"label": np.arange(LABELS).astype(str)}), how="cross")
+    truth = generator.random(len(rows)) < 0.3
+    models = [rows.assign(truth=truth, predicted=truth ^ (generator.random(len(rows)) < 0.2)) for _ in range(MODELS)]
+
+    start = time.perf_counter()
+    for predictions in models:
+        group_gaps(predictions, documents, memberships, [(axis, axis) for axis in SHARES], draws=DRAWS)
+    ours, megabytes = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+    from fairlearn.metrics import MetricFrame, false_positive_rate, selection_rate, true_positive_rate
+
+    one, metrics = models[0][models[0]["label"] == "0"], (selection_rate, true_positive_rate, false_positive_rate)
+    start = time.perf_counter()
+    MetricFrame(
+        metrics={metric.__name__: metric for metric in metrics},
+        y_true=one["truth"].to_numpy(),
+        y_pred=one["predicted"].to_numpy(),
+        sensitive_features=inside["gender"],
+        n_boot=PEER_DRAWS,
+        ci_quantiles=[0.025, 0.975],
+        random_state=0,
+    ).difference_ci()
+    peer = (time.perf_counter() - start) / PEER_DRAWS
+    print(f"{DRAWS:,} draws × {LABELS} labels × {len(SHARES)} axes × {MODELS} models: {ours:.1f} s, {megabytes:.0f} MB")
+    ratio = peer * DRAWS * LABELS * len(SHARES) * MODELS / ours
+    print(f"fairlearn: {peer:.3f} s a draw, label and axis  ours: {ratio:,.0f}× this rate")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""Features in batches of similar length, against padded batches of 16 in the corpus's order."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks import rig
+from haspi_assets.encoding.backbone import mean_state, token_states
+from haspi_assets.encoding.features import write_features
+
+
+def main() -> None:
+    parser = rig.arguments(__doc__)
+    parser.set_defaults(shape="base")
+    parser.add_argument("--documents", type=int, default=19_200 if torch.cuda.is_available() else 480)
+    options = parser.parse_args()
+    device, tokeniser, runtime = options.device, rig.tokeniser(), rig.runtime_on(options.device)
+    # Like HateXplain's posts: 30 tokens on average, of which padding to 16 doubles the number.
+    lengths = np.random.default_rng(0).gamma(3.2, 8.7, options.documents).clip(2, 126).astype(int)
+    texts, backbone, found = rig.texts(lengths), rig.backbone(options.shape, device).to(runtime.dtype), {}
+
+    @torch.inference_mode()
+    def padded(own: list[str]) -> None:
+        parts = []
+        for start in range(0, len(own), 16):
+            batch = tokeniser.backend(own[start : start + 16], padding=True, return_tensors="pt").to(device)
+            mask = batch["attention_mask"].bool()
+            parts.append(mean_state(token_states(backbone, batch["input_ids"], mask), mask).cpu().numpy())
+        found["padded"] = np.concatenate(parts)
+
+    def ours(own: list[str]) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            found["ours"] = write_features(own, backbone, tokeniser, runtime, Path(folder)).read(np.arange(len(own)))
+
+    rates = {}
+    for name, contender in {"padded batches of 16": padded, "ours, written to disk": ours}.items():
+        contender(texts[:16])
+        rates[name] = len(texts) / rig.seconds(lambda contender=contender: contender(texts), device)
+    padding = (
+        sum(16 * (part.max() + 2) for part in lengths[: len(lengths) // 16 * 16].reshape(-1, 16)) / (lengths + 2).sum()
+    )
+    print(f"{rig.hardware(device)}; BERT-{options.shape} shape in {runtime.precision}; padding adds {padding - 1:.0%}")
+    for name, rate in rates.items():
+        print(f"{name:24} {rate:8.1f} documents/s  {rate / rates['padded batches of 16']:5.2f}×")
+    print(f"largest difference between their features: {abs(found['ours'] - found['padded']).max():.1e}")
+
+
+if __name__ == "__main__":
+    main()

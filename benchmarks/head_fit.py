@@ -1,0 +1,64 @@
+"""The mean χ² head in closed form, against 2,000 compiled Adam steps. Both times include the whitening."""
+
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from sklearn.decomposition import PCA
+from sklearn.preprocessing import scale
+
+from haspi_assets.models.mean_head import fit_mean_head
+
+DOCUMENTS, WIDTH, STEPS = 15_383, 768, 2000
+
+
+def by_adam(features: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    whitened = jnp.asarray(PCA(512, whiten=True, svd_solver="covariance_eigh").fit_transform(scale(features)))
+    expert, anchor, optimiser = whitened[~truth], whitened[truth], optax.adam(1e-2)
+
+    def loss(params: tuple[jax.Array, jax.Array], expert: jax.Array, anchor: jax.Array) -> jax.Array:
+        high, low = (rows @ params[0] + params[1] for rows in (expert, anchor))
+        return low.mean() - high.mean() + 0.5 * ((high**2).mean() + (low**2).mean()) + 0.1 * (params[0] ** 2).sum()
+
+    @jax.jit
+    def step(params: optax.Params, state: optax.OptState, *classes: jax.Array) -> tuple[optax.Params, optax.OptState]:
+        updates, state = optimiser.update(jax.grad(loss)(params, *classes), state)
+        return optax.apply_updates(params, updates), state
+
+    state = optimiser.init(params := (jnp.zeros(512), jnp.zeros(())))
+    for _ in range(STEPS):
+        params, state = step(params, state, expert, anchor)
+    return -np.asarray(whitened @ params[0] + params[1])
+
+
+def closed_form(features: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    chunks = [(features[at : at + 4096], truth[at : at + 4096, None]) for at in range(0, len(features), 4096)]
+    return fit_mean_head(lambda: chunks).fold().scores(features)[:, 0]
+
+
+def main() -> None:
+    generator = np.random.default_rng(0)
+    mixing = generator.normal(size=(WIDTH, WIDTH)) / np.arange(1, WIDTH + 1)[:, None] ** 0.5
+    features = (generator.normal(size=(DOCUMENTS, WIDTH)) @ mixing).astype(np.float32)
+    truth = features[:, :8].sum(axis=1) + 5 * generator.normal(size=DOCUMENTS) > 0
+    seconds, scores = {}, {}
+    with jax.default_device(jax.devices("cpu")[0]):
+        jnp.zeros(1).block_until_ready()  # JAX's own start belongs to neither
+        for name, fit in {
+            "closed form, first fit": closed_form,
+            "closed form": closed_form,
+            "2,000 Adam steps": by_adam,
+        }.items():
+            start = time.perf_counter()
+            scores[name] = fit(features, truth)
+            seconds[name] = time.perf_counter() - start
+    print(f"{DOCUMENTS:,} × {WIDTH} synthetic features on the CPU; a process's first fit includes compiling")
+    for name, taken in seconds.items():
+        print(f"{name:24} {taken:6.2f} s  {seconds['2,000 Adam steps'] / taken:5.1f}×")
+    print(f"their scores correlate at {np.corrcoef(scores['closed form'], scores['2,000 Adam steps'])[0, 1]:.5f}")
+
+
+if __name__ == "__main__":
+    main()

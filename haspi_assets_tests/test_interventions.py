@@ -1,0 +1,61 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from haspi_assets.corpora.swaps import swapped_texts, swaps_of
+from haspi_assets.models.decision import Decision
+from haspi_assets.models.interventions import balancing_weights, document_thresholds, erasure_targets, group_thresholds
+from haspi_assets.models.mean_head import fit_mean_head
+
+DRAW = np.random.default_rng(0)
+MEMBERS = DRAW.random((4000, 2)) < [0.3, 0.2]
+EVEN = np.ones(4000)
+TRUTH = (DRAW.random(4000) < 0.3 + 0.4 * MEMBERS[:, 0])[:, None]
+FEATURES = DRAW.normal(size=(4000, 12)) + np.hstack([MEMBERS, TRUTH]) @ DRAW.normal(size=(3, 12))
+
+
+def scores(**options):
+    chunks = [(FEATURES[:1500], TRUTH[:1500]), (FEATURES[1500:], TRUTH[1500:])]
+    return fit_mean_head(lambda: chunks, **options).fold().scores(FEATURES)[:, 0]
+
+
+def gap(values, rows=slice(None), weights=EVEN):
+    inside = MEMBERS[rows, 0]
+    return np.subtract(*(np.average(values[rows][own], weights=weights[rows][own]) for own in (inside, ~inside)))
+
+
+def test_leace_leaves_the_groups_with_equal_mean_scores():
+    assert gap(scores()) > 0.3
+    erased = scores(erased=erasure_targets(MEMBERS, TRUTH, conditional=False))
+    np.testing.assert_allclose(np.cov(erased, MEMBERS.T)[0, 1:], 0, atol=1e-6)
+    assert np.corrcoef(erased, TRUTH[:, 0])[0, 1] > 0.5
+
+
+def test_conditional_leace_leaves_only_the_gap_that_the_label_explains():
+    erased = scores(erased=erasure_targets(MEMBERS, TRUTH, conditional=True))
+    design = np.column_stack([MEMBERS, TRUTH, np.ones(4000)]).astype(float)
+    np.testing.assert_allclose(np.linalg.lstsq(design, erased)[0][:2], 0, atol=1e-5)
+    assert gap(erased) > 0.1
+
+
+def test_reweighting_evens_out_the_labels_and_narrows_the_gap():
+    weights = balancing_weights(MEMBERS, TRUTH)
+    assert gap(TRUTH[:, 0], weights=weights[:, 0]) == pytest.approx(0, abs=0.02)
+    assert gap(scores(weights=weights)) < gap(scores())
+
+
+@pytest.mark.parametrize(
+    ("parity", "rows"), [("dpd", slice(None)), ("fpr_gap", ~TRUTH[:, 0]), ("tpr_gap", TRUTH[:, 0])]
+)
+def test_group_thresholds_close_the_chosen_gap(parity, rows):
+    own, members = scores() + 0.5 * MEMBERS[:, 0], MEMBERS[:, :1]
+    assert gap(own >= 0.2, rows) > 0.05
+    cuts = group_thresholds(members, own, TRUTH[:, 0], Decision("y", 0.2), parity)
+    assert gap(own >= document_thresholds(members, cuts), rows) == pytest.approx(0, abs=0.01)
+
+
+def test_swaps_exchange_whole_words_at_once_and_keep_their_case():
+    documents = pd.DataFrame({"text": ["He told the men that SHE left.", "The theme is hermetic."]})
+    assert swapped_texts(documents, swaps_of(["he/she", "men/women"]))["swapped_text"].tolist() == [
+        "She told the women that HE left."
+    ]
