@@ -29,9 +29,16 @@ class Eta:
             self._measured[cell] = (now - start, work * (share - first_share))
         if not self._measured:
             return None
+        own = 0.0
+        if not work and share > first_share:  # such as a learned head, whose other seeds will take as long
+            own = (
+                (now - start)
+                / (share - first_share)
+                * (sum(other.node is cell.node for other in self._waiting) - share)
+            )
         paces = {encoder: self._pace(encoder) for encoder in {other.node.encoder for other in self._waiting}}
         left = sum(_SECONDS_A_CELL + each * paces[other.node.encoder] for other, each in self._waiting.items())
-        return left - work * share * paces.get(cell.node.encoder, 0.0)
+        return own + left - work * share * paces.get(cell.node.encoder, 0.0)
 
     def _pace(self, encoder: str | None) -> float:
         own = [measured for cell, measured in self._measured.items() if cell.node.encoder == encoder]

@@ -3,12 +3,16 @@ import shutil
 import sys
 from dataclasses import dataclass
 
+import absl.logging
 import pytest
 
 from haspi_assets import cli as command_line
 from haspi_assets_tests.support import TINY, write_study
 from resources.encoders import EncoderStore
 from warehouse.home import Home
+
+# optax brings absl, whose handler would close pytest's captured stream when Dagster configures logging.
+absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
 
 
 @pytest.fixture(autouse=True)

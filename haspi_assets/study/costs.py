@@ -74,8 +74,9 @@ class Costs:
         disk = 0.0
         if node.stage.endswith("_states"):
             folder = self._planner.encoders.folder(self._planner.encoder(node), weights=False)
+            pooled = np.mean([len(own.content) + 1 if node.settings.get("context") else len(own) for own in measured])
             disk = (
-                work * count * bytes_a_token(folder, self._planner.placement.precision, node.stage == "policy_states")
+                pooled * count * bytes_a_token(folder, self._planner.placement.precision, node.stage == "policy_states")
             )
         return Cost(round(np.mean(passes) * count), float(work * count), round(disk))
 

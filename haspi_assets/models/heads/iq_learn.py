@@ -23,7 +23,9 @@ class Head:
     def _transitions(self, params: Params, states: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
         """r, and m = V(s) − γ·V(s′), for each document, token and label."""
         hidden, channels = states[..., :-POLICY_CHANNELS], states[..., -POLICY_CHANNELS:]
-        likely, policy, entropy, taken = jnp.split(channels, [POLICY_TOP_K, -2, -1], axis=-1)
+        likely, policy, entropy, taken = jnp.split(
+            channels, [POLICY_TOP_K, 2 * POLICY_TOP_K, POLICY_CHANNELS - 1], axis=-1
+        )
         actions = params["embeddings"][jnp.concatenate([taken, likely], axis=-1).astype(int)]
         # Of unit length, and W scaled down, so that one learning rate suits models of any width.
         actions /= jnp.linalg.norm(actions, axis=-1, keepdims=True) + 1e-9
