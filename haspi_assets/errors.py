@@ -17,8 +17,9 @@ class CellError(Exception):
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or else lists them."""
     known = list(choices)
-    if nearest := difflib.get_close_matches(word.lower(), known, n=1):
-        return f"Did you mean {nearest[0]!r}?"
+    by_lower_case = {choice.lower(): choice for choice in known}
+    if nearest := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[nearest[0]]!r}?"
     return f"Choose from: {', '.join(known[:30])}." if known else "There are none."
 
 

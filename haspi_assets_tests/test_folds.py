@@ -75,8 +75,8 @@ def test_a_study_with_folds_a_context_and_a_learned_head(cli, tmp_path):
     plan = cli("plan", study, "--home", tmp_path / "home").out
     run = run_study(study, home=tmp_path / "home", device="cpu")
 
-    on_disk = sum(path.stat().st_size for path in tmp_path.glob("home/artefacts/*/states-*")) / 1e6
-    assert float(plan.split(" and ")[-1].removesuffix(" MB of token states\n")) == pytest.approx(on_disk, rel=0.15)
+    on_disk = sum(path.stat().st_size for path in tmp_path.glob("home/artefacts/*/states-*")) / 1e3
+    assert float(plan.split(" and ")[-1].removesuffix(" kB of token states\n")) == pytest.approx(on_disk, rel=0.15)
     assert "token_states" not in cli("plan", study, "--arm", "linear", "--home", tmp_path / "new").out
     rows = run.sql("SELECT p.*, f.fold AS own FROM predictions AS p JOIN folds AS f USING (doc_id)")
     tested = rows[rows["split"] == "test"]
