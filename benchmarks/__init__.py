@@ -1,1 +1,1 @@
-"""Speed, always as a ratio to a peer in the same run. Start one with `python -m benchmarks.NAME`."""
+"""Speed, memory and the simulation of verdicts. Start one with `python -m benchmarks.NAME`."""

@@ -9,5 +9,6 @@ if __name__ == "__main__":
     failed = []
     for name in sys.argv[1:] or NAMES:
         print(f"\n== {name}", flush=True)
-        failed += [name] * bool(subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=False).returncode)
+        if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=False).returncode:
+            failed.append(name)
     sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

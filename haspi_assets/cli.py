@@ -181,7 +181,7 @@ def explain(
 ) -> None:
     """Give a model's verdict on a text, and each word's share of the score."""
     from haspi_assets.assets.execution import home_resources
-    from haspi_assets.report.verdict import print_verdict
+    from haspi_assets.report.explained_text import print_verdict
     from haspi_assets.study.published import explain_text, find_model, open_model, study_options
     from haspi_assets.study.registry import name_of
     from warehouse.home import Home

@@ -16,8 +16,11 @@ def wanted_fingerprints(home: Home) -> set[str]:
     wanted = set()
     for name in home.study_names():
         try:
-            planner = Planner(recall(name, home).study, **home_resources(home))
-            wanted |= {fingerprint for cell in planner.cells() if (fingerprint := planner.fingerprint(cell))}
+            study = recall(name, home).study
+            # The run may have been on a machine where `auto` is the other precision.
+            for precision in ("fp32", "bf16") if study.precision == "auto" else (study.precision,):
+                planner = Planner(study.model_copy(update={"precision": precision}), **home_resources(home))
+                wanted |= {fingerprint for cell in planner.cells() if (fingerprint := planner.fingerprint(cell))}
         except InputError as error:
             logger.warning("Of %s, only the published results are kept. %s", name, error)
     return wanted

@@ -85,7 +85,9 @@ def test_a_study_with_folds_a_context_and_a_learned_head(cli, tmp_path):
     assert (
         rows.loc[rows["split"] == "validation", "own"] == (rows["fold"][rows["split"] == "validation"] + 1) % 3
     ).all()
-    aurocs = tested.groupby("arm").apply(lambda own: roc_auc_score(own["truth"], own["score"]))
+    by_fold = tested.groupby(["arm", "fold"])["score"]
+    ranked = tested.assign(rank=(by_fold.rank() - 0.5) / by_fold.transform("size"))
+    aurocs = ranked.groupby("arm").apply(lambda own: roc_auc_score(own["truth"], own["rank"]))
     found = run.sql("FROM comparisons WHERE metric = 'auroc'").set_index("split")
     assert found["delta"]["test"] == pytest.approx(aurocs["pooled"] - aurocs["linear"])
     assert found["n_seeds"].to_dict() == {"test": 1, "more": 3}

@@ -64,6 +64,7 @@ def test_a_7b_model_in_bf16_is_14_gb_and_never_built_in_fp32(tmp_path, monkeypat
         with torch.device(device_map):
             return transformers.AutoModel.from_config(transformers.LlamaConfig(), dtype=dtype), {"missing_keys": []}
 
+    transformers.LlamaConfig().save_pretrained(tmp_path)
     monkeypatch.setattr(transformers.AutoModel, "from_pretrained", from_config)
     weights = list(load_backbone(tmp_path, Runtime("meta", "bf16")).parameters())
     assert sum(weight.numel() for weight in weights) > 6.5e9

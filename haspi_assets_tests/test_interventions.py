@@ -54,6 +54,12 @@ def test_group_thresholds_close_the_chosen_gap(parity, rows):
     assert gap(own >= document_thresholds(members, cuts), rows) == pytest.approx(0, abs=0.01)
 
 
+def test_group_thresholds_take_the_nearest_rate_that_tied_scores_allow():
+    tied, members = np.repeat([0.0, 1.0, 0.0, 1.0], [80, 20, 70, 30]), (np.arange(200) < 100)[:, None]
+    cuts = group_thresholds(members, tied, tied > 0, Decision("y", 0.5), "dpd")
+    assert (tied >= document_thresholds(members, cuts)).sum() == 50
+
+
 def test_swaps_exchange_whole_words_at_once_and_keep_their_case():
     documents = pd.DataFrame({"text": ["He told the men that SHE left.", "The theme is hermetic."]})
     assert swapped_texts(documents, swaps_of(["he/she", "men/women"]))["swapped_text"].tolist() == [

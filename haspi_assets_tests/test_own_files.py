@@ -49,6 +49,21 @@ def test_audit_equals_fairlearn(cli, table, options):
     assert "\n0 built" in cli("run", "t-audit").out
 
 
+def test_audit_reads_positive_in_both_yes_no_columns(cli):
+    TABLE.assign(p=(TABLE["p"] >= 0.2).astype(int)).to_csv("t.csv", index=False)
+    assert cli(*AUDIT, "--positive", 0).status == 0
+    recall = scalar("haspi-home", "SELECT value FROM performance WHERE metric = 'recall'")
+    assert recall == pytest.approx((TABLE["p"][TABLE["y"] == 0] < 0.2).mean())
+
+
+def test_scores_are_not_matched_to_row_numbers_when_the_corpus_has_their_ids(cli, tmp_path):
+    table = comments().assign(key=np.arange(240, 0, -1), p=0.5)
+    table.to_csv("vendor.csv", index=False)
+    arms = {"vendor": {"method": "scores", "path": "vendor.csv", "id": "key", "scores": {"toxic": "p"}, "threshold": 0}}
+    stopped = cli("run", write_study(tmp_path, table, arms=arms), "--set", "corpus.id=null")
+    assert (stopped.status, "`id: key` under `corpus`" in stopped.err) == (2, True)
+
+
 def test_audit_takes_classes_and_a_file_with_no_header(cli):
     classes = DRAW.choice(["cat", "dog", "eel"], (2, 200))
     TABLE.assign(y=classes[0], p=classes[1]).to_csv("t.csv", index=False, header=False)

@@ -14,6 +14,8 @@ GPU_POOL = "gpu"
 
 # JAX otherwise claims three quarters of the card as soon as it starts, and leaves torch the rest.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Heads are small, and their steps hold no slot of the pool.
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 _BATCH_TOKENS = {"cpu": 2048, "mps": 8192, "cuda": 65536}
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from haspi_assets.assets import (
+from haspi_assets.assets import (  # noqa: F401 (importing a module registers its stages)
     counterfactual_stages,
     data_stages,
     encoder_stages,
@@ -31,21 +31,6 @@ from haspi_assets.study.planner import Planner
 from warehouse.store import Artefact
 
 __all__ = ["STAGES", "CheckFailed", "build_cell", "stop_on_errors"]
-
-STAGE_MODULES = (
-    data_stages,
-    encoder_stages,
-    head_stages,
-    given_stages,
-    prediction_stages,
-    training_stages,
-    metric_stages,
-    explanation_stages,
-    judging_stages,
-    counterfactual_stages,
-    verdict_stages,
-)
-"""Importing a module registers its stages."""
 
 _PREVIEW_ROWS = 12
 _PREVIEW_CHARACTERS = 200

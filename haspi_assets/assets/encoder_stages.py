@@ -41,10 +41,8 @@ def features(build: Build) -> Result:
     from haspi_assets.encoding.backbone import load_backbone
     from haspi_assets.encoding.features import write_features
 
-    documents, backbone = (
-        _documents(build),
-        load_backbone(build.encoder_folder(), build.runtime, build.settings.get("layers")),
-    )
+    documents = _documents(build)
+    backbone = load_backbone(build.encoder_folder(), build.runtime, build.settings.get("layers"))
     texts = documents["text"].tolist()
     cache = write_features(
         readings(documents), backbone, build.tokeniser(), build.runtime, build.folder, build.progress

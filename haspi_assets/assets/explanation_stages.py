@@ -22,6 +22,7 @@ from haspi_assets.report import figures
 from haspi_assets.report.highlights import highlighted_examples
 from haspi_assets.report.terms import strongest_terms
 from haspi_assets.study.explain_section import OUTCOMES
+from warehouse.files import replacing
 
 _SAVED_AFTER_PASSES = 20_000
 _SAVED_AFTER_DOCUMENTS = 2000
@@ -140,7 +141,7 @@ def _explained_parts(build: Build, documents: pd.DataFrame) -> Iterator[pd.DataF
             explained = zip(
                 documents["doc_id"].iloc[start : start + size], explain(name, engine, part, options), strict=True
             )
-            explanation_rows(explained, classifier.card.labels).to_parquet(path.with_suffix(".partial"))
-            path.with_suffix(".partial").replace(path)
+            with replacing(path) as partial:
+                explanation_rows(explained, classifier.card.labels).to_parquet(partial)
         tally.done = sum(costs[: start + size])
         yield pd.read_parquet(path)

@@ -4,7 +4,7 @@ import pandas as pd
 
 from haspi_assets.assets.head_stages import threshold_table
 from haspi_assets.assets.stage import Build, Result, stage
-from haspi_assets.corpora.scores import read_scores
+from haspi_assets.corpora.scores import read_scores, refuse_unused_ids
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.models.card import Card
 from haspi_assets.models.decision import Decision, fit_decisions
@@ -19,8 +19,9 @@ def _unscored(label: str) -> Decision:
 def _labels(build: Build, named: list[str]) -> list[str]:
     """The corpus's. Those from `classes` were not known when the study file was checked."""
     labels = list(build.splits["test"].truth)
-    for label in (label for label in named if label not in labels):
-        raise InputError(f"arms.{build.cell.node.arm}: the corpus has no label {label!r}. {suggestion(label, labels)}")
+    if unknown := next((label for label in named if label not in labels), None):
+        arm = build.cell.node.arm
+        raise InputError(f"arms.{arm}: the corpus has no label {unknown!r}. {suggestion(unknown, labels)}")
     return labels
 
 
@@ -54,10 +55,9 @@ def pretrained(build: Build) -> Result:
 def scores(build: Build) -> Result:
     """A table of scores by document id. A threshold that is not given comes from validation."""
     (path, checksum), thresholds = build.own_file("scores"), build.settings["threshold"]
-    labels, ids = (
-        _labels(build, list(thresholds)),
-        {name: split.documents["doc_id"] for name, split in build.splits.items()},
-    )
+    labels = _labels(build, list(thresholds))
+    ids = {name: split.documents["doc_id"] for name, split in build.splits.items()}
+    refuse_unused_ids(build.planner.study.corpus, build.settings["id"])
     tuned = "validation" in build.planner.study.splits_fitted_on(str(build.cell.node.arm))
     optional = ids.pop("validation") if "validation" in ids and not tuned else ids["test"]
     table = read_scores(path, build.settings, pd.concat(ids.values()).drop_duplicates(), optional)

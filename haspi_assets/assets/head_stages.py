@@ -11,6 +11,7 @@ from haspi_assets.assets import model_checks
 from haspi_assets.assets.stage import Build, Result, stage
 from haspi_assets.encoding.feature_cache import FeatureCache
 from haspi_assets.encoding.state_cache import StateCache
+from haspi_assets.errors import CellError
 from haspi_assets.models.card import Card
 from haspi_assets.models.decision import fit_decisions
 from haspi_assets.models.interventions import erasure_targets
@@ -88,6 +89,8 @@ def learned_head(build: Build) -> Result:
     train, validation = build.split("train"), build.split("validation")
     schedule = Schedule(**{field.name: settings[field.name] for field in fields(Schedule) if field.name in settings})
     file, checksum = build.own_file("code") if "code" in build.cell.node.files else (None, None)
+    if file:  # before it is loaded, which checks its checksum
+        shutil.copyfile(file, build.folder / OWN_HEAD)
     with blaming(file):
         network, losses = fit_network(
             Definition.of(settings["head"], settings["options"], file, checksum),
@@ -101,8 +104,8 @@ def learned_head(build: Build) -> Result:
         )
         scores = network.cached_scores(cache, rows := validation.documents["position"].to_numpy())
         network.cached_shares(cache, rows[:1])  # so that a fault in a user's `contributions` is told with its line
-    if file:
-        shutil.copyfile(file, build.folder / OWN_HEAD)
+    if not np.isfinite(scores[:, ~np.isnan(network.base)]).all():
+        raise CellError(f"The head {settings['head']} gives scores that are not finite on validation documents.")
     decisions = fit_decisions(list(train.truth), scores, validation.truth.to_numpy())
     name = f"own:{settings['head']}" if file else settings["head"]
     card = Card(decisions, **build.tokenising, layers=settings.get("layers"), head=name, options=settings["options"])

@@ -74,10 +74,8 @@ def faithfulness(build: Build) -> Result:
     engine.advance = Tally(
         build.progress, len(tokens) * removal_passes(len(importance), fractions), "forward passes"
     ).advance
-    effects, documents = (
-        removal_effects(engine, tokens, importance, fractions),
-        build.sample(),
-    )
+    effects = removal_effects(engine, tokens, importance, fractions)
+    documents = build.sample()
     if effects.empty:
         reason = "the sampled documents are empty" if tokens else _NO_PROBABILITY
         rows = [

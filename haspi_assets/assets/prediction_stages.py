@@ -36,13 +36,11 @@ def prediction_result(build: Build, scores: dict[str, np.ndarray]) -> Result:
         _thresholds_by_group(build, card, scores["validation"]) if "intervention" in build.settings else pd.DataFrame()
     )
     for name in scores:
-        split, own = (
-            build.splits[name],
-            {
-                label: document_thresholds(build.members(name, chosen_on="validation").to_numpy(), cuts[label])
-                for label in cuts
-            },
-        )
+        split = build.splits[name]
+        own = {
+            label: document_thresholds(build.members(name, chosen_on="validation").to_numpy(), cuts[label])
+            for label in cuts
+        }
         frames[name] = prediction_rows(split.documents["doc_id"], split.truth, scores[name], card.decisions, own)
     if not cuts.empty:
         rows = cuts.reset_index().melt("group_name", var_name="label", value_name="threshold")

@@ -18,6 +18,12 @@ Runs = dict[float | None, dict[Replicate, dict[str, pd.DataFrame]]]
 """An arm's tables by λ, replicate and name. The λ None is each seed's selected one."""
 
 
+def _ranks(predictions: pd.DataFrame) -> pd.Series:
+    """From 0 to 1. Each fold's model has a scale of its own, so only ranks can be pooled."""
+    scores = predictions.groupby("label")["score"]
+    return (scores.rank() - 0.5) / scores.transform("size")
+
+
 def _runs(build: Build, role: str, split: str) -> Runs:
     """On `test`, a seed's folds together predict each document once. On a further file, each fold is a replicate."""
     parts: dict[tuple[float | None, Replicate, str], list[pd.DataFrame]] = defaultdict(list)
@@ -27,11 +33,12 @@ def _runs(build: Build, role: str, split: str) -> Runs:
         for cell, artefact in build.inputs.get(f"{role}:{name}", {}).items():
             if f"{table}.parquet" in artefact.record["files"]:
                 rows, winner = artefact.table(table), winners.get(cell.seed)
+                rows = rows[rows["split"] == split]
+                if name == "predictions" and cell.fold is not None:
+                    rows = rows.assign(score=_ranks(rows))
                 own = winner if cell.strength is None else cell.strength
                 for strength in {own, None} if own == winner else {own}:
-                    parts[strength, (cell.seed, None if split == "test" else cell.fold), name].append(
-                        rows[rows["split"] == split]
-                    )
+                    parts[strength, (cell.seed, None if split == "test" else cell.fold), name].append(rows)
     runs: Runs = defaultdict(lambda: defaultdict(dict))
     for (strength, replicate, name), frames in parts.items():
         runs[strength][replicate][name] = pd.concat(frames)
@@ -110,7 +117,7 @@ def comparisons(build: Build) -> Result:
 @stage(checks=[REQUIREMENT])
 def requirement(build: Build) -> Result:
     """A limit that results must keep. A broken one makes `run` exit with status 3."""
-    from haspi_assets.metrics.requirements import KEYS, judge
+    from haspi_assets.metrics.requirements import KEYS, judge, outcomes
 
     rule, frames = build.settings, [pd.DataFrame(columns=["split", "strength"])]
     for cells in build.inputs.values():
@@ -121,18 +128,9 @@ def requirement(build: Build) -> Result:
     if rule["table"] == "comparisons":
         rows = rows[rows["strength"].isna()]
     table = judge(rows if rule["split"] else rows[rows["split"].isin(rule["result_splits"])], rule)
-    tested = table.dropna(subset="met")
-    subjects = [" · ".join(str(part) for part in row if pd.notna(part)) for row in tested[KEYS[1:]].to_numpy()]
-    outcomes = ["met" if met else f"{value:.4g}" for met, value in tested[["met", "tested_value"]].to_numpy()]
-    # An arm with nothing but NULLs has shown nothing, whatever the other arms show.
-    for arm in (
-        sorted({cell.node.arm or "" for cells in build.inputs.values() for cell in cells} - set(tested["arm"]))
-        or [""] * tested.empty
-    ):
-        own = table[table["arm"] == arm]
-        subjects.append(arm or "the study")
-        outcomes.append("no row matches" if own.empty else f"only NULLs, as {own['reason'].iloc[0]}")
-    result = REQUIREMENT.expecting(rule["sentence"]).run(subjects, outcomes)
+    models = dict.fromkeys((cell.node.encoder, cell.node.arm) for cells in build.inputs.values() for cell in cells)
+    subjects, found = zip(*outcomes(table, models), strict=True)
+    result = REQUIREMENT.expecting(rule["sentence"]).run(list(subjects), list(found))
     return Result(
         tables={
             "requirements": table.assign(requirement=rule["sentence"]).astype(
@@ -140,7 +138,7 @@ def requirement(build: Build) -> Result:
                 | dict.fromkeys([*(key for key in KEYS if key != "top_fraction"), "reason"], "str")
             )
         },
-        headline={"requirement": rule["sentence"], "holds": "yes" if result["passed"] else "no", "rows": len(tested)},
+        headline={"requirement": rule["sentence"], "holds": "yes" if result["passed"] else "no", "rows": len(table)},
         preview=table.sort_values("met").dropna(axis=1, how="all"),
         checks=[result],
     )

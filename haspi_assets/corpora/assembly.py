@@ -85,7 +85,9 @@ def _columns(groups: Mapping[str, GroupRule]) -> list[str]:
 
 def _parts(study: Study, files: CorpusFiles) -> Iterator[tuple[str, Records]]:
     corpus, classes = study.corpus, None
-    columns = [*_columns(study.groups), *filter(None, [study.folds and study.folds.column])]
+    columns = _columns(study.groups)
+    if study.folds and study.folds.column:
+        columns.append(study.folds.column)
     if corpus.source:
         records = _read_source(corpus, files.upstream, columns)
     else:
@@ -105,7 +107,7 @@ def _parts(study: Study, files: CorpusFiles) -> Iterator[tuple[str, Records]]:
 
 def _limited(records: Records, limit: int | None, name: str) -> Records:
     rows, total = sample(records.documents, limit, "limit"), len(records.documents)
-    notes = [f"`limit` keeps {len(rows):,} of {total:,} documents of {name}."] * (len(rows) < total)
+    notes = [f"`limit` keeps {len(rows):,} of {total:,} documents of {name}."] if len(rows) < total else []
     return replace(records, documents=rows, notes=[*records.notes, *notes])
 
 
@@ -114,7 +116,9 @@ def _divided(records: Records, study: Study) -> Records:
     splits = "test" if study.folds else assign_splits(records.documents, records.labels, study.own_splits)
     rows = records.documents.assign(split=splits)
     used = rows["split"].isin(study.splits)
-    notes = [f"{(~used).sum():,} documents are in splits that no arm needs, and are left out."] * (not used.all())
+    notes = (
+        [f"{(~used).sum():,} documents are in splits that no arm needs, and are left out."] if not used.all() else []
+    )
     records = _limited(
         replace(records, documents=rows[used], notes=[*records.notes, *notes]), study.corpus.limit, "the corpus"
     )

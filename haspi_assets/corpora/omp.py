@@ -64,7 +64,7 @@ def _read(task: str, label: str, files: Mapping[str, Path]) -> Records:
         documents=texts[["text"]].assign(doc_id=names, split=None, cluster=None, origin="post " + names),
         labels=posts["positive"].astype("str").to_frame(label),
         columns=columns.assign(parent_or_title=texts["parent"].where(texts["parent"] != "", texts["title"])),
-        notes=[f"This is not the published copy: it has {total:,} posts."] * (total < _PUBLISHED_POSTS),
+        notes=[f"This is not the published copy: it has {total:,} posts."] if total < _PUBLISHED_POSTS else [],
     )
 
 

@@ -10,7 +10,7 @@ from haspi_assets.corpora.labels import canonical, label_of, number_of
 from haspi_assets.corpora.tables import cell_text, read_table
 from haspi_assets.corpora.user_file import require_distinct_ids
 from haspi_assets.errors import InputError
-from haspi_assets.study.data_sections import LabelRule
+from haspi_assets.study.data_sections import CorpusSection, LabelRule
 
 
 def read_scores(path: Path, settings: Mapping[str, Any], required: pd.Series, optional: pd.Series) -> pd.DataFrame:
@@ -39,6 +39,20 @@ def read_scores(path: Path, settings: Mapping[str, Any], required: pd.Series, op
                 f"{rows['origin'][row]}: column {rule.column!r} holds {cell_text(cells[row])[:40]!r}, not a score."
             )
     return pd.DataFrame(scores).set_axis(rows["doc_id"])
+
+
+def refuse_unused_ids(corpus: CorpusSection, column: str | None) -> None:
+    """A corpus without `id` numbers its rows, and scores by another id would land on the wrong documents."""
+    if corpus.id or not (corpus.path and column):
+        return
+    known = [*(rule.column for rule in corpus.labels.values()), *filter(None, [corpus.classes])]
+    reading: dict[str, Any] = {"names": corpus.columns, "sheet": corpus.sheet, "encoding": corpus.encoding}
+    table = read_table(corpus.path, known, optional=[column], **reading)
+    if column in table and any(cell_text(cell).strip() != str(row) for row, cell in enumerate(table[column], 1)):
+        raise InputError(
+            f"{corpus.path} has the column {column!r} that the scores go by, but its documents are named by row "
+            f"number. Add `id: {column}` under `corpus`."
+        )
 
 
 def _score(cell: Any, rule: LabelRule) -> float | None:

@@ -35,7 +35,7 @@ def _unpacked(url: str, sha256: str | None, member: str, folder: Path) -> Path:
         archive = _download(url.rpartition("/")[2], url, sha256, path.parent)
         try:
             with tarfile.open(archive) as tar, replacing(path) as partial, partial.open("wb") as file:
-                shutil.copyfileobj(tar.extractfile(member), file)  # type: ignore[misc]
+                shutil.copyfileobj(tar.extractfile(member), file)  # type: ignore[arg-type]
         except (tarfile.TarError, KeyError, EOFError) as error:
             raise InputError(f"The download of {url} is not an archive that holds {member}: {error}") from None
         finally:

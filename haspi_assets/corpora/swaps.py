@@ -19,7 +19,8 @@ def swaps_of(terms: Sequence[str]) -> list[Swap]:
     pairs = [[word.strip() for word in term.split("/")] for term in terms if "/" in term]
     exchange = {old.lower(): new for a, b in pairs for old, new in ((a, b), (b, a))}
     plain = [term for term in terms if "/" not in term]
-    return [exchange] * bool(pairs) + [{old.lower(): new} for old in plain for new in plain if new != old]
+    replacements: list[Swap] = [{old.lower(): new} for old in plain for new in plain if new != old]
+    return [exchange, *replacements] if pairs else replacements
 
 
 def _cased_like(old: str, new: str, at_start: bool) -> str:

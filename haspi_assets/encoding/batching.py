@@ -1,7 +1,7 @@
 """Batches of similar length that shrink when memory runs out."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -73,3 +73,14 @@ def map_batches(
             continue
         # Outside the handler, whose traceback still holds the failed batch's tensors.
         runtime.halve(len(rows) * width)
+
+
+def map_in_order(
+    lengths: Sequence[int], runtime: Runtime, work: Callable[[np.ndarray], Iterable[T]], advance: Callable[[int], None]
+) -> list[T]:
+    """The same for `work` that gives one item a row. `advance` is told of each batch's size."""
+    items: dict[int, T] = {}
+    for rows, batch in map_batches(lengths, runtime, work):
+        items.update(zip(rows, batch, strict=True))
+        advance(len(rows))
+    return [items[row] for row in range(len(lengths))]

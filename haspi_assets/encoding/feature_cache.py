@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+from warehouse.files import replacing
+
 
 @dataclass(frozen=True)
 class FeatureCache:
@@ -19,9 +21,8 @@ class FeatureCache:
         return self._path(start).exists()
 
     def write_chunk(self, start: int, features: np.ndarray) -> None:
-        partial = self._path(start).with_suffix(".partial")
-        save_file({"features": features}, partial)
-        partial.replace(self._path(start))
+        with replacing(self._path(start)) as partial:
+            save_file({"features": features}, partial)
 
     def chunks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each chunk that holds some of `rows`: their places in `rows`, and their features."""

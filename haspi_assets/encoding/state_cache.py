@@ -12,6 +12,8 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
+from warehouse.files import replacing
+
 POLICY_TOP_K = 8
 """Of a language model's next-token distribution, the most likely tokens that are kept."""
 POLICY_CHANNELS = 2 * POLICY_TOP_K + 2
@@ -40,9 +42,8 @@ class StateCache:
         states = np.concatenate(documents)
         if bf16:  # the upper half of an fp32, which NumPy has no type for
             states = (states.view(np.uint32) >> 16).astype(np.uint16)
-        partial = self._path(start).with_suffix(".partial")
-        save_file({"states": states, "lengths": np.array([len(own) for own in documents])}, partial)
-        partial.replace(self._path(start))
+        with replacing(self._path(start)) as partial:
+            save_file({"states": states, "lengths": np.array([len(document) for document in documents])}, partial)
 
     def write_embeddings(self, embeddings: np.ndarray) -> None:
         save_file({"embeddings": embeddings}, self.folder / _EMBEDDINGS)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from haspi_assets.encoding.backbone import pooled_mask, token_states
-from haspi_assets.encoding.batching import Runtime, map_batches, pad
+from haspi_assets.encoding.batching import Runtime, map_in_order, pad
 from haspi_assets.encoding.features import chunk_bounds
 from haspi_assets.encoding.policy import Policy
 from haspi_assets.encoding.state_cache import StateCache
@@ -30,11 +30,7 @@ def _encode(documents: Sequence[Tokens], backbone: Any, tokeniser: Tokeniser, ru
             raise CellError(f"The encoder gave values that are not finite in {runtime.precision}.")
         return np.split(kept, pooled.sum(dim=1).cumsum(dim=0)[:-1].tolist())
 
-    found = {}
-    for rows, batch in map_batches([len(document) for document in documents], runtime, states):
-        found.update(zip(rows, batch, strict=True))
-        tally.advance(len(rows))
-    return [found[row] for row in range(len(documents))]
+    return map_in_order([len(document) for document in documents], runtime, states, tally.advance)
 
 
 def write_states(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from haspi_assets.encoding.batching import map_batches
+from haspi_assets.encoding.batching import map_in_order
 from haspi_assets.encoding.tokens import Tokens
 from haspi_assets.explain.coalitions import no_coalitions, play
 from haspi_assets.explain.engine import Engine
@@ -43,11 +43,8 @@ def attention(engine: Engine, documents: Sequence[Tokens], options: Options) -> 
             raise NotApplicableError("the encoder gives no attention weights between its tokens")
         return classifier.readout.pool(layers[-1].float().mean(dim=1), classifier.pooled(ids, mask)).cpu().numpy()
 
-    received = {}
     with _visible_attention(classifier.backbone):
-        for rows, batch in map_batches([len(tokens) for tokens in documents], classifier.runtime, weights):
-            received.update(zip(rows, batch, strict=True))
-            engine.advance(len(rows))
+        received = map_in_order([len(tokens) for tokens in documents], classifier.runtime, weights, engine.advance)
     explained = []
     for row, game in enumerate(play(engine, documents, no_coalitions)):
         values = np.outer(received[row][: len(game.tokens)], np.ones(len(game.score)))

@@ -50,9 +50,9 @@ def _performance(population: Population, pairs: Pairs) -> Iterator[Row]:
         measure = {"label": label, "reliable": population.is_reliable(label)}
         own = _usable(pairs, "scores", [label])
         found = _difference([population.auroc(stack, actual, ~actual) for stack in _stacks(own, "scores", label)])
-        yield _row(found and Change.of(found.estimate()), len(own), metric="auroc", **measure)
+        yield _row(Change.of(found.estimate()) if found else None, len(own), metric="auroc", **measure)
         found = f1_difference(own := _usable(pairs, "predicted", [label]), label)
-        yield _row(found and Change.of(found.estimate()), len(own), metric="f1", **measure)
+        yield _row(Change.of(found.estimate()) if found else None, len(own), metric="f1", **measure)
         decided += [label] if found else []
     own = _usable(pairs, "predicted", decided)
     parts = [found for label in decided if (found := f1_difference(own, label))]
@@ -84,10 +84,17 @@ def _fairness(population: Population, pairs: Pairs) -> Iterator[Row]:
         yield _row(change, len(own), metric="mean_dpd", axis=axis, reliable=bool(parts))
 
 
+def _paired_difference(arm: pd.DataFrame, reference: pd.DataFrame) -> pd.DataFrame:
+    """A head with no exact split is held against the other's exact one: that is the faithfulness it gives up."""
+    if any("best_additive" in table.columns.unique("explainer") for table in (arm, reference)):
+        arm, reference = (t.rename(columns={"exact": "best_additive"}, level="explainer") for t in (arm, reference))
+    return arm - reference
+
+
 def faithfulness_differences(population: Population, pairs: Pairs) -> Iterator[tuple[Row, np.ndarray]]:
     """For each measure that both arms have: arm − reference as seeds × documents, NaN where not explained."""
     differences = [
-        (arm.faithfulness - reference.faithfulness).reindex(population.documents["doc_id"])
+        _paired_difference(arm.faithfulness, reference.faithfulness).reindex(population.documents["doc_id"])
         for arm, reference in pairs
         if arm.faithfulness is not None and reference.faithfulness is not None
     ]

@@ -1,6 +1,6 @@
 """Whether results stay within the limits that a study sets."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
@@ -11,7 +11,8 @@ COLUMNS = [*KEYS, "tested_value", "met", "reason"]
 
 
 def matching(rows: pd.DataFrame, rule: Mapping[str, Any]) -> pd.DataFrame:
-    rows = rows.reindex(columns=list(dict.fromkeys([*KEYS, "reliable", "reason", *rows])))
+    rows = rows.reindex(columns=list(dict.fromkeys([*KEYS, "reliable", "reason", "term", *rows])))
+    rows = rows[rows["term"].isna()]  # a flip rate is meant over all swaps
     for key in FILTERS:
         if (wanted := rule.get(key)) is not None:
             same = (
@@ -49,3 +50,24 @@ def judge(rows: pd.DataFrame, rule: Mapping[str, Any]) -> pd.DataFrame:
     # A value that has no interval cannot show that its whole interval is within the limit.
     met = ((low >= least) & (high <= most)).astype("boolean").where(over_seeds["value"].notna())
     return over_seeds.assign(tested_value=tested, met=met, reason=over_seeds["reason"].where(met.isna()))[COLUMNS]
+
+
+def outcomes(judged: pd.DataFrame, models: Collection[tuple[str | None, str | None]]) -> Iterator[tuple[str, str]]:
+    """Each subject with "met", or else what is wrong. `models` are the encoders and arms that the rule covers."""
+    for row in judged.dropna(subset="met").to_dict("records"):
+        yield _subject(*(row[key] for key in KEYS)), "met" if row["met"] else f"{row['tested_value']:.4g}"
+    if not models:
+        yield "the study", "no row matches"
+    # A model with nothing but NULLs has shown nothing, whatever the others show.
+    for encoder, arm in models:
+        rows = judged[(judged["arm"] == arm) & (judged["encoder"].fillna("") == (encoder or ""))]
+        if rows.empty:
+            yield _subject(encoder, arm), "no row matches"
+        for split, of_split in rows.groupby("split"):
+            if of_split["met"].isna().all():
+                yield _subject(encoder, arm, split), f"only NULLs, as {of_split['reason'].iloc[0]}"
+
+
+def _subject(encoder: Any, *names: Any) -> str:
+    subject = " · ".join(str(name) for name in names if pd.notna(name))
+    return f"{subject} on {encoder}" if pd.notna(encoder) else subject

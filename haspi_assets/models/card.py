@@ -47,4 +47,4 @@ class Card:
     @classmethod
     def load(cls, folder: Path) -> "Card":
         fields = read_record(folder / _FILE)
-        return cls(**fields | {"decisions": [Decision(**decision) for decision in fields["decisions"]]})
+        return cls([Decision(**decision) for decision in fields.pop("decisions")], **fields)

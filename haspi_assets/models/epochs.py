@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from haspi_assets.errors import CellError
 from haspi_assets.models.trainer import Trainer, epoch_batches
 from haspi_assets.progress import Progress, silent
+from warehouse.files import replacing
 
 _STEPS_BETWEEN_READS = 10
 
@@ -70,9 +71,8 @@ def _best_path(history: History, scratch: Path) -> Path:
 
 
 def save_tensors(tensors: dict[str, torch.Tensor], path: Path, metadata: dict[str, str] | None = None) -> None:
-    partial = path.with_suffix(".partial")
-    save_file({name: tensor.detach().contiguous() for name, tensor in tensors.items()}, partial, metadata)
-    partial.replace(path)
+    with replacing(path) as partial:
+        save_file({name: tensor.detach().contiguous() for name, tensor in tensors.items()}, partial, metadata)
 
 
 def _save(trainer: Trainer, history: History, scratch: Path) -> None:

@@ -46,8 +46,16 @@ def group_thresholds(
     rate = (scores[among] >= decision.threshold).mean()
     sides = [scores[inside & among] for inside in (*members.T, ~members.any(axis=1))]
     return np.array(
-        [np.quantile(own, 1 - rate) if len(own) >= _FEWEST_FOR_A_THRESHOLD else decision.threshold for own in sides]
+        [_cut_for(side, rate) if len(side) >= _FEWEST_FOR_A_THRESHOLD else decision.threshold for side in sides]
     )
+
+
+def _cut_for(scores: np.ndarray, rate: float) -> float:
+    """The cut whose share of positives is nearest to `rate`. It lies between scores, as tied ones go together."""
+    values, counts = np.unique(scores, return_counts=True)
+    cuts = np.concatenate([values[:1], (values[:-1] + values[1:]) / 2, np.nextafter(values[-1:], np.inf)])
+    shares = 1 - np.append(0, counts.cumsum()) / len(scores)
+    return float(cuts[np.abs(shares - rate).argmin()])
 
 
 def document_thresholds(members: np.ndarray, thresholds: Sequence[float] | np.ndarray) -> np.ndarray:

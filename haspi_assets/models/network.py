@@ -119,7 +119,7 @@ class Network:
 
     def cached_shares(self, cache: StateCache, rows: np.ndarray) -> list[np.ndarray]:
         """For each document, pooled tokens × labels."""
-        shares = {}
+        shares: dict[int, np.ndarray] = {}
         for places, states, mask in cached_batches(cache, rows):
             values = np.asarray(shares_of(self.definition, self.params, states, mask))
             shares |= {place: values[at][mask[at]] for at, place in enumerate(places)}

@@ -93,17 +93,15 @@ def fit_network(
 ) -> tuple[Network, list[float]]:
     """The head after its last epoch, and each step's loss. `truth` and `weights` are documents × labels."""
     constants, (start_key, dropout_key) = cache.constants, jax.random.split(jax.random.key(seed))
-    width = cache.document(0).shape[1] - POLICY_CHANNELS * bool(constants)
+    width = cache.document(0).shape[1] - (POLICY_CHANNELS if constants else 0)
     fixed = jax.device_put(constants | _standardisation(cache, rows, width))
     learned = dict(definition.head.init(start_key, width, truth.shape[1])) | {"_bias": jnp.zeros(truth.shape[1])}
     if not all(isinstance(value, jax.Array | np.ndarray) for value in learned.values()):
         raise ValueError("`init` should return a flat dict of arrays")
     optimiser = optax.adamw(schedule.learning_rate, weight_decay=schedule.weight_decay)
     dropout = min(0.35, width / 2000) if schedule.dropout is None else schedule.dropout
-    step, carried = (
-        _step_function(definition, optimiser, schedule.c, dropout),
-        (learned, learned, optimiser.init(learned)),
-    )
+    step = _step_function(definition, optimiser, schedule.c, dropout)
+    carried = (learned, learned, optimiser.init(learned))
     # Each class weighs the same, as in E_expert and E_anchor.
     balance = (1 if weights is None else weights) / np.where(truth, truth.mean(axis=0), 1 - truth.mean(axis=0))
     size, lengths, losses = min(schedule.batch_size, -(-len(rows) // _FEWEST_STEPS)), cache.lengths[rows], []

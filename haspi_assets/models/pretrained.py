@@ -33,8 +33,8 @@ def outputs_of(folder: Path, labels: Sequence[str], positive: Mapping[str, Seque
         raise InputError(
             f"say which of its classes counts, as in `positive: {{{labels[0]}: ...}}`. {suggestion('', names.values())}"
         )
-    for name in (name for own in wanted.values() for name in own if name.casefold() not in known):
-        raise InputError(f"the model has no class {name!r}. {suggestion(name, names.values())}")
+    if unknown := [name for classes in wanted.values() for name in classes if name.casefold() not in known]:
+        raise InputError(f"the model has no class {unknown[0]!r}. {suggestion(unknown[0], names.values())}")
     return {label: sorted({known[name.casefold()] for name in own}) for label, own in wanted.items()}
 
 

@@ -108,7 +108,8 @@ class Trainer:
             arguments = (self.classifier, self._objective, in_documents, ids, mask, attention, truth, weight, keys)
             part_task, part_pair, *read = self._forward(*arguments)
             if self._own_loss:
-                part_pair = self._own_loss(rows[part], *read, labels=truth) * len(truth) / len(rows)
+                states, pooled, logits = read
+                part_pair = self._own_loss(rows[part], states, pooled, logits, truth) * len(truth) / len(rows)
             (part_task + self._strength * part_pair).backward()
             task, pair = task + part_task.detach(), pair + part_pair.detach()
         penalty = self._objective.penalty(self.classifier.readout.weight)

@@ -28,7 +28,7 @@ class Finding:
 
 def _listed(names: list[str]) -> str:
     names = list(dict.fromkeys(names))
-    return ", ".join(names[:6]) + f" and {len(names) - 6} more" * (len(names) > 6)
+    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
 
 
 def _group(row: Row) -> str:
@@ -100,8 +100,22 @@ def _faithfulness(rows: pd.DataFrame) -> Iterator[str]:
         yield f"{row['explainer']} {outcome}, on average."
 
 
+def _what_remains(change: Row, disparities: pd.DataFrame) -> str:
+    keys = ["label", "axis", "group_name"]
+    rows = disparities[(disparities[keys] == [change[key] for key in keys]).all(axis=1)]
+    rows = rows[rows["metric"] != "base_rate_gap"].dropna(subset="signed_gap")
+    narrowed = rows[rows["metric"].isin(["tpr_gap", "fpr_gap"] if change["metric"] == "eod" else [change["metric"]])]
+    left = max(narrowed.to_dict("records"), key=lambda row: abs(row["signed_gap"]))
+    if left["found"]:
+        return f"A disparity remains ({_span(left, 'signed_gap')})."
+    if rows["found"].any():
+        return f"A disparity remains as a {_GAP_NAMES[rows.loc[rows['found'], 'metric'].iloc[0]]}."
+    if abs(left["signed_gap"]) < change["margin"]:
+        return f"The disparity is removed, as far as the data can tell: what is left is {_span(left, 'signed_gap')}."
+    return f"The data cannot tell whether a disparity remains ({_span(left, 'signed_gap')})."
+
+
 def _fairness_changes(rows: pd.DataFrame, remaining: pd.DataFrame) -> Iterator[str]:
-    still = set(_groups(remaining[remaining["found"] & (remaining["metric"] != "base_rate_gap")]))
     for verdict, verb in (("improved", "narrows"), ("worsened", "widens")):
         own = rows[rows["verdict"] == verdict]
         own = own.assign(size=-own["delta"].abs(), later=own["metric"].map(list(_GAP_NAMES).index)).sort_values(
@@ -109,11 +123,9 @@ def _fairness_changes(rows: pd.DataFrame, remaining: pd.DataFrame) -> Iterator[s
         )
         own = own[own["metric"] != "mean_dpd"].drop_duplicates(["axis", "group_name"])
         for row in own.head(_NAMED).to_dict("records"):
-            ending = (
-                "A disparity remains." if _group(row) in still else "The disparity is removed: none can be detected."
-            )
+            ending = _what_remains(row, remaining) if verdict == "improved" else ""
             change = f"It {verb} the {_GAP_NAMES[row['metric']]} on {row['label']} for {_group(row)}"
-            yield f"{change}: {_span(row, 'delta')}. {ending * (verdict == 'improved')}".strip()
+            yield f"{change}: {_span(row, 'delta')}. {ending}".strip()
         if len(own) > _NAMED:
             yield f"It also {verb} a gap for {_listed(_groups(own.iloc[_NAMED:]))}."
     for row in rows[rows["metric"] == "mean_dpd"].to_dict("records"):
@@ -125,9 +137,8 @@ def _costs(rows: pd.DataFrame) -> Iterator[str]:
     names = {"macro_f1": "F1"} | ({"auroc": "AUROC"} if rows["label"].nunique() == 1 else {})
     for metric, name in names.items():
         for row in rows[rows["metric"] == metric].to_dict("records"):
-            safe = f" A loss of {row['margin']:g} or more is ruled out." * bool(
-                row["non_inferior"] and row["verdict"] != "improved"
-            )
+            is_news = row["non_inferior"] and row["verdict"] != "improved"
+            safe = f" A loss of {row['margin']:g} or more is ruled out." if is_news else ""
             yield f"Performance, {name}: {_VERDICTS[row['verdict']]} ({_span(row, 'delta')}).{safe}"
     areas = rows[rows["metric"].str.startswith("aopc") & (rows["removal"] == "delete")]
     for row in areas[areas["explainer"] == next(iter(areas["explainer"]), None)].to_dict("records"):

@@ -26,9 +26,9 @@ def _lay_out(row: dict[str, Any], text: str, line: int) -> list[Piece]:
     shown = [(words[index], value / scale) for index, value in zip(row["word_indices"], values, strict=True)][
         first : first + _WORDS
     ]
-    caption = f"{row['label']}: score {row['score']:.2f}, document {row['doc_id']}" + " (excerpt)" * (
-        len(shown) < len(words)
-    )
+    caption = f"{row['label']}: score {row['score']:.2f}, document {row['doc_id']}"
+    if len(shown) < len(words):
+        caption += " (excerpt)"
     pieces: list[Piece] = [(line, 0, printable(caption)[:_COLUMNS], None)]
     column = _COLUMNS
     for word, value in shown:

@@ -42,13 +42,13 @@ def _table(home: Home, title: str, sql: str, model_id: str) -> list[str]:
 
 def model_card(home: Home, study: str, model: dict[str, Any]) -> str:
     manifest, encoder = home.read_record(study, "manifest"), Path(model["encoder_location"])
-    chosen = ", ".join(f"{key} {model[key]}" for key in ("seed", "strength", "fold") if model[key] is not None)
+    chosen = "".join(f", {key} {model[key]}" for key in ("seed", "strength", "fold") if model[key] is not None)
     parts = [
         "---\npipeline_tag: text-classification\nlibrary_name: haspi-assets\n---",
         f"# {_text(study)}: {_text(model['arm'])}",
         _text(f"{manifest['description']} {manifest['provenance']}"),
         f"Encoder: {_text(encoder.name if encoder.is_absolute() else encoder)}, revision {model['encoder_revision']}, "
-        f"run in {model['precision']}{f'; {chosen}' * bool(chosen)}. Its own licence applies to the folder `encoder`. "
+        f"run in {model['precision']}{chosen}. Its own licence applies to the folder `encoder`. "
         f"Exported by haspi-assets {version('haspi-assets')}.",
         "```python\nfrom haspi_assets import load_classifier\n\n"
         'load_classifier("THIS_FOLDER").predict(["Some text."])\n```',

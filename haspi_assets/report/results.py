@@ -120,7 +120,9 @@ def read_results(home: Home, study: str) -> Results:
                 "against": ("reference", "reference_encoder"),
             }.items():
                 if arm in table:
-                    table[column] = [model_name(*pair, encoders) for pair in table[[arm, encoder]].to_numpy()]
+                    table[column] = [
+                        model_name(pair[0], pair[1], encoders) for pair in table[[arm, encoder]].to_numpy()
+                    ]
             if "model" in table:
                 table = table[table["model"].isin(order)].sort_values(
                     "model", key=lambda own: own.map(order.index), kind="stable"

@@ -58,11 +58,16 @@ def print_plan(stale: list[Stale], fresh: int, costs: Costs) -> None:
     passes, disk = sum(cost.passes for cost in each), sum(cost.disk for cost in each)
     if stale:
         rows = [
-            [str(item.cell), item.why, f"{cost.passes:,}" * bool(cost.passes), decimal(cost.disk) * bool(cost.disk)]
+            [
+                str(item.cell),
+                item.why,
+                f"{cost.passes:,}" if cost.passes else "",
+                decimal(cost.disk) if cost.disk else "",
+            ]
             for item, cost in zip(stale, each, strict=True)
         ]
-        print_table(["cell", "why", "forward passes", "on disk" * bool(disk)], rows)
-    cache = f" and {decimal(disk)} of token states" * bool(disk)
+        print_table(["cell", "why", "forward passes", "on disk" if disk else ""], rows)
+    cache = f" and {decimal(disk)} of token states" if disk else ""
     say(f"{len(stale)} to build, {fresh} fresh; about {passes:,} forward passes{cache}", style="bold")
 
 
@@ -84,7 +89,7 @@ def _print_requirements(broken: list[str], judged: int, required: int) -> None:
     for detail in broken:
         say(f"Broken requirement. {detail}", style="red", stderr=True)
     if required:
-        left_out = f" {required - judged} more need arms that this run left out." * (judged < required)
+        left_out = f" {required - judged} more need arms that this run left out." if judged < required else ""
         say(f"{judged - len(broken)} of {judged} requirements hold.{left_out}", style="bold")
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from haspi_assets.corpora.corpus import MAIN
-from haspi_assets.models.heads import HEADS
 from haspi_assets.study.any_arm import AnyArm
 from haspi_assets.study.arms import FinetuneArm, FrozenArm
 from haspi_assets.study.cells import Need, Node
@@ -91,9 +90,8 @@ class ArmGraph:
         return self.add(name, stage, settings=settings, needs=needs, files=files, is_model=True, **fields)
 
     def _frozen(self, arm: FrozenArm) -> tuple[Node, Node]:
-        stage = "features" if arm.head == "mean" else HEADS[arm.head].reads if arm.head in HEADS else "token_states"
         for part in (MAIN, *self.study.evaluate):
-            self.encoded[f"features:{part}"] = self.graph.encoded(stage, str(self.encoder), part, arm.depth)
+            self.encoded[f"features:{part}"] = self.graph.encoded(arm.reads, str(self.encoder), part, arm.depth)
         needs = {"features": self.encoded[f"features:{MAIN}"]}
         model = self._model(
             "head", "learned_head" if self.is_learned else "head", needs, arm.idle_keys, settings={"layers": arm.depth}
@@ -115,12 +113,12 @@ class ArmGraph:
         return self._predictions("checkpoint_predictions", {"model": Need(model), **self.weights}, runs_model=True)
 
     def _scores(self, arm: ScoresArm) -> tuple[Node, Node]:
-        settings = {
+        settings: dict[str, Any] = {
             "id": arm.id or self.study.corpus.id,
             "threshold": arm.thresholds,
             "format": arm.path.suffix.lower(),
+            "explainers": self.study.explain.explainers,
         }
-        settings["explainers"] = self.study.explain.explainers
         if arm.path == self.study.corpus.path:
             settings |= self.study.corpus.model_dump(include={"columns", "sheet", "encoding"} - arm.model_fields_set)
         needs = self.graph.read(self.scored, "labels")

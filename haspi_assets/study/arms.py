@@ -52,7 +52,9 @@ class FrozenArm(AnyArm):
     method: Literal["frozen"]
     head: Annotated[str, AfterValidator(_head)] = "mean"
     encoders: Strings | None = None
-    layers: Count | Annotated[float, Field(gt=0, lt=1)] | Literal["all"] | None = None
+    layers: Annotated[int, Field(strict=True, ge=1)] | Annotated[float, Field(gt=0, le=1)] | Literal["all"] | None = (
+        None
+    )
     c: Positive = 0.5
     components: Count = 512
     d: NotNegative = 0.1
@@ -74,16 +76,24 @@ class FrozenArm(AnyArm):
     @property
     def depth(self) -> float | None:
         """The layers that run; None for all. Learned heads did better on validation without the last third."""
-        if self.layers is None and self.head not in ("mean", "iq_learn"):
+        if self.layers is None and self.reads == "token_states":
             return LEARNED_DEPTH
-        return None if isinstance(self.layers, str) else self.layers
+        is_whole = isinstance(self.layers, float) and self.layers == 1
+        return None if isinstance(self.layers, str) or is_whole else self.layers
+
+    @property
+    def reads(self) -> str:
+        """The stage whose cache the head is fitted on."""
+        if self.head == "mean":
+            return "features"
+        return HEADS[self.head].reads if self.head in HEADS else "token_states"
 
     @property
     def idle_keys(self) -> set[str]:
         learning = {"epochs", "learning_rate", "batch_size", "weight_decay", "dropout", "options"}
         if self.head == "mean":
             return learning
-        return {"components", "d", *(("layers", "c") if self.head == "iq_learn" else ())}
+        return {"components", "d", *(("layers", "c") if self.reads == "policy_states" else ())}
 
 
 class Training(Section):

@@ -100,7 +100,8 @@ def write_draft(
     """Returns the names of the study's labels."""
     if out.exists():
         raise InputError(f"{out} exists already, and is left as it is. Choose another name with --out.")
-    table, rules = _read(path, [text, *labels, *groups], reading), {}
+    table = _read(path, [text, *labels, *groups], reading)
+    rules: Settings = {}
     for column in labels:
         own = _label_rules(path, table[column], positive)
         rules |= {f"{column}_{label}" if label in rules else label: rule for label, rule in own.items()}
@@ -142,8 +143,11 @@ def audit_request(
     labels = _label_rules(path, table[truth], positive)
     values = set(table[predicted].map(canonical)) - {""}
     numbers = [number_of(value) for value in values]
-    yes_no = len(labels) == 1 and is_binary(list(values))
-    if threshold is None and not yes_no and values <= set(table[truth].map(canonical)) | set(map(canonical, positive)):
+    # Where the truth is yes/no too, --positive says which of the two counts, in both columns.
+    same_classes = bool(positive) and is_binary(classes_in(path, table[truth]))
+    yes_no = len(labels) == 1 and is_binary(list(values)) and not same_classes
+    classes = {*table[truth].map(canonical), *map(canonical, positive)}
+    if threshold is None and not yes_no and values <= classes:
         scores = {label: rule | {"column": predicted} for label, rule in labels.items()}  # it names classes
     elif len(labels) > 1:
         raise InputError(

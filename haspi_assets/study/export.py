@@ -42,7 +42,8 @@ def _write_encoder(encoder: Path, folder: Path) -> None:
     merged = card.finetuned and not card.lora_rank
     copied = not merged and any(encoder.glob("*.safetensors"))
     target.mkdir()
-    for path in {path for pattern in [*SETTINGS, *["*.safetensors"] * copied] for path in encoder.glob(pattern)}:
+    patterns = [*SETTINGS, "*.safetensors"] if copied else SETTINGS
+    for path in {path for pattern in patterns for path in encoder.glob(pattern)}:
         if copied or not path.name.endswith(".index.json"):
             shutil.copyfile(path, target / path.name)
     if copied:

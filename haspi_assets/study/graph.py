@@ -136,7 +136,8 @@ class Graph:
     def encoded(self, stage: str, encoder: str, part: str, layers: float | None) -> Need:
         """One file's `features`, `token_states` or `policy_states`."""
         usual = LEARNED_DEPTH if stage == "token_states" else None
-        name = "_".join(filter(None, [stage, f"{slug(str(layers or 'all'))}_layers" * (layers != usual), slug(part)]))
+        depth = "" if layers == usual else f"{slug(str(layers or 'all'))}_layers"
+        name = "_".join(filter(None, [stage, depth, slug(part)]))
         needs = {"texts": Need(self.corpus, (f"texts:{part}",)), "encoder": self.encoder(encoder)}
         settings = self.tokenising | ({"layers": layers} if layers else {})
         path = [self.encoder_slug(encoder), name]

@@ -80,4 +80,5 @@ class Requirement(Section):
             f"{key} {value}" for key, value in self.model_dump(exclude=skipped, exclude_none=True).items()
         )
         limit = " and ".join(f"{words} {number:g}" for words, number in limits.items() if number is not None)
-        return f"{self.metric} {limit}{' over its whole interval' * self.interval}{f' ({where})' * bool(where)}"
+        sentence = f"{self.metric} {limit} over its whole interval" if self.interval else f"{self.metric} {limit}"
+        return f"{sentence} ({where})" if where else sentence

@@ -40,5 +40,5 @@ def sources(planner: Planner) -> dict[str, str]:
     """The version of each thing outside the home that the study reads."""
     nodes = planner.graph.nodes
     found = {f"encoder {node.encoder}": planner.encoder(node).revision for node in nodes if node.stage == "encoder"}
-    files = {path.name: planner.own_files(node)[role] for node in nodes for role, path in node.files.items()}
+    files = {str(path): planner.own_files(node)[role] for node in nodes for role, path in node.files.items()}
     return found | files | {"corpus": digest_of(planner.corpus_checksums)}

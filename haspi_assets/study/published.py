@@ -86,7 +86,7 @@ def explain_text(
     if not classifier.card.scored:
         raise InputError("No label has both classes in train, so there is no score to explain.")
     if context and not classifier.card.context:
-        raise InputError("This model reads no context: its study has no `corpus.context`.")
+        raise InputError("This model reads no context: only arms fitted with a `corpus.context` do.")
     try:
         return name, explain(name, Engine(classifier), classifier.tokeniser([(context, text)]), options(name))[0]
     except NotApplicableError as reason:

@@ -1,10 +1,15 @@
 -- Which words drive a group's false positives? For one group, add: AND m.group_name = '...'
-SELECT a.study, a.arm, m.axis, m.group_name, a.term, count(DISTINCT a.doc_id) AS documents,
-       sum(a.value) / count(DISTINCT a.model_id) AS total_push
-FROM attributions AS a
-JOIN predictions AS p USING (model_id, split, doc_id, label)
-JOIN memberships AS m ON m.study = a.study AND m.doc_id = a.doc_id
-WHERE p.predicted AND NOT p.truth AND a.selected AND a.explainer = 'exact' AND a.term <> ''
-GROUP BY a.study, a.arm, m.axis, m.group_name, a.term
-QUALIFY row_number() OVER (PARTITION BY a.study, a.arm, m.axis, m.group_name ORDER BY total_push DESC) <= 5
-ORDER BY a.study, a.arm, m.axis, m.group_name, total_push DESC;
+WITH pushes AS (
+    SELECT a.study, a.encoder, a.arm, split, label, m.axis, m.group_name, a.term,
+           count(DISTINCT doc_id) AS documents, sum(a.value) / any_value(n_seeds) AS total_push
+    FROM attributions AS a
+    JOIN predictions AS p USING (model_id, split, doc_id, label)
+    JOIN memberships AS m USING (doc_id)
+    JOIN (SELECT model_id, count(*) OVER (PARTITION BY study, encoder, arm, fold) AS n_seeds FROM models WHERE selected)
+        USING (model_id)
+    WHERE m.study = a.study AND p.predicted AND NOT p.truth AND a.explainer = 'exact' AND a.term <> ''
+    GROUP BY ALL
+)
+SELECT * FROM pushes
+QUALIFY row_number() OVER (PARTITION BY study, encoder, arm, split, label, axis, group_name ORDER BY total_push DESC) <= 5
+ORDER BY study, encoder, arm, split, label, axis, group_name, total_push DESC;

@@ -1,5 +1,5 @@
 -- Which groups does each arm treat unequally, after correcting for the number of tests?
-SELECT study, arm, split, metric, label, axis, group_name, group_value, rest_value, ci_low, ci_high
+SELECT study, encoder, arm, split, metric, label, axis, group_name, group_value, rest_value, ci_low, ci_high
 FROM disparities
 WHERE found AND metric <> 'base_rate_gap'
-ORDER BY study, arm, abs(signed_gap) DESC;
+ORDER BY study, encoder, arm, abs(signed_gap) DESC;

@@ -24,7 +24,7 @@ class Learned:
             kind, most = (int, 8192) if isinstance(self.options[name], int) else (int | float, 1)
             if not (isinstance(value, kind) and 0 < value <= most):
                 raise ValueError(
-                    f"options.{name} should be a {'whole ' * (kind is int)}number above 0 and up to {most}"
+                    f"options.{name} should be a {'whole ' if kind is int else ''}number above 0 and up to {most}"
                 )
 
 
