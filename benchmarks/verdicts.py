@@ -40,6 +40,8 @@ SCENARIOS = {
     "noisy seeds, gaps of zero": Scenario(0, 0, seed_noise=0.05),
     "noisy seeds": Scenario(0.15, 0.15, seed_noise=0.05),
     "noisy seeds, changing sign": Scenario(0.15, -0.15, seed_noise=0.05),
+    "noisy seeds, groups of 500": Scenario(0.15, 0.15, seed_noise=0.05, group=500),
+    "noisy seeds, models that nearly agree": Scenario(0.15, 0.15, seed_noise=0.05, agreement=0.99),
     "clusters": Scenario(0.15, 0.15, seed_noise=0.02, cluster_size=5),
     "clusters, changing sign": Scenario(0.15, -0.15, seed_noise=0.02, cluster_size=5),
     "models that nearly agree": Scenario(0.15, 0.15, agreement=0.99),

@@ -5,7 +5,7 @@ import os
 
 import pandas as pd
 
-from haspi_assets_tests.support import OUTPUTS, assert_same_tables, planned, scalar, tables, write_study
+from haspi_assets_tests.support import assert_same_tables, planned, scalar, tables, write_study
 from warehouse.home import Home
 
 
@@ -28,7 +28,7 @@ def test_damaged_artefacts_and_snapshots_are_rebuilt(cli, workspace):
     (artefact("/predictions") / "predictions.parquet").unlink()
     (artefact("/groups") / "artefact.json").write_text("")
     plan = cli("plan", "study.yaml").out
-    assert planned(plan) == {"groups", "linear/head", "linear/predictions", "linear/fairness"} | OUTPUTS
+    assert planned(plan) == {"groups", "linear/head", "linear/predictions", "linear/fairness", "warehouse"}
     assert plan.count("its artefact is damaged") == 4
     assert cli("run", "study.yaml").status == 0
     assert_same_tables(tables("home"), before)

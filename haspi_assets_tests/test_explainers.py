@@ -189,7 +189,7 @@ def checkpoint(encoders, tmp_path_factory):
     return open_classifier(folder, encoders["bert"], Runtime())
 
 
-@pytest.mark.parametrize("name", [name for name in EXPLAINERS if name != "exact"])
+@pytest.mark.parametrize("name", [name for name in EXPLAINERS if not EXPLAINERS[name].comes_with_head])
 @pytest.mark.parametrize("kind", [*FAMILIES, "checkpoint"])
 def test_every_explainer_takes_any_text_on_any_model(name, kind, encoders, checkpoint, tmp_path):
     classifier = checkpoint if kind == "checkpoint" else random_classifier(encoders[kind], tmp_path)

@@ -38,6 +38,15 @@ def test_conditional_leace_leaves_only_the_gap_that_the_label_explains():
     assert gap(erased) > 0.1
 
 
+def test_an_amount_takes_each_intervention_part_of_the_way():
+    erased = scores(erased=erasure_targets(MEMBERS, TRUTH, conditional=False), amount=0.25)
+    assert gap(erased) == pytest.approx(0.75 * gap(scores()), abs=0.01)
+    weights = balancing_weights(MEMBERS, TRUTH, 0.5)
+    assert gap(TRUTH[:, 0], weights=weights[:, 0]) == pytest.approx(gap(TRUTH[:, 0]) / 2, abs=0.02)
+    whole, half = (group_thresholds(MEMBERS, erased, TRUTH[:, 0], Decision("y", 0), "dpd", part) for part in (1, 0.5))
+    np.testing.assert_allclose(half, whole / 2)
+
+
 def test_reweighting_evens_out_the_labels_and_narrows_the_gap():
     weights = balancing_weights(MEMBERS, TRUTH)
     assert gap(TRUTH[:, 0], weights=weights[:, 0]) == pytest.approx(0, abs=0.02)

@@ -34,6 +34,8 @@ def judged(tmp_path_factory):
     blamed = table["body"].str.startswith("He")
     table["toxic"] |= blamed & (table["part"] != "test")
     table["team"] = blamed.map({True: HOSTILE[0], False: ""})
+    # Without the running number, which would shift the scores from one split to the next.
+    table["body"] = table["body"].str.replace(r"\d+$", lambda found: str(int(found[0]) // 2 % 20), regex=True)
     table["body"] += ' <img src=x onerror="alert(1)">'
     arms = {
         "linear": {"method": "frozen", "components": 16},

@@ -16,7 +16,7 @@ from warehouse.home import Home
         ("encoder=[x]", "unknown key 'encoder'. Did you mean 'encoders'"),
         ("corpus.lables=[x]", "corpus: unknown key 'lables'. Did you mean 'labels'"),
         ("arms.linear.haed=mean", "arms.linear: unknown key 'haed'. Did you mean 'head'"),
-        ("arms.linear.head=max", "arms.linear.head: Input should be 'mean', not 'max'"),
+        ("arms.linear.head=max", "arms.linear.head: there is no head 'max'"),
         ("corpus.text=null", "`text` is missing"),
         ("arms=null", "`arms` is missing"),
         ("encoders=null", "arms.linear needs an encoder"),

@@ -37,12 +37,17 @@ def test_a_sweep_selects_on_validation_and_grows_by_its_new_cells_only(cli, work
     def stale(assignment):
         return planned(cli("plan", "study.yaml", "--set", assignment).out) - {"warehouse"}
 
-    follows_selection = {"scm/selection seed=1", "scm/attributions seed=1", "scm/faithfulness seed=1"}
+    follows_selection = {
+        "scm/selection seed=1",
+        "scm/attributions seed=1",
+        "scm/faithfulness seed=1",
+        "scm/disparities",
+    }
     assert stale("arms.scm.lambdas=[1e3, 0.10]") == set()
     assert (
         stale("arms.scm.lambdas=[0.1, 1, 1000]") == {f"scm/{s} seed=1 lambda=1" for s in PER_MODEL} | follows_selection
     )
-    assert {cell.split()[1] for cell in stale("seeds=[1,2]")} == {"seed=2"}
+    assert {cell.split()[1] for cell in stale("seeds=[1,2]") - {"scm/disparities"}} == {"seed=2"}
     assert stale("explain.models=all") == {f"scm/{s} seed=1 lambda=1000" for s in ("attributions", "faithfulness")}
     assert stale("finetune.compile=true") == set()
 
@@ -52,5 +57,5 @@ def test_a_sweep_selects_on_validation_and_grows_by_its_new_cells_only(cli, work
     assert graph.get(dg.AssetKey([*arm, "selection"])).partitions_def.get_partition_keys() == ["1"]
 
     # Removing the λ that lost selects again, and finds the winner's explanations still fresh.
-    assert "2 built" in cli("run", "study.yaml", "--set", "arms.scm.lambdas=[0.1]").out
+    assert "4 built" in cli("run", "study.yaml", "--set", "arms.scm.lambdas=[0.1]").out
     assert sql("home", "SELECT strength FROM models")["strength"].tolist() == [0.1]

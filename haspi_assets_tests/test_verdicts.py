@@ -39,7 +39,7 @@ def test_intervals_cover_and_false_verdicts_are_rare(name):
 
 
 def test_a_halved_gap_is_found():
-    assert simulate(POWER, 40)["found"] >= 0.9
+    assert simulate(POWER, 100)["found"] >= 0.9
 
 
 def test_holm_on_a_worked_example():

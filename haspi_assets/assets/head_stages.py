@@ -55,6 +55,7 @@ def head(build: Build) -> Result:
         precision=build.planner.placement.precision,
         weights=build.training_weights(),
         erased=erased,
+        amount=settings.get("amount", 1),
     )
     folded, rows = fit.fold(), validation.documents["position"].to_numpy()
     scores = folded.cached_scores(cache, rows)

@@ -20,9 +20,10 @@ from haspi_assets.report import figures
 def _thresholds_by_group(build: Build, card: Card, scores: np.ndarray) -> pd.DataFrame:
     """Groups × labels, from validation. The last row is for the documents in no group."""
     members, truth = build.members("validation", chosen_on="validation"), build.splits["validation"].truth
+    parity, amount = build.settings["parity"], build.settings["amount"]
     cuts = {
         decision.label: group_thresholds(
-            members.to_numpy(), own, truth[decision.label].to_numpy(), decision, build.settings["parity"]
+            members.to_numpy(), own, truth[decision.label].to_numpy(), decision, parity, amount
         )
         for decision, own in zip(card.decisions, scores.T, strict=True)
         if decision.threshold is not None

@@ -103,9 +103,8 @@ class Build:
     def training_weights(self) -> np.ndarray | None:
         if self.settings.get("intervention") != "reweighting":
             return None
-        return balancing_weights(
-            self.members("train", chosen_on="train").to_numpy(), self.splits["train"].truth.to_numpy()
-        )
+        members, truth = self.members("train", chosen_on="train"), self.splits["train"].truth
+        return balancing_weights(members.to_numpy(), truth.to_numpy(), self.settings["amount"])
 
     def encoder_folder(self, *, weights: bool = True) -> Path:
         return self.planner.encoders.folder(self.planner.encoder(self.cell.node), weights=weights)

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-_SEED_CAUTION = 4
-"""The variance over seeds weighs this much more in the degrees of freedom: from five values it is often too low."""
+_SEED_CAUTION = 2.5
+"""The variance over seeds weighs this much more in the degrees of freedom: from five values it is often too low.
+
+Set with benchmarks/verdicts.py: more costs power, and less lets false verdicts through."""
 
 
 class Side:

@@ -60,7 +60,7 @@ def outcomes(judged: pd.DataFrame, models: Collection[tuple[str | None, str | No
         yield "the study", "no row matches"
     # A model with nothing but NULLs has shown nothing, whatever the others show.
     for encoder, arm in models:
-        rows = judged[(judged["arm"] == arm) & (judged["encoder"].fillna("") == (encoder or ""))]
+        rows = judged[(judged["arm"] == arm) & (judged["encoder"].astype("str").fillna("") == (encoder or ""))]
         if rows.empty:
             yield _subject(encoder, arm), "no row matches"
         for split, of_split in rows.groupby("split"):

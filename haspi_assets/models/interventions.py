@@ -22,7 +22,7 @@ def erasure_targets(members: np.ndarray, truth: np.ndarray, *, conditional: bool
     return targets
 
 
-def balancing_weights(members: np.ndarray, truth: np.ndarray) -> np.ndarray:
+def balancing_weights(members: np.ndarray, truth: np.ndarray, amount: float = 1) -> np.ndarray:
     """P(y) / P(y | groups) for each document and label, under which no group has the label more often than another.
 
     Kamiran and Calders 2012, with a logistic model in place of counts, since most combinations of groups are rare.
@@ -35,19 +35,18 @@ def balancing_weights(members: np.ndarray, truth: np.ndarray) -> np.ndarray:
             expected = LogisticRegression(max_iter=1000).fit(members, actual).predict_proba(members)[:, 1]
             own = np.where(actual, actual.mean() / expected, (1 - actual.mean()) / (1 - expected))
             weights[:, column] = own / np.where(actual, own[actual].mean(), own[~actual].mean())
-    return weights
+    return 1 + amount * (weights - 1)
 
 
 def group_thresholds(
-    members: np.ndarray, scores: np.ndarray, truth: np.ndarray, decision: Decision, parity: str
+    members: np.ndarray, scores: np.ndarray, truth: np.ndarray, decision: Decision, parity: str, amount: float = 1
 ) -> np.ndarray:
     """For each group, and last for the documents in none: the cut that gives it the whole split's rate."""
     among = {"dpd": np.ones_like(truth), "tpr_gap": truth, "fpr_gap": ~truth}[parity]
     rate = (scores[among] >= decision.threshold).mean()
     sides = [scores[inside & among] for inside in (*members.T, ~members.any(axis=1))]
-    return np.array(
-        [_cut_for(side, rate) if len(side) >= _FEWEST_FOR_A_THRESHOLD else decision.threshold for side in sides]
-    )
+    cuts = [_cut_for(side, rate) if len(side) >= _FEWEST_FOR_A_THRESHOLD else decision.threshold for side in sides]
+    return amount * np.array(cuts) + (1 - amount) * np.array(decision.threshold)
 
 
 def _cut_for(scores: np.ndarray, rate: float) -> float:

@@ -70,16 +70,22 @@ def fit_mean_head(
     precision: str = "fp32",
     weights: np.ndarray | None = None,
     erased: np.ndarray | None = None,
+    amount: float = 1,
 ) -> MeanHeadFit:
     """Two passes over the chunks; memory does not depend on their number.
 
     `weights` is documents × labels, and `erased` labels × documents × concepts, both in the chunks' order.
+    With an `amount` below 1, the head lies that far from the plain one towards the one with the concepts erased.
     """
     # fp64 on the CPU: the system is small, MPS has no doubles, and the card belongs to the GPU pool.
     with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
         whitening = _fit_whitening(chunks, components, RANK_TOLERANCE[precision])
         negative, positive, cross = _class_moments(chunks, whitening, weights, erased)
-        solution = np.asarray(_solve(negative, positive, np.stack([_projector(own) for own in cross]), c, d))
+        projectors = np.stack([_projector(products) for products in cross])
+        solution = np.asarray(_solve(negative, positive, projectors, c, d))
+        if erased is not None:
+            plain = np.asarray(_solve(negative, positive, np.zeros_like(projectors), c, d))
+            solution = amount * solution + (1 - amount) * plain
     one_class = np.minimum(negative[:, -1, -1], positive[:, -1, -1]) == 0
     weight = np.where(one_class[:, None], 0.0, solution[:, :-1])
     return MeanHeadFit(whitening, weight, np.where(one_class, np.nan, solution[:, -1]))

@@ -1,8 +1,8 @@
 """What every kind of arm has: an optional intervention."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from haspi_assets.study.fields import Section
 
@@ -10,12 +10,14 @@ from haspi_assets.study.fields import Section
 class AnyArm(Section):
     intervention: Literal["leace", "conditional_leace", "reweighting", "group_thresholds"] | None = None
     axis: str | None = None
+    amount: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """How far to go from the plain arm towards the full intervention."""
     parity: Literal["dpd", "tpr_gap", "fpr_gap"] = "dpd"
 
     @model_validator(mode="after")
     def _intervention_applies(self) -> Self:
-        if self.axis and not self.intervention:
-            raise ValueError("`axis` has no effect without `intervention`")
+        if not self.intervention and (self.axis or self.amount != 1):
+            raise ValueError(f"`{'axis' if self.axis else 'amount'}` has no effect without `intervention`")
         if "parity" in self.model_fields_set and self.intervention != "group_thresholds":
             raise ValueError("`parity` goes with `intervention: group_thresholds`")
         if "leace" in str(self.intervention) and getattr(self, "head", None) != "mean":

@@ -69,7 +69,7 @@ class ArmGraph:
         kind = self.arm.intervention
         if kind is None or (kind != "group_thresholds") != in_training:
             return {}, {}
-        settings = {"intervention": kind, "axis": self.study.axis_of(self.name), "parity": self.arm.parity}
+        settings = self.arm.model_dump(include=set(AnyArm.model_fields)) | {"axis": self.study.axis_of(self.name)}
         return settings | {"min_group": self.study.fairness.min_group}, {"groups": Need(self.graph.groups)}
 
     def _predictions(self, stage: str, needs: dict[str, Need], **fields: Any) -> Node:
