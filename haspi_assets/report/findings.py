@@ -133,42 +133,54 @@ def _fairness_changes(rows: pd.DataFrame, remaining: pd.DataFrame) -> Iterator[s
         yield f"Mean gap over {row['axis']}: {_VERDICTS[row['verdict']]} ({_span(row, 'delta')}). {mark}"
 
 
-def _costs(rows: pd.DataFrame) -> Iterator[str]:
+def _performance_changes(rows: pd.DataFrame) -> Iterator[str]:
     names = {"macro_f1": "F1"} | ({"auroc": "AUROC"} if rows["label"].nunique() == 1 else {})
     for metric, name in names.items():
         for row in rows[rows["metric"] == metric].to_dict("records"):
             is_news = row["non_inferior"] and row["verdict"] != "improved"
             safe = f" A loss of {row['margin']:g} or more is ruled out." if is_news else ""
             yield f"Performance, {name}: {_VERDICTS[row['verdict']]} ({_span(row, 'delta')}).{safe}"
+
+
+def _faithfulness_changes(rows: pd.DataFrame, ours: pd.DataFrame, theirs: pd.DataFrame) -> Iterator[str]:
+    """`ours` and `theirs` are the two models' faithfulness, which has a random ranking's too."""
     areas = rows[rows["metric"].str.startswith("aopc") & (rows["removal"] == "delete")]
     for row in areas[areas["explainer"] == next(iter(areas["explainer"]), None)].to_dict("records"):
         name = row["metric"].removeprefix("aopc_")
-        yield f"Faithfulness, {name} of {row['explainer']}: {_VERDICTS[row['verdict']]} ({_span(row, 'delta')})."
+        sentence = f"Faithfulness, {name} of {row['explainer']}: {_VERDICTS[row['verdict']]} ({_span(row, 'delta')})."
+        chance = ours[f"random_{name}"].mean() - theirs[f"random_{name}"].mean()
+        if row["verdict"] in ("improved", "worsened") and chance / row["delta"] > 0.5:
+            moved = f"{chance:+.3f}".replace("-", "−")
+            sentence += (
+                f" A random ranking's moves by {moved}, so this says more of the model than of its explanations."
+            )
+        yield sentence
 
 
-def _comparison(
-    model: Hashable, against: Hashable, split: Hashable, rows: pd.DataFrame, remaining: pd.DataFrame
-) -> Finding:
+def _comparison(model: Hashable, against: Hashable, split: Hashable, rows: pd.DataFrame, results: Results) -> Finding:
+    def of(table: str, name: Hashable) -> pd.DataFrame:
+        return results.tables[table].loc[lambda found: (found["model"] == name) & (found["split"] == split)]
+
     gaps = rows[rows["metric"].isin(_GAP_NAMES)]
     better, worse = ((gaps["verdict"] == verdict).any() for verdict in ("improved", "worsened"))
     tested = gaps.dropna(subset="p_adjusted")
-    same = (
-        "is as fair as"
-        if len(tested) and (tested["verdict"] == "equivalent").all()
-        else "is not shown to be fairer or less fair than"
-    )
-    lead = {
-        (True, False): "is fairer than",
-        (False, True): "is less fair than",
-        (True, True): "narrows some gaps and widens others, against",
-    }
-    details = [*_fairness_changes(gaps, remaining), *_costs(rows)]
+    if better or worse:
+        mixed = "narrows some gaps and widens others, against"
+        relation = mixed if better and worse else "is fairer than" if better else "is less fair than"
+    elif len(tested) and (tested["verdict"] == "equivalent").all():
+        relation = "is as fair as"
+    else:
+        relation = "is not shown to be fairer or less fair than" if len(gaps) else "against"
+    f1 = next(iter(rows.loc[rows["metric"] == "macro_f1", "verdict"]), "")
+    effect = {"improved": ", with a higher F1", "worsened": ", with a lower F1"}.get(f1, "")
+    details = [
+        *_fairness_changes(gaps, of("disparities", model)),
+        *_performance_changes(rows),
+        *_faithfulness_changes(rows, of("faithfulness", model), of("faithfulness", against)),
+    ]
     if len(tested) and not (better or worse):
         details.append(f"The data could have shown a change in a gap of about {tested['detectable'].median():.2f}.")
-    return Finding(
-        f"{_on(split)} {model} {lead.get((better, worse), same) if len(gaps) else 'against'} {against}.".strip(),
-        details,
-    )
+    return Finding(f"{_on(split)} {model} {relation} {against}{effect}.".strip(), details)
 
 
 def findings(results: Results) -> list[Finding]:
@@ -185,6 +197,5 @@ def findings(results: Results) -> list[Finding]:
     if sentences := list(_faithfulness(own)):
         found.append(Finding(f"Can the explanations of {results.reference} be trusted?", sentences))
     for (model, against, split), rows in tables["comparisons"].groupby(["model", "against", "split"], sort=False):
-        remaining = disparities[(disparities["model"] == model) & (disparities["split"] == split)]
-        found.append(_comparison(model, against, split, rows.dropna(subset="delta"), remaining))
+        found.append(_comparison(model, against, split, rows.dropna(subset="delta"), results))
     return found

@@ -1,0 +1,43 @@
+"""The manual's links lead somewhere, and its studies, queries and lists match the product."""
+
+import re
+
+import pytest
+
+from haspi_assets import load_study
+from haspi_assets.study.loading import BUILT_IN
+from haspi_assets_tests.support import ROOT, example, sql
+from warehouse.schema import TABLES, VIEWS
+
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+
+
+def read(page):
+    return page.read_text(encoding="utf-8")
+
+
+def test_links_lead_to_a_file_and_a_heading():
+    links = [(page, *link) for page in PAGES for link in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", read(page))]
+    assert len(links) > 30
+    for page, path, anchor in links:
+        target = page.parent / path if path else page
+        assert target.exists(), (page.name, path)
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", read(target).lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings], page.name
+
+
+@pytest.mark.parametrize("name", ["transfer", "my-scm"])
+def test_the_example_studies_load(name, tmp_path):
+    (tmp_path / "study.yaml").write_text(example("study-file.md", f"{name}.yaml"), encoding="utf-8")
+    assert load_study(tmp_path / "study.yaml").name == name
+
+
+def test_the_queries_run(built):
+    queries = [block for page in PAGES for block in re.findall(r"```sql\n(.*?)```", read(page), re.DOTALL)]
+    assert [len(sql(built / "home", query).columns) > 1 for query in queries].count(True) == len(queries) > 0
+
+
+def test_every_table_and_built_in_study_is_listed():
+    for page, names in {"sql.md": [*TABLES, *VIEWS], "study-file.md": BUILT_IN}.items():
+        assert [name for name in names if f"`{name}`" not in read(ROOT / "docs" / page)] == []
