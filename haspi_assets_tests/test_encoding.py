@@ -1,3 +1,4 @@
+import json
 import shutil
 from dataclasses import replace
 
@@ -30,6 +31,14 @@ def test_features_in_a_batch_equal_the_plain_model_on_each_text_alone(encoders, 
     with torch.no_grad():
         alone = [model(**tokenizer(text, return_tensors="pt")).last_hidden_state[0].mean(0) for text in TEXTS]
     np.testing.assert_allclose(encode(encoders[family], TEXTS), np.stack(alone), atol=1e-5)
+
+
+def test_an_early_model_with_no_model_type_loads_by_its_architecture(encoders, tmp_path):
+    folder = shutil.copytree(encoders["bert"], tmp_path / "early")
+    config = json.loads((folder / "config.json").read_bytes()) | {"architectures": ["BertForMaskedLM"]}
+    del config["model_type"]
+    (folder / "config.json").write_text(json.dumps(config))
+    np.testing.assert_array_equal(encode(folder, TEXTS), encode(encoders["bert"], TEXTS))
 
 
 def test_a_tokenizer_that_pads_left_changes_nothing(encoders, tmp_path):

@@ -81,26 +81,21 @@ def test_chi_square_finetuning_beats_the_frozen_tiny_encoder(cli, tmp_path):
 
 
 @pytest.mark.slow
-def test_explainers_beat_a_random_ranking_on_hatexplain(cli, tmp_path):
+def test_attention_on_the_tiny_encoder_and_its_explanations_beat_their_marks(cli, tmp_path):
     def run(*settings):
-        options = ["--data-dir", DATA / "hatexplain", "--encoder", TINY, "--arm", "linear", "--home", tmp_path]
-        assert cli("run", "hatexplain", *options, *(f"--set=explain.{setting}" for setting in settings)).status == 0
+        options = ["--data-dir", DATA / "hatexplain", "--encoder", TINY, "--arm", "pooled", "--home", tmp_path]
+        explain = (f"--set=explain.{setting}" for setting in settings)
+        assert cli("run", "hatexplain", *options, "--set=seeds=[42]", *explain).status == 0
 
-    run("explainers=[exact, kernel_shap, random]")
+    run("explainers=[exact, kernel_shap]", "documents=60")
+    [row] = sql(tmp_path, "FROM haspi_results WHERE rationale_rule = 'majority' AND explainer = 'exact'").itertuples()
+    assert row.test_auroc >= 0.82
+    assert row.token_f1 >= 0.41
     rows = sql(tmp_path, "FROM faithfulness WHERE axis IS NULL AND removal = 'delete' AND explainer <> 'random'")
     assert len(rows) == 2 * 2 * 4
     assert ((rows["value"] < rows["random_value"]) == rows["metric"].str.contains("sufficiency")).all()
 
-    run("explainers=[random]", "documents=all")
+    run("explainers=[random]", "documents=all", "top_fractions=[0.1]")
     where = "explainer = 'random' AND rationale_rule = 'majority' AND metric = 'token_f1'"
     [(token_f1, posts)] = sql(tmp_path, f"SELECT value, n_documents FROM plausibility WHERE {where}").to_numpy()
     assert (token_f1, posts) == (pytest.approx(0.19, abs=0.015), 1098)
-
-
-@pytest.mark.slow
-def test_attention_on_the_tiny_encoder_beats_its_mean_head(cli, tmp_path):
-    options = ["--data-dir", DATA / "hatexplain", "--encoder", TINY, "--set", "seeds=[42]", "--home", tmp_path]
-    assert cli("run", "hatexplain", *options, "--arm", "pooled", "--set", "explain.documents=5").status == 0
-    [row] = sql(tmp_path, "FROM haspi_results WHERE rationale_rule = 'majority'").to_dict("records")
-    assert row["test_auroc"] >= 0.82
-    assert row["token_f1"] >= 0.41

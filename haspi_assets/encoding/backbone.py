@@ -9,22 +9,20 @@ import transformers
 from safetensors import SafetensorError
 
 from haspi_assets.encoding.batching import Runtime
+from haspi_assets.encoding.config import load_config
 from haspi_assets.encoding.tokens import Tokeniser
 from haspi_assets.errors import InputError
 
 
 def _config(folder: Path, layers: float | None) -> Any:
     """Of the model cut off after so many layers, where it has more. Below 1, `layers` is a share of them."""
-    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    config = load_config(folder)
     text = config.get_text_config()
-    if (
-        layers
-        and (layers := max(1, round(layers * text.num_hidden_layers if layers < 1 else layers)))
-        < text.num_hidden_layers
-    ):
-        text.num_hidden_layers = layers
+    if layers:
+        wanted = layers * text.num_hidden_layers if layers < 1 else layers
+        text.num_hidden_layers = min(max(1, round(wanted)), text.num_hidden_layers)
         if getattr(text, "layer_types", None):
-            text.layer_types = text.layer_types[:layers]
+            text.layer_types = text.layer_types[: text.num_hidden_layers]
     return config
 
 

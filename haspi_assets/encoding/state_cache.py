@@ -12,6 +12,7 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
+from haspi_assets.encoding.config import load_config
 from warehouse.files import replacing
 
 POLICY_TOP_K = 8
@@ -22,9 +23,7 @@ _EMBEDDINGS = "embeddings.safetensors"
 
 
 def bytes_a_token(encoder: Path, precision: str, policy: bool) -> int:
-    from transformers import AutoConfig
-
-    width = AutoConfig.from_pretrained(encoder, trust_remote_code=False).get_text_config().hidden_size
+    width = load_config(encoder).get_text_config().hidden_size
     return int(4 * (width + POLICY_CHANNELS) if policy else width * {"fp32": 4, "bf16": 2}[precision])
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from haspi_assets.encoding.config import load_config
 from haspi_assets.encoding.words import normalise, word_ends
 from haspi_assets.errors import InputError
 
@@ -141,11 +142,11 @@ def load_tokeniser(
     folder: Path, max_length: int | None = None, truncation: Truncation = "head", context: bool = False
 ) -> Tokeniser:
     """The tokenizer in a model's folder. `max_length` is capped at what the model can read."""
-    from transformers import AutoConfig, AutoTokenizer
+    from transformers import AutoTokenizer
 
     try:
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        backend = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        config = load_config(folder)
+        backend = AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot load a tokenizer from {folder}: {error}") from error
     # Without vocabulary files, transformers builds a tokenizer that reads every word as unknown.

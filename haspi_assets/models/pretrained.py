@@ -9,6 +9,7 @@ import transformers
 
 from haspi_assets.encoding.backbone import is_causal, last_state, load_pretrained
 from haspi_assets.encoding.batching import Runtime
+from haspi_assets.encoding.config import load_config
 from haspi_assets.encoding.tokens import Tokeniser
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.models.card import Card
@@ -17,7 +18,7 @@ from haspi_assets.models.classifier import Classifier
 
 def outputs_of(folder: Path, labels: Sequence[str], positive: Mapping[str, Sequence[str]]) -> dict[str, list[int]]:
     """For each label that the model can score, the outputs that count as positive."""
-    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    config = load_config(folder)
     if config.architectures and not any("SequenceClassification" in name for name in config.architectures):
         raise InputError(
             f"it is a {config.architectures[0]}, not a sequence classifier. Use `method: frozen` or `finetune`"
