@@ -14,6 +14,7 @@ import dagster as dg
 import duckdb
 import pytest
 from distributed import Client
+from filelock import FileLock
 
 from haspi_assets_tests.processes import free_port, listens, running, wait_for
 from haspi_assets_tests.support import COMMAND, ROOT, assert_same_tables, comments, tables, write_study
@@ -25,12 +26,17 @@ pytestmark = pytest.mark.slow
 STUDY = {
     "seeds": [1],
     "finetune": {"epochs": 2, "objective": "chi2", "learning_rate": 1e-3, "batch_size": 32},
-    "arms": {"linear": {"method": "frozen"}, "scm": {"method": "finetune", "pairs": ["kind/cruel"], "lambdas": [0.1]}},
+    "arms": {
+        "linear": {"method": "frozen"},
+        "scm": {"method": "finetune", "pairs": ["kind/cruel"], "lambdas": [0.1]},
+        "pooled": {"method": "frozen", "head": "attention", "epochs": 1},
+    },
+    "require": [{"arm": "linear", "metric": "auroc", "label": "toxic", "min": 0.5}],
     "explain": {"explainers": ["exact", "occlusion"], "documents": 5},
 }
 KINDS = """corpus split groups truncation features head predictions performance fairness checkpoint
-    regulariser_activity checkpoint_predictions selection disparities sample attributions estimated_attributions
-    faithfulness comparisons ledger warehouse report"""
+    regulariser_activity checkpoint_predictions selection disparities token_states learned_head sample attributions
+    estimated_attributions faithfulness comparisons requirement ledger warehouse report"""
 
 
 def write(folder):
@@ -108,18 +114,22 @@ def test_two_workers_with_postgresql_give_the_same_tables_though_one_is_killed(
             client.wait_for_workers(3, timeout=60)
         monkeypatch.setenv(POSTGRES_URL, postgres)
         instance = stack.enter_context(open_instance(home))
+        # Holding the checkpoint's lock keeps a worker in that cell until it is killed.
+        [fingerprint] = undisturbed["models"].query("arm == 'scm'")["fingerprint"]
+        lock = stack.enter_context(FileLock(home.store.root / "unfinished" / f"{fingerprint}.lock"))
         run = stack.enter_context(
             running([COMMAND, "run", write(tmp_path), "--home", home.path, "--scheduler", address])
         )
 
         def pids(stage, **filters):
             runs = instance.get_runs(dg.RunsFilter(**filters))
-            own = [run for run in runs if any(key.path[-1] == stage for key in run.asset_selection)]
-            return [int(run.tags[OWNER_TAG].split()[1]) for run in own]
+            of_stage = [run for run in runs if run.step_keys_to_execute[0].endswith(f"__{stage}")]
+            return [int(run.tags[OWNER_TAG].split()[1]) for run in of_stage]
 
         victims = []
         wait_for(lambda: victims.extend(pids("checkpoint", statuses=[dg.DagsterRunStatus.STARTED])) or victims)
         {first.pid: first, second.pid: second}[victims[0]].kill()
+        lock.release()
         assert run.wait(400) == 0
         assert set(pids("checkpoint")) == {first.pid, second.pid}
         assert plain.pid not in pids("features") + pids("attributions") + pids("faithfulness")
