@@ -1,21 +1,24 @@
 """The mean χ² head in closed form, against 2,000 compiled Adam steps. Both times include the whitening."""
 
 import time
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from sklearn.decomposition import PCA
-from sklearn.preprocessing import scale
+from sklearn.preprocessing import StandardScaler
 
 from haspi_assets.models.mean_head import fit_mean_head
 
 DOCUMENTS, WIDTH, STEPS = 15_383, 768, 2000
+Scorer = Callable[[], np.ndarray]
 
 
-def by_adam(features: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    whitened = jnp.asarray(PCA(512, whiten=True, svd_solver="covariance_eigh").fit_transform(scale(features)))
+def by_adam(features: np.ndarray, truth: np.ndarray) -> Scorer:
+    standardised = StandardScaler().fit_transform(features)
+    whitened = jnp.asarray(PCA(512, whiten=True, svd_solver="covariance_eigh").fit_transform(standardised))
     expert, anchor, optimiser = whitened[~truth], whitened[truth], optax.adam(1e-2)
 
     def loss(params: tuple[jax.Array, jax.Array], expert: jax.Array, anchor: jax.Array) -> jax.Array:
@@ -30,12 +33,14 @@ def by_adam(features: np.ndarray, truth: np.ndarray) -> np.ndarray:
     state = optimiser.init(params := (jnp.zeros(512), jnp.zeros(())))
     for _ in range(STEPS):
         params, state = step(params, state, expert, anchor)
-    return -np.asarray(whitened @ params[0] + params[1])
+    jax.block_until_ready(params)
+    return lambda: -np.asarray(whitened @ params[0] + params[1])
 
 
-def closed_form(features: np.ndarray, truth: np.ndarray) -> np.ndarray:
+def closed_form(features: np.ndarray, truth: np.ndarray) -> Scorer:
     chunks = [(features[at : at + 4096], truth[at : at + 4096, None]) for at in range(0, len(features), 4096)]
-    return fit_mean_head(lambda: chunks).fold().scores(features)[:, 0]
+    head = fit_mean_head(lambda: chunks).fold()
+    return lambda: head.scores(features)[:, 0]
 
 
 def main() -> None:
@@ -52,8 +57,8 @@ def main() -> None:
             "2,000 Adam steps": by_adam,
         }.items():
             start = time.perf_counter()
-            scores[name] = fit(features, truth)
-            seconds[name] = time.perf_counter() - start
+            scorer = fit(features, truth)
+            seconds[name], scores[name] = time.perf_counter() - start, scorer()
     print(f"{DOCUMENTS:,} × {WIDTH} synthetic features on the CPU; a process's first fit includes compiling")
     for name, taken in seconds.items():
         print(f"{name:24} {taken:6.2f} s  {seconds['2,000 Adam steps'] / taken:5.1f}×")

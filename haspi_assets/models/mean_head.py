@@ -7,7 +7,7 @@ On whitened features z, with r = w·z + b, it maximises
 where expert is the negative class and anchor the positive. The score is −r.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import jax
@@ -72,40 +72,75 @@ def fit_mean_head(
     erased: np.ndarray | None = None,
     amount: float = 1,
 ) -> MeanHeadFit:
-    """Two passes over the chunks; memory does not depend on their number.
+    """Reads the chunks about once a label; memory does not depend on their number.
 
     `weights` is documents × labels, and `erased` labels × documents × concepts, both in the chunks' order.
     With an `amount` below 1, the head lies that far from the plain one towards the one with the concepts erased.
     """
+    features, truth = next(iter(chunks()))
+    # About the first row, so that a large mean does not swamp a small variance.
+    moments = _Moments(chunks, features[0].astype(np.float64))
+    first_positives = moments.gram(0, True)
+    total = first_positives + moments.gram(0, False)
+
+    def class_grams(label: int) -> tuple[np.ndarray, np.ndarray]:
+        if weights is not None:
+            return moments.gram(label, False, weights), moments.gram(label, True, weights)
+        positives = moments.gram(label, True) if label else first_positives
+        return total - positives, positives
+
     # fp64 on the CPU: the system is small, MPS has no doubles, and the card belongs to the GPU pool.
     with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-        whitening = _fit_whitening(chunks, components, RANK_TOLERANCE[precision])
-        negative, positive, cross = _class_moments(chunks, whitening, weights, erased)
-        projectors = np.stack([_projector(products) for products in cross])
-        solution = np.asarray(_solve(negative, positive, projectors, c, d))
+        whitening = _fit_whitening(total, moments.origin, components, RANK_TOLERANCE[precision])
+        linear = _whitening_map(whitening, moments.origin)
+        whitened = [[linear.T @ gram @ linear for gram in class_grams(label)] for label in range(truth.shape[1])]
+        negative, positive = np.array(whitened).swapaxes(0, 1)
+        solution = np.asarray(_solve(negative, positive, None, c, d))
         if erased is not None:
-            plain = np.asarray(_solve(negative, positive, np.zeros_like(projectors), c, d))
-            solution = amount * solution + (1 - amount) * plain
+            projectors = np.stack([_projector(linear.T @ products) for products in moments.products(erased)])
+            solution = amount * np.asarray(_solve(negative, positive, projectors, c, d)) + (1 - amount) * solution
     one_class = np.minimum(negative[:, -1, -1], positive[:, -1, -1]) == 0
     weight = np.where(one_class[:, None], 0.0, solution[:, :-1])
     return MeanHeadFit(whitening, weight, np.where(one_class, np.nan, solution[:, -1]))
 
 
-def _with_ones(rows: np.ndarray) -> np.ndarray:
-    """Then one Gram matrix holds second moments, sums (last column) and the count (last entry)."""
-    return np.column_stack([rows, np.ones(len(rows))])
+@dataclass(frozen=True)
+class _Moments:
+    """Sums over the training set of the rows [features − origin, 1].
+
+    One Gram matrix of those holds second moments, sums (last column) and the count (last entry). They are taken
+    before whitening, which is linear and so can be applied to the matrix instead of to every row.
+    """
+
+    chunks: Chunks
+    origin: np.ndarray
+
+    def _rows(self, features: np.ndarray) -> np.ndarray:
+        rows = np.empty((len(features), len(self.origin) + 1))
+        np.subtract(features, self.origin, out=rows[:, :-1])
+        rows[:, -1] = 1
+        return rows
+
+    def _placed_chunks(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        start = 0
+        for features, labels in self.chunks():
+            yield slice(start, start := start + len(features)), features, labels
+
+    def gram(self, label: int, truth: bool, weights: np.ndarray | None = None) -> np.ndarray:
+        """Of one class. In NumPy, because every chunk has another shape and XLA would compile for each."""
+        gram = np.zeros((len(self.origin) + 1,) * 2)
+        for places, features, labels in self._placed_chunks():
+            rows = self._rows(features[inside := labels[:, label] == truth])
+            if weights is not None:
+                rows *= np.sqrt(weights[places, label][inside, None])
+            gram += rows.T @ rows
+        return gram
+
+    def products(self, concepts: np.ndarray) -> np.ndarray:
+        return np.asarray(sum(self._rows(part).T @ concepts[:, places] for places, part, _ in self._placed_chunks()))
 
 
-def _gram(rows: np.ndarray) -> np.ndarray:
-    # NumPy, because every chunk has another shape and XLA would compile for each.
-    gram: np.ndarray = rows.T @ rows
-    return gram
-
-
-def _fit_whitening(chunks: Chunks, components: int, tolerance: float) -> Whitening:
-    # Moments about the first row, so that a large mean does not swamp a small variance.
-    origin = next(iter(chunks()))[0][0].astype(np.float64)
-    gram = np.asarray(sum(_gram(_with_ones(features - origin)) for features, _ in chunks()))
+def _fit_whitening(gram: np.ndarray, origin: np.ndarray, components: int, tolerance: float) -> Whitening:
     count = gram[-1, -1]
     shift = gram[:-1, -1] / count
     covariance = gram[:-1, :-1] / count - np.outer(shift, shift)
@@ -114,31 +149,17 @@ def _fit_whitening(chunks: Chunks, components: int, tolerance: float) -> Whiteni
     constant = spread <= _CONSTANT_SPREAD * np.maximum(np.abs(mean), np.median(spread))
     scale = np.where(constant, 1.0, spread)
     correlation = covariance / np.outer(scale, scale) * np.outer(~constant, ~constant)
-    variances, axes = (np.asarray(part)[..., ::-1] for part in jnp.linalg.eigh(correlation))
+    # NumPy again: JAX would start a second pool of threads while the first still spins.
+    variances, axes = (part[..., ::-1] for part in np.linalg.eigh(correlation))
     kept = min(components, int((variances > tolerance * max(variances[0], 1.0)).sum()))
     return Whitening(mean, scale, axes[:, :kept] / np.sqrt(variances[:kept]))
 
 
-def _class_moments(
-    chunks: Chunks, whitening: Whitening, weights: np.ndarray | None, erased: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each label: the negatives' moments, the positives', and the features' products with what is erased."""
-    negative = positive = cross = np.zeros(())
-    start = 0
-    for features, labels in chunks():
-        rows, places = _with_ones(whitening(features)), slice(start, start := start + len(features))
-        if weights is None:
-            own = np.stack([_gram(rows[column]) for column in labels.T])
-            negative, positive = negative + _gram(rows) - own, positive + own
-        else:
-            scaled = [
-                (rows * np.sqrt(weight)[:, None], column)
-                for weight, column in zip(weights[places].T, labels.T, strict=True)
-            ]
-            negative = negative + np.stack([_gram(own[~column]) for own, column in scaled])
-            positive = positive + np.stack([_gram(own[column]) for own, column in scaled])
-        cross = cross + rows.T @ (np.zeros((labels.shape[1], len(rows), 0)) if erased is None else erased[:, places])
-    return negative, positive, cross
+def _whitening_map(whitening: Whitening, origin: np.ndarray) -> np.ndarray:
+    """From [features − origin, 1] to [z, 1]."""
+    linear = scipy.linalg.block_diag(whitening.projection / whitening.scale[:, None], 1.0)
+    linear[-1, :-1] = whitening(origin)
+    return np.asarray(linear)
 
 
 def _projector(cross: np.ndarray) -> np.ndarray:
@@ -149,11 +170,13 @@ def _projector(cross: np.ndarray) -> np.ndarray:
 
 
 @jax.jit
-def _solve(negative: jax.Array, positive: jax.Array, erased: jax.Array, c: float, d: float) -> jax.Array:
+def _solve(negative: jax.Array, positive: jax.Array, erased: jax.Array | None, c: float, d: float) -> jax.Array:
     """For each label, the best (w, b) that has no part in the erased directions."""
     expert, anchor = negative / negative[:, -1:, -1:], positive / positive[:, -1:, -1:]
     ridge = jnp.diag(jnp.ones(expert.shape[-1]).at[-1].set(0))  # the bias is not penalised
-    kept = jnp.eye(expert.shape[-1]) - erased
-    curvature = kept @ (2 * c * (expert + anchor) + 2 * d * ridge) @ kept + erased
-    solution: jax.Array = jnp.linalg.solve(curvature, kept @ (expert - anchor)[..., -1:])
+    curvature, slope = 2 * c * (expert + anchor) + 2 * d * ridge, (expert - anchor)[..., -1:]
+    if erased is not None:
+        kept = jnp.eye(expert.shape[-1]) - erased
+        curvature, slope = kept @ curvature @ kept + erased, kept @ slope
+    solution: jax.Array = jnp.linalg.solve(curvature, slope)
     return solution[..., 0]
