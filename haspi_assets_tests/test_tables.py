@@ -131,6 +131,7 @@ def test_a_bad_file_gets_a_message_that_names_the_place(folder, name, content, m
     [
         ({"positive": [0, 1]}, ["0", "1.0", "2", "", "oops"], ["1", "1", "0", "null", "oops"]),
         ({"positive": ["hateful"]}, ["Hateful ", "non-hateful", "NaN"], ["1", "0", "null"]),
+        ({"positive": ["hate", "A"]}, ["hate.", "\uff28\uff41\uff54\uff45", "A+", "."], ["1", "1", "0", "0"]),
         ({"positive": ["hate"]}, ["['spam', 'Hate']", "['spam']", "[]"], ["1", "0", "0"]),
         ({"at_least": 1}, ["1,0", "0,125", "1,234"], ["1", "0", "1,234"]),
         ({"positive": [True]}, ["yes", "maybe"], ["1", "0"]),

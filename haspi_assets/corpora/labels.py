@@ -3,6 +3,7 @@
 import difflib
 import math
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +28,9 @@ def number_of(text: str) -> float | None:
 
 
 def canonical(cell: Any) -> str:
-    """One spelling for `1`, `1.0`, `TRUE` and `yes`, and for a class name in any letter case."""
-    text = cell_text(cell).strip().casefold()
+    """One spelling for `1`, `1.0`, `TRUE` and `yes`, and for a class name in any case, width or with a full stop."""
+    text = unicodedata.normalize("NFKC", cell_text(cell)).strip().casefold()
+    text = text.rstrip(".") or text
     number = number_of(text)
     return _BOOLEANS.get(text, text) if number is None else cell_text(number)
 
