@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 from haspi_assets.models.mean_head import fit_mean_head
 
-DOCUMENTS, WIDTH, STEPS = 15_383, 768, 2000
+DOCUMENTS, WIDTH, STEPS, ROUNDS = 15_383, 768, 2000, 5
 Scorer = Callable[[], np.ndarray]
 
 
@@ -51,17 +51,16 @@ def main() -> None:
     seconds, scores = {}, {}
     with jax.default_device(jax.devices("cpu")[0]):
         jnp.zeros(1).block_until_ready()  # JAX's own start belongs to neither
-        for name, fit in {
-            "closed form, first fit": closed_form,
-            "closed form": closed_form,
-            "2,000 Adam steps": by_adam,
-        }.items():
-            start = time.perf_counter()
-            scorer = fit(features, truth)
-            seconds[name], scores[name] = time.perf_counter() - start, scorer()
-    print(f"{DOCUMENTS:,} × {WIDTH} synthetic features on the CPU; a process's first fit includes compiling")
+        for name, fit in {"closed form": closed_form, "2,000 Adam steps": by_adam}.items():
+            for _ in range(ROUNDS):
+                start = time.perf_counter()
+                scorer = fit(features, truth)
+                seconds.setdefault(name, []).append(time.perf_counter() - start)
+            scores[name] = scorer()
+    print(f"{DOCUMENTS:,} × {WIDTH} synthetic features on the CPU; the median of {ROUNDS} fits")
     for name, taken in seconds.items():
-        print(f"{name:24} {taken:6.2f} s  {seconds['2,000 Adam steps'] / taken:5.1f}×")
+        ratio = np.median(seconds["2,000 Adam steps"]) / np.median(taken)
+        print(f"{name:18} {np.median(taken):6.2f} s  {ratio:5.1f}×  first fit, with compiling: {taken[0]:.2f} s")
     print(f"their scores correlate at {np.corrcoef(scores['closed form'], scores['2,000 Adam steps'])[0, 1]:.5f}")
 
 
