@@ -4,6 +4,7 @@ import io
 import shlex
 import sys
 from functools import partial
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated
 
@@ -42,6 +43,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        output.say(f"haspi-assets {metadata.version('haspi-assets')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the release.")] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -244,7 +258,10 @@ def init(
         file, out := out or Path(f"{name}.yaml"), name, text, labels, positive or [], groups or [], reading
     )
     command = ["haspi-assets", "run", str(out), *(["--home", str(home_dir)] if home_dir else [])]
-    output.say(f"Wrote {out}, with the labels: {', '.join(found)}.\nRead it, and then: {shlex.join(command)}")
+    output.say(f"Wrote {out}, with the labels: {', '.join(found)}.")
+    if len(found) > len(labels):
+        output.say("That is a label for each class. For just one, delete the others there, or use --positive CLASS.")
+    output.say(f"Read it, and then: {shlex.join(command)}")
 
 
 @app.command()

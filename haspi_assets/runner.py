@@ -36,6 +36,8 @@ class Outcome:
     fresh: list[Cell]
     broken: list[str]
     """For each requirement that does not hold, what was expected and what was found."""
+    left_out: list[Cell]
+    """The requirements that are only about arms which this run left out."""
 
 
 def planner_for(study: Study, home: Home, device: str | None = None) -> Planner:
@@ -62,9 +64,12 @@ def plan(planner: Planner, arms: Collection[str] = ()) -> list[Stale]:
     if planner.artefact(Cell(planner.graph.corpus)) is None:
         stop_on_errors("corpus", corpus_checks(planner))
     stale = planner.plan(arms)
+    why = (
+        "the published results differ" if planner.home.read_record(planner.study.name, "manifest") else "not built yet"
+    )
     for node in planner.graph.outputs:
         if stale or not is_fresh(planner, Cell(node)):
-            stale.append(Stale(Cell(node), "the published results differ"))
+            stale.append(Stale(Cell(node), why))
     return stale
 
 
@@ -112,7 +117,7 @@ def _sole_run(home: Home, study: str) -> Iterator[None]:
 
 
 def _build(planner: Planner, arms: Collection[str], cluster: "Cluster | None", watch: Watcher) -> Outcome:
-    outcome = Outcome([], [], [])
+    outcome = Outcome([], [], [], [])
     with ExitStack() as stack:
         instance = stack.enter_context(open_instance(planner.home))
         stack.enter_context(releasing_dead_runs(instance))
@@ -134,7 +139,19 @@ def _build(planner: Planner, arms: Collection[str], cluster: "Cluster | None", w
                     dagster.materialise(cell, progress)
                 outcome.built.append(cell)
             eta.finish(cell)
-    for cell in planner.cells(arms):
-        if cell.node.stage == "requirement" and (judged := planner.artefact(cell)):
-            outcome.broken.extend(check["detail"] for check in judged.record["checks"] if not check["passed"])
+    _add_requirements(outcome, planner, arms)
     return outcome
+
+
+def _add_requirements(outcome: Outcome, planner: Planner, arms: Collection[str]) -> None:
+    """One that covers a named arm and could not be checked is broken, or --arm would open a release gate."""
+    for node in planner.graph.nodes:
+        if node.stage != "requirement":
+            continue
+        if judged := planner.artefact(cell := Cell(node)):
+            outcome.broken.extend(check["detail"] for check in judged.record["checks"] if not check["passed"])
+        elif node.settings["arm"] in (None, *arms):
+            missing = " ".join(f"--arm {name}" for name in sorted(node.arms_read() - set(arms)))
+            outcome.broken.append(f"Expected {node.settings['sentence']}. Actual: not checked. Add {missing}.")
+        else:
+            outcome.left_out.append(cell)

@@ -1,9 +1,10 @@
 import re
 import subprocess
+from importlib import metadata
 
 import pytest
 
-from haspi_assets_tests.support import COMMAND, HOSTILE, scalar, sql
+from haspi_assets_tests.support import COMMAND, HOSTILE, scalar, sql, write_study
 
 
 def test_explain_reproduces_a_stored_score_and_its_words(cli, built):
@@ -40,6 +41,9 @@ def test_explain_takes_any_text(cli, built, text, shown):
         (["run", "study.yaml", "--set", "corpus.path=gone.csv"], "gone.csv"),
         (["run", "study.yaml", "--device", "cuda:99"], "'cuda:99' was asked for"),
         (["run", "study.yaml", "--set", "name=Demo"], "too close"),
+        (["run", "comments.csv"], "start with `haspi-assets init`"),
+        (["run", "study.yaml", "--set", "limit=9"], "It belongs under corpus"),
+        (["explain", "comments", "text", "--seed", "3"], "no seed applies"),
         (["explain", "demo", "text"], "Run it first"),
         (["explain", "comments", "text", "--arm", "other"], "no model with arm other"),
         (["explain", "comments", "text", "--explainer", "shap"], "no explainer 'shap'"),
@@ -54,6 +58,19 @@ def test_bad_usage_is_one_message_and_status_2(cli, workspace, arguments, messag
     assert message in stopped.err
     assert len(stopped.err.splitlines()) == 1
     assert scalar("home", "SELECT count(*) FROM models") == 1
+
+
+def test_the_version_is_the_installed_one(cli):
+    assert cli("--version").out == f"haspi-assets {metadata.version('haspi-assets')}\n"
+
+
+def test_naming_an_arm_does_not_skip_its_requirements(cli, workspace):
+    arms = {"linear": {"method": "frozen", "head": "mean"}, "other": {"method": "frozen", "d": 0.2}}
+    require = [{"metric": "auroc", "min": 0}, {"arm": "other", "metric": "auroc", "min": 2}]
+    stopped = cli("run", write_study(workspace, arms=arms, require=require), "--arm", "linear")
+    assert stopped.status == 3
+    assert "Expected auroc at least 0. Actual: not checked. Add --arm other." in stopped.err
+    assert "0 of 1 requirements hold. 1 more are about arms that this run left out." in stopped.out
 
 
 def test_the_command_works_beside_a_users_own_modules(workspace):

@@ -71,6 +71,8 @@ def test_requirements_hold_or_break_and_a_broken_one_is_status_3(cli, judged):
     again = cli("run", "comments", "--home", judged.database.parent)
     assert (again.status, again.err.count("Broken requirement")) == (3, 4)
     assert "\n0 built" in again.out
+    assert re.search(r"Verdicts against linear.*\nerased +test +\w+ +[1-9]", again.out, re.DOTALL)
+    assert "flip_rate" in again.out
 
 
 def test_interventions_get_their_verdicts_and_say_what_they_need(judged):
@@ -90,6 +92,8 @@ def test_group_thresholds_need_groups_and_give_the_stored_verdicts(judged):
     classifier = load_classifier("comments", "cuts", home=judged.database.parent)
     with pytest.raises(Exception, match="Pass each text's `groups`"):
         classifier.predict(rows["text"])
+    with pytest.warns(UserWarning, match="no threshold.*'nrth'"):
+        classifier.predict("a text", groups=[["nrth"]])
     groups = [[HOSTILE[0]] * text.startswith("He") for text in rows["text"]]
     clear = (rows["score"] - rows["threshold"]).abs() > 1e-4
     assert (classifier.predict(rows["text"], groups=groups)["toxic"] == rows["predicted"])[clear].all()

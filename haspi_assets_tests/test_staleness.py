@@ -57,6 +57,7 @@ def test_an_edit_to_the_file(cli, workspace, table, stale):
     [
         ("arms.linear.d=0.5", FROM_HEAD, "setting changed: d"),
         ("fairness.min_positives=5", {"linear/fairness", "linear/disparities", "warehouse"}, "min_positives"),
+        ("corpus.limit=1000", {"corpus", "warehouse"}, "setting changed: limit"),
         ("precision=bf16", FROM_HEAD | {"features"}, "setting changed: precision"),
         ("explain.coalitions=64", {"warehouse"}, "published results differ"),
         ("explain.explainers=[exact, lime]", {"linear/lime", "linear/faithfulness", "warehouse"}, "not built yet"),

@@ -41,7 +41,7 @@ class EncoderStore(dg.ConfigurableResource):
         if folder.is_dir():
             return Encoder(str(folder.resolve()), self._folder_revision(folder))
         if name.startswith((".", "/", "~")):
-            raise InputError(f"There is no encoder folder {folder}.")
+            raise InputError(f"There is no encoder folder or model folder {folder}.")
         from huggingface_hub import HfApi
 
         repository, _, revision = name.partition("@")

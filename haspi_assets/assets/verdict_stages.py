@@ -129,7 +129,7 @@ def requirement(build: Build) -> Result:
         rows = rows[rows["strength"].isna()]
     table = judge(rows if rule["split"] else rows[rows["split"].isin(rule["result_splits"])], rule)
     models = dict.fromkeys((cell.node.encoder, cell.node.arm) for cells in build.inputs.values() for cell in cells)
-    subjects, found = zip(*outcomes(table, models), strict=True)
+    subjects, found = zip(*outcomes(table, rule, models), strict=True)
     result = REQUIREMENT.expecting(rule["sentence"]).run(list(subjects), list(found))
     return Result(
         tables={

@@ -93,6 +93,8 @@ def _parts(study: Study, files: CorpusFiles) -> Iterator[tuple[str, Records]]:
     else:
         records = read_user_file(files.own[MAIN], corpus, corpus.split, columns, ())
         classes = [label for label in records.labels if label not in corpus.labels]
+        if records.notes and "train" in study.own_splits and (records.labels == "0").all(axis=None):
+            raise InputError(f"corpus.labels: no row is positive, so nothing can be fitted. {' '.join(records.notes)}")
     yield MAIN, _divided(records, study)
     for name, file in study.evaluate.items():
         inherited = {} if file.labels or file.classes else {"labels": corpus.labels, "classes": corpus.classes}

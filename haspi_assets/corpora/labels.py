@@ -54,6 +54,11 @@ def label_of(cell: Any, rule: LabelRule) -> str | None:
     return value if numbered and number_of(value) is None else "0"
 
 
+def absent_classes(rule: LabelRule, cells: pd.Series) -> list[str]:
+    found = set(map(canonical, cells.map(as_list).explode().map(cell_text).unique()))
+    return [cell_text(choice) for choice in rule.positive or [] if canonical(choice) not in found]
+
+
 def refuse_near_miss(path: Path, rule: LabelRule, cells: pd.Series) -> None:
     """A class may be absent from a file. One that is almost there is a typing error."""
     found = set(cells.map(canonical))

@@ -7,7 +7,7 @@ import pandas as pd
 
 from haspi_assets import limits
 from haspi_assets.corpora.corpus import Records
-from haspi_assets.corpora.labels import classes_in, label_of, refuse_near_miss
+from haspi_assets.corpora.labels import absent_classes, classes_in, label_of, refuse_near_miss
 from haspi_assets.corpora.tables import cell_text, read_table
 from haspi_assets.errors import InputError
 from haspi_assets.study.data_sections import LabelRule, TableFile
@@ -75,10 +75,14 @@ def read_user_file(
             raise InputError(f"{path}: column {file.classes!r} holds no class.")
         rules = {name: LabelRule(column=file.classes, positive=[name]) for name in classes} | rules
     labels = {name: table[rule.column].map(lambda cell, r=rule: label_of(cell, r)) for name, rule in rules.items()}
+    notes = []
     for name, rule in file.labels.items():
-        if rule.positive and len(table) and set(labels[name]) == {"0"}:
-            refuse_near_miss(path, rule, table[rule.column])
-    return Records(documents, pd.DataFrame(labels, dtype="str"), table)
+        if rule.positive and len(table):
+            if set(labels[name]) == {"0"}:
+                refuse_near_miss(path, rule, table[rule.column])
+            if absent := absent_classes(rule, table[rule.column]):
+                notes.append(f"Column {rule.column!r} of {path.name} never holds {' or '.join(map(repr, absent))}.")
+    return Records(documents, pd.DataFrame(labels, dtype="str"), table, notes=notes)
 
 
 def require_distinct_ids(documents: pd.DataFrame, column: str | None) -> None:

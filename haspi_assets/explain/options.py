@@ -31,6 +31,6 @@ class NotApplicableError(Exception):
 def require_own(explainer: str, own: str | None) -> None:
     """For the explainers that come with a head."""
     if explainer == "exact" and own != explainer:
-        raise NotApplicableError("the score is not a sum over tokens, as that of `objective: chi2` and most heads is")
+        raise NotApplicableError("it needs a score that is a sum over tokens, as with `objective: chi2` or most heads")
     if own != explainer:
-        raise NotApplicableError("it is for a learned head that has no exact split")
+        raise NotApplicableError("this head has an exact split, so use `exact`" if own else "it is for learned heads")

@@ -9,7 +9,8 @@ import pandas as pd
 from haspi_assets.metrics.bootstrap import cluster_codes
 from haspi_assets.metrics.inference import Linear, Side
 
-METRICS = ("flip_rate", "mean_score_change", "mean_absolute_score_change")
+_RANGES = {"flip_rate": (0, 1), "mean_score_change": (-np.inf, np.inf), "mean_absolute_score_change": (0, np.inf)}
+METRICS = tuple(_RANGES)
 _KEYS = ["split", "label", "axis"]
 COLUMNS = [*_KEYS, "term", "replacement", "metric", "value", "ci_low", "ci_high", "n_documents", "reason"]
 
@@ -25,5 +26,5 @@ def summarise(swapped: pd.DataFrame) -> Iterator[dict[str, Any]]:
             for metric, values in zip(METRICS, (rows["flipped"].to_numpy(float), change, abs(change)), strict=True):
                 side = Side(np.ones(len(rows), bool), codes, None if metric == "flip_rate" else 0)
                 bounds = Linear.mean(values[None], side).estimate().bounds if side.is_usable else np.full(2, np.nan)
-                low, high = bounds.clip(0, 1) if metric == "flip_rate" else bounds
+                low, high = bounds.clip(*_RANGES[metric])
                 yield shared | {"metric": metric, "value": values.mean(), "ci_low": low, "ci_high": high}

@@ -52,10 +52,16 @@ def judge(rows: pd.DataFrame, rule: Mapping[str, Any]) -> pd.DataFrame:
     return over_seeds.assign(tested_value=tested, met=met, reason=over_seeds["reason"].where(met.isna()))[COLUMNS]
 
 
-def outcomes(judged: pd.DataFrame, models: Collection[tuple[str | None, str | None]]) -> Iterator[tuple[str, str]]:
+def outcomes(
+    judged: pd.DataFrame, rule: Mapping[str, Any], models: Collection[tuple[str | None, str | None]]
+) -> Iterator[tuple[str, str]]:
     """Each subject with "met", or else what is wrong. `models` are the encoders and arms that the rule covers."""
+    if rule.get("no_worse_than_reference_by") is None:
+        found = "an interval that reaches" if rule["interval"] else "a value of"
+    else:
+        found = "a loss of up to" if rule["interval"] else "a loss of"
     for row in judged.dropna(subset="met").to_dict("records"):
-        yield _subject(*(row[key] for key in KEYS)), "met" if row["met"] else f"{row['tested_value']:.4g}"
+        yield _subject(*(row[key] for key in KEYS)), "met" if row["met"] else f"{found} {row['tested_value']:.4g}"
     if not models:
         yield "the study", "no row matches"
     # A model with nothing but NULLs has shown nothing, whatever the others show.

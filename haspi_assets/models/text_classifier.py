@@ -1,5 +1,6 @@
 """A Classifier for people: texts in, frames out."""
 
+import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -56,6 +57,11 @@ class TextClassifier:
         return pd.DataFrame(verdicts, scores.index).astype("boolean")
 
     def _thresholds_of(self, groups: list[set[str]]) -> dict[str, np.ndarray]:
+        known = {row["group_name"].casefold() for row in self._group_thresholds if row["group_name"]}
+        if unknown := sorted(set().union(*groups) - known):
+            warnings.warn(
+                f"These groups have no threshold and are ignored: {unknown}. Known: {sorted(known)}.", stacklevel=3
+            )
         found = {}
         for label, rows in pd.DataFrame(self._group_thresholds).groupby("label"):
             rows = rows.sort_values("group_name")  # the documents in no group come last
@@ -65,6 +71,8 @@ class TextClassifier:
 
     def explain(self, text: str, explainer: str | None = None, context: str = "") -> pd.DataFrame:
         """Each word's share of each label's score. The last two rows are the special tokens' and the base value."""
+        if not isinstance(text, str):
+            raise InputError(f"explain takes one text, not a {type(text).__name__}.")
         explanation = self._explain(text, context, explainer)[1]
         (read, values, special), words = explanation.by_word(), split_words(text)
         index = pd.Index([*(words[at] for at in read), "(special tokens)", "(base)"], name="word")

@@ -129,7 +129,8 @@ def _fairness_changes(rows: pd.DataFrame, remaining: pd.DataFrame) -> Iterator[s
         if len(own) > _NAMED:
             yield f"It also {verb} a gap for {_listed(_groups(own.iloc[_NAMED:]))}."
     for row in rows[rows["metric"] == "mean_dpd"].to_dict("records"):
-        mark = f"It {'reaches' if row['meets_mark'] else 'falls short of'} the pre-registered fall of {row['mark']:g}."
+        reaches = "reaches" if row["meets_mark"] else "falls short of"
+        mark = f"The estimate alone {reaches} the SCM study's pre-registered mark, a fall of {row['mark']:g}."
         yield f"Mean gap over {row['axis']}: {_VERDICTS[row['verdict']]} ({_span(row, 'delta')}). {mark}"
 
 
@@ -170,7 +171,7 @@ def _comparison(model: Hashable, against: Hashable, split: Hashable, rows: pd.Da
     elif len(tested) and (tested["verdict"] == "equivalent").all():
         relation = "is as fair as"
     else:
-        relation = "is not shown to be fairer or less fair than" if len(gaps) else "against"
+        relation = "is not shown to be fairer or less fair than" if len(gaps) else "is compared with"
     f1 = next(iter(rows.loc[rows["metric"] == "macro_f1", "verdict"]), "")
     effect = {"improved": ", with a higher F1", "worsened": ", with a lower F1"}.get(f1, "")
     details = [

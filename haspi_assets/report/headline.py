@@ -9,16 +9,35 @@ _HEADLINE = """
 WITH summary AS (
     SELECT encoder, arm, split, max(n_seeds) AS models,
            avg(mean) FILTER (metric = 'auroc') AS auroc,
-           any_value(mean) FILTER (metric = 'macro_f1') AS macro_f1,
-           max(mean) FILTER (metric = 'mean_dpd') AS mean_dpd,
-           max(mean) FILTER (metric = 'worst_eod') AS worst_eod
-    FROM arm_summary WHERE study = $1 AND split <> 'validation' GROUP BY ALL
+           -- With one label, "macro" would suggest a mean over its two classes.
+           if(count(DISTINCT label) = 1, any_value(mean) FILTER (metric = 'macro_f1'), NULL) AS f1,
+           if(count(DISTINCT label) > 1, any_value(mean) FILTER (metric = 'macro_f1'), NULL) AS macro_f1
+    FROM arm_summary WHERE study = $1 AND split <> 'validation' GROUP BY encoder, arm, split
 ), words AS (
     SELECT encoder, arm, split, avg(value) AS token_f1 FROM plausibility
     WHERE study = $1 AND selected AND explainer = 'exact' AND rationale_rule = 'majority' AND metric = 'token_f1'
     GROUP BY ALL
 )
 SELECT * FROM summary LEFT JOIN words USING (encoder, arm, split) ORDER BY encoder, split <> 'test', split, arm
+"""
+
+_FAIRNESS = """
+SELECT arm, split, axis, avg(value) FILTER (metric = 'mean_dpd') AS mean_dpd,
+       avg(value) FILTER (metric = 'worst_eod') AS worst_eod, avg(value) FILTER (metric = 'flip_rate') AS flip_rate
+FROM (FROM fairness UNION ALL BY NAME FROM counterfactuals WHERE term IS NULL)
+WHERE study = $1 AND encoder IS NOT DISTINCT FROM $2 AND selected AND value IS NOT NULL
+    AND metric IN ('mean_dpd', 'worst_eod', 'flip_rate')
+GROUP BY arm, split, axis ORDER BY split <> 'test', split, axis, arm
+"""
+
+_VERDICTS = """
+SELECT arm, split, any_value(verdict) FILTER (metric = 'macro_f1') AS f1,
+       count(DISTINCT (axis, group_name)) FILTER (group_name IS NOT NULL AND verdict = 'improved')
+           AS "groups with a narrower gap",
+       count(DISTINCT (axis, group_name)) FILTER (group_name IS NOT NULL AND verdict = 'worsened') AS "with a wider one"
+FROM comparisons
+WHERE study = $1 AND encoder IS NOT DISTINCT FROM $2 AND strength IS NULL AND arm <> reference AND explainer IS NULL
+GROUP BY arm, split ORDER BY split <> 'test', split, arm
 """
 
 _LARGEST_GAPS = """
@@ -44,15 +63,23 @@ FROM skipped_explainers WHERE study = $1 GROUP BY ALL ORDER BY ALL
 """
 
 
-def _rows(home: Home, sql: str, *parameters: str) -> list[dict[str, Any]]:
+def _rows(home: Home, sql: str, *parameters: str | None) -> list[dict[str, Any]]:
     with query(home, sql, parameters) as (columns, rows):
         rounded = ([round(value, 3) if isinstance(value, float) else value for value in row] for row in rows)
         return [dict(zip(columns, row, strict=True)) for row in rounded]
 
 
 def headline(home: Home, study: str) -> list[dict[str, Any]]:
-    """Each arm's means over seeds and labels. Of several axes, the least fair one is shown."""
+    """Each arm's means over seeds and labels."""
     return _rows(home, _HEADLINE, study)
+
+
+def fairness_headline(home: Home, study: str, encoder: str | None) -> list[dict[str, Any]]:
+    return _rows(home, _FAIRNESS, study, encoder)
+
+
+def verdicts_headline(home: Home, study: str, encoder: str | None) -> list[dict[str, Any]]:
+    return _rows(home, _VERDICTS, study, encoder)
 
 
 def largest_gaps(home: Home, model_id: str) -> list[dict[str, Any]]:

@@ -100,7 +100,8 @@ def model_name(arm: str, encoder: Any, encoders: list[str]) -> str:
         return arm
     last = [name.rstrip("/").rpartition("/")[2] for name in encoders]
     own = last[encoders.index(encoder)]
-    return f"{arm} on {own if last.count(own) == 1 else encoder}"
+    short = own if last.count(own) == 1 else encoder
+    return arm if short == arm else f"{arm} on {short}"
 
 
 def read_results(home: Home, study: str) -> Results:

@@ -10,7 +10,14 @@ from rich.text import Text
 
 from haspi_assets.eta import Eta
 from haspi_assets.progress import Progress
-from haspi_assets.report.headline import faithfulness_headline, headline, largest_gaps, skipped_explainers
+from haspi_assets.report.headline import (
+    fairness_headline,
+    faithfulness_headline,
+    headline,
+    largest_gaps,
+    skipped_explainers,
+    verdicts_headline,
+)
 from haspi_assets.report.output import console, print_table, say
 from haspi_assets.runner import Outcome
 from haspi_assets.study.cells import Cell
@@ -67,6 +74,8 @@ def print_plan(stale: list[Stale], fresh: int, costs: Costs) -> None:
             for item, cost in zip(stale, each, strict=True)
         ]
         print_table(["cell", "why", "forward passes", "on disk" if disk else ""], rows)
+    if trained := sum(item.cell.node.stage == "checkpoint" for item in stale):
+        say(f"Models to fine-tune: {trained}")
     cache = f" and {decimal(disk)} of token states" if disk else ""
     say(f"{len(stale)} to build, {fresh} fresh; about {passes:,} forward passes{cache}", style="bold")
 
@@ -80,29 +89,32 @@ def _print_rows(title: str, rows: list[dict[str, Any]], hidden: str = "") -> Non
 
 def print_outcome(outcome: Outcome, home: Home, study: Study) -> None:
     say(f"\n{len(outcome.built)} built, {len(outcome.fresh)} fresh", style="bold")
-    judged = sum(cell.node.stage == "requirement" for cell in outcome.built + outcome.fresh)
-    _print_requirements(outcome.broken, judged, len(study.require))
-    _print_results(home, study.name)
+    _print_requirements(outcome.broken, len(study.require) - len(outcome.left_out), len(study.require))
+    asked_for = study.explain.explainers if "explainers" in study.explain.model_fields_set else []
+    _print_results(home, study.name, asked_for)
 
 
 def _print_requirements(broken: list[str], judged: int, required: int) -> None:
     for detail in broken:
         say(f"Broken requirement. {detail}", style="red", stderr=True)
     if required:
-        left_out = f" {required - judged} more need arms that this run left out." if judged < required else ""
+        left_out = f" {required - judged} more are about arms that this run left out." if judged < required else ""
         say(f"{judged - len(broken)} of {judged} requirements hold.{left_out}", style="bold")
 
 
-def _print_results(home: Home, study: str) -> None:
+def _print_results(home: Home, study: str, explainers: list[str]) -> None:
     manifest = home.read_record(study, "manifest")
     if manifest["provenance"]:
         say(manifest["provenance"])
     rows = headline(home, study)
     for encoder in dict.fromkeys(row["encoder"] for row in rows):
         _print_rows(encoder or "Given scores", [row for row in rows if row["encoder"] == encoder], hidden="encoder")
+        _print_rows("Fairness by axis", fairness_headline(home, study, encoder))
         _print_rows("Faithfulness by deletion (AOPC)", faithfulness_headline(home, study, encoder))
+        _print_rows(f"Verdicts against {manifest['reference']}", verdicts_headline(home, study, encoder))
     for row in skipped_explainers(home, study):
-        say(f"\nSkipped {row['explainer']} for {row['arms']}: {row['reason']}.")
+        if row["explainer"] in explainers:
+            say(f"\nSkipped {row['explainer']} for {row['arms']}: {row['reason']}.")
     models = [cell for cell in manifest["cells"] if cell["is_model"] and cell["selected"]]
     if model := min(models, key=lambda cell: cell["arm"] != manifest["reference"], default=None):
         _print_rows(f"Largest gaps in positive rate: {model['model_id']}", largest_gaps(home, model["model_id"]))

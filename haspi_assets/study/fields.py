@@ -56,5 +56,8 @@ class Section(BaseModel):
     def _known_keys(cls, values: Any) -> Any:
         for key in values if isinstance(values, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}. {suggestion(str(key), cls.model_fields)}")
+                fields = {name: field for name, field in cls.model_fields.items() if name != "base_dir"}
+                sections = [name for name in fields if key in getattr(fields[name].annotation, "model_fields", ())]
+                advice = f"It belongs under {' or '.join(sections)}." if sections else suggestion(str(key), fields)
+                raise ValueError(f"unknown key {key!r}. {advice}")
         return values

@@ -150,9 +150,8 @@ def _reading_settings(study: Study) -> dict[str, Any]:
     return {
         "splits": study.splits,
         "folds": study.folds and study.folds.model_dump(),
-        "files": [
-            {
-                "part": part,
+        "files": {
+            part: {
                 "format": file.path.suffix.lower() if file.path else None,
                 "label_order": list(file.labels),
                 "group_columns": {
@@ -161,5 +160,5 @@ def _reading_settings(study: Study) -> dict[str, Any]:
                 **file.model_dump(mode="json", exclude={"path", "data_dir", "groups"}),
             }
             for part, file in files.items()
-        ],
+        },
     }

@@ -109,9 +109,12 @@ def _read_with_parents(path: Path, children: tuple[Path, ...]) -> Settings:
         raise InputError(f"{path}: `extends` leads back to this file.")
     if path.stat().st_size > limits.STUDY_FILE_BYTES:
         raise InputError(f"{path} is too large for a study file. For a table, start with `haspi-assets init`.")
-    settings = _parse(path.read_bytes(), str(path))
-    if not isinstance(settings, dict):
-        raise InputError(f"{path} is not a study file: it should hold the keys `name`, `corpus` and `arms`.")
+    is_table = path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
+    if not isinstance(settings := None if is_table else _parse(path.read_bytes(), str(path)), dict):
+        raise InputError(
+            f"{path} is not a study file: it should hold the keys `name`, `corpus` and `arms`. "
+            "For a table, start with `haspi-assets init` or `audit`."
+        )
     _anchor_files(settings, path.parent)
     if children:
         _anchor_encoders(settings, path.parent)

@@ -1,6 +1,6 @@
 """Fingerprints, and the one place that decides what is stale."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -203,6 +203,15 @@ class Planner:
         return list(stale.values())
 
 
+def _changed_keys(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    """The innermost ones, which are those that the user wrote."""
+    for name in new | old:
+        if isinstance(old.get(name), dict) and isinstance(new.get(name), dict):
+            yield from _changed_keys(old[name], new[name])
+        elif old.get(name) != new.get(name):
+            yield name
+
+
 def _difference(old: dict[str, Any] | None, new: dict[str, Any]) -> str:
     if old is None:
         return "not built yet"
@@ -210,7 +219,6 @@ def _difference(old: dict[str, Any] | None, new: dict[str, Any]) -> str:
         return "if another λ is selected"
     reasons = ["its code changed"] if old["code"] != new["code"] else []
     for kind, noun in (("settings", "setting"), ("inputs", "input")):
-        names = [name for name in new[kind] | old[kind] if old[kind].get(name) != new[kind].get(name)]
-        if names:
+        if names := dict.fromkeys(_changed_keys(old[kind], new[kind])):
             reasons.append(f"{noun} changed: {', '.join(name.rstrip(':') for name in names)}")
     return "; ".join(reasons) or "its artefact is missing"

@@ -40,16 +40,15 @@ def find_model(
         if wanted is not None:
             known = list(dict.fromkeys(str(model[key]) for model in models if model[key] is not None))
             if not (models := [model for model in models if model[key] == wanted]):
-                raise InputError(
-                    f"The study {study} has no model with {key} {wanted}. {suggestion(str(wanted), known)}"
-                )
+                advice = suggestion(str(wanted), known) if known else f"Leave it out: no {key} applies here."
+                raise InputError(f"The study {study} has no model with {key} {wanted}. {advice}")
     return min(models, key=lambda model: (model["encoder"] is None, model["arm"] != manifest["reference"]))
 
 
 def encoder_folder(home: Home, model: dict[str, Any], encoders: EncoderStore) -> Path:
     """Of the very revision that the model was fitted on."""
     if model["encoder"] is None:
-        raise InputError(f"The arm {model['arm']} is a table of scores, which has no model. Choose another with --arm.")
+        raise InputError(f"The arm {model['arm']} is a table of scores, so there is no model to open.")
     if home.store.find(model["fingerprint"]) is None:
         raise InputError(f"The files of {model['model_id']} are missing or damaged. Run the study again.")
     return encoders.folder(Encoder(model["encoder_location"], model["encoder_revision"]))

@@ -1,4 +1,4 @@
--- Which arm is fairest at no loss in F1? The reference always qualifies.
+-- Which arm is fairest at no loss in F1? In a study with several arms, the reference always qualifies.
 WITH no_loss AS (
     SELECT study, split, encoder, arm FROM comparisons
     WHERE metric = 'macro_f1' AND strength IS NULL AND arm <> reference AND non_inferior
