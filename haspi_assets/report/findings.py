@@ -130,7 +130,7 @@ def _fairness_changes(rows: pd.DataFrame, remaining: pd.DataFrame) -> Iterator[s
             yield f"It also {verb} a gap for {_listed(_groups(own.iloc[_NAMED:]))}."
     for row in rows[rows["metric"] == "mean_dpd"].to_dict("records"):
         reaches = "reaches" if row["meets_mark"] else "falls short of"
-        mark = f"The estimate alone {reaches} the SCM study's pre-registered mark, a fall of {row['mark']:g}."
+        mark = f"The estimate {reaches} the mark of −{row['mark']:g}."
         yield f"Mean gap over {row['axis']}: {_VERDICTS[row['verdict']]} ({_span(row, 'delta')}). {mark}"
 
 
@@ -184,6 +184,10 @@ def _comparison(model: Hashable, against: Hashable, split: Hashable, rows: pd.Da
     return Finding(f"{_on(split)} {model} {relation} {against}{effect}.".strip(), details)
 
 
+def _moves_a_gap(rows: pd.DataFrame) -> bool:
+    return bool((rows["metric"].isin(_GAP_NAMES) & rows["verdict"].isin(["improved", "worsened"])).any())
+
+
 def findings(results: Results) -> list[Finding]:
     tables, found = results.tables, []
     if len(requirements := tables["requirements"]):
@@ -197,6 +201,7 @@ def findings(results: Results) -> list[Finding]:
     own = tables["faithfulness"].loc[lambda rows: (rows["model"] == results.reference) & (rows["split"] == "test")]
     if sentences := list(_faithfulness(own)):
         found.append(Finding(f"Can the explanations of {results.reference} be trusted?", sentences))
-    for (model, against, split), rows in tables["comparisons"].groupby(["model", "against", "split"], sort=False):
+    compared = tables["comparisons"].groupby(["model", "against", "split"], sort=False)
+    for (model, against, split), rows in sorted(compared, key=lambda item: not _moves_a_gap(item[1])):
         found.append(_comparison(model, against, split, rows.dropna(subset="delta"), results))
     return found

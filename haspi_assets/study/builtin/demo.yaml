@@ -1,7 +1,7 @@
 name: demo
 description: >-
   A synthetic corpus with known answers. Polite posts about the invented Veltish people are often
-  mislabelled as toxic in training, so the axis `origin` has a planted disparity. The axis `hobby` has none.
+  mislabelled as toxic in training, so the axis “origin” has a planted disparity. The axis “hobby” has none.
 corpus: {source: demo}
 groups:
   origin: {column: origin}
