@@ -82,6 +82,23 @@ def test_one_seeds_intervals_agree_with_scipys_paired_bootstrap():
         )
 
 
+def test_a_change_in_auroc_has_an_interval_as_wide_as_its_spread_with_a_few_large_clusters():
+    draw, codes = np.random.default_rng(0), np.repeat(np.arange(308), [100] * 8 + [3] * 300)
+    documents, rows = pd.DataFrame({"doc_id": np.arange(len(codes)), "cluster": codes}), []
+
+    def noise():
+        return 0.5 * draw.normal(size=308)[codes] + draw.normal(size=len(codes))
+
+    for _ in range(200):
+        truth = noise() > 0
+        shared, population = truth + noise(), Population(documents, pd.DataFrame({"y": truth}), {})
+        twins = tuple(Outputs({"y": shared + 0.4 * noise()}, {}) for _ in range(2))
+        rows.append(compare(population, [twins], Margins()).query("metric == 'auroc'"))
+    found = pd.concat(rows)
+    assert ((found["ci_low"] <= 0) & (found["ci_high"] >= 0)).mean() >= 0.93
+    assert (found["ci_high"] - found["ci_low"]).mean() < 1.3 * 2 * 1.96 * found["delta"].std()
+
+
 def test_the_three_aucs_equal_scikit_learns():
     scores = model(0, bias=1.0).scores["y"]
     found = ranking_bias(POPULATION, model(0, bias=1.0)).set_index("metric")["value"]

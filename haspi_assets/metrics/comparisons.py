@@ -49,7 +49,9 @@ def _performance(population: Population, pairs: Pairs) -> Iterator[Row]:
     for label, actual in population.actual.items():
         measure = {"label": label, "reliable": population.is_reliable(label)}
         own = _usable(pairs, "scores", [label])
-        found = _difference([population.auroc(stack, actual, ~actual) for stack in _stacks(own, "scores", label)])
+        found = _difference(
+            [population.auroc(stack, actual, ~actual, paired=True) for stack in _stacks(own, "scores", label)]
+        )
         yield _row(Change.of(found.estimate()) if found else None, len(own), metric="auroc", **measure)
         found = f1_difference(own := _usable(pairs, "predicted", [label]), label)
         yield _row(Change.of(found.estimate()) if found else None, len(own), metric="f1", **measure)

@@ -104,9 +104,12 @@ class Population:
         value = found.mean(axis=1, keepdims=True) / mean_size
         return Linear.mean(value + (found - value * size) / mean_size, side)
 
-    def auroc(self, scores: np.ndarray, positives: np.ndarray, negatives: np.ndarray) -> Linear | None:
+    def auroc(
+        self, scores: np.ndarray, positives: np.ndarray, negatives: np.ndarray, *, paired: bool = False
+    ) -> Linear | None:
         """By DeLong's placements: each document's share of the other class that it is ranked rightly against."""
-        high, low = self.side(positives), self.side(negatives)
+        # Two models' scores differ in every cluster, so a floor of one whole cluster would only swamp the difference.
+        high, low = (self.side(own, max(own.sum(), 1) ** -2.0 if paired else None) for own in (positives, negatives))
         if not (high.is_usable and low.is_usable):
             return None
         placements = np.zeros_like(scores)
