@@ -33,6 +33,7 @@ def test_a_second_run_waits_for_the_card_and_a_killed_run_frees_it(workspace):
     with open_instance(Home.at("home")) as instance, subprocess.Popen(holder, stdout=subprocess.PIPE) as first:
         try:
             assert first.stdout.readline() == b"holding\n"
+            subprocess.run([COMMAND, "run", "study.yaml", "--set", "name=nothing-to-build"], check=True, timeout=120)
             second = subprocess.Popen(waiter)
             wait_for(lambda: instance.event_log_storage.get_concurrency_info("gpu").pending_step_count == 1)
             release_dead_runs(instance)

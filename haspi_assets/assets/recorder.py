@@ -20,7 +20,7 @@ class Recorder:
         self._pooled = pooled
         self._planner = planner
         self._instance = instance
-        self._assets: dict[Node, Asset] = {}
+        self._assets: dict[tuple[Node, bool], Asset] = {}
         self._changed: set[Cell] = set()
 
     def observe(self, node: Node) -> None:
@@ -33,17 +33,19 @@ class Recorder:
             self._instance.report_runless_asset_event(event)
 
     def catch_up(self, cell: Cell) -> None:
-        """Record a fresh cell that Dagster would show as missing or out of date. Nothing is computed.
+        """Record a fresh cell that Dagster would show as missing or out of date.
 
         That is one built under another study's name, or whose upstream changed in a facet it does not read.
+        Nothing is computed, so it does not wait for the GPU.
         """
         if cell.node not in self._planner.graph.outputs and self._recorded(cell) != self._planner.fingerprint(cell):
-            self.materialise(cell, silent)
+            self._execute(cell, silent, pooled=False)
+            self._changed.add(cell)
         elif any(upstream in self._changed for node in cell.node.upstream() for upstream in cell.cells_of(node)):
-            self._execute(cell, silent)
+            self._execute(cell, silent, pooled=False)
 
     def materialise(self, cell: Cell, progress: Progress) -> None:
-        self._execute(cell, progress)
+        self._execute(cell, progress, pooled=self._pooled)
         self._changed.add(cell)
 
     def _recorded(self, cell: Cell) -> str | None:
@@ -53,13 +55,13 @@ class Recorder:
         event = records[0].asset_materialization if records else None
         return (event.tags or {}).get(_VERSION_TAG) if event else None
 
-    def _execute(self, cell: Cell, progress: Progress) -> None:
+    def _execute(self, cell: Cell, progress: Progress, *, pooled: bool) -> None:
         nodes = [cell.node, *cell.node.upstream()]
         for node in nodes:
-            if node not in self._assets:
-                self._assets[node] = asset_of(self._planner.study, node, pooled=self._pooled)
+            if (node, pooled) not in self._assets:
+                self._assets[node, pooled] = asset_of(self._planner.study, node, pooled=pooled)
         dg.materialize(
-            [self._assets[node] for node in nodes],
+            [self._assets[node, pooled] for node in nodes],
             selection=[dg.AssetKey(cell.node.key)],
             partition_key=partition_of(cell),
             instance=self._instance,
