@@ -30,7 +30,7 @@ def resample_weights(codes: np.ndarray, draws: int, seed: int = 0) -> Iterator[n
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     """NaN where there is nothing to divide by."""
-    return np.where(denominator > 0, numerator, np.nan) / np.where(denominator > 0, denominator, 1)
+    return numerator / np.where(denominator > 0, denominator, np.nan)
 
 
 def percentile_interval(resampled: np.ndarray) -> np.ndarray:

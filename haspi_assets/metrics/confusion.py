@@ -25,7 +25,12 @@ def outcomes(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 
 def hits_and_trials(counts: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
     hits, among = RATES[name]
-    return counts[..., hits].sum(axis=-1, dtype=float), counts[..., among].sum(axis=-1, dtype=float)
+    return _total(counts, hits), _total(counts, among)
+
+
+def _total(counts: np.ndarray, kinds: list[int]) -> np.ndarray:
+    # Column by column: NumPy is slow to sum along so short an axis.
+    return sum((counts[..., kind] for kind in kinds), start=np.zeros(counts.shape[:-1]))
 
 
 def rate(counts: np.ndarray, name: str) -> np.ndarray:

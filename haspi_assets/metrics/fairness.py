@@ -97,7 +97,8 @@ def resampled_counts(outcomes: list[np.ndarray], inside: list[np.ndarray], codes
     to_units = [sparse.csr_array((member.astype(np.float32), (codes, np.arange(len(codes))))) for member in inside]
     by_unit = np.hstack([members @ own for own in outcomes for members in to_units])
     counts = np.vstack([by_unit.sum(axis=0), *(weights @ by_unit for weights in resample_weights(codes, draws))])
-    return counts.reshape(1 + draws, len(outcomes), len(inside), 4)
+    # Every later step runs along the draws, so they lie side by side in memory.
+    return np.asfortranarray(counts.reshape(1 + draws, len(outcomes), len(inside), 4))
 
 
 def _unusable_model(rows: pd.DataFrame) -> str | None:

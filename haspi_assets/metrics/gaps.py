@@ -27,9 +27,9 @@ class Gap:
         The lower one comes from the signed differences: a percentile of absolute values is never 0, so it
         would show a gap where there is none.
         """
-        signed = [percentile_interval(rate(group, name) - rate(rest, name)) for name in self.rates]
-        low = max(max(low, -high, 0.0) for low, high in signed)
-        return float(low), float(percentile_interval(self.value(group, rest))[1])
+        signed = [rate(group, name) - rate(rest, name) for name in self.rates]
+        low = max(max(low, -high, 0.0) for low, high in map(percentile_interval, signed))
+        return float(low), float(percentile_interval(np.abs(signed).max(axis=0))[1])
 
     def compared_rates(self, group: np.ndarray, rest: np.ndarray) -> tuple[float, float]:
         """The group's and the rest's value of the rate that decides the gap."""
