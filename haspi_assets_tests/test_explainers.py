@@ -214,7 +214,7 @@ def test_every_explainer_takes_any_text_on_any_model(name, kind, encoders, check
 
 
 def test_exact_does_not_apply_to_a_first_token_head(checkpoint):
-    with pytest.raises(NotApplicableError, match="not a sum over tokens"):
+    with pytest.raises(NotApplicableError, match="needs a score that is a sum over tokens"):
         explained("exact", checkpoint, [SHORT])
 
 
