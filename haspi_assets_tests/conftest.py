@@ -15,6 +15,11 @@ from warehouse.home import Home
 absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
 
 
+def pytest_collection_modifyitems(items):
+    # The longest test starts first. Started late, it would leave the other worker idle for minutes.
+    items.sort(key=lambda item: item.path.name != "test_ecthr.py")
+
+
 @pytest.fixture(autouse=True)
 def _no_outside_settings(monkeypatch):
     monkeypatch.delenv("HASPI_HOME", raising=False)

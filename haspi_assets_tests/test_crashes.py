@@ -132,7 +132,10 @@ def test_two_workers_with_postgresql_give_the_same_tables_though_one_is_killed(
         lock.release()
         assert run.wait(400) == 0
         assert set(pids("checkpoint")) == {first.pid, second.pid}
-        assert plain.pid not in pids("features") + pids("attributions") + pids("faithfulness")
+        # A learned head's attributions read cached states, and so may go to any worker.
+        for stage in ("features", "token_states", "linear__attributions", "occlusion", "faithfulness"):
+            assert set(pids(stage)) & {first.pid, second.pid}, stage
+            assert plain.pid not in pids(stage), stage
     assert not home.dagster.exists()
     assert_same_tables(tables(home.path), undisturbed)
 
