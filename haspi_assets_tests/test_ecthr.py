@@ -3,6 +3,8 @@ import shutil
 import pandas as pd
 import pytest
 
+from haspi_assets import load_study
+from haspi_assets.corpora.groups import keyword_memberships
 from haspi_assets.encoding.batching import Runtime
 from haspi_assets.encoding.entities import names_entity
 from haspi_assets.errors import InputError
@@ -59,10 +61,17 @@ def test_entities_are_found_anywhere_in_a_long_text(hub_folder):
 
 
 @needs_data
+def test_most_test_judgments_have_a_gendered_word(tmp_path):
+    documents = read("ecthr", tmp_path, corpus={"data_dir": str(DATA / "ecthr-sample")}).documents
+    words = load_study("ecthr").groups["gender"].word_lists("gender")
+    assert len(keyword_memberships(documents.query("split == 'test'"), "gender", words)) == 87
+
+
+@needs_data
 @pytest.mark.slow
 def test_the_study_completes_on_the_sample_with_nulls_and_reasons(cli, tmp_path):
     settings = ["seeds=[42,13]", "finetune.epochs=1", "finetune.lambdas=[0.01,0.5]", "max_length=64"]
-    settings += ["explain.documents=2", "explain.coalitions=16"]
+    settings += ["explain.documents=2", "explain.coalitions=16", "corpus.limit=32"]
     options = ["--data-dir", DATA / "ecthr-sample", "--encoder", TINY, "--home", tmp_path]
     assert cli("run", "ecthr", *options, *(f"--set={setting}" for setting in settings)).status == 0
     models = sql(tmp_path, "SELECT count(*) AS n, count(*) FILTER (selected) AS chosen FROM models GROUP BY arm")
@@ -74,8 +83,7 @@ def test_the_study_completes_on_the_sample_with_nulls_and_reasons(cli, tmp_path)
     assert scalar(tmp_path, "SELECT count(DISTINCT (model_id, explainer)) FROM faithfulness WHERE value > 0") == 14 * 3
     assert scalar(tmp_path, "SELECT max(evaluations) FROM explanations") == 1 + 17 * 10
     sizes = dict(sql(tmp_path, "SELECT axis, n_group FROM group_counts WHERE split = 'test'").to_numpy())
-    assert sizes["gender"] == 87
-    assert 0 < sizes["ethnicity_entities"] < sizes["ethnicity"]
+    assert 0 < sizes["ethnicity_entities"] < sizes["ethnicity"] < sizes["gender"]
     warned = " ".join(
         sql(tmp_path, "SELECT asset FROM checks WHERE check_name = 'regulariser_activity' AND NOT passed")["asset"]
     )
