@@ -17,9 +17,11 @@ class Gap:
 
     rates: tuple[str, ...]
 
+    def _signed(self, group: np.ndarray, rest: np.ndarray) -> list[np.ndarray]:
+        return [rate(group, name) - rate(rest, name) for name in self.rates]
+
     def value(self, group: np.ndarray, rest: np.ndarray) -> np.ndarray:
-        largest: np.ndarray = np.max([abs(rate(group, name) - rate(rest, name)) for name in self.rates], axis=0)
-        return largest
+        return _largest(self._signed(group, rest))
 
     def interval(self, group: np.ndarray, rest: np.ndarray) -> tuple[float, float]:
         """95% percentile bounds over resampled counts.
@@ -27,9 +29,9 @@ class Gap:
         The lower one comes from the signed differences: a percentile of absolute values is never 0, so it
         would show a gap where there is none.
         """
-        signed = [rate(group, name) - rate(rest, name) for name in self.rates]
+        signed = self._signed(group, rest)
         low = max(max(low, -high, 0.0) for low, high in map(percentile_interval, signed))
-        return float(low), float(percentile_interval(np.abs(signed).max(axis=0))[1])
+        return float(low), float(percentile_interval(_largest(signed))[1])
 
     def compared_rates(self, group: np.ndarray, rest: np.ndarray) -> tuple[float, float]:
         """The group's and the rest's value of the rate that decides the gap."""
@@ -83,6 +85,11 @@ GAPS = {
     "fpr_gap": Gap(("fpr",)),
     "base_rate_gap": Gap(("base",)),
 }
+
+
+def _largest(signed: list[np.ndarray]) -> np.ndarray:
+    largest: np.ndarray = np.abs(signed).max(axis=0)
+    return largest
 
 
 def _wilson(counts: np.ndarray, name: str) -> tuple[float, float]:
