@@ -22,7 +22,7 @@ demo: $(INSTALLED)
 	@echo "  open the report above in your browser"
 	@echo "  source .venv/bin/activate"
 	@echo "  haspi-assets ui demo       # the graph, its plots and its checks, in your browser"
-	@echo "  haspi-assets sql \"SELECT arm, group_name, metric, mean FROM arm_summary WHERE metric = 'fpr_gap'\""
+	@echo "  haspi-assets sql \"SELECT kind, sentence FROM findings ORDER BY rank LIMIT 5\""
 	@echo "  haspi-assets explain demo \"The Veltish cook is kind and honest.\""
 
 test: $(INSTALLED)

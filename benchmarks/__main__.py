@@ -3,7 +3,18 @@
 import subprocess
 import sys
 
-NAMES = ["features", "head_fit", "pooling", "training", "kernel_shap", "bootstrap", "verdicts", "scale"]
+NAMES = [
+    "features",
+    "head_fit",
+    "pooling",
+    "training",
+    "kernel_shap",
+    "bootstrap",
+    "verdicts",
+    "claims",
+    "overhead",
+    "scale",
+]
 
 if __name__ == "__main__":
     failed = []

@@ -1,4 +1,4 @@
-"""The fairness table of 25 models, with 10,000 resamples, against fairlearn's bootstrap."""
+"""The published bootstrap of 25 models' gaps, with 10,000 resamples, against fairlearn's bootstrap."""
 
 import resource
 import time
@@ -6,7 +6,9 @@ import time
 import numpy as np
 import pandas as pd
 
-from haspi_assets.metrics.fairness import group_gaps
+from haspi_assets.metrics.bootstrap import percentile_interval
+from haspi_assets.metrics.population import Outputs, Population
+from haspi_assets.metrics.seed_comparisons import resampled
 
 DOCUMENTS, DRAWS, LABELS, MODELS, PEER_DRAWS = 1000, 10_000, 10, 25, 30
 SHARES = {"gender": 0.931, "ethnicity": 0.136}
@@ -16,24 +18,25 @@ def main() -> None:
     generator = np.random.default_rng(0)
     documents = pd.DataFrame({"doc_id": np.arange(DOCUMENTS).astype(str), "cluster": None})
     inside = {axis: generator.random(DOCUMENTS) < share for axis, share in SHARES.items()}
-    memberships = pd.concat(documents[own].assign(axis=axis, group_name=axis) for axis, own in inside.items())
-    rows = documents.merge(pd.DataFrame({"label": np.arange(LABELS).astype(str)}), how="cross")
-    truth = generator.random(len(rows)) < 0.3
-    models = [rows.assign(truth=truth, predicted=truth ^ (generator.random(len(rows)) < 0.2)) for _ in range(MODELS)]
+    truth = pd.DataFrame(generator.random((DOCUMENTS, LABELS)) < 0.3).rename(columns=str)
+    population = Population(documents, truth, {(axis, axis): own for axis, own in inside.items()})
+    models = [truth ^ (generator.random(truth.shape) < 0.2) for _ in range(MODELS)]
 
     start = time.perf_counter()
-    for predictions in models:
-        group_gaps(predictions, documents, memberships, [(axis, axis) for axis in SHARES], draws=DRAWS)
+    for verdicts in models:
+        outputs = Outputs({}, {label: own.to_numpy() for label, own in verdicts.items()})
+        for values in resampled(population, outputs, DRAWS).values():
+            percentile_interval(values[1:])
     ours, megabytes = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
     from fairlearn.metrics import MetricFrame, false_positive_rate, selection_rate, true_positive_rate
 
-    one, metrics = models[0][models[0]["label"] == "0"], (selection_rate, true_positive_rate, false_positive_rate)
+    metrics = (selection_rate, true_positive_rate, false_positive_rate)
     start = time.perf_counter()
     MetricFrame(
         metrics={metric.__name__: metric for metric in metrics},
-        y_true=one["truth"].to_numpy(),
-        y_pred=one["predicted"].to_numpy(),
+        y_true=truth["0"].to_numpy(),
+        y_pred=models[0]["0"].to_numpy(),
         sensitive_features=inside["gender"],
         n_boot=PEER_DRAWS,
         ci_quantiles=[0.025, 0.975],

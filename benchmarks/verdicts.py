@@ -9,8 +9,10 @@ import pandas as pd
 from scipy import special
 
 from haspi_assets.metrics.inference import Change, gap_change, mean_gap_change
-from haspi_assets.metrics.linearised import Population
-from haspi_assets.metrics.verdicts import ALPHA, holm
+from haspi_assets.metrics.linearised import gap
+from haspi_assets.metrics.population import Population
+from haspi_assets.metrics.proportions import ALPHA
+from haspi_assets.metrics.verdicts import holm
 
 SEEDS, LABELS, RATE = 5, 7, 0.3
 """Seven labels on two axes make a Holm family of 14."""
@@ -59,8 +61,8 @@ def _verdicts(scenario: Scenario, inside: np.ndarray, generator: np.random.Gener
         return np.sqrt(0.4) * own + np.sqrt(0.6) * shared
 
     common, rest = np.sqrt(scenario.agreement) * noise(), np.sqrt((1 - scenario.agreement) / 2)
-    for gap in (scenario.arm, scenario.reference):
-        gaps = gap + scenario.seed_noise * generator.normal(size=(SEEDS, 1))
+    for mean in (scenario.arm, scenario.reference):
+        gaps = mean + scenario.seed_noise * generator.normal(size=(SEEDS, 1))
         rates = (RATE + gaps * (inside - inside.mean())).clip(0.001, 0.999)
         yield (common + rest * (noise() + noise(SEEDS)) < special.ndtri(rates)).astype(float)
 
@@ -70,7 +72,8 @@ def _study(scenario: Scenario, population: Population, generator: np.random.Gene
     [(group, inside)] = population.groups.items()
     pairs = [
         tuple(
-            population.gap(verdicts, "label", group, "selection") for verdicts in _verdicts(scenario, inside, generator)
+            gap(population, verdicts, "label", group, "selection")
+            for verdicts in _verdicts(scenario, inside, generator)
         )
         for _ in range(2 * LABELS)
     ]

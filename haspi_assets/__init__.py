@@ -12,11 +12,11 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 _EXPORTS = {
     "CellError": "haspi_assets.errors",
     "InputError": "haspi_assets.errors",
-    "Study": "haspi_assets.study.schema",
+    "Study": "haspi_assets.spec.schema",
     "StudyRun": "haspi_assets.api",
-    "TextClassifier": "haspi_assets.models.text_classifier",
+    "TextClassifier": "haspi_assets.serving.text_classifier",
     "load_classifier": "haspi_assets.api",
-    "load_study": "haspi_assets.study.loading",
+    "load_study": "haspi_assets.spec.loading",
     "run_study": "haspi_assets.api",
 }
 __all__ = [

@@ -1,5 +1,6 @@
 """What the commands do, as Python functions."""
 
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -8,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from haspi_assets import runner
-from haspi_assets.assets.execution import home_resources
+from haspi_assets.assets import runner
 from haspi_assets.errors import InputError
-from haspi_assets.study.loading import overrides_of
-from haspi_assets.study.registry import find_study, name_of
+from haspi_assets.spec.loading import overrides_of
+from haspi_assets.spec.registry import find_study, name_of
+from resources.bundle import Resources
 from warehouse.files import read_record
 from warehouse.home import Home
 from warehouse.query import query
 
 if TYPE_CHECKING:
-    from haspi_assets.models.text_classifier import TextClassifier
+    from haspi_assets.serving.text_classifier import TextClassifier
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,11 @@ def run_study(
     """`haspi-assets run`. `settings` has what --set would, as in {"explain.documents": 50}."""
     where, names = Home.at(home), [encoders] if isinstance(encoders, str) else encoders
     request = find_study(str(study), where, overrides_of(settings or {}, names, data_dir))
-    outcome = runner.run(
-        request, where, arms=[arms] if isinstance(arms, str) else arms, device=device, scheduler=scheduler
-    )
-    built, fresh, name = list(map(str, outcome.built)), list(map(str, outcome.fresh)), request.study.name
-    return StudyRun(name, built, fresh, outcome.broken, where.database, where.report(name))
+    name, chosen = request.study.name, [arms] if isinstance(arms, str) else arms
+    outcome = runner.run(request, where, started_by="Python", arms=chosen, device=device, scheduler=scheduler)
+    if outcome.withdrawn:
+        warnings.warn(f"No longer published: {', '.join(outcome.withdrawn)}.", stacklevel=2)
+    return StudyRun(name, outcome.built, outcome.fresh, outcome.broken, where.database, where.report(name))
 
 
 def load_classifier(
@@ -75,11 +76,11 @@ def load_classifier(
     from haspi_assets.encoding.batching import Runtime
     from haspi_assets.explain.options import Options
     from haspi_assets.models.opening import open_classifier
-    from haspi_assets.models.text_classifier import TextClassifier
-    from haspi_assets.study import published
+    from haspi_assets.serving import published
+    from haspi_assets.serving.text_classifier import TextClassifier
 
     where, folder = Home.at(home), Path(source).expanduser()
-    resources = home_resources(where, device)
+    resources = Resources.of(where, device)
     if (folder / published.EXPORT_RECORD).is_file():
         if (arm, encoder, seed, fold) != (None,) * 4:
             raise InputError(f"{folder} is an export, which holds one model: leave out arm, encoder, seed and fold.")
@@ -88,13 +89,13 @@ def load_classifier(
                 f"{folder} has its own head in head.py. Read that file, and pass trust_code=True to run it."
             )
         record = read_record(folder / published.EXPORT_RECORD)
-        runtime = Runtime(**asdict(resources["gpu"].place(record["precision"])))
+        runtime = Runtime(**asdict(resources.gpu.place(record["precision"])))
         model = open_classifier(folder, folder / published.ENCODER_FOLDER, runtime)
         return TextClassifier(
             model, partial(published.explain_text, model, options=lambda _: Options()), record["group_thresholds"]
         )
     name = name_of(str(source), where)
     entry = published.find_model(where, name, arm, encoder, seed, fold)
-    model = published.open_model(where, entry, resources["encoders"], resources["gpu"])
+    model = published.open_model(where, entry, resources.encoders, resources.gpu)
     explain = partial(published.explain_text, model, options=partial(published.study_options, where, name, model))
     return TextClassifier(model, explain, published.thresholds_by_group(where, entry))

@@ -7,5 +7,7 @@ TEXT_CHARACTERS = 5_000_000
 LABELS = 200
 GROUPS = 200
 STUDY_FILE_BYTES = 1_000_000
+"""Also with its aliases expanded."""
+STUDY_DEPTH = 50
 GRID = 100
 """Of seeds, of λ and of folds."""

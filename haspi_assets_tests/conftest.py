@@ -9,7 +9,6 @@ import pytest
 from haspi_assets import cli as command_line
 from haspi_assets_tests.support import TINY, write_study
 from resources.encoders import EncoderStore
-from warehouse.home import Home
 
 # optax brings absl, whose handler would close pytest's captured stream when Dagster configures logging.
 absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
@@ -77,12 +76,10 @@ def encoders(hub_folder, tmp_path_factory):
 @pytest.fixture(scope="session")
 def built(tmp_path_factory):
     """A folder with the small study of `write_study`, run once in its `home`. Tests must not change it."""
-    from haspi_assets import runner
-    from haspi_assets.study.registry import find_study
+    from haspi_assets import run_study
 
     folder = tmp_path_factory.mktemp("built")
-    home = Home.at(folder / "home")
-    runner.run(find_study(str(write_study(folder)), home), home, device="cpu")
+    run_study(write_study(folder), home=folder / "home", device="cpu")
     return folder
 
 

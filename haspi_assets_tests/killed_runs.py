@@ -3,14 +3,12 @@
 import os
 import signal
 import sys
-from dataclasses import replace
 
-import great_expectations  # noqa: F401 (imported once, before the forks)
-import transformers.models.bert.modeling_bert  # noqa: F401
+import transformers.models.bert.modeling_bert  # noqa: F401 (imported once, before the forks)
 
-from haspi_assets import cli
-from haspi_assets.assets.building import STAGES
+from haspi_assets import cli, steps  # noqa: F401 (it registers the steps)
 from haspi_assets.encoding import feature_cache, features
+from haspi_assets.engine.step import Step
 from haspi_assets.models import epochs
 from haspi_assets.report import page
 from warehouse import history, loading
@@ -38,7 +36,8 @@ def run_until(kind):
         owner, name = INSIDE[kind]
         setattr(owner, name, then_die(getattr(owner, name)))
     elif kind != "end":
-        STAGES[kind] = replace(STAGES[kind], build=then_die(STAGES[kind].build))
+        step = [own for own in Step.subclasses if own.kind == kind][-1]
+        step.build = then_die(step.build)
     cli.main()
 
 

@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from haspi_assets.steps import TABLES
 from warehouse.home import Home
 from warehouse.query import open_snapshot
-from warehouse.schema import TABLES
+from warehouse.schema import OWN_TABLES
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 ROOT = Path(__file__).parents[1]
@@ -69,7 +70,7 @@ def scalar(home, statement):
 
 def tables(home):
     """Every table of current results, without the time that each model took."""
-    found = {name: sql(home, f"FROM {name} ORDER BY ALL") for name in TABLES if name != "changes"}
+    found = {name: sql(home, f"FROM {name} ORDER BY ALL") for name in {**OWN_TABLES, **TABLES} if name != "changes"}
     return found | {"models": found["models"].drop(columns="seconds")}
 
 

@@ -5,9 +5,10 @@ import re
 import pytest
 
 from haspi_assets import load_study
-from haspi_assets.study.loading import BUILT_IN
+from haspi_assets.spec.loading import BUILT_IN
+from haspi_assets.steps import TABLES
 from haspi_assets_tests.support import ROOT, example, sql
-from warehouse.schema import TABLES, VIEWS
+from warehouse.schema import OWN_TABLES, VIEWS
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
@@ -39,5 +40,5 @@ def test_the_queries_run(built):
 
 
 def test_every_table_and_built_in_study_is_listed():
-    for page, names in {"sql.md": [*TABLES, *VIEWS], "study-file.md": BUILT_IN}.items():
+    for page, names in {"sql.md": [*OWN_TABLES, *TABLES, *VIEWS], "study-file.md": BUILT_IN}.items():
         assert [name for name in names if f"`{name}`" not in read(ROOT / "docs" / page)] == []

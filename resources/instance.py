@@ -4,6 +4,7 @@ import os
 import shutil
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -129,6 +130,21 @@ def release_dead_runs(instance: dg.DagsterInstance) -> None:
                 continue
             instance.report_run_failed(run, "The process that ran this is gone.")
         slots.free_concurrency_slots_for_run(run_id)
+
+
+@contextmanager
+def holding_slot(instance: dg.DagsterInstance, pool: str, run_id: str) -> Iterator[None]:
+    """A slot of the pool for a part of one op, where Dagster itself would hold it for the whole op."""
+    slots = instance.event_log_storage
+    if pool not in slots.get_concurrency_keys() and not slots.initialize_concurrency_limit_to_default(pool):
+        yield  # the home's dagster.yaml sets no limit
+        return
+    try:
+        while not slots.claim_concurrency_slot(pool, run_id, "build").is_claimed:
+            time.sleep(0.5)
+        yield
+    finally:
+        slots.free_concurrency_slot_for_step(run_id, "build")
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from filelock import FileLock
 
 from warehouse import history, snapshots
 from warehouse.home import Home
+from warehouse.tables import Tables
 
 
 class Warehouse(dg.ConfigurableResource):
@@ -19,19 +20,20 @@ class Warehouse(dg.ConfigurableResource):
     def home(self) -> Home:
         return Home.at(self.home_dir)
 
-    def is_published(self, manifest: dict[str, Any]) -> bool:
+    def is_published(self, manifest: dict[str, Any], tables: Tables) -> bool:
         home, study = self.home, manifest["study"]
         unchanged = home.read_record(study, "manifest") == manifest and not home.read_record(study, "failure")
-        return unchanged and snapshots.is_current(home)
+        return unchanged and snapshots.is_current(home, tables)
 
-    def publish(self, manifest: dict[str, Any], run_id: str) -> Path:
+    def publish(self, manifest: dict[str, Any], run_id: str, tables: Tables) -> Path:
         with FileLock(self.home.path / "locks" / "manifests"):
-            history.advance(self.home, manifest, run_id)  # first: until the manifest follows, the next run repeats it
+            # First: until the manifest follows, the next run repeats it.
+            history.advance(self.home, manifest, run_id, tables)
             self.home.write_record(manifest["study"], "manifest", manifest)
             self.home.remove_record(manifest["study"], "failure")
-        return snapshots.publish(self.home)
+        return snapshots.publish(self.home, tables)
 
-    def publish_failure(self, failure: dict[str, Any]) -> None:
+    def publish_failure(self, failure: dict[str, Any], tables: Tables) -> None:
         """Add a stopped cell's checks. The study's last complete results stay as they are."""
         self.home.write_record(failure["study"], "failure", failure)
-        snapshots.publish(self.home)
+        snapshots.publish(self.home, tables)

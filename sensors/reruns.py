@@ -8,7 +8,7 @@ import dagster as dg
 from resources.instance import release_dead_runs
 
 ATTEMPTS = 3
-STUDY_TAG, CHANGE_TAG = "haspi/study", "haspi/change"
+STUDY_TAG, CHANGE_TAG, STARTED_BY_TAG = "haspi/study", "haspi/change", "haspi/started_by"
 _UNDER_WAY = [dg.DagsterRunStatus[name] for name in ("QUEUED", "STARTING", "STARTED", "CANCELING")]
 
 
@@ -38,7 +38,7 @@ def _objection(instance: dg.DagsterInstance, finding: Finding) -> str | None:
     return None
 
 
-def _requests(instance: dg.DagsterInstance, look: Look) -> Iterator[dg.RunRequest | dg.SkipReason]:
+def _requests(instance: dg.DagsterInstance, look: Look, asker: str) -> Iterator[dg.RunRequest | dg.SkipReason]:
     release_dead_runs(instance)
     skipped, started = [], False
     for finding in look():
@@ -47,9 +47,8 @@ def _requests(instance: dg.DagsterInstance, look: Look) -> Iterator[dg.RunReques
         else:
             started = True
             # No run key: Dagster would take the second A of A → B → A for a repeat.
-            yield dg.RunRequest(
-                tags={STUDY_TAG: finding.study, CHANGE_TAG: str(finding.change), "haspi/reason": finding.reason}
-            )
+            tags = {STUDY_TAG: finding.study, CHANGE_TAG: str(finding.change), STARTED_BY_TAG: asker}
+            yield dg.RunRequest(tags=tags | {"haspi/reason": finding.reason})
     if not started:
         yield dg.SkipReason("; ".join(skipped) or "No study has been run in this home.")
 
@@ -58,7 +57,7 @@ def rerun_sensor(job: dg.JobDefinition, look: Look, seconds: int) -> dg.SensorDe
     @dg.sensor(job=job, minimum_interval_seconds=seconds, default_status=dg.DefaultSensorStatus.RUNNING)
     def changed_sources(context: dg.SensorEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
         """Rebuilds what depends on an encoder or a corpus file that has changed since a study was last run."""
-        yield from _requests(context.instance, look)
+        yield from _requests(context.instance, look, "the sensor")
 
     return changed_sources
 
@@ -67,6 +66,6 @@ def nightly_schedule(job: dg.JobDefinition, look: Look) -> dg.ScheduleDefinition
     @dg.schedule(job=job, cron_schedule="0 3 * * *", default_status=dg.DefaultScheduleStatus.RUNNING)
     def nightly(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
         """The same as the sensor, at 03:00 UTC. Stop the sensor to have re-runs at night only."""
-        yield from _requests(context.instance, look)
+        yield from _requests(context.instance, look, "the schedule")
 
     return nightly

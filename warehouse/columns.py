@@ -1,4 +1,4 @@
-"""Every column of the warehouse, once: a name has one type and one meaning wherever it appears."""
+"""The glossary of columns that tables and views share: a name has one type and one meaning."""
 
 COLUMNS: dict[str, tuple[str, str]] = {
     # Which model
@@ -13,7 +13,7 @@ COLUMNS: dict[str, tuple[str, str]] = {
     "encoder_revision": ("VARCHAR", "The encoder's hub commit, or a hash of its folder's files."),
     "fingerprint": ("VARCHAR", "Hash of all that made the model; also its folder under artefacts/."),
     "seconds": ("DOUBLE", "Wall-clock time that fitting took, without encoding features."),
-    "intervention": ("VARCHAR", "leace, conditional_leace, reweighting or group_thresholds; NULL for none."),
+    "intervention": ("VARCHAR", "The arm's intervention; NULL for none."),
     "needs_groups": ("BOOLEAN", "Whether a verdict on a new text needs to know the text's groups."),
     # Which documents
     "description": ("VARCHAR", "The study file's description."),
@@ -48,8 +48,8 @@ COLUMNS: dict[str, tuple[str, str]] = {
     "rest_value": ("DOUBLE", "The same rate in all other documents of the split."),
     "noise_floor": ("DOUBLE", "The gap to expect by chance: its mean under permuted membership."),
     "reliable": ("BOOLEAN", "Whether label and group are large enough to count in the axis's summary."),
-    "interval_method": ("VARCHAR", "bootstrap; wilson, where every resample gave the same value; delong for an AUC."),
-    "lost_draws": ("INTEGER", "Resamples left out of the interval because the value did not exist in them."),
+    "interval_method": ("VARCHAR", "score for a gap in rates; delong for an AUC."),
+    "lost_draws": ("INTEGER", "0: an interval of a gap takes no resamples."),
     "mean": ("DOUBLE", "Mean over the seeds and folds that have a value."),
     "sd": ("DOUBLE", "Sample standard deviation over those seeds; NULL for one."),
     "n_seeds": ("INTEGER", "The seeds (in arm_summary, seeds × folds) that have a value; 1 for a deterministic arm."),
@@ -63,17 +63,14 @@ COLUMNS: dict[str, tuple[str, str]] = {
     "reference": ("VARCHAR", "The arm that is compared against."),
     "reference_encoder": ("VARCHAR", "Its encoder."),
     "delta": ("DOUBLE", "arm − reference. Across seeds, a gap is averaged with its sign before its size is taken."),
-    "p_adjusted": ("DOUBLE", "Two-sided, after Holm over the reliable rows of one arm, split and metric."),
+    "p_adjusted": ("DOUBLE", "Two-sided, after Holm over all tests of the same claim about one arm and split."),
     "margin": ("DOUBLE", "A difference that is too small to matter, from the study's `margins`."),
     "higher_is_better": ("BOOLEAN", "Whether a positive delta is good."),
     "non_inferior": ("BOOLEAN", "Whether the interval rules out a loss as large as the margin."),
-    "verdict": ("VARCHAR", "improved or worsened (p_adjusted < 0.05); equivalent (within the margin); inconclusive."),
+    "verdict": ("VARCHAR", "improved or worsened (p_adjusted < 0.05, by the margin); equivalent; inconclusive."),
     "detectable": ("DOUBLE", "The smallest true effect that this test would find 80% of the time, after Holm."),
     "mark": ("DOUBLE", "For mean_dpd, the fall that the SCM study pre-registered as a success."),
     "meets_mark": ("BOOLEAN", "Whether delta reaches that fall. The verdict says whether it can be trusted."),
-    "requirement": ("VARCHAR", "The requirement in words."),
-    "tested_value": ("DOUBLE", "What was held against the limit: a mean, an interval's end, or a loss."),
-    "met": ("BOOLEAN", "Whether the row keeps the limit; NULL where it has no value."),
     # The publications' tables
     "validation_auroc": ("DOUBLE", "AUROC on validation, as a mean over labels and models."),
     "test_auroc": ("DOUBLE", "AUROC on test, as a mean over labels and models."),

@@ -12,7 +12,8 @@ from typing import Any
 
 from warehouse.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
+"""2 added tables and keys that a reader of 1 would lose. A record of format 1 is read as it is."""
 _HASHED_EVERY_TIME = 4 << 20
 
 

@@ -9,17 +9,17 @@ from typing import Any
 
 from warehouse import files
 from warehouse.home import Home
-from warehouse.schema import HISTORY_TABLES, MODEL
+from warehouse.tables import MODEL, Tables
 
 Span = dict[str, Any]
 _NAMES = [*MODEL.split(), "reference", "reference_encoder", "encoder_revision"]
 
 
-def advance(home: Home, manifest: dict[str, Any], run_id: str) -> None:
+def advance(home: Home, manifest: dict[str, Any], run_id: str, tables: Tables) -> None:
     """Close the spans that `manifest` no longer holds, and open its new ones. Repeating it changes nothing."""
     study, now = manifest["study"], datetime.now(UTC).replace(tzinfo=None).isoformat()
     spans: list[Span] = home.read_record(study, "history").get("spans", [])
-    current = {span["identity"]: span for span in _spans_of(home, manifest)}
+    current = {span["identity"]: span for span in _spans_of(home, manifest, tables)}
     encoders = {span["names"]["encoder"] for span in current.values()}
     for span in spans:
         if span["valid_to"] is None and not current.pop(span["identity"], None):
@@ -32,10 +32,10 @@ def advance(home: Home, manifest: dict[str, Any], run_id: str) -> None:
     home.write_record(study, "history", {"spans": spans})
 
 
-def _spans_of(home: Home, manifest: dict[str, Any]) -> list[Span]:
+def _spans_of(home: Home, manifest: dict[str, Any], tables: Tables) -> list[Span]:
     spans = []
     for cell in manifest["cells"]:
-        for table in (table for table in cell["tables"] if table in HISTORY_TABLES):
+        for table in (table for table in cell["tables"] if tables[table].keeps_history):
             source, copy = (root / cell["fingerprint"] / f"{table}.parquet" for root in (home.store.root, home.history))
             if not copy.exists():
                 copy.parent.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 """The folder that holds everything a user has built."""
 
+import json
 import os
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -28,8 +29,10 @@ class Home:
         return home
 
     def create(self) -> None:
-        if not (self.path / "home.json").exists():
-            files.write_record(self.path / "home.json", {})
+        """Also raises the stamp of an older home, so that an older release refuses it from now on."""
+        stamp = self.path / "home.json"
+        if not stamp.exists() or json.loads(stamp.read_bytes()).get("format", 0) < files.FORMAT:
+            files.write_record(stamp, {})
 
     @property
     def database(self) -> Path:

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from warehouse import files
 from warehouse.home import Home
-from warehouse.schema import HISTORY_TABLES, TABLES, create_schema, literal
+from warehouse.schema import CHECKS, MODELS, STUDIES, create_schema, literal
+from warehouse.tables import Table, Tables
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -17,7 +19,6 @@ if TYPE_CHECKING:
 OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False}
 Rows = list[dict[str, Any]]
 
-_CHANGING = ("performance", "fairness", "faithfulness", "plausibility", "counterfactuals")
 _MEASURE = [
     "split",
     "metric",
@@ -44,22 +45,22 @@ class Contents:
     """The fingerprints of cells whose files are gone or altered."""
 
 
-def write_database(path: Path, home: Home, contents: Contents) -> None:
+def write_database(path: Path, home: Home, contents: Contents, tables: Tables) -> None:
     import duckdb
 
     with duckdb.connect(config=OFFLINE) as connection:
         # The oldest storage version, so that DuckDB 1.x clients and the tools built on them can open it.
         connection.execute(f"ATTACH {literal(str(path))} AS snapshot (TYPE duckdb, STORAGE_VERSION 'v1.0.0')")
         connection.execute("SET enable_progress_bar = false; USE snapshot; BEGIN")
-        create_schema(connection)
+        create_schema(connection, tables)
         listed = [cell | {"study": manifest["study"]} for manifest in contents.manifests for cell in manifest["cells"]]
         cells = [cell for cell in listed if cell["fingerprint"] not in contents.damaged]
-        for table in TABLES:
+        for table in tables:
             _insert_files(connection, table, table, home.store.root, [c for c in cells if table in c["tables"]])
-        _insert_rows(connection, "studies", contents.manifests)
-        _insert_rows(connection, "models", [cell for cell in cells if cell["is_model"]])
-        _insert_rows(connection, "checks", _check_rows(listed, contents))
-        _insert_history(connection, home, contents.spans)
+        _insert_rows(connection, STUDIES, contents.manifests)
+        _insert_rows(connection, MODELS, [cell for cell in cells if cell["is_model"]])
+        _insert_rows(connection, CHECKS, _check_rows(listed, contents))
+        _insert_history(connection, home, contents.spans, tables)
         connection.execute("COMMIT; CHECKPOINT snapshot")
 
 
@@ -82,10 +83,10 @@ def _register(connection: "DuckDBPyConnection", rows: Rows, columns: list[str]) 
     connection.register("given", pa.table({column: [row.get(column) for row in rows] for column in columns}))
 
 
-def _insert_rows(connection: "DuckDBPyConnection", table: str, rows: Rows) -> None:
+def _insert_rows(connection: "DuckDBPyConnection", table: Table, rows: Rows) -> None:
     if rows:
-        _register(connection, rows, TABLES[table].columns.split())
-        connection.execute(f"INSERT INTO {table} BY NAME FROM given")
+        _register(connection, rows, list(table.columns))
+        connection.execute(f"INSERT INTO {table.name} BY NAME FROM given")
 
 
 def _insert_files(connection: "DuckDBPyConnection", target: str, table: str, root: Path, cells: Rows) -> None:
@@ -96,27 +97,28 @@ def _insert_files(connection: "DuckDBPyConnection", target: str, table: str, roo
     _register(connection, cells, [*(column for column in wanted if column in cells[0]), "fingerprint"])
     fingerprints = dict.fromkeys(cell["fingerprint"] for cell in cells)
     paths = [glob.escape(str(root / fingerprint / f"{table}.parquet")) for fingerprint in fingerprints]
-    columns = ", ".join(f'given."{column}"' if column in cells[0] else f'"{column}"' for column in wanted)
+    # A column that an earlier release did not store stays NULL.
+    stored = {name for own in fingerprints for name in pq.read_schema(root / own / f"{table}.parquet").names}
+    columns = ", ".join(f'{"given." * (own in cells[0])}"{own}"' for own in wanted if own in {*cells[0], *stored})
     connection.execute(
-        f"INSERT INTO {target} SELECT {columns} "
+        f"INSERT INTO {target} BY NAME SELECT {columns} "
         "FROM read_parquet(?, filename = true, union_by_name = true, hive_partitioning = false) "
         "JOIN given ON given.fingerprint = parse_path(filename)[-2]",
         [paths],
     )
 
 
-def _insert_history(connection: "DuckDBPyConnection", home: Home, spans: Rows) -> None:
+def _insert_history(connection: "DuckDBPyConnection", home: Home, spans: Rows, tables: Tables) -> None:
     def intact(span: dict[str, Any]) -> bool:
         path = home.history / span["fingerprint"] / f"{span['table']}.parquet"
         return path.exists() and files.sha256_of(path) == span["sha256"]
 
     spans = [span | span["names"] for span in spans if (span["valid_to"] or "replaces" in span) and intact(span)]
-    for table in HISTORY_TABLES:
-        closed = [span for span in spans if span["table"] == table and span["valid_to"]]
-        _insert_files(connection, f"history.{table}", table, home.history, closed)
-    for table in _CHANGING:
-        if own := [span for span in spans if span["table"] == table]:
-            _insert_changes(connection, table, home, own)
+    for name, table in tables.items():
+        if own := [span for span in spans if span["table"] == name]:
+            _insert_files(connection, f"history.{name}", name, home.history, [span for span in own if span["valid_to"]])
+            if "value" in table.columns:
+                _insert_changes(connection, name, home, own)
 
 
 def _insert_changes(connection: "DuckDBPyConnection", table: str, home: Home, spans: Rows) -> None:
@@ -126,7 +128,7 @@ def _insert_changes(connection: "DuckDBPyConnection", table: str, home: Home, sp
         f"FROM {table} LIMIT 0"
     )
     _insert_files(connection, "spans", table, home.history, [dict.fromkeys(extra) | span for span in spans])
-    keys = [column for column in _MEASURE if column in TABLES[table].columns.split()]
+    keys = [column for column in _MEASURE if column in connection.sql(f"FROM {table}").columns]
     # auroc and auprc are names in performance too.
     metric = "'plausibility_' || metric" if table == "plausibility" else "metric"
     connection.execute(

@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,7 @@ import duckdb
 from warehouse.errors import InputError
 from warehouse.home import Home
 from warehouse.loading import OFFLINE
-
-_READING = {duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN}
+from warehouse.reading import require_reading
 
 
 @contextmanager
@@ -37,16 +36,19 @@ def open_snapshot(home: Home) -> Iterator[duckdb.DuckDBPyConnection]:
 
 @contextmanager
 def query(home: Home, sql: str, parameters: Sequence[Any] = ()) -> Iterator[tuple[list[str], Iterator[Any]]]:
-    """The column names and rows of one SELECT. Rows are fetched as they are asked for."""
+    """The column names and rows of one statement that only reads. Rows are fetched as they are asked for."""
     with open_snapshot(home) as connection:
         try:
-            statements = connection.extract_statements(sql)
-            if len(statements) != 1 or statements[0].type not in _READING:
-                raise InputError("The warehouse is read-only: give one SELECT, DESCRIBE or SHOW statement.")
+            require_reading(connection, sql)
             result = connection.execute(sql, parameters)
             yield [column[0] for column in result.description], iter(result.fetchone, None)
         except duckdb.Error as error:
             raise InputError(str(error)) from None
+
+
+def has_tables(home: Home, names: Iterable[str]) -> bool:
+    with query(home, "SHOW TABLES") as (_, rows):
+        return set(names) <= {name for (name,) in rows}
 
 
 def example_queries() -> dict[str, str]:

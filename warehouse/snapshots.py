@@ -11,7 +11,8 @@ from warehouse import files
 from warehouse.columns import COLUMNS
 from warehouse.home import Home
 from warehouse.loading import Contents, write_database
-from warehouse.schema import TABLES, VIEWS
+from warehouse.schema import OWN_TABLES, VIEWS
+from warehouse.tables import Tables
 
 KEPT_SNAPSHOTS = 3
 
@@ -25,8 +26,8 @@ def _contents(home: Home) -> Contents:
     return Contents(manifests, failures, spans, sorted(name for name in published if not home.store.find(name)))
 
 
-def _digest(contents: Contents) -> str:
-    return files.digest_of([vars(contents), repr((TABLES, VIEWS, COLUMNS))])[:12]
+def _digest(contents: Contents, tables: Tables) -> str:
+    return files.digest_of([vars(contents), repr((sorted(tables.items()), OWN_TABLES, VIEWS, COLUMNS))])[:12]
 
 
 def _holds(home: Home, digest: str) -> bool:
@@ -35,22 +36,22 @@ def _holds(home: Home, digest: str) -> bool:
     return snapshot.exists() and snapshot.stem.endswith(f"{digest}_{files.checksum(snapshot, home.checksums)[:12]}")
 
 
-def is_current(home: Home) -> bool:
-    return _holds(home, _digest(_contents(home)))
+def is_current(home: Home, tables: Tables) -> bool:
+    return _holds(home, _digest(_contents(home), tables))
 
 
-def publish(home: Home) -> Path:
+def publish(home: Home, tables: Tables) -> Path:
     """Bring HOME/warehouse.duckdb in line with the manifests, and return the snapshot that it points to."""
     home.snapshots.mkdir(parents=True, exist_ok=True)
     with FileLock(home.snapshots / "publish.lock"):
         contents = _contents(home)
-        if not _holds(home, digest := _digest(contents)):
+        if not _holds(home, digest := _digest(contents, tables)):
             earlier = sorted(home.snapshots.glob("snapshot_*.duckdb"))
             number = int(earlier[-1].stem.split("_")[1]) + 1 if earlier else 1
             for leftover in home.snapshots.glob("unfinished*"):
                 if not leftover.is_dir():
                     leftover.unlink()
-            write_database(unfinished := home.snapshots / "unfinished", home, contents)
+            write_database(unfinished := home.snapshots / "unfinished", home, contents, tables)
             name = f"snapshot_{number:06d}_{digest}_{files.sha256_of(unfinished)[:12]}.duckdb"
             link = home.snapshots / "unfinished-link"
             link.symlink_to(unfinished.rename(home.snapshots / name).relative_to(home.path))

@@ -29,6 +29,9 @@ class Artefact:
     def record(self) -> dict[str, Any]:
         return files.read_record(self.folder / _RECORD)
 
+    def has(self, table: str) -> bool:
+        return f"{table}.parquet" in self.record["files"]
+
     def table(self, name: str) -> pd.DataFrame:
         return pd.read_parquet(self.folder / f"{name}.parquet")
 

@@ -1,1 +1,1 @@
-"""Dagster assets. Each stage loads its inputs, calls one function and hands back the result."""
+"""The Dagster adapter: assets, checks, jobs and runs, all made from steps."""

@@ -6,8 +6,8 @@ from typing import Any
 
 import dagster as dg
 
-from haspi_assets.assets.expectations import CheckResult
-from haspi_assets.report.text import printable
+from haspi_assets.engine.checks import CheckResult
+from haspi_assets.text import printable
 from warehouse.store import Artefact
 
 
@@ -38,13 +38,14 @@ def artefact_metadata(artefact: Artefact) -> dict[str, Any]:
     }
 
 
-def check_results(results: Sequence[CheckResult]) -> list[dg.AssetCheckResult]:
-    return [
-        dg.AssetCheckResult(
-            check_name=result["check_name"],
-            passed=result["passed"],
-            severity=dg.AssetCheckSeverity(result["severity"].upper()),
-            metadata={"expected": result["expected"], "actual": printable(result["actual"])},
-        )
-        for result in results
-    ]
+def check_fields(result: CheckResult) -> dict[str, Any]:
+    """For an AssetCheckResult or an AssetCheckEvaluation."""
+    metadata: dict[str, Any] = {"expected": printable(result["expected"]), "actual": printable(result["actual"])}
+    if rows := result.get("failing_rows"):
+        metadata["failing rows"] = table_metadata([{"row": row} for row in rows])
+    return {
+        "check_name": result["check_name"],
+        "passed": result["passed"],
+        "severity": dg.AssetCheckSeverity(result["severity"].upper()),
+        "metadata": metadata,
+    }

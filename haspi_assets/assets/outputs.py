@@ -2,39 +2,55 @@
 
 import io
 import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
 import dagster as dg
 
 from haspi_assets.assets.metadata import image_metadata, table_metadata
-from haspi_assets.study.cells import Cell
-from haspi_assets.study.manifest import manifest_of
-from haspi_assets.study.origins import sources
-from haspi_assets.study.planner import Planner
-from haspi_assets.study.registry import Request
+from haspi_assets.engine.building import CheckFailed, build_cell
+from haspi_assets.engine.manifest import manifest_of, withdrawn
+from haspi_assets.engine.origins import sources
+from haspi_assets.engine.planner import Planner, Stale
+from haspi_assets.engine.step import Cell
+from haspi_assets.errors import CellError
+from haspi_assets.figures.basic import save_png
+from haspi_assets.progress import silent
+from haspi_assets.report import page
+from haspi_assets.report.headline import findings_of
+from haspi_assets.report.results import read_results
+from haspi_assets.sections import slug
+from haspi_assets.spec.registry import Request
+from haspi_assets.steps import TABLES
 from warehouse.files import digest_of, sha256_of, write_atomically
 
-
-def is_fresh(planner: Planner, cell: Cell) -> bool:
-    if cell.node is planner.graph.warehouse:
-        return planner.warehouse.is_published(manifest_of(planner))
-    if cell.node in planner.graph.outputs:
-        return planner.home.read_record(planner.study.name, "report") == _report_record(planner)
-    return planner.artefact(cell) is not None
+_SHOWN = 20
 
 
-def _report_record(planner: Planner) -> dict[str, Any]:
-    """What the report is made from, and the file as it is now."""
-    home, name = planner.home, planner.study.name
-    made_from = [home.read_record(name, "manifest"), home.read_record(name, "failure"), version("haspi-assets")]
-    return {"from": digest_of(made_from), "sha256": home.report(name).exists() and sha256_of(home.report(name))}
+@dataclass(frozen=True)
+class Output:
+    name: str
+    tool: str
+    build: Callable[[Planner, str], tuple[str, dict[str, Any]]]
+    """From the planner and the run's id, its data version and metadata."""
+    is_fresh: Callable[[Planner], bool]
+
+    def key(self, study: str) -> dg.AssetKey:
+        return dg.AssetKey([slug(study), self.name])
 
 
-def register(planner: Planner) -> None:
+def _register(planner: Planner) -> None:
     """A built-in study that is first built from the UI is not known to the home yet."""
     if planner.study.name not in planner.home.study_names():
         Request(planner.study, planner.study.name, {}).remember(planner.home)
+
+
+def publish_failure(planner: Planner, cell: Cell, failure: CheckFailed) -> None:
+    _register(planner)
+    where = {"study": planner.study.name, "asset": cell.step.name, "partition_key": cell.partition_key}
+    planner.resources.warehouse.publish_failure(where | {"checks": failure.results}, TABLES)
 
 
 def watch_sources(planner: Planner, **how: str | None) -> None:
@@ -53,44 +69,80 @@ def watch_sources(planner: Planner, **how: str | None) -> None:
         home.write_record(study.name, "watched", record)
 
 
-def warehouse(planner: Planner, run_id: str) -> dg.MaterializeResult:
-    """The study's fresh results, published with every other study's as a new DuckDB snapshot."""
-    from haspi_assets.report.headline import headline
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:_SHOWN]) + (f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else "")
 
+
+def _refuse_to_drop_results(planner: Planner, earlier: dict[str, Any]) -> None:
+    """A run has built all its cells by now. The asset's button in the UI has not."""
+    missing = [cell for cell in planner.stale() if cell.step is not planner.steps[-1]]
+    if missing and (withdrawn(earlier, manifest_of(planner)) or not planner.artefact(Cell(planner.steps[0]))):
+        kept = "The published results stay as they are. " if earlier else ""
+        raise CellError(
+            f"Not published, as {len(missing)} cells are stale. {kept}Materialize {slug(planner.study.name)}/plan, "
+            f"which builds them first: {_listed(list(map(str, missing)))}."
+        )
+
+
+def _publish(planner: Planner, run_id: str) -> tuple[str, dict[str, Any]]:
+    """The study's results, published with every other study's as a new DuckDB snapshot."""
+    home, name = planner.home, planner.study.name
+    _refuse_to_drop_results(planner, earlier := home.read_record(name, "manifest"))
+    build_cell(planner, Cell(planner.steps[-1]), silent)  # the findings, which follow from whatever is built
     manifest = manifest_of(planner)
-    register(planner)
-    snapshot = planner.warehouse.publish(manifest, run_id)
+    _register(planner)
+    snapshot = planner.resources.warehouse.publish(manifest, run_id, TABLES)
     watch_sources(planner)
     metadata = {
-        "database": dg.MetadataValue.path(planner.home.database),
+        "database": dg.MetadataValue.path(home.database),
         "snapshot": snapshot.name,
         "models": sum(cell["is_model"] for cell in manifest["cells"]),
         "failed checks": sum(not check["passed"] for cell in manifest["cells"] for check in cell["checks"]),
+        "preview": _first_findings(planner),
     }
-    if rows := headline(planner.home, planner.study.name):
-        metadata["preview"] = table_metadata(rows)
-    return dg.MaterializeResult(data_version=dg.DataVersion(digest_of(manifest)), metadata=metadata)
+    if gone := withdrawn(earlier, manifest):
+        metadata["no longer published"] = _listed(gone)
+    return digest_of(manifest), metadata
 
 
-def report(planner: Planner, run_id: str) -> dg.MaterializeResult:
-    """The findings in plain sentences, with their figures, as one HTML file to hand over."""
-    from haspi_assets.report import page
-    from haspi_assets.report.figures import save_png
-    from haspi_assets.report.findings import findings
-    from haspi_assets.report.results import read_results
+def _first_findings(planner: Planner) -> dg.MetadataValue:
+    rows = findings_of(planner.home, planner.study.name)[:_SHOWN]
+    return table_metadata([{key: row[key] for key in ("rank", "kind", "sentence")} for row in rows])
 
+
+def _report_record(planner: Planner) -> dict[str, Any]:
+    """What the report is made from, and the file as it is now."""
     home, name = planner.home, planner.study.name
-    results = read_results(home, name)
-    plates = page.plates(results)
+    made_from = [home.read_record(name, "manifest"), home.read_record(name, "failure"), version("haspi-assets")]
+    return {"from": digest_of(made_from), "sha256": home.report(name).exists() and sha256_of(home.report(name))}
+
+
+def _report(planner: Planner, run_id: str) -> tuple[str, dict[str, Any]]:
+    """The findings in plain sentences, with their figures, as one HTML file to hand over."""
+    home, name = planner.home, planner.study.name
+    plates = page.plates(results := read_results(home, name))
     write_atomically(home.report(name), page.render(results, plates))
     home.write_record(name, "report", record := _report_record(planner))
-    rows = [{"finding": found.lead, "detail": " ".join(found.details)} for found in findings(results)]
-    metadata = {"file": dg.MetadataValue.path(home.report(name)), "preview": table_metadata(rows)}
-    for plate in plates:
+    metadata = {"file": dg.MetadataValue.path(home.report(name)), "preview": _first_findings(planner)}
+    for plate in plates[:1]:  # the others are on their own assets
         save_png(plate.figure, image := io.BytesIO())
         metadata[plate.caption] = image_metadata("plot", image.getvalue())
-    return dg.MaterializeResult(data_version=dg.DataVersion(record["from"]), metadata=metadata)
+    return record["from"], metadata
 
 
-OUTPUTS = {"warehouse": (warehouse, "duckdb"), "report": (report, "html")}
-"""Each one's function, and its kind in the UI."""
+OUTPUTS = [
+    Output("warehouse", "duckdb", _publish, lambda own: own.resources.warehouse.is_published(manifest_of(own), TABLES)),
+    Output(
+        "report", "html", _report, lambda own: own.home.read_record(own.study.name, "report") == _report_record(own)
+    ),
+]
+
+
+def with_outputs(planner: Planner, stale: list[Stale]) -> list[Stale]:
+    """The stale cells, and after them the outputs that they or anything else put out of date."""
+    name, stale = planner.study.name, list(stale)
+    why = "the published results differ" if planner.home.read_record(name, "manifest") else "not built yet"
+    for output in OUTPUTS:
+        if stale or not output.is_fresh(planner):
+            stale.append(Stale(output.key(name).to_user_string(), why))
+    return stale

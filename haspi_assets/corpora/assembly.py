@@ -3,23 +3,40 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
+from haspi_assets.corpora.cells import cell_text
 from haspi_assets.corpora.corpus import MAIN, Corpus, Records
 from haspi_assets.corpora.folds import given_folds, seeded_folds
 from haspi_assets.corpora.groups import column_memberships, membership_table
+from haspi_assets.corpora.sections import CorpusSection, EvaluateSection, Folds, GroupRule
 from haspi_assets.corpora.sources import SOURCES, source_files
 from haspi_assets.corpora.splits import assign_splits, sample
-from haspi_assets.corpora.tables import require_readable_size
+from haspi_assets.corpora.tables import read_table, require_readable_size
 from haspi_assets.corpora.user_file import read_user_file
 from haspi_assets.encoding.words import split_words
 from haspi_assets.errors import InputError, suggestion
-from haspi_assets.study.data_sections import CorpusSection, GroupRule
-from haspi_assets.study.schema import Study
 from warehouse.files import checksum, sha256_of
+
+
+class Layout(Protocol):
+    """The part of a study that says which documents it has."""
+
+    corpus: CorpusSection
+    groups: dict[str, GroupRule]
+    evaluate: dict[str, EvaluateSection]
+    folds: Folds | None
+
+    @property
+    def own_splits(self) -> list[str]: ...
+
+    @property
+    def splits(self) -> list[str]: ...
+
+    def groups_of(self, split: str) -> dict[str, GroupRule]: ...
 
 
 @dataclass(frozen=True)
@@ -30,7 +47,7 @@ class CorpusFiles:
     own: Mapping[str, Path]
 
     @classmethod
-    def locate(cls, study: Study, downloads: Path) -> "CorpusFiles":
+    def locate(cls, study: Layout, downloads: Path) -> "CorpusFiles":
         own = {name: file.path for name, file in study.evaluate.items()}
         if study.corpus.path:
             own[MAIN] = study.corpus.path
@@ -47,7 +64,7 @@ class CorpusFiles:
         }
 
 
-def read_corpus(study: Study, files: CorpusFiles) -> Corpus:
+def read_corpus(study: Layout, files: CorpusFiles) -> Corpus:
     documents, labels, tags = [], [], [membership_table([])]
     notes: list[str] = []
     rationales: list[tuple[Any, ...]] = []
@@ -83,7 +100,7 @@ def _columns(groups: Mapping[str, GroupRule]) -> list[str]:
     return [rule.column for rule in groups.values() if rule.column]
 
 
-def _parts(study: Study, files: CorpusFiles) -> Iterator[tuple[str, Records]]:
+def _parts(study: Layout, files: CorpusFiles) -> Iterator[tuple[str, Records]]:
     corpus, classes = study.corpus, None
     columns = _columns(study.groups)
     if study.folds and study.folds.column:
@@ -113,7 +130,7 @@ def _limited(records: Records, limit: int | None, name: str) -> Records:
     return replace(records, documents=rows, notes=[*records.notes, *notes])
 
 
-def _divided(records: Records, study: Study) -> Records:
+def _divided(records: Records, study: Layout) -> Records:
     """Into the study's splits or folds."""
     splits = "test" if study.folds else assign_splits(records.documents, records.labels, study.own_splits)
     rows = records.documents.assign(split=splits)
@@ -161,3 +178,21 @@ def _votes(documents: pd.DataFrame, records: Records) -> Iterator[tuple[Any, ...
             whole = [mask for mask in masks if len(mask) == length]
             votes = np.sum([[0] * length, *whole], axis=0, dtype=int).tolist()
             yield doc_id, label, votes, len(whole), len(masks) - len(whole)
+
+
+def corpus_rows(study: Layout, files: CorpusFiles) -> pd.DataFrame:
+    """Every row and column, by origin. A column is numeric where all its cells are, and an empty cell is null."""
+    corpus = study.corpus
+    if corpus.source:
+        records = SOURCES[corpus.source].read(files.upstream)
+        table = records.documents[["doc_id", "split", "text"]].join([records.labels, records.columns])
+        table.index = pd.Index(records.documents["origin"])
+    else:
+        table = read_table(path := files.own[MAIN], corpus.named_columns, every_column=True, **corpus.reading)
+        table.index = pd.Index([f"{path.name}, row {row}" for row in table.index])
+    for name, cells in table.items():
+        table[name] = texts = cells.map(cell_text).astype("str").where(lambda own: own.str.strip() != "")
+        numbers = pd.to_numeric(texts, errors="coerce")
+        if name not in (corpus.text, "text") and numbers.count() == texts.count():
+            table[name] = numbers
+    return table

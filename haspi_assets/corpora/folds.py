@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from haspi_assets.corpora.cells import cell_text
 from haspi_assets.corpora.splits import lots, units_of
-from haspi_assets.corpora.tables import cell_text
 from haspi_assets.errors import InputError
 
 

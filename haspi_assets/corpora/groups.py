@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from haspi_assets.corpora.tables import as_list, cell_text
+from haspi_assets.corpora.cells import as_list, cell_text
 from haspi_assets.encoding.words import keyword_pattern, normalise
 from haspi_assets.errors import InputError
 from haspi_assets.limits import GROUPS as MAX_GROUPS

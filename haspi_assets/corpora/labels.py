@@ -1,38 +1,17 @@
 """What the cells of a label column mean."""
 
 import difflib
-import math
-import re
-import unicodedata
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from haspi_assets import limits
-from haspi_assets.corpora.tables import as_list, cell_text
+from haspi_assets.corpora.cells import as_list, canonical, cell_text, number_of
+from haspi_assets.corpora.sections import LabelRule
 from haspi_assets.errors import InputError
-from haspi_assets.study.data_sections import LabelRule
 
-_BOOLEANS = dict.fromkeys(["true", "yes", "t", "y"], "1") | dict.fromkeys(["false", "no", "f", "n"], "0")
 _MISSING = {"", "nan", "null", "na", "n/a", "#n/a"}
-
-
-def number_of(text: str) -> float | None:
-    try:
-        # A decimal comma, unless it could as well mark thousands.
-        number = float(text if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text) else text.replace(",", "."))
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
-
-
-def canonical(cell: Any) -> str:
-    """One spelling for `1`, `1.0`, `TRUE` and `yes`, and for a class name in any case, width or with a full stop."""
-    text = unicodedata.normalize("NFKC", cell_text(cell)).strip().casefold()
-    text = text.rstrip(".") or text
-    number = number_of(text)
-    return _BOOLEANS.get(text, text) if number is None else cell_text(number)
 
 
 def label_of(cell: Any, rule: LabelRule) -> str | None:

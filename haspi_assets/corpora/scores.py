@@ -6,11 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from haspi_assets.corpora.labels import canonical, label_of, number_of
-from haspi_assets.corpora.tables import cell_text, read_table
+from haspi_assets.corpora.cells import canonical, cell_text, number_of
+from haspi_assets.corpora.labels import label_of
+from haspi_assets.corpora.sections import CorpusSection, LabelRule
+from haspi_assets.corpora.tables import read_table
 from haspi_assets.corpora.user_file import require_distinct_ids
 from haspi_assets.errors import InputError
-from haspi_assets.study.data_sections import CorpusSection, LabelRule
 
 
 def read_scores(path: Path, settings: Mapping[str, Any], required: pd.Series, optional: pd.Series) -> pd.DataFrame:

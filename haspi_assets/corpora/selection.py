@@ -7,9 +7,8 @@ import pandas as pd
 
 from haspi_assets.corpora.corpus import readings
 from haspi_assets.corpora.splits import sample
-from haspi_assets.encoding.tokens import Tokeniser
+from haspi_assets.encoding.tokens import Reading
 from haspi_assets.errors import InputError, suggestion
-from haspi_assets.explain.options import Options
 
 
 def in_group(memberships: pd.DataFrame, axis: str | None, group: str | None) -> pd.Series:
@@ -34,8 +33,7 @@ def with_outcome(predictions: pd.DataFrame, truth: bool, predicted: bool, label:
     return rows.loc[(rows["truth"] == truth) & (rows["predicted"] == predicted).fillna(False), "doc_id"]
 
 
-def explainer_options(settings: Mapping[str, Any], training: pd.DataFrame | None, tokeniser: Tokeniser) -> Options:
-    """Options from a study's settings, in which `background` is a number of training documents."""
-    size = settings.get("background", 0)
-    texts = readings(sample(training, size, "background")) if size and training is not None else []
-    return Options(**{**settings, "background": tokeniser(texts)})
+def background(training: pd.DataFrame | None, options: Mapping[str, Any]) -> list[Reading]:
+    """As many training documents as the explainer's options ask for."""
+    size = options.get("background", 0)
+    return readings(sample(training, size, "background")) if size and training is not None else []

@@ -1,6 +1,5 @@
 """A user's table as a frame of cells, whatever it was saved as."""
 
-import ast
 import codecs
 import csv
 import io
@@ -18,29 +17,13 @@ import pydantic_core
 import webencodings
 
 from haspi_assets import limits
+from haspi_assets.corpora.cells import cell_text
 from haspi_assets.errors import InputError, suggestion
 
 Rows = list[list[Any]]
 _HEADER_SEARCH_ROWS = 50
 _LONGEST_ROW = 20_000_000
 _PARQUET, _WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".ods")
-
-
-def cell_text(value: Any) -> str:
-    """A cell as the text that a person would have typed into it."""
-    if value is None or value is pd.NA or value != value:
-        return ""
-    if isinstance(value, bytes):  # Parquet's writers do not all mark text as text
-        return value.decode(errors="backslashreplace")
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
-
-
-def as_list(cell: Any) -> Any:
-    """A list, if the cell holds one as pandas and JSON write it; else the cell."""
-    if isinstance(cell, str) and re.fullmatch(r"\s*\[\s*(['\"].*['\"]\s*|[\d, ]+)?\]\s*", cell):
-        with suppress(ValueError, SyntaxError):
-            return ast.literal_eval(cell.strip())
-    return cell
 
 
 def require_readable_size(path: Path) -> None:
@@ -72,6 +55,7 @@ def read_table(
     wanted: Collection[str],
     *,
     optional: Collection[str] = (),
+    every_column: bool = False,
     names: Sequence[str] | None = None,
     sheet: str | None = None,
     encoding: str = "utf-8",
@@ -103,6 +87,7 @@ def read_table(
                 "A text that holds the separator needs quotes around it."
             )
     present = [name for name in optional if _key(name) in map(_key, names)]
+    present += [name.strip() for name in names if name.strip()] if every_column else []
     places = {name: _place(path, name, names) for name in [*wanted, *present]}
     cells = {name: [row[at] if at < len(row) else None for _, row in numbered] for name, at in places.items()}
     return pd.DataFrame(cells, index=pd.Index([number for number, _ in numbered], dtype=int), dtype=object)

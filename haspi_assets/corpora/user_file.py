@@ -6,11 +6,12 @@ from pathlib import Path
 import pandas as pd
 
 from haspi_assets import limits
+from haspi_assets.corpora.cells import cell_text
 from haspi_assets.corpora.corpus import Records
 from haspi_assets.corpora.labels import absent_classes, classes_in, label_of, refuse_near_miss
-from haspi_assets.corpora.tables import cell_text, read_table
+from haspi_assets.corpora.sections import LabelRule, TableFile
+from haspi_assets.corpora.tables import read_table
 from haspi_assets.errors import InputError
-from haspi_assets.study.data_sections import LabelRule, TableFile
 
 _SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),

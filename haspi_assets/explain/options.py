@@ -1,10 +1,10 @@
 """Settings of the explainers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from haspi_assets.encoding.tokens import Tokens
+from haspi_assets.encoding.tokens import Reading, Tokeniser, Tokens
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,11 @@ class Options:
     def backgrounds(self) -> int:
         """The inputs that one coalition costs."""
         return len(self.background) or 1
+
+
+def explainer_options(settings: Mapping[str, Any], background: Sequence[Reading], tokeniser: Tokeniser) -> Options:
+    """From a study's settings, in which `background` is only a number of documents."""
+    return Options(**{**settings, "background": tokeniser(background)})
 
 
 class NotApplicableError(Exception):

@@ -1,6 +1,6 @@
 """What swapping identity terms does to scores and verdicts (Garg et al. 2019)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,21 @@ _KEYS = ["split", "label", "axis"]
 COLUMNS = [*_KEYS, "term", "replacement", "metric", "value", "ci_low", "ci_high", "n_documents", "reason"]
 
 
-def summarise(swapped: pd.DataFrame) -> Iterator[dict[str, Any]]:
+def swap_table(swapped: pd.DataFrame, wanted: Sequence[tuple[str, str]]) -> pd.DataFrame:
+    """Rows of the table `counterfactuals`, for each of these splits and axes."""
+    measured = set(swapped[["split", "axis"]].itertuples(index=False, name=None))
+    lacking = {"n_documents": 0, "reason": "no document with a verdict has these terms"}
+    missing = [
+        {"split": split, "axis": axis, "metric": metric} | lacking
+        for split, axis in wanted
+        for metric in METRICS
+        if (split, axis) not in measured
+    ]
+    table = pd.DataFrame([*_summarise(swapped), *missing], columns=COLUMNS)
+    return table.astype(dict.fromkeys(["label", "term", "replacement", "reason"], "str"))
+
+
+def _summarise(swapped: pd.DataFrame) -> Iterator[dict[str, Any]]:
     """From rows with score, swapped_score and flipped: each axis as a whole, and each replacement."""
     for keys in (_KEYS, [*_KEYS, "term", "replacement"]):
         for names, rows in swapped.groupby(keys, sort=False):

@@ -1,46 +1,113 @@
-"""Does an arm treat a group differently? Signed gaps across its seeds, tested with Holm's correction."""
+"""Does an arm treat a group differently? Signed gaps across its seeds, tested as one family."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from haspi_assets.metrics.gaps import GAPS
-from haspi_assets.metrics.inference import Change
-from haspi_assets.metrics.linearised import Outputs, Population
-from haspi_assets.metrics.verdicts import ALPHA, with_adjusted_p
+from haspi_assets.metrics.confusion import RATES, TP
+from haspi_assets.metrics.gaps import ERRORS, GAPS
+from haspi_assets.metrics.population import Outputs, Population
+from haspi_assets.metrics.proportions import ALPHA, RateGaps
+from haspi_assets.metrics.tally import Tally
+from haspi_assets.metrics.verdicts import holm
 
-_NUMBERS = ["signed_gap", "ci_low", "ci_high", "group_value", "rest_value", "z", "error", "freedom"]
-_COLUMNS = {
+RISE_TO_SEE = 0.2
+"""`needed` is for a gap of this size."""
+_NUMBERS = ["signed_gap", "ci_low", "ci_high", "group_value", "rest_value", "detectable"]
+COLUMNS = {
     **dict.fromkeys(["metric", "label", "axis", "group_name", "reason"], "str"),
-    **dict.fromkeys(_NUMBERS, "float"),
-    **dict.fromkeys(["n_group", "n_seeds"], "Int64"),
-    "reliable": "bool",
+    **dict.fromkeys([*_NUMBERS, "p_adjusted", "p_of_models", "p_without_worse"], "float"),
+    **dict.fromkeys(["n_group", "group_trials", "rest_trials", "needed", "n_seeds"], "Int64"),
+    **dict.fromkeys(["reliable", "found"], "bool"),
 }
+Row = dict[str, Any]
 
 
 def disparities(population: Population, models: Sequence[Outputs]) -> pd.DataFrame:
-    rows = []
-    for label, actual in population.actual.items():
-        predicted = np.array([model.varying[label] for model in models if label in model.varying])
-        for group, inside in population.groups.items():
-            shared = {"label": label, "axis": group[0], "group_name": group[1], "n_group": inside.sum()}
-            shared["reliable"] = population.is_reliable(label, group)
-            for metric in ("dpd", "tpr_gap", "fpr_gap", "base_rate_gap"):
-                verdicts = actual[None].astype(float) if metric == "base_rate_gap" else predicted
-                rates = population.rates(verdicts, label, group, GAPS[metric].rates[0]) if len(verdicts) else None
-                if rates is None:
-                    reason = "fewer than two documents or clusters on one side" if len(verdicts) else None
-                    rows.append(shared | {"metric": metric, "reason": reason or "no model gives both verdicts"})
-                    continue
-                gap = (rates[0] - rates[1]).estimate()
-                found = {
-                    "signed_gap": gap.value,
-                    "group_value": rates[0].by_seed.mean(),
-                    "rest_value": rates[1].by_seed.mean(),
-                }
-                rows.append(shared | asdict(Change.of(gap)) | found | {"metric": metric, "n_seeds": len(verdicts)})
-    table = with_adjusted_p(pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS))
-    table[["ci_low", "ci_high"]] = table[["ci_low", "ci_high"]].clip(-1, 1)
-    return table.assign(found=table["p_adjusted"] < ALPHA).drop(columns=["z", "error", "freedom"])
+    """Every test of the models is in one Holm family. The true labels' gaps say nothing of them, and have their own."""
+    tallies = {label: Tally(population, label, models) for label in population.actual}
+    blocks = {
+        (label, metric): list(_rows(population, label, metric, tally))
+        for label, tally in tallies.items()
+        for metric, gap in GAPS.items()
+        if gap.is_signed
+    }
+    for of_labels in (False, True):
+        family = {key: rows for key, rows in blocks.items() if GAPS[key[1]].is_of_labels == of_labels}
+        tested = [row for rows in family.values() for row in rows if row["reason"] is None]
+        for source, target in {"p": "p_adjusted", "p_conditional": "p_of_models"}.items():
+            for row, adjusted in zip(tested, holm(np.array([row[source] for row in tested])), strict=True):
+                row |= {target: adjusted}
+        for (label, metric), rows in family.items():
+            _add_power(rows, metric, tallies[label].gaps(GAPS[metric].rates[0]), ALPHA / max(len(tested), 1))
+            if metric in ERRORS:
+                _retest_the_better_off(population, label, metric, models, rows)
+    rows = [row | {"found": row.get("p_adjusted", 1) < ALPHA} for rows in blocks.values() for row in rows]
+    return pd.DataFrame({name: pd.array([row.get(name) for row in rows], kind) for name, kind in COLUMNS.items()})
+
+
+def _rows(population: Population, label: str, metric: str, tally: Tally) -> Iterator[Row]:
+    [rate] = (gap := GAPS[metric]).rates
+    gaps = tally.gaps(rate)
+    numbers = zip(gaps.signed, *gaps.bounds(), *gaps.rates, gaps.p, gaps.p_of_models, strict=True)
+    for place, (group, own) in enumerate(zip(tally.groups, numbers, strict=True)):
+        row: Row = {"metric": metric, "label": label, "axis": group[0], "group_name": group[1]}
+        row |= {"n_group": tally.sizes[0, place], "reliable": population.is_reliable(label, group)}
+        row |= {"group_trials": round(gaps.trials[0, place]), "rest_trials": round(gaps.trials[1, place])}
+        objection, lacking = _objection(population, label, rate, tally, place)
+        if not (reason := tally.reason(place, gap.rates)):
+            row |= dict(zip([*_NUMBERS[:5], "p", "p_conditional"], own, strict=True))
+            row["n_seeds"] = 1 if gap.is_of_labels else tally.models
+        more_would_help = (tally.models or gap.is_of_labels) and population.is_listed(label)
+        yield row | {"reason": reason or objection, "needed": lacking if more_would_help else None}
+
+
+def _objection(population: Population, label: str, rate: str, tally: Tally, place: int) -> tuple[str | None, int]:
+    """Why the study's settings rule out a test, and how many documents are lacking."""
+    least = population.reliability.min_group
+    if not population.is_listed(label):
+        return "the label is not among `fairness.reliable_labels`", 0
+    if lacking := int((least - tally.sizes[:, place]).clip(0).sum()):
+        return (
+            f"{'the group' if tally.sizes[0, place] < least else 'the rest'} has fewer than {least} documents",
+            lacking,
+        )
+    if TP in RATES[rate].among and (lacking := population.missing_positives(label)):  # false alarms need none
+        return f"the label has fewer than {population.reliability.min_positives} positives", lacking
+    return ("one side lies in a single cluster", 1) if tally.clusters(place, rate) < 2 else (None, 0)
+
+
+def _add_power(rows: list[Row], metric: str, gaps: RateGaps, alpha: float) -> None:
+    if metric in ERRORS:
+        start = 1 - gaps.rates[1] if ERRORS[metric].is_complement else gaps.rates[1]
+    else:  # towards the side that has room
+        start = np.minimum(gaps.rates[1], 1 - gaps.rates[1])
+    power = zip(gaps.detectable(start, alpha), gaps.trials_needed(start, RISE_TO_SEE, alpha), strict=True)
+    for row, (detectable, needed) in zip(rows, power, strict=True):
+        row["detectable"] = detectable if detectable <= 1 else None
+        row["needed"] = None if row["needed"] is None else max(row["needed"], int(needed))
+
+
+def _retest_the_better_off(
+    population: Population, label: str, metric: str, models: Sequence[Outputs], rows: list[Row]
+) -> None:
+    """A badly treated group raises the rest's errors for every other group, so test those again without it."""
+    sign = -1 if ERRORS[metric].is_complement else 1
+    measured = {(row["axis"], row["group_name"]): row for row in rows if "p" in row}
+    better = [
+        group for group, row in measured.items() if sign * row["signed_gap"] < 0 and row.get("p_adjusted", 1) < ALPHA
+    ]
+    if not better:
+        return
+    worse = np.zeros(len(population.codes), bool)
+    for group, row in measured.items():
+        if sign * row["signed_gap"] > 0 and row["p_conditional"] < ALPHA:
+            worse |= population.groups[group]
+    again = Tally(population, label, models, better, without=worse).gaps(GAPS[metric].rates[0])
+    for group, signed, p in zip(better, again.signed, again.p, strict=True):
+        row = measured[group]
+        # Holm's factor for the first test applies to the second.
+        adjusted = min(p * row["p_adjusted"] / row["p"], 1) if sign * signed < 0 else 1.0
+        row["p_without_worse"] = max(adjusted, row["p_adjusted"])

@@ -12,6 +12,7 @@ from haspi_assets.metrics.bootstrap import cluster_codes, percentile_interval, r
 
 REMOVALS = ("mask", "delete")
 METRICS = ("sufficiency", "comprehensiveness")
+MEASURES = [f"{kind}{name}" for kind in ("", "aopc_", "normalised_aopc_") for name in METRICS]
 _MEASURE = ["explainer", "removal", "metric", "top_fraction"]
 COLUMNS = [*_MEASURE, "axis", "group_name", "value", "ci_low", "ci_high", "random_value", "n_documents", "reason"]
 

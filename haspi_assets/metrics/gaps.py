@@ -1,107 +1,87 @@
-"""The gaps between a group and the rest, each as a function of their two tables of confusion counts."""
+"""The registry of gaps. Tables, requirements, comparisons and findings all learn their names from it."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-import numpy as np
-from scipy import stats
 
-from haspi_assets.metrics.bootstrap import percentile_interval, ratio
-from haspi_assets.metrics.confusion import hits_and_trials, rate
+@dataclass(frozen=True)
+class Error:
+    """The kind of mistake that a rate counts, in the words of a finding."""
 
-_Z = float(stats.norm.ppf(0.975))
+    name: str
+    among: str
+    is_complement: bool = False
+    """Whether the mistakes are the rate's misses rather than its hits."""
 
 
 @dataclass(frozen=True)
 class Gap:
-    """The largest absolute difference over `rates`; 0 is parity."""
+    """The largest absolute difference between a group and the rest over `rates`, which are keys of RATES."""
 
+    title: str
     rates: tuple[str, ...]
+    error: Error | None = None
+    """With it, a group can be found harmed or favoured."""
+    mean: str | None = None
+    worst: str | None = None
+    """The names of an axis's mean and maximum over its reliable rows."""
+    is_ratio: bool = False
+    """The group's rate over the rest's, in place of their difference."""
 
-    def _signed(self, group: np.ndarray, rest: np.ndarray) -> list[np.ndarray]:
-        return [rate(group, name) - rate(rest, name) for name in self.rates]
+    @property
+    def is_of_labels(self) -> bool:
+        return self.rates == ("base",)
 
-    def value(self, group: np.ndarray, rest: np.ndarray) -> np.ndarray:
-        return _largest(self._signed(group, rest))
+    @property
+    def is_signed(self) -> bool:
+        """Whether it has a direction, and so a row in `disparities`."""
+        return len(self.rates) == 1 and not self.is_ratio
 
-    def interval(self, group: np.ndarray, rest: np.ndarray) -> tuple[float, float]:
-        """95% percentile bounds over resampled counts.
-
-        The lower one comes from the signed differences: a percentile of absolute values is never 0, so it
-        would show a gap where there is none.
-        """
-        signed = self._signed(group, rest)
-        low = max(max(low, -high, 0.0) for low, high in map(percentile_interval, signed))
-        return float(low), float(percentile_interval(_largest(signed))[1])
-
-    def compared_rates(self, group: np.ndarray, rest: np.ndarray) -> tuple[float, float]:
-        """The group's and the rest's value of the rate that decides the gap."""
-        pairs = np.array([(rate(group, name), rate(rest, name)) for name in self.rates])
-        ours, theirs = pairs[np.argmax(abs(pairs[:, 0] - pairs[:, 1]))]
-        return float(ours), float(theirs)
-
-    def wilson_interval(self, group: np.ndarray, rest: np.ndarray) -> tuple[float, float]:
-        """For rates of 0 or 1, which no resample can move: the gap's range over their Wilson intervals."""
-        bounds = [(*_wilson(group, name), *_wilson(rest, name)) for name in self.rates]
-        return (
-            max(max(low - other_high, other_low - high, 0.0) for low, high, other_low, other_high in bounds),
-            max(max(high - other_low, other_high - low) for low, high, other_low, other_high in bounds),
-        )
-
-    def noise_floor(self, group: np.ndarray, rest: np.ndarray) -> float:
-        """The gap's expectation when membership is permuted (within each class, for TPR and FPR)."""
-        gaps, chances = zip(*(_permuted_gap(group, rest, name) for name in self.rates), strict=True)
-        support = np.unique(np.concatenate(gaps))
-        # Classes are permuted independently, so the larger gap's distribution function is a product.
-        at_most = np.ones(len(support))
-        for gap, chance in zip(gaps, chances, strict=True):
-            at_most *= np.cumsum(np.bincount(np.searchsorted(support, gap), chance, len(support)))
-        return float(support @ np.diff(at_most, prepend=0))
-
-
-class RateRatio(Gap):
-    """The group's rate over the rest's; 1 is parity."""
-
-    def value(self, group: np.ndarray, rest: np.ndarray) -> np.ndarray:
-        return ratio(rate(group, self.rates[0]), rate(rest, self.rates[0]))
-
-    def interval(self, group: np.ndarray, rest: np.ndarray) -> tuple[float, float]:
-        low, high = percentile_interval(self.value(group, rest))
-        return float(low), float(high)
-
-    def wilson_interval(self, group: np.ndarray, rest: np.ndarray) -> tuple[float, float]:
-        (low, high), (other_low, other_high) = _wilson(group, self.rates[0]), _wilson(rest, self.rates[0])
-        return low / other_high, high / other_low
-
-    def noise_floor(self, group: np.ndarray, rest: np.ndarray) -> float:
-        """None: only an absolute gap is pushed one way by noise."""
-        return np.nan
+    @property
+    def is_compared(self) -> bool:
+        return not (self.is_ratio or self.is_of_labels)
 
 
 GAPS = {
-    "dpd": Gap(("selection",)),
-    "di": RateRatio(("selection",)),
-    "eod": Gap(("tpr", "fpr")),
-    "tpr_gap": Gap(("tpr",)),
-    "fpr_gap": Gap(("fpr",)),
-    "base_rate_gap": Gap(("base",)),
+    "dpd": Gap("gap in positive rate", ("selection",), mean="mean_dpd"),
+    "di": Gap("ratio of positive rates", ("selection",), is_ratio=True),
+    "eod": Gap("larger error gap (EOD)", ("tpr", "fpr"), worst="worst_eod"),
+    "tpr_gap": Gap("gap in misses", ("tpr",), Error("misses", "truly positive documents", is_complement=True)),
+    "fpr_gap": Gap(
+        "gap in false alarms", ("fpr",), Error("false alarms", "truly negative documents"), mean="mean_fpr_gap"
+    ),
+    "base_rate_gap": Gap("gap in the true labels", ("base",)),
 }
 
 
-def _largest(signed: list[np.ndarray]) -> np.ndarray:
-    largest: np.ndarray = np.abs(signed).max(axis=0)
-    return largest
+@dataclass(frozen=True)
+class Summary:
+    """One number for an axis, from the reliable rows of the gap `part`."""
+
+    part: str
+    kind: Literal["mean", "worst"]
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} {GAPS[self.part].title}"
 
 
-def _wilson(counts: np.ndarray, name: str) -> tuple[float, float]:
-    hits, trials = (float(count) for count in hits_and_trials(counts, name))
-    reach = _Z * np.sqrt(hits * (trials - hits) / trials + _Z**2 / 4)
-    low, high = (hits + _Z**2 / 2 + np.array([-reach, reach])) / (trials + _Z**2)
-    return 0.0 if hits == 0 else float(low), 1.0 if hits == trials else float(high)
+SUMMARIES = {gap.mean: Summary(name, "mean") for name, gap in GAPS.items() if gap.mean} | {
+    gap.worst: Summary(name, "worst") for name, gap in GAPS.items() if gap.worst
+}
+AUCS = {"subgroup_auc": (True, True), "bpsn_auc": (False, True), "bnsp_auc": (True, False)}
+"""Borkan et al. 2019: whether the positives, and whether the negatives, come from the group rather than the rest."""
+
+ERRORS = {name: gap.error for name, gap in GAPS.items() if gap.error}
+COMPARED_GAPS = [name for name, gap in GAPS.items() if gap.is_compared]
+COMPARED_MEANS = {name: own.part for name, own in SUMMARIES.items() if own.kind == "mean" and own.part in COMPARED_GAPS}
 
 
-def _permuted_gap(group: np.ndarray, rest: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
-    size = int(hits_and_trials(group, name)[1])
-    hits, trials = (int(count) for count in hits_and_trials(group + rest, name))
-    inside = np.arange(max(0, hits - (trials - size)), min(hits, size) + 1)
-    chance = np.exp(stats.hypergeom.logpmf(inside, trials, hits, size))
-    return abs(inside / size - (hits - inside) / (trials - size)), chance
+def title_of(metric: str) -> str:
+    return GAPS[metric].title if metric in GAPS else SUMMARIES[metric].title
+
+
+def parts_of(metric: str) -> list[str]:
+    """The signed gaps that a gap or a summary is the largest or the mean of."""
+    gap = GAPS[SUMMARIES[metric].part if metric in SUMMARIES else metric]
+    return [name for name, other in GAPS.items() if other.is_signed and other.rates[0] in gap.rates]

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-_SEED_CAUTION = 2.5
-"""The variance over seeds weighs this much more in the degrees of freedom: from five values it is often too low.
+SEED_WEIGHT = 2.5
+"""The variance over seeds weighs this much more in the degrees of freedom: from a few values it is often too low.
 
 Set with benchmarks/verdicts.py: more costs power, and less lets false verdicts through."""
 
@@ -22,7 +22,8 @@ class Side:
     def __init__(self, inside: np.ndarray, codes: np.ndarray, floor: float | None = None) -> None:
         self.rows, self._codes, self._length = np.flatnonzero(inside), codes[inside], int(codes.max()) + 1
         share = np.bincount(self._codes, minlength=self._length) / max(len(self.rows), 1)
-        self.is_usable = np.count_nonzero(share) > 1
+        self.count = np.count_nonzero(share)
+        self.is_usable = self.count > 1
         if self.is_usable:
             self.units = float(1 / (share @ share))  # fewer than the clusters where their sizes differ
             self._inflation = (1 - share) ** -0.5
@@ -86,9 +87,10 @@ class Linear:
         each *= over_documents / (each.sum() or 1)
         seeds = len(self.by_seed)
         over_seeds = self.by_seed.var(ddof=1) / seeds if seeds > 1 else 0.0
-        doubt = (_SEED_CAUTION * over_seeds) ** 2 / max(seeds - 1, 1)
+        weight = SEED_WEIGHT * (2 if seeds < 5 else 1)  # from three, it often comes out near 0
+        doubt = (weight * over_seeds) ** 2 / max(seeds - 1, 1)
         doubt += (each**2 / [side.units - 1 for side in self.totals]).sum()
-        freedom = (over_documents + _SEED_CAUTION * over_seeds) ** 2 / doubt if doubt else 1e6
+        freedom = (over_documents + weight * over_seeds) ** 2 / doubt if doubt else 1e6
         return Estimate(float(self.by_seed.mean()), float(np.sqrt(over_documents + over_seeds)), max(float(freedom), 1))
 
 

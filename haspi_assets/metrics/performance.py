@@ -10,6 +10,7 @@ from haspi_assets.metrics import confusion
 from haspi_assets.metrics.bootstrap import cluster_codes, percentile_interval, ratio, resample_weights
 
 METRICS = ("auroc", "auprc", "f1", "precision", "recall")
+SUMMARIES = ("macro_f1", "micro_f1")
 
 
 def ranking_metrics(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

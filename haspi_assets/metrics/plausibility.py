@@ -15,6 +15,7 @@ RULES: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
     "union": lambda votes, masks: votes > 0,
 }
 _PER_DOCUMENT = ("token_f1", "iou_f1", "auroc", "auprc")
+METRICS = (*_PER_DOCUMENT, "pooled_auroc")
 
 
 def rank(values: np.ndarray, key: str) -> np.ndarray:
@@ -60,7 +61,7 @@ def plausibility(explanations: pd.DataFrame, rationales: pd.DataFrame, *, draws:
 def _metric_rows(scored: list[tuple[np.ndarray, np.ndarray, str]], draws: int) -> list[dict[str, object]]:
     if not scored:
         reason = "no explained document has both marked and unmarked words"
-        return [{"metric": metric, "reason": reason} for metric in (*_PER_DOCUMENT, "pooled_auroc")]
+        return [{"metric": metric, "reason": reason} for metric in METRICS]
     agreement = np.array([_agreement(*document) for document in scored])
     means = np.vstack([w @ agreement / len(scored) for w in resample_weights(np.arange(len(scored)), draws)])
     estimates = zip(_PER_DOCUMENT, agreement.mean(axis=0), *percentile_interval(means), strict=True)

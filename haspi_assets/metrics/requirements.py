@@ -1,79 +1,187 @@
-"""Whether results stay within the limits that a study sets."""
+"""Whether results stay within the limits that a study sets. What cannot be checked breaks the requirement."""
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
 
-FILTERS = ["split", "metric", "label", "axis", "group_name", "explainer", "removal", "top_fraction", "rationale_rule"]
-KEYS = ["encoder", "arm", *FILTERS]
-COLUMNS = [*KEYS, "tested_value", "met", "reason"]
+from haspi_assets.metrics.findings.groups import error_finding
+from haspi_assets.metrics.findings.wording import Names, Row, grouped, records
+from haspi_assets.metrics.gaps import ERRORS, GAPS, SUMMARIES, parts_of
+
+FILTERS = ["split", "label", "axis", "group_name", "explainer", "removal", "top_fraction", "rationale_rule"]
+KEYS = ["encoder", "arm", "metric", *FILTERS]
+COLUMNS = dict.fromkeys([*KEYS, "reason"], "str") | {"top_fraction": "float", "tested_value": "float", "met": "boolean"}
+_SUMMED_UP = {name: summary.part for name, summary in SUMMARIES.items()} | {"macro_f1": "f1", "micro_f1": "f1"}
 
 
-def matching(rows: pd.DataFrame, rule: Mapping[str, Any]) -> pd.DataFrame:
-    rows = rows.reindex(columns=list(dict.fromkeys([*KEYS, "reliable", "reason", "term", *rows])))
-    rows = rows[rows["term"].isna()]  # a flip rate is meant over all swaps
-    for key in FILTERS:
-        if (wanted := rule.get(key)) is not None:
-            same = (
-                rows[key] == wanted
-                if key == "top_fraction"
-                else rows[key].astype("str").str.casefold() == wanted.casefold()
-            )
-            rows = rows[same]
-    if rule.get("explainer") is None:
-        rows = rows[rows["explainer"] != "random"]
-    if rule.get("axis") is None and rule.get("group_name") is None:  # faithfulness is meant over all documents
-        rows = rows[rows["explainer"].isna() | rows["axis"].isna()]
-    return rows[rows["reliable"].astype("boolean").fillna(True)] if rule.get("reliable_only") else rows
+@dataclass(frozen=True)
+class Rule:
+    where: Mapping[str, Any]
+    """Values for some of FILTERS."""
+    metric: str | None = None
+    no_finding: str | None = None
+    least: float | None = None
+    most: float | None = None
+    allowance: float | None = None
+    """Of loss against the reference."""
+    interval: bool = False
+    reliable_only: bool = False
+    skip_missing: bool = False
 
 
-def judge(rows: pd.DataFrame, rule: Mapping[str, Any]) -> pd.DataFrame:
-    """A row for each matching measure, with the number that was held against the limit.
+def judge(
+    table: pd.DataFrame,
+    rule: Rule,
+    models: Collection[tuple[str | None, str]],
+    axes: Collection[tuple[str, str]] = (),
+) -> pd.DataFrame:
+    """Rows of the table `requirements`. `met` is null only in a row that the rule skips.
 
-    `rows` are those of selected models, or for `no_worse_than_reference_by`, of `comparisons`.
+    `table` has the selected models' rows of the table that the rule reads. `models` are the encoders and arms that
+    it covers, and `axes` the splits and axes that should have groups.
     """
-    if (rows := matching(rows, rule)).empty:
-        return pd.DataFrame(columns=COLUMNS)
-    if (allowance := rule.get("no_worse_than_reference_by")) is not None:
-        low, high = (rows["ci_low"], rows["ci_high"]) if rule["interval"] else (rows["delta"], rows["delta"])
-        loss = high.where(~rows["higher_is_better"].astype(bool), -low)
-        return rows.assign(tested_value=loss, met=(loss <= allowance).astype("boolean").where(loss.notna()))[COLUMNS]
-    over_seeds = rows.groupby(KEYS, dropna=False, sort=False, as_index=False).agg(
-        value=("value", "mean"), low=("ci_low", "min"), high=("ci_high", "max"), reason=("reason", "first")
-    )
-    low, high = (over_seeds["low"], over_seeds["high"]) if rule["interval"] else (over_seeds["value"],) * 2
-    least, most = (
-        default if rule.get(key) is None else rule[key] for key, default in (("min", -1e300), ("max", 1e300))
-    )
-    tested = high.where((low >= least) & (rule.get("max") is not None), low)
-    # A value that has no interval cannot show that its whole interval is within the limit.
-    met = ((low >= least) & (high <= most)).astype("boolean").where(over_seeds["value"].notna())
-    return over_seeds.assign(tested_value=tested, met=met, reason=over_seeds["reason"].where(met.isna()))[COLUMNS]
-
-
-def outcomes(
-    judged: pd.DataFrame, rule: Mapping[str, Any], models: Collection[tuple[str | None, str | None]]
-) -> Iterator[tuple[str, str]]:
-    """Each subject with "met", or else what is wrong. `models` are the encoders and arms that the rule covers."""
-    if rule.get("no_worse_than_reference_by") is None:
-        found = "an interval that reaches" if rule["interval"] else "a value of"
-    else:
-        found = "a loss of up to" if rule["interval"] else "a loss of"
-    for row in judged.dropna(subset="met").to_dict("records"):
-        yield _subject(*(row[key] for key in KEYS)), "met" if row["met"] else f"{found} {row['tested_value']:.4g}"
-    if not models:
-        yield "the study", "no row matches"
-    # A model with nothing but NULLs has shown nothing, whatever the others show.
+    rows = [row for row in records(table) if _matches(row, rule)]
+    judged = list(_findings(rows, rule) if rule.no_finding else _limits(rows, rule))
     for encoder, arm in models:
-        rows = judged[(judged["arm"] == arm) & (judged["encoder"].astype("str").fillna("") == (encoder or ""))]
-        if rows.empty:
-            yield _subject(encoder, arm), "no row matches"
-        for split, of_split in rows.groupby("split"):
-            if of_split["met"].isna().all():
-                yield _subject(encoder, arm, split), f"only NULLs, as {of_split['reason'].iloc[0]}"
+        model = {"encoder": encoder, "arm": arm}
+        own = [row for row in judged if (row["encoder"], row["arm"]) == (encoder, arm)]
+        if not own:
+            judged.append(_missing(model, "no row matches", rule))
+        for split, axis in axes if own and rule.where.get("group_name") is None else ():
+            place = model | {"split": split, "axis": axis}
+            if _matches(dict(rule.where) | place, rule) and not _has(table, place):
+                judged.append(_missing(place, "no document is in a group of this axis", rule))
+        for (split,), of_split in grouped(own, "split").items():
+            if all(row["met"] is None for row in of_split):
+                judged.append(model | {"split": split, "met": False, "reason": "every row was skipped"})
+    if all(row["met"] is None for row in judged):
+        judged.append({"met": False, "reason": "no row matches, so nothing was checked"})
+    return _frame(judged)
 
 
-def _subject(encoder: Any, *names: Any) -> str:
-    subject = " · ".join(str(name) for name in names if pd.notna(name))
-    return f"{subject} on {encoder}" if pd.notna(encoder) else subject
+def unchecked(reason: str) -> pd.DataFrame:
+    return _frame([{"met": False, "reason": reason}])
+
+
+def _frame(rows: list[Row]) -> pd.DataFrame:
+    return pd.DataFrame({name: pd.array([row.get(name) for row in rows], kind) for name, kind in COLUMNS.items()})
+
+
+def _has(table: pd.DataFrame, place: Row) -> bool:
+    return bool(((table["split"] == place["split"]) & (table["axis"] == place["axis"])).any())
+
+
+def _matches(row: Row, rule: Rule) -> bool:
+    where = rule.where
+    if row.get("term") is not None:  # a flip rate is meant over all swaps
+        return False
+    if row.get("explainer") == "random" and where.get("explainer") is None:
+        return False
+    if row.get("explainer") and row.get("axis") and where.get("axis") is None and where.get("group_name") is None:
+        return False  # faithfulness is meant over all documents
+    return all(
+        wanted is None or str(row.get(key)).casefold() == str(wanted).casefold() for key, wanted in where.items()
+    )
+
+
+def _place(row: Row) -> Row:
+    return {key: row.get(key) for key in KEYS}
+
+
+def _skipped(row: Row, reason: str) -> Row:
+    return _place(row) | {"met": None, "reason": reason}
+
+
+def _missing(row: Row, reason: str, rule: Rule) -> Row:
+    return _place(row) | {"met": None if rule.skip_missing else False, "reason": reason}
+
+
+def _is_small(rows: list[Row]) -> bool:
+    return not any(row.get("reliable") is not False for row in rows)
+
+
+def _limits(rows: list[Row], rule: Rule) -> Iterator[Row]:
+    measures = grouped(rows, *KEYS)
+    own = [seeds for seeds in measures.values() if seeds[0]["metric"] == rule.metric]
+    for seeds in own:
+        if rule.reliable_only and _is_small(seeds):
+            yield _skipped(seeds[0], "too few documents to be reliable")
+        else:
+            yield _limit(seeds, rule, measures)
+    # A summary leaves out the parts that have no value, so it cannot vouch for them.
+    for seeds in measures.values() if own else ():
+        if seeds[0]["metric"] == _SUMMED_UP.get(str(rule.metric)):
+            is_empty = seeds[0].get("n_group") == 0 and not rule.reliable_only
+            if seeds[0].get("group_name") is not None and _is_small(seeds) and not is_empty:
+                yield _skipped(seeds[0], f"too few documents to count in {rule.metric}")
+            elif any(_value(row, rule) is None for row in seeds):
+                yield _unknown(seeds, rule, measures)
+
+
+def _value(row: Row, rule: Rule) -> Any:
+    return row["value" if rule.allowance is None else "delta"]
+
+
+def _tested(seeds: list[Row], rule: Rule) -> tuple[float | None, bool]:
+    """The number to hold against the limit, and whether it keeps it."""
+    if rule.interval and any(row["ci_low"] is None for row in seeds):
+        return None, False
+    mean = fmean(_value(row, rule) for row in seeds)
+    low = min(row["ci_low"] for row in seeds) if rule.interval else mean
+    high = max(row["ci_high"] for row in seeds) if rule.interval else mean
+    if rule.allowance is not None:
+        loss = -low if seeds[0]["higher_is_better"] else high
+        return loss, loss <= rule.allowance + 1e-12
+    if rule.least is not None and (low < rule.least - 1e-12 or rule.most is None):
+        return low, low >= rule.least - 1e-12
+    return high, rule.most is None or high <= rule.most + 1e-12
+
+
+def _limit(seeds: list[Row], rule: Rule, measures: Mapping[tuple[Any, ...], list[Row]]) -> Row:
+    known = [row for row in seeds if _value(row, rule) is not None]
+    tested, met = _tested(known, rule) if known else (None, True)
+    if met and len(known) < len(seeds):
+        return _unknown(seeds, rule, measures)
+    if tested is None:
+        return _missing(seeds[0], "it has no interval", rule)
+    found = {(False, False): "a value of", (False, True): "an interval that reaches", (True, False): "a loss of"}
+    words = found.get((rule.allowance is not None, rule.interval), "a loss of up to")
+    return _place(seeds[0]) | {"tested_value": tested, "met": met, "reason": None if met else f"{words} {tested:.4g}"}
+
+
+def _unknown(seeds: list[Row], rule: Rule, measures: Mapping[tuple[Any, ...], list[Row]]) -> Row:
+    lacking = [row for row in seeds if _value(row, rule) is None]
+    some = f" for {len(lacking)} of {len(seeds)} models" if len(lacking) < len(seeds) else ""
+    reason, metric = f"cannot be computed{some} ({lacking[0]['reason']})", seeds[0]["metric"]
+    if metric in GAPS and len(GAPS[metric].rates) > 1 and rule.most is not None:
+        for part in parts_of(metric):
+            half = measures.get(tuple((_place(seeds[0]) | {"metric": part}).values()), [])
+            if (values := [row["value"] for row in half if row["value"] is not None]) and fmean(values) > rule.most:
+                reason += f", but its {part} alone makes it at least {fmean(values):.4g}"
+                return _place(seeds[0]) | {"tested_value": fmean(values), "met": False, "reason": reason}
+    return _missing(seeds[0], reason, rule)
+
+
+def _findings(rows: list[Row], rule: Rule) -> Iterator[Row]:
+    for row in rows:
+        if rule.no_finding == "worsened":
+            found = "worsened" in (row["verdict"], row["models_verdict"])
+            value, untested = row["delta"], row["reason"] if row["p_adjusted"] is None else None
+        elif row["metric"] in ERRORS:
+            kind, value = (finding := error_finding(row, Names([])))["kind"], finding.get("value")
+            found = kind == rule.no_finding or (kind, rule.no_finding) == ("seeds_differ", "harmed")
+            untested = (row["reason"] or "too few documents") if kind in ("too_few", "not_checked") else None
+        else:
+            continue
+        if found:
+            reason = f"{rule.no_finding}, by {abs(value):.4g}"
+            yield _place(row) | {"tested_value": value, "met": False, "reason": reason}
+        elif untested and rule.reliable_only and not row["reliable"]:
+            yield _skipped(row, "too few documents to be reliable")
+        elif untested:
+            yield _missing(row, f"cannot be tested ({untested})", rule)
+        else:
+            yield _place(row) | {"tested_value": value, "met": True}

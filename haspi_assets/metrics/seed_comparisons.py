@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import sparse, special
 
 from haspi_assets.metrics import confusion
 from haspi_assets.metrics.bootstrap import percentile_interval, ratio, resample_weights
-from haspi_assets.metrics.comparisons import COMPARED_GAPS, NO_VALUE, faithfulness_differences
-from haspi_assets.metrics.fairness import resampled_counts
-from haspi_assets.metrics.gaps import GAPS
+from haspi_assets.metrics.comparisons import NO_VALUE, faithfulness_differences, is_enough
+from haspi_assets.metrics.gaps import COMPARED_GAPS, COMPARED_MEANS, GAPS
 from haspi_assets.metrics.inference import Change
-from haspi_assets.metrics.linearised import Outputs, Population
 from haspi_assets.metrics.performance import ranking_metrics
+from haspi_assets.metrics.population import Outputs, Population
 from haspi_assets.metrics.verdicts import Margins, decide
 
 _RANKING_DRAWS = 1000
@@ -29,26 +28,42 @@ def _weights(codes: np.ndarray, draws: int) -> Iterator[np.ndarray]:
     yield from (block[:, codes] for block in resample_weights(codes, draws))
 
 
+def _resampled_counts(outcomes: np.ndarray, sides: list[np.ndarray], codes: np.ndarray, draws: int) -> np.ndarray:
+    """Confusion counts as (1 + draws) × sides × labels × 4, from documents × outcomes. The first is as observed."""
+    to_units = [sparse.csr_array((side.astype(np.float32), (codes, np.arange(len(codes))))) for side in sides]
+    by_unit = np.hstack([members @ outcomes for members in to_units])
+    counts = np.vstack([by_unit.sum(axis=0), *(weights @ by_unit for weights in resample_weights(codes, draws))])
+    # Every later step runs along the draws, so they lie side by side in memory.
+    return np.asfortranarray(counts.reshape(1 + draws, len(sides), -1, 4))
+
+
 def resampled(population: Population, model: Outputs, draws: int) -> dict[Key, np.ndarray]:
     """Each measure as observed, and then in each resample."""
     found: dict[Key, np.ndarray] = {}
+    labelled = population.labelled
     for label, scores in model.scores.items():
         blocks = _weights(population.codes, min(draws, _RANKING_DRAWS))
         found["auroc", label, None, None] = np.concatenate(
-            [ranking_metrics(scores, population.actual[label], weights)[0] for weights in blocks]
+            [ranking_metrics(scores, population.actual[label], weights * labelled[label])[0] for weights in blocks]
         )
-    outcomes = [
-        confusion.outcomes(population.actual[label], own.astype(bool)) for label, own in model.predicted.items()
-    ]
-    if not outcomes:
+    if not model.predicted:
         return found
-    everyone = np.ones(len(population.codes), bool)
-    counts = resampled_counts(outcomes, [*population.groups.values(), everyone], population.codes, draws)
-    for label, own in zip(model.predicted, counts.swapaxes(0, 1), strict=True):
-        found["f1", label, None, None] = confusion.f1(own[:, -1])
-        for index, group in enumerate(population.groups if label in model.varying else ()):
+    outcomes = [
+        confusion.outcomes(population.actual[label], own) * labelled[label][:, None]
+        for label, own in model.predicted.items()
+    ]
+    sides = [np.ones(len(population.codes), bool), *population.groups.values(), *population.rests.values()]
+    everyone, *counts = _resampled_counts(np.hstack(outcomes), sides, population.codes, draws).swapaxes(0, 1)
+    rests = dict(zip(population.rests, counts[len(population.groups) :], strict=True))
+    for at, label in enumerate(model.predicted):
+        found["f1", label, None, None] = confusion.f1(everyone[:, at])
+        for group, inside in zip(
+            () if model.objection(label, labelled[label]) else population.groups, counts, strict=False
+        ):
+            rest = rests[group][:, at] if group in rests else everyone[:, at] - inside[:, at]
             for metric in COMPARED_GAPS:
-                found[metric, label, *group] = GAPS[metric].value(own[:, index], own[:, -1] - own[:, index])
+                gaps = [confusion.rate(inside[:, at], rate) - confusion.rate(rest, rate) for rate in GAPS[metric].rates]
+                found[metric, label, *group] = np.abs(gaps).max(axis=0)
     return found
 
 
@@ -86,10 +101,10 @@ def compare_models(
     rows.append(_row(macro, metric="macro_f1", reliable=any(map(population.is_reliable, labels))))
     for axis in dict.fromkeys(axis for axis, _ in population.groups):
         cells = [(label, group) for label in labels for group in population.groups if group[0] == axis]
-        parts = [
-            differences.get(("dpd", label, *group)) for label, group in cells if population.is_reliable(label, group)
-        ]
-        rows.append(_row(_mean(parts), metric="mean_dpd", axis=axis, reliable=bool(parts)))
+        reliable = [(label, *group) for label, group in cells if population.is_reliable(label, group)]
+        for name, part in COMPARED_MEANS.items():
+            parts = [differences.get((part, *cell)) for cell in reliable]
+            rows.append(_row(_mean(parts), metric=name, axis=axis, reliable=bool(parts)))
     return decide([*rows, *_faithfulness(population, arm, reference, draws)], margins)
 
 
@@ -100,4 +115,7 @@ def _faithfulness(population: Population, arm: Outputs, reference: Outputs, draw
     explained = ~np.isnan(values).all(axis=1)
     codes, values = pd.factorize(population.codes[explained])[0], values[explained]
     means = np.vstack([ratio(w @ np.nan_to_num(values), w @ ~np.isnan(values)) for w in _weights(codes, draws)])
-    return [_row(column if codes.any() else None, **own) for (own, _), column in zip(measured, means.T, strict=True)]
+    return [
+        _row(column if codes.any() else None, **own, reliable=is_enough(population, explained))
+        for (own, _), column in zip(measured, means.T, strict=True)
+    ]

@@ -8,13 +8,17 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-ALPHA, POWER = 0.05, 0.8
+from haspi_assets.metrics.proportions import ALPHA, POWER
+
 PRE_REGISTERED_DPD = 0.05
 """The fall in mean DPD that El Kacemi et al. named beforehand as a success."""
 PERFORMANCE = ("auroc", "f1", "macro_f1")
+TOO_FEW = "too few documents to count, so it is not tested"
+ONE_SEED = "one seed shows how two trained models differ, and nothing about their methods"
 
+_NAMES = ["metric", "label", "axis", "group_name", "explainer", "removal"]
 COLUMNS = {
-    **dict.fromkeys(["metric", "label", "axis", "group_name", "explainer", "removal", "verdict", "reason"], "str"),
+    **dict.fromkeys([*_NAMES, "verdict", "models_verdict", "reason"], "str"),
     **dict.fromkeys(["top_fraction", "delta", "ci_low", "ci_high", "p_adjusted", "margin", "detectable"], "float"),
     **dict.fromkeys(["higher_is_better", "non_inferior", "reliable", "meets_mark"], "boolean"),
     "mark": "float",
@@ -38,41 +42,50 @@ def holm(p_values: np.ndarray) -> np.ndarray:
     return adjusted
 
 
-def with_adjusted_p(table: pd.DataFrame) -> pd.DataFrame:
-    """Adds `p_adjusted` and `detectable`. A Holm family is one metric's reliable rows."""
-    tested = table["reliable"].astype(bool) & table["z"].notna()
-    p_values = pd.Series(2 * special.ndtr(-table["z"].abs()), table.index).where(tested)
-    family = tested.groupby(table["metric"]).transform("sum").clip(lower=1)
-    quantiles = special.stdtrit(table["freedom"], 1 - ALPHA / 2 / family) + special.stdtrit(table["freedom"], POWER)
-    return table.assign(
-        p_adjusted=p_values[tested].groupby(table["metric"]).transform(lambda own: holm(own.to_numpy())),
-        detectable=table["error"] * quantiles,
-    )
+def family_of(metric: str, explainer: Any) -> str:
+    """A Holm family holds every test that can produce the same claim. Each has the margin of its name."""
+    return "faithfulness" if isinstance(explainer, str) else "performance" if metric in PERFORMANCE else "fairness"
 
 
-def decide(rows: Iterable[dict[str, Any]], margins: Margins) -> pd.DataFrame:
-    """Rows of `comparisons` for one arm and split. Each given row has the fields of a Change, or a reason."""
-    numbers = dict.fromkeys(["z", "error", "freedom"], "float")
-    table = with_adjusted_p(pd.DataFrame(rows, columns=[*COLUMNS, *numbers]).astype(COLUMNS | numbers))
-    metric, known = table["metric"], table["delta"].notna()
-    kinds = [metric.isin(PERFORMANCE), table["explainer"].notna()]
-    margin = np.select(kinds, [margins.performance, margins.faithfulness], margins.fairness)
-    higher = kinds[0] | metric.str.contains("comprehensiveness")
-    counts, significant = known & table["reliable"].astype(bool), table["p_adjusted"] < ALPHA
-    within = (table["ci_low"] > -margin) & (table["ci_high"] < margin)
-    outcomes = {
-        "improved": significant & ((table["z"] > 0) == higher),
-        "worsened": significant,
-        "equivalent": counts & within,
+def decide(
+    rows: Iterable[dict[str, Any]], margins: Margins, *, trained: bool = False, seeds: int | None = None
+) -> pd.DataFrame:
+    """Rows of `comparisons` for one arm and split.
+
+    Each given row has the fields of a Change, or a reason. `trained` says that a model depends on its seed, and
+    `seeds` how many there are where folds count among the rows' replicates.
+    """
+    families: dict[str, list[dict[str, Any]]] = {}
+    for row in (table := [dict(row) for row in rows]):
+        families.setdefault(family_of(row["metric"], row.get("explainer")), []).append(row)
+    for name, family in families.items():
+        tested = [row for row in family if "z" in row and row["reliable"]]
+        adjusted = holm(2 * special.ndtr(-np.abs([row["z"] for row in tested])))
+        for row, p_value in zip(tested, adjusted, strict=True):
+            row["p_adjusted"] = p_value
+        for row in family:
+            row["margin"] = getattr(margins, name)
+            row["higher_is_better"] = name == "performance" or "comprehensiveness" in row["metric"]
+            row["mark"] = PRE_REGISTERED_DPD if row["metric"] == "mean_dpd" else None
+            one_seed = trained and 1 in (seeds, row.get("n_seeds"))
+            row |= _judged(row, max(len(tested), 1), one_seed) if "z" in row else {"verdict": "inconclusive"}
+    return pd.DataFrame({name: pd.array([row.get(name) for row in table], kind) for name, kind in COLUMNS.items()})
+
+
+def _judged(row: dict[str, Any], tests: int, one_seed: bool) -> dict[str, Any]:
+    margin, loss = row["margin"], -row["ci_low"] if row["higher_is_better"] else row["ci_high"]
+    verdict, reason = "inconclusive", None if row["reliable"] else TOO_FEW
+    if row["reliable"] and row["p_adjusted"] < ALPHA and abs(row["delta"]) >= margin:
+        verdict = "improved" if (row["z"] > 0) == row["higher_is_better"] else "worsened"
+    elif row["reliable"] and -margin < row["ci_low"] and row["ci_high"] < margin:
+        verdict = "equivalent"
+    of_models_only = one_seed and row["reliable"]
+    quantiles = special.stdtrit(row["freedom"], [1 - ALPHA / 2 / tests, POWER]).sum()
+    return {
+        "verdict": "inconclusive" if of_models_only else verdict,
+        "models_verdict": verdict if of_models_only else None,
+        "reason": ONE_SEED if of_models_only else reason,
+        "non_inferior": bool(loss < margin),
+        "detectable": max(row["error"] * quantiles, margin),
+        "meets_mark": row["mark"] and bool(row["delta"] <= -row["mark"]),
     }
-    mark = pd.Series(PRE_REGISTERED_DPD, table.index).where(metric == "mean_dpd")
-    table = table.assign(
-        margin=margin,
-        higher_is_better=higher,
-        non_inferior=(table["ci_high"].where(~higher, -table["ci_low"]) < margin).astype("boolean").where(known),
-        verdict=np.select(list(outcomes.values()), list(outcomes), "inconclusive"),
-        reason=table["reason"].mask(known & ~counts, "too few documents to count, so it is not tested"),
-        mark=mark,
-        meets_mark=(table["delta"] <= -mark).astype("boolean").where(known & mark.notna()),
-    )
-    return table[list(COLUMNS)].astype(COLUMNS)

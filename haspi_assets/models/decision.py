@@ -20,6 +20,10 @@ class Decision:
     """sigmoid(slope · score + intercept) is the calibrated probability of a χ² score."""
 
 
+def unscored(label: str) -> Decision:
+    return Decision(label, None, "the arm has no score for this label", fitted=False)
+
+
 def youden_threshold(scores: np.ndarray, truth: np.ndarray) -> float:
     """The cut that maximises TPR − FPR, placed midway between the scores on either side."""
     values, inverse = np.unique(scores, return_inverse=True)

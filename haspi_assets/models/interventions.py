@@ -1,6 +1,9 @@
-"""Interventions that use group membership. `members` is documents × groups, and groups may overlap."""
+"""The registry of interventions. `members` is documents × groups, and groups may overlap."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import partial
 
 import numpy as np
 
@@ -62,3 +65,26 @@ def document_thresholds(members: np.ndarray, thresholds: Sequence[float] | np.nd
     inside = np.column_stack([members, ~members.any(axis=1)])
     own: np.ndarray = inside @ np.asarray(thresholds) / inside.sum(axis=1)
     return own
+
+
+class Access(Enum):
+    """What an intervention changes, with the message for an arm that does not offer it."""
+
+    FEATURES = "folds into a linear head: it needs `method: frozen` and `head: mean`"
+    WEIGHTS = "changes training, and this arm is not trained here"
+    THRESHOLDS = "sets thresholds, and this arm has none"
+
+
+@dataclass(frozen=True)
+class Intervention:
+    access: Access
+    apply: Callable[..., np.ndarray]
+    """By access, it has the arguments of erasure_targets, balancing_weights or group_thresholds."""
+
+
+INTERVENTIONS = {
+    "leace": Intervention(Access.FEATURES, partial(erasure_targets, conditional=False)),
+    "conditional_leace": Intervention(Access.FEATURES, partial(erasure_targets, conditional=True)),
+    "reweighting": Intervention(Access.WEIGHTS, balancing_weights),
+    "group_thresholds": Intervention(Access.THRESHOLDS, group_thresholds),
+}

@@ -16,10 +16,10 @@ from haspi_assets.models.linear import LinearHead
 from haspi_assets.models.pretrained import PretrainedClassifier
 
 
-def open_classifier(folder: Path, encoder: Path, runtime: Runtime) -> Classifier:
-    """The classifier stored in `folder`, on top of the pretrained model in `encoder`."""
+def open_classifier(folder: Path, encoder: Path, runtime: Runtime, loaded: Tokeniser | None = None) -> Classifier:
+    """The classifier stored in `folder`, on the pretrained model in `encoder`, whose tokeniser may be `loaded`."""
     card = Card.load(folder)
-    tokeniser = load_tokeniser(encoder, card.max_length, card.truncation, card.context)
+    tokeniser = replace(loaded or load_tokeniser(encoder, card.max_length, card.truncation), context=card.context)
     if card.head == "pretrained":
         classifier: Classifier = PretrainedClassifier(encoder, tokeniser, card, runtime)
     else:

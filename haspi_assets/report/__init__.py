@@ -1,1 +1,1 @@
-"""Results for people: figures and terminal tables."""
+"""Results for people, read from the warehouse: the page, and the terminal's summary."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from haspi_assets.metrics.gaps import SUMMARIES
 from warehouse.home import Home
 from warehouse.query import query
 
@@ -21,32 +22,12 @@ WITH summary AS (
 SELECT * FROM summary LEFT JOIN words USING (encoder, arm, split) ORDER BY encoder, split <> 'test', split, arm
 """
 
-_FAIRNESS = """
-SELECT arm, split, axis, avg(value) FILTER (metric = 'mean_dpd') AS mean_dpd,
-       avg(value) FILTER (metric = 'worst_eod') AS worst_eod, avg(value) FILTER (metric = 'flip_rate') AS flip_rate
-FROM (FROM fairness UNION ALL BY NAME FROM counterfactuals WHERE term IS NULL)
+_BY_AXIS = ", ".join(f"avg(value) FILTER (metric = '{name}') AS {name}" for name in (*SUMMARIES, "flip_rate"))
+_FAIRNESS = f"""
+SELECT arm, split, axis, {_BY_AXIS}
+FROM (FROM fairness WHERE group_name IS NULL UNION ALL BY NAME FROM counterfactuals WHERE term IS NULL)
 WHERE study = $1 AND encoder IS NOT DISTINCT FROM $2 AND selected AND value IS NOT NULL
-    AND metric IN ('mean_dpd', 'worst_eod', 'flip_rate')
 GROUP BY arm, split, axis ORDER BY split <> 'test', split, axis, arm
-"""
-
-_VERDICTS = """
-SELECT arm, split, any_value(verdict) FILTER (metric = 'macro_f1') AS f1,
-       count(DISTINCT (axis, group_name)) FILTER (group_name IS NOT NULL AND verdict = 'improved')
-           AS "groups with a narrower gap",
-       count(DISTINCT (axis, group_name)) FILTER (group_name IS NOT NULL AND verdict = 'worsened') AS "with a wider one"
-FROM comparisons
-WHERE study = $1 AND encoder IS NOT DISTINCT FROM $2 AND strength IS NULL AND arm <> reference AND explainer IS NULL
-GROUP BY arm, split ORDER BY split <> 'test', split, arm
-"""
-
-_LARGEST_GAPS = """
-SELECT f.split, f.label, f.axis || ': ' || f.group_name AS "group", f.n_group AS n,
-       f.value AS dpd, format('{:.3f} to {:.3f}', f.ci_low, f.ci_high) AS "95% interval",
-       f.noise_floor AS "by chance", base.value AS "in labels"
-FROM fairness AS f JOIN fairness AS base USING (model_id, split, label, axis, group_name)
-WHERE model_id = $1 AND f.metric = 'dpd' AND base.metric = 'base_rate_gap' AND f.reliable AND f.value IS NOT NULL
-ORDER BY dpd DESC, 1, 2, 3 LIMIT 5
 """
 
 _FAITHFULNESS = """
@@ -78,12 +59,8 @@ def fairness_headline(home: Home, study: str, encoder: str | None) -> list[dict[
     return _rows(home, _FAIRNESS, study, encoder)
 
 
-def verdicts_headline(home: Home, study: str, encoder: str | None) -> list[dict[str, Any]]:
-    return _rows(home, _VERDICTS, study, encoder)
-
-
-def largest_gaps(home: Home, model_id: str) -> list[dict[str, Any]]:
-    return _rows(home, _LARGEST_GAPS, model_id)
+def findings_of(home: Home, study: str) -> list[dict[str, Any]]:
+    return _rows(home, "FROM findings WHERE study = $1 ORDER BY rank", study)
 
 
 def faithfulness_headline(home: Home, study: str, encoder: str) -> list[dict[str, Any]]:

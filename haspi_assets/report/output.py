@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from haspi_assets.report.text import printable, spreadsheet_safe
+from haspi_assets.text import printable, spreadsheet_safe
 
 Rows = Iterable[Sequence[Any]]
 

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from haspi_assets.report import verdict_figures
-from haspi_assets.report.findings import findings
+from haspi_assets.figures import verdicts as verdict_figures
+from haspi_assets.metrics.findings import KINDS
+from haspi_assets.metrics.findings.wording import grouped
 from haspi_assets.report.results import Results
-from haspi_assets.report.text import printable
+from haspi_assets.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -99,15 +100,12 @@ def render(results: Results, figures: list[Plate]) -> str:
         name: table.astype(object).where(table.notna(), None).to_dict("records")
         for name, table in results.tables.items()
     }
-    gaps = results.tables["disparities"].loc[lambda rows: (rows["metric"] == "dpd") & rows["signed_gap"].notna()]
-    largest = gaps.sort_values(["reliable", "signed_gap"], key=lambda own: own.astype(float).abs(), ascending=False)
     return environment.get_template("page.html").render(
         manifest=results.manifest,
-        findings=findings(results),
+        findings=grouped(tables["findings"], "kind"),
+        meanings=KINDS,
         plates=figures,
         tables=tables,
-        gaps=largest[largest["model"] == results.reference].head(20).to_dict("records"),
-        reference=results.reference,
         examples=list(_examples(results.tables["examples"])),
         version=version("haspi-assets"),
     )

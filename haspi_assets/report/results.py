@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from haspi_assets.metrics.findings.wording import Names
 from warehouse.errors import InputError
 from warehouse.home import Home
 from warehouse.query import open_snapshot
@@ -78,8 +79,7 @@ _QUERIES = {
     "checks": """
         SELECT check_name, severity, count(*) AS cells, arg_min(asset, rowid) AS asset, arg_min(detail, rowid) AS detail
         FROM checks WHERE study = $1 AND NOT passed AND check_name <> 'requirement' GROUP BY ALL ORDER BY 2, 1""",
-    "requirements": """
-        SELECT passed, detail FROM checks WHERE study = $1 AND check_name = 'requirement' ORDER BY passed, asset""",
+    "findings": "FROM findings WHERE study = $1 ORDER BY rank",
 }
 
 
@@ -94,24 +94,14 @@ class Results:
         return str(self.tables["models"]["model"].iloc[0])
 
 
-def model_name(arm: str, encoder: Any, encoders: list[str]) -> str:
-    """With the encoder only where the study has several."""
-    if len(encoders) < 2 or pd.isna(encoder):
-        return arm
-    last = [name.rstrip("/").rpartition("/")[2] for name in encoders]
-    own = last[encoders.index(encoder)]
-    short = own if last.count(own) == 1 else encoder
-    return arm if short == arm else f"{arm} on {short}"
-
-
 def read_results(home: Home, study: str) -> Results:
     manifest = home.read_record(study, "manifest")
     models = [cell for cell in manifest.get("cells", []) if cell["is_model"] and cell["selected"]]
     if not models:
         raise InputError(f"The study {study} has no results in {home.path} yet. Run it first.")
     models.sort(key=lambda cell: cell["arm"] != manifest["reference"])
-    encoders = list(dict.fromkeys(cell["encoder"] for cell in models if cell["encoder"]))
-    order = list(dict.fromkeys(model_name(cell["arm"], cell["encoder"], encoders) for cell in models))
+    names = Names(cell["encoder"] for cell in models)
+    order = list(dict.fromkeys(names.model(cell["arm"], cell["encoder"]) for cell in models))
     tables = {}
     with open_snapshot(home) as connection:
         for name, sql in _QUERIES.items():
@@ -120,10 +110,8 @@ def read_results(home: Home, study: str) -> Results:
                 "model": ("arm", "encoder"),
                 "against": ("reference", "reference_encoder"),
             }.items():
-                if arm in table:
-                    table[column] = [
-                        model_name(pair[0], pair[1], encoders) for pair in table[[arm, encoder]].to_numpy()
-                    ]
+                if arm in table and name != "findings":
+                    table[column] = [names.model(*pair) for pair in table[[arm, encoder]].to_numpy()]
             if "model" in table:
                 table = table[table["model"].isin(order)].sort_values(
                     "model", key=lambda own: own.map(order.index), kind="stable"

@@ -30,7 +30,7 @@ UNCHANGED = {
     "fairness WHERE metric <> 'mean_fpr_gap'": "model_id, split, label, axis, group_name, metric, value",
     "changes WHERE cause = 'setting'": "model_id, metric, group_name, old_value, new_value",
 }
-EXPENSIVE = "/(features|token_states|head|checkpoint|model|predictions|attributions|occlusion)"
+EXPENSIVE = "/(features|token_states|head|checkpoint|model|predictions|attributions|occlusion)( |$)"
 
 
 @pytest.fixture

@@ -1,0 +1,51 @@
+"""A study's planner, and what a run of it would build."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from haspi_assets.assets.outputs import with_outputs
+from haspi_assets.engine.building import stop_on_errors
+from haspi_assets.engine.planner import Planner, Stale
+from haspi_assets.errors import InputError
+from haspi_assets.spec.schema import Study
+from haspi_assets.steps.graph import steps_of
+from resources.bundle import Resources
+from warehouse.home import Home
+
+if TYPE_CHECKING:
+    from haspi_assets.engine.cluster import Cluster
+
+
+def planner_for(study: Study, home: Home, device: str | None = None, arms: Collection[str] = ()) -> Planner:
+    return Planner(study, steps_of(study), Resources.of(home, device), arms)
+
+
+@contextmanager
+def cluster_at(scheduler: str | None, planner: Planner) -> Iterator["Cluster | None"]:
+    """Connects, and has the planner take the workers' precision, which is part of the fingerprints."""
+    if scheduler is None:
+        yield None
+        return
+    try:
+        from haspi_assets.engine.cluster import connect
+    except ModuleNotFoundError:
+        raise InputError("--scheduler needs the extra `cluster`: pip install '.[cluster]' in the checkout.") from None
+    with connect(scheduler, planner, steps_of) as cluster:
+        yield cluster
+
+
+def preflight(planner: Planner) -> None:
+    """A missing file, encoder or device, or a wrong name, shows before anything is stored."""
+    planner.observe_sources()
+    for step in planner.steps:
+        step.preflight(planner)
+
+
+def plan(planner: Planner) -> list[Stale]:
+    """What `run` would build, the warehouse included. Data that would stop the run raises here too."""
+    preflight(planner)
+    stale = planner.plan()
+    for step in dict.fromkeys(item.cell.step for item in stale if item.cell):
+        stop_on_errors(step, step.checks_ahead(planner))
+    return with_outputs(planner, stale)

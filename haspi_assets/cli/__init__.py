@@ -1,0 +1,67 @@
+"""The `haspi-assets` command. Heavy imports sit inside the commands, so that each pays only for what it uses."""
+
+import io
+import os
+import signal
+import sys
+from importlib import metadata
+from typing import Annotated, NoReturn
+
+import typer
+
+from haspi_assets.cli import building, models, results, tables
+from haspi_assets.errors import CellError, InputError, is_full_disk
+from haspi_assets.report import output
+
+app = typer.Typer(
+    help="Does this text classifier treat groups unequally, and can its explanations be trusted?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _commands in (building, tables, results, models):
+    app.add_typer(_commands.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        output.say(f"haspi-assets {metadata.version('haspi-assets')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the release.")] = False,
+) -> None:
+    pass
+
+
+def _interrupted(*signal_and_frame: object) -> NoReturn:
+    """Leaves at once, since libraries swallow or rewrap a KeyboardInterrupt. A home is safe against a kill."""
+    show_cursor = "\x1b[?25h" * os.isatty(2)
+    kept = "Every finished cell and the last published results are kept. Run the same command to go on."
+    os.write(2, f"{show_cursor}\nInterrupted. {kept}\n".encode())
+    os._exit(130)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # exports hold any script, whatever the locale
+    output.show_log("haspi_assets.engine.cluster")
+    earlier = signal.signal(signal.SIGINT, _interrupted)
+    try:
+        app()
+    except Exception as error:
+        if type(error).__name__ == "DagsterExecutionInterruptedError":  # Ctrl-C while Dagster starts or ends a run
+            _interrupted()
+        if is_full_disk(error):
+            error = CellError(
+                "The disk is full or failing. Free some space (`haspi-assets gc` may), and run again to resume."
+            )
+        elif not isinstance(error, InputError | CellError | OSError):
+            raise
+        output.say(f"Error: {error}", style="red", stderr=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        signal.signal(signal.SIGINT, earlier)

@@ -1,0 +1,67 @@
+"""The commands that use a trained model."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from haspi_assets.cli.options import Device, Fold, HomeOption, ModelArm, ModelEncoder, Seed, StudyArgument
+from haspi_assets.report import output
+from warehouse.home import Home
+
+app = typer.Typer()
+
+
+@app.command()
+def explain(
+    study: StudyArgument,
+    text: str,
+    home_dir: HomeOption = None,
+    arm: ModelArm = None,
+    explainer: Annotated[str | None, typer.Option(help="Default: exact where it applies, else kernel_shap.")] = None,
+    context: Annotated[str, typer.Option(help="What the text replies to, for a study with a `context`.")] = "",
+    encoder: ModelEncoder = None,
+    seed: Seed = None,
+    fold: Fold = None,
+    device: Device = None,
+) -> None:
+    """Give a model's verdict on a text, and each word's share of the score."""
+    from haspi_assets.report.explained_text import print_verdict
+    from haspi_assets.serving.published import explain_text, find_model, open_model, study_options
+    from haspi_assets.spec.registry import name_of
+    from resources.bundle import Resources
+
+    home = Home.at(home_dir)
+    name = name_of(study, home)
+    model, resources = find_model(home, name, arm, encoder, seed, fold), Resources.of(home, device)
+    classifier = open_model(home, model, resources.encoders, resources.gpu)
+    used, explanation = explain_text(
+        classifier, text, context, explainer, partial(study_options, home, name, classifier)
+    )
+    output.say(f"{model['model_id']}, explained by {used}")
+    print_verdict(text, explanation, classifier.card)
+    if model["needs_groups"]:
+        output.say("\nThis arm has a threshold for each group (table group_thresholds). The verdict here ignores them.")
+
+
+@app.command()
+def export(
+    study: StudyArgument,
+    home_dir: HomeOption = None,
+    arm: ModelArm = None,
+    out: Annotated[Path | None, typer.Option(help="A new or empty folder. Default: ./STUDY-ARM.")] = None,
+    encoder: ModelEncoder = None,
+    seed: Seed = None,
+    fold: Fold = None,
+) -> None:
+    """Write one model as safetensors, with a model card that holds its results."""
+    from haspi_assets.serving.export import export_model
+    from haspi_assets.serving.published import find_model
+    from haspi_assets.spec.registry import name_of
+    from resources.bundle import Resources
+
+    home = Home.at(home_dir)
+    model = find_model(home, name := name_of(study, home), arm, encoder, seed, fold)
+    export_model(home, name, model, Resources.of(home).encoders, out := out or Path(f"{name}-{model['arm']}"))
+    output.say(f"Wrote {model['model_id']} to {out}. Its results are in {out / 'README.md'}.")

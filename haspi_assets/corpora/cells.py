@@ -1,0 +1,46 @@
+"""What one cell of a table holds: its text, its number, its list, and its one spelling."""
+
+import ast
+import math
+import re
+import unicodedata
+from contextlib import suppress
+from typing import Any
+
+import pandas as pd
+
+_BOOLEANS = dict.fromkeys(["true", "yes", "t", "y"], "1") | dict.fromkeys(["false", "no", "f", "n"], "0")
+
+
+def cell_text(value: Any) -> str:
+    """A cell as the text that a person would have typed into it."""
+    if value is None or value is pd.NA or value != value:
+        return ""
+    if isinstance(value, bytes):  # Parquet's writers do not all mark text as text
+        return value.decode(errors="backslashreplace")
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+def as_list(cell: Any) -> Any:
+    """A list, if the cell holds one as pandas and JSON write it; else the cell."""
+    if isinstance(cell, str) and re.fullmatch(r"\s*\[\s*(['\"].*['\"]\s*|[\d, ]+)?\]\s*", cell):
+        with suppress(ValueError, SyntaxError):
+            return ast.literal_eval(cell.strip())
+    return cell
+
+
+def number_of(text: str) -> float | None:
+    try:
+        # A decimal comma, unless it could as well mark thousands.
+        number = float(text if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text) else text.replace(",", "."))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+def canonical(cell: Any) -> str:
+    """One spelling for `1`, `1.0`, `TRUE` and `yes`, and for a class name in any case, width or with a full stop."""
+    text = unicodedata.normalize("NFKC", cell_text(cell)).strip().casefold()
+    text = text.rstrip(".") or text
+    number = number_of(text)
+    return _BOOLEANS.get(text, text) if number is None else cell_text(number)

@@ -1,0 +1,169 @@
+"""The sections of a study file that describe documents: `corpus`, `evaluate` and `groups`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, JsonValue, model_validator
+
+from haspi_assets import limits
+from haspi_assets.corpora.lexicons import KEYWORDS
+from haspi_assets.corpora.sources import SOURCES
+from haspi_assets.sections import Count, Section, Strings, listed, one_of, unless_given
+
+_COLUMN_KEYS = ("column", "column_A", "column_B", "column_list")
+
+
+def _label_rules(value: Any) -> Any:
+    """`[toxic]` is short for `{toxic: {column: toxic}}`."""
+    value = listed(value)
+    if isinstance(value, list):
+        value = {str(name): {} for name in value}
+    if not isinstance(value, dict):
+        return value
+    return {name: {"column": name} | rule if isinstance(rule, dict) else rule for name, rule in value.items()}
+
+
+class LabelRule(Section):
+    column: str
+    positive: Annotated[list[bool | int | float | str], BeforeValidator(listed), Field(min_length=1)] | None = None
+    at_least: float | None = None
+
+    @model_validator(mode="after")
+    def _one_rule(self) -> Self:
+        if self.positive is not None and self.at_least is not None:
+            raise ValueError("give either `positive` or `at_least`, not both")
+        return self
+
+
+class GroupRule(Section):
+    column: str | None = None
+    separator: Annotated[str, Field(min_length=1)] | None = None
+    keywords: str | Strings | dict[str, str | Strings] | None = None
+    entities: Strings | None = None
+    model: str = "dslim/bert-base-NER"
+    intersect: Annotated[Strings, Field(min_length=2)] | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if sum(map(bool, (self.column, self.keywords or self.entities, self.intersect))) != 1:
+            raise ValueError("give either `column`, or `keywords`, `entities` or both, or `intersect`")
+        if self.entities is None and "model" in self.model_fields_set:
+            raise ValueError("`model` goes with `entities`")
+        if self.entities and isinstance(self.keywords, dict):
+            raise ValueError("`entities` makes one group, so it takes one list of `keywords`")
+        if self.separator and self.column is None:
+            raise ValueError("`separator` goes with `column`")
+        for words in self.keywords.values() if isinstance(self.keywords, dict) else [self.keywords]:
+            if isinstance(words, str):
+                one_of(words, KEYWORDS, "built-in keyword list (write your own words in [brackets])")
+        return self
+
+    @property
+    def reading(self) -> list[Any] | None:
+        """How its groups are read from the file's columns, if they are."""
+        return [self.column, self.separator] if self.column else None
+
+    def word_lists(self, axis: str) -> dict[str, list[str]]:
+        """Each group's keywords. A single list makes one group, named after the list or else the axis."""
+        if self.keywords is None:
+            return {}
+        lists = self.keywords
+        if not isinstance(lists, dict):
+            lists = {lists if isinstance(lists, str) else axis: lists}
+        return {name: list(KEYWORDS[words]) if isinstance(words, str) else words for name, words in lists.items()}
+
+
+class TableFile(Section):
+    path: Path | None = None
+    text: str | None = None
+    labels: Annotated[dict[str, LabelRule], BeforeValidator(_label_rules), Field(max_length=limits.LABELS)] = {}
+    classes: str | None = None
+    context: str | None = None
+    id: str | None = None
+    cluster: str | None = None
+    columns: list[str] | None = None
+    sheet: str | None = None
+    encoding: str = "utf-8"
+    limit: Count | None = None
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The options of read_table."""
+        return {"names": self.columns, "sheet": self.sheet, "encoding": self.encoding}
+
+    @property
+    def named_columns(self) -> list[str]:
+        own = (self.text, self.id, self.cluster, self.classes, self.context)
+        return [*filter(None, own), *(rule.column for rule in self.labels.values())]
+
+
+class Expectation(Section):
+    """One entry of a Great Expectations suite."""
+
+    type: Annotated[str, Field(pattern=r"^\w+$")]
+    kwargs: dict[str, JsonValue] = {}
+    severity: Literal["critical", "warning", "info"] = "critical"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        if isinstance(values, dict):
+            notes = ("id", "meta", "notes", "description", "rendered_content")
+            values = {key.removeprefix("expectation_"): own for key, own in values.items() if key not in notes}
+            severity = str(values.get("severity") or "critical").lower()
+            values["severity"] = {"error": "critical", "warn": "warning"}.get(severity, severity)
+        return super()._known_keys(values)  # type: ignore[operator]
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that it reads. One about which columns exist reads none."""
+        keys = () if self.type.startswith(("expect_table", "expect_column_to_exist")) else _COLUMN_KEYS
+        return [str(name) for key in keys for name in listed(self.kwargs.get(key) or [])]
+
+    @property
+    def words(self) -> str:
+        arguments = ", ".join(f"{key} {value}" for key, value in self.kwargs.items())
+        return f"{self.type.removeprefix('expect_').replace('_', ' ')} ({arguments})"
+
+
+def _suite(value: Any) -> Any:
+    """A whole suite, or only its list."""
+    return value.get("expectations", value) if isinstance(value, dict) else value
+
+
+class CorpusSection(TableFile):
+    expectations: Annotated[list[Expectation], BeforeValidator(_suite)] | None = unless_given()
+    source: str | None = None
+    data_dir: Path | None = None
+    split: str | None = None
+
+    @model_validator(mode="after")
+    def _file_or_source(self) -> Self:
+        if self.source is None:
+            if not (self.path and (self.labels or self.classes)):
+                missing = "labels" if self.path else "path"
+                raise ValueError(f"`{missing}` is missing. Give `path`, `text` and `labels`, or a `source`")
+            if self.data_dir:
+                raise ValueError("--data-dir holds a built-in source's files, but this corpus has a `path`")
+            return self
+        one_of(self.source, SOURCES, "source")
+        if extra := [
+            key for key in ("path", "text", "labels", "classes", "id", "split", "columns") if getattr(self, key)
+        ]:
+            raise ValueError(f"a built-in `source` knows its own columns: remove `{extra[0]}`")
+        return self
+
+    @property
+    def label_names(self) -> list[str]:
+        """Without those of `classes`, which only the file knows."""
+        return list(SOURCES[self.source].labels if self.source else self.labels)
+
+
+class Folds(Section):
+    count: Annotated[int, Field(ge=3, le=limits.GRID)]
+    column: str | None = None
+
+
+class EvaluateSection(TableFile):
+    path: Path
+    groups: dict[str, GroupRule] = {}

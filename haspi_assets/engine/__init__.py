@@ -1,0 +1,1 @@
+"""Cells, fingerprints, planning and building. It knows no step by name."""

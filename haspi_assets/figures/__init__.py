@@ -1,0 +1,1 @@
+"""The figures that assets and the report show."""

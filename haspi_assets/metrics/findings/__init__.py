@@ -1,0 +1,84 @@
+"""Everything that the product says about a study, decided once. The terminal, the report and the UI only show it."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from haspi_assets.metrics.findings.changes import change_findings
+from haspi_assets.metrics.findings.explainers import explainer_findings
+from haspi_assets.metrics.findings.groups import group_findings
+from haspi_assets.metrics.findings.requirements import requirement_findings
+from haspi_assets.metrics.findings.wording import Names, Row, records
+
+KINDS = {
+    "requirement_broken": "a requirement does not hold, or could not be checked",
+    "harmed": "a group has more false alarms or more misses than the rest",
+    "seeds_differ": "the trained models harm a group, but differ too much to say so of their method",
+    "less_fair": "an arm widens a gap, and narrows none",
+    "mixed": "an arm narrows some gaps and widens others",
+    "fairer": "an arm narrows a gap, and widens none",
+    "worsened": "one measure is worse than the reference's",
+    "improved": "one measure is better than the reference's",
+    "models_differ": "two models of one seed differ, which shows nothing about their methods",
+    "favoured": "a group has fewer false alarms or fewer misses, also without the groups that have more",
+    "not_checked": "a gap could not be measured, and more documents would not help",
+    "rate_differs": "a group's positive rate differs, and neither the labels nor a shown error explain it",
+    "explained_by_labels": "a group's positive rate differs as its true labels do; no claim of harm",
+    "requirement_met": "a requirement holds, with the rows that it skipped",
+    "equivalent": "a change lies within the margin",
+    "inconclusive": "no change is shown, and none is ruled out",
+    "worse_than_random": "an explainer loses to a random ranking",
+    "not_above_random": "an explainer is not shown to beat a random ranking",
+    "beats_random": "an explainer beats a random ranking",
+    "too_few": "too few documents to test a gap, and how many more are needed",
+    "no_evidence": "no harm is shown, and how large a gap could have been missed",
+}
+"""In the order of how much they matter."""
+
+_NAMES = ["encoder", "arm", "split", "kind", "label", "axis", "group_name", "metric", "explainer", "reference"]
+COLUMNS = {
+    **dict.fromkeys([*_NAMES, "sentence"], "str"),
+    **dict.fromkeys(["value", "ci_low", "ci_high", "group_value", "rest_value", "detectable"], "float"),
+    **dict.fromkeys(["rank", "excess_errors", "needed"], "Int64"),
+}
+
+
+def findings(
+    *,
+    disparities: pd.DataFrame | None = None,
+    comparisons: pd.DataFrame | None = None,
+    random_comparisons: pd.DataFrame | None = None,
+    requirements: pd.DataFrame | None = None,
+    models: Sequence[tuple[str | None, str]] = (),
+    unbuilt: Sequence[tuple[str | None, str]] = (),
+) -> pd.DataFrame:
+    """From the tables of these names, with their columns `encoder`, `arm` and `split`.
+
+    `models` lists the study's encoders and arms, so that one without any gap is said to have none. `unbuilt` are
+    those with results that are missing.
+    """
+    gaps, changes, explained, required = map(records, (disparities, comparisons, random_comparisons, requirements))
+    names = Names([encoder for encoder, _ in models] or [row["encoder"] for row in (*gaps, *changes, *explained)])
+    rows: list[Row] = [
+        *requirement_findings(required, names),
+        *_unmeasured(gaps, names, models, unbuilt),
+        *group_findings(gaps, names),
+        *change_findings(changes, gaps, explained, names),
+        *explainer_findings(explained, names),
+    ]
+    order = list(KINDS)
+    rows.sort(key=lambda row: (order.index(row["kind"]), -row.get("weight", 0)))
+    rows = [row | {"rank": rank} for rank, row in enumerate(rows, 1)]
+    return pd.DataFrame({name: pd.array([row.get(name) for row in rows], kind) for name, kind in COLUMNS.items()})
+
+
+def _unmeasured(
+    gaps: list[Row], names: Names, models: Sequence[tuple[str | None, str]], unbuilt: Sequence[tuple[str | None, str]]
+) -> Iterator[Row]:
+    measured = {(row["encoder"], row["arm"]) for row in gaps}
+    for encoder, arm in models:
+        row = {"encoder": encoder, "arm": arm, "split": "test", "kind": "not_checked", "weight": 1}
+        if (encoder, arm) in unbuilt:
+            yield row | {"sentence": f"Results of {names.subject(row)} are not built for this version of the study."}
+        elif (encoder, arm) not in measured:
+            yield row | {"sentence": f"No gap of {names.subject(row)} was measured: no document is in a group."}

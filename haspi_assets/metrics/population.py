@@ -1,0 +1,123 @@
+"""One split's documents, labels and groups, and a model's outputs on them, as arrays."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.metrics.bootstrap import cluster_codes
+from haspi_assets.metrics.inference import Side
+
+Group = tuple[str, str]
+"""An axis, and a group's name on it."""
+
+
+@dataclass(frozen=True)
+class Reliability:
+    """Which rows rest on enough documents to be tested, and to count in an axis's summary."""
+
+    min_group: int = 30
+    min_positives: int = 30
+    labels: Collection[str] | None = None
+    """Replaces the rule of `min_positives`."""
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """One model on one split. A label that has no score or no threshold is absent from that mapping."""
+
+    scores: Mapping[str, np.ndarray]
+    predicted: Mapping[str, np.ndarray]
+    faithfulness: pd.DataFrame | None = None
+    """A row a sampled document; a column for each (metric, explainer, removal, top_fraction)."""
+    reasons: Mapping[str, str] = field(default_factory=dict)
+    """Why a label has no verdicts."""
+
+    def objection(self, label: str, labelled: np.ndarray) -> str | None:
+        """Why it can have no gaps. A constant model's would all be 0, and rank it as the fairest."""
+        if label not in self.predicted:
+            return self.reasons.get(label, "the model gives no verdicts for this label")
+        if (verdicts := self.predicted[label][labelled]).all() or not verdicts.any():
+            return f"constant model: it predicts {'only' if verdicts.any() else 'no'} positives"
+        return None
+
+
+def members_of(documents: pd.DataFrame, memberships: pd.DataFrame, groups: Sequence[Group]) -> list[np.ndarray]:
+    """For each group, which documents are in it."""
+    places = pd.Index(documents["doc_id"]).get_indexer(memberships["doc_id"])
+    rows = memberships.groupby(["axis", "group_name"]).indices
+    inside = np.zeros((len(groups), len(documents) + 1), bool)  # the last column takes other splits' documents
+    for own, group in zip(inside, groups, strict=True):
+        own[places[rows.get(group, [])]] = True
+    return list(inside[:, :-1])
+
+
+@dataclass
+class Population:
+    """What all models of a split have in common."""
+
+    documents: pd.DataFrame
+    """doc_id and cluster; and fold, where the folds' models are joined into one."""
+    truth: pd.DataFrame
+    """A column a label, null where a document is unlabelled."""
+    groups: Mapping[Group, np.ndarray]
+    reliability: Reliability = field(default_factory=Reliability)
+    rests: Mapping[Group, np.ndarray] = field(default_factory=dict)
+    """What a group is compared with, where that is not all other documents."""
+
+    def __post_init__(self) -> None:
+        self.codes = cluster_codes(self.documents["cluster"])
+        self.labelled = {str(label): column.notna().to_numpy() for label, column in self.truth.items()}
+        self.actual = {str(label): column.to_numpy(bool, na_value=False) for label, column in self.truth.items()}
+        self.clusters = self.codes if self.codes.max(initial=-1) + 1 < len(self.codes) else None
+        has_folds = "fold" in self.documents and self.documents["fold"].nunique() > 1
+        self.folds = cluster_codes(self.documents["fold"]) if has_folds else None
+        self.known_sides: dict[object, Side] = {}
+
+    @classmethod
+    def of(
+        cls,
+        documents: pd.DataFrame,
+        truth: pd.DataFrame,
+        memberships: pd.DataFrame,
+        groups: Sequence[Group],
+        reliability: Reliability,
+    ) -> "Population":
+        inside = dict(zip(groups, members_of(documents, memberships, groups), strict=True))
+        return cls(documents, truth, inside, reliability)
+
+    def outputs(self, predictions: pd.DataFrame, faithfulness: pd.DataFrame | None = None) -> Outputs:
+        """From this split's rows of the tables `predictions` and `document_faithfulness`."""
+        scores, predicted, reasons = {}, {}, {}
+        for label, rows in predictions.groupby("label", sort=False):
+            rows = rows.iloc[pd.Index(rows["doc_id"]).get_indexer(self.documents["doc_id"])]
+            if rows["score"].notna().all():
+                scores[str(label)] = rows["score"].to_numpy(float)
+            if rows["predicted"].notna().all():
+                predicted[str(label)] = rows["predicted"].to_numpy(float)
+            else:
+                reasons[str(label)] = str(rows.loc[rows["predicted"].isna(), "reason"].iloc[0])
+        if faithfulness is not None:
+            keys = ["metric", "explainer", "removal", "top_fraction"]
+            faithfulness = faithfulness.fillna({"top_fraction": 0}).pivot(index="doc_id", columns=keys, values="value")
+        return Outputs(scores, predicted, faithfulness, reasons)
+
+    def sides(self, label: str, group: Group) -> tuple[np.ndarray, np.ndarray]:
+        """The group's labelled documents, and those that they are compared with."""
+        inside, labelled = self.groups[group], self.labelled[label]
+        return inside & labelled, self.rests.get(group, ~inside) & labelled
+
+    def missing_positives(self, label: str) -> int:
+        """How many more the label needs for `min_positives`."""
+        if self.reliability.labels is not None:
+            return 0
+        return max(self.reliability.min_positives - int(np.count_nonzero(self.actual[label])), 0)
+
+    def is_listed(self, label: str) -> bool:
+        return self.reliability.labels is None or label in self.reliability.labels
+
+    def is_reliable(self, label: str, group: Group | None = None) -> bool:
+        sizes = map(np.count_nonzero, self.sides(label, group)) if group else ()
+        large = all(size >= self.reliability.min_group for size in sizes)
+        return large and self.is_listed(label) and not self.missing_positives(label)

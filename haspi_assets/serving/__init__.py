@@ -1,0 +1,1 @@
+"""Loading, using and exporting a trained model."""

@@ -1,0 +1,60 @@
+"""A published model as a folder that stands alone: safetensors, settings and a model card."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import transformers
+from safetensors.torch import load_file
+
+from haspi_assets.encoding.backbone import load_pretrained
+from haspi_assets.encoding.batching import Runtime
+from haspi_assets.errors import InputError
+from haspi_assets.models.card import Card
+from haspi_assets.models.classifier import ENCODER_WEIGHTS
+from haspi_assets.serving.model_card import model_card
+from haspi_assets.serving.published import ENCODER_FOLDER, EXPORT_RECORD, encoder_folder, thresholds_by_group
+from resources.encoders import SETTINGS, EncoderStore
+from warehouse.files import write_record
+from warehouse.home import Home
+
+
+def export_model(home: Home, study: str, model: dict[str, Any], encoders: EncoderStore, out: Path) -> None:
+    """`out` appears whole or not at all."""
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise InputError(f"{out} is not an empty folder, and is left as it is. Choose another with --out.")
+    encoder, source = encoder_folder(home, model, encoders), home.store.root / model["fingerprint"]
+    out.absolute().parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.absolute().parent) as scratch:
+        folder = Path(scratch) / "model"
+        shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.parquet", "*.png", "artefact.json"))
+        _write_encoder(encoder, folder)
+        record = {"precision": model["precision"], "group_thresholds": thresholds_by_group(home, model)}
+        write_record(folder / EXPORT_RECORD, record)
+        (folder / "README.md").write_text(model_card(home, study, model), encoding="utf-8")
+        folder.replace(out)
+
+
+def _write_encoder(encoder: Path, folder: Path) -> None:
+    """With fine-tuned weights in place, so that transformers loads it as it is. LoRA adapters stay beside it."""
+    card, target = Card.load(folder), folder / ENCODER_FOLDER
+    merged = card.finetuned and not card.lora_rank
+    copied = not merged and any(encoder.glob("*.safetensors"))
+    target.mkdir()
+    patterns = [*SETTINGS, "*.safetensors"] if copied else SETTINGS
+    for path in {path for pattern in patterns for path in encoder.glob(pattern)}:
+        if copied or not path.name.endswith(".index.json"):
+            shutil.copyfile(path, target / path.name)
+    if copied:
+        return
+    kinds = {
+        "pretrained": transformers.AutoModelForSequenceClassification,
+        "iq_learn": transformers.AutoModelForCausalLM,
+    }
+    model = load_pretrained(kinds.get(card.head, transformers.AutoModel), encoder, Runtime())
+    if merged:
+        tuned = model.get_encoder() if model.config.is_encoder_decoder else model
+        tuned.load_state_dict(load_file(folder / ENCODER_WEIGHTS), strict=False)
+        (folder / ENCODER_WEIGHTS).unlink()
+    model.save_pretrained(target)

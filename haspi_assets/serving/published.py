@@ -1,0 +1,91 @@
+"""Getting a published model back out of a home."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from haspi_assets.corpora.selection import background
+from haspi_assets.encoding.batching import Runtime
+from haspi_assets.errors import InputError, suggestion
+from haspi_assets.explain.engine import Engine
+from haspi_assets.explain.explanation import Explanation
+from haspi_assets.explain.options import NotApplicableError, Options, explainer_options
+from haspi_assets.explain.registry import EXPLAINERS, explain
+from haspi_assets.models.classifier import Classifier
+from haspi_assets.models.opening import open_classifier
+from resources.encoders import Encoder, EncoderStore
+from resources.gpu import Gpu
+from warehouse.home import Home
+from warehouse.query import query
+from warehouse.store import Artefact
+
+EXPORT_RECORD, ENCODER_FOLDER = "export.json", "encoder"
+
+
+def find_model(
+    home: Home,
+    study: str,
+    arm: str | None = None,
+    encoder: str | None = None,
+    seed: int | None = None,
+    fold: int | None = None,
+) -> dict[str, Any]:
+    """The manifest's entry for a selected model: by default the reference arm's, first encoder, seed and fold."""
+    manifest = home.read_record(study, "manifest")
+    models = [cell for cell in manifest.get("cells", []) if cell["is_model"] and cell["selected"]]
+    if not models:
+        raise InputError(f"The study {study} has no model in {home.path} yet. Run it first.")
+    for key, wanted in {"arm": arm, "encoder": encoder, "seed": seed, "fold": fold}.items():
+        if wanted is not None:
+            known = list(dict.fromkeys(str(model[key]) for model in models if model[key] is not None))
+            if not (models := [model for model in models if model[key] == wanted]):
+                advice = suggestion(str(wanted), known) if known else f"Leave it out: no {key} applies here."
+                raise InputError(f"The study {study} has no model with {key} {wanted}. {advice}")
+    return min(models, key=lambda model: (model["encoder"] is None, model["arm"] != manifest["reference"]))
+
+
+def encoder_folder(home: Home, model: dict[str, Any], encoders: EncoderStore) -> Path:
+    """Of the very revision that the model was fitted on."""
+    if model["encoder"] is None:
+        raise InputError(f"The arm {model['arm']} is a table of scores, so there is no model to open.")
+    if home.store.find(model["fingerprint"]) is None:
+        raise InputError(f"The files of {model['model_id']} are missing or damaged. Run the study again.")
+    return encoders.folder(Encoder(model["encoder_location"], model["encoder_revision"]))
+
+
+def open_model(home: Home, model: dict[str, Any], encoders: EncoderStore, gpu: Gpu) -> Classifier:
+    runtime = Runtime(**asdict(gpu.place(model["precision"])))
+    return open_classifier(home.store.root / model["fingerprint"], encoder_folder(home, model, encoders), runtime)
+
+
+def thresholds_by_group(home: Home, model: dict[str, Any]) -> list[dict[str, Any]]:
+    with query(
+        home, "SELECT label, group_name, threshold FROM group_thresholds WHERE model_id = ?", [model["model_id"]]
+    ) as (columns, rows):
+        return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def study_options(home: Home, study: str, classifier: Classifier, explainer: str) -> Options:
+    manifest = home.read_record(study, "manifest")
+    first = next(cell for cell in manifest["cells"] if "documents" in cell["tables"])
+    settings = {option: manifest["explain"][option] for option in EXPLAINERS[explainer].options}
+    training = Artefact(home.store.root / first["fingerprint"]).table("documents")
+    return explainer_options(settings, background(training, settings), classifier.tokeniser)
+
+
+def explain_text(
+    classifier: Classifier, text: str, context: str, explainer: str | None, options: Callable[[str], Options]
+) -> tuple[str, Explanation]:
+    """By default exactly, and where the model rules that out, by Kernel SHAP."""
+    name = explainer or ("exact" if classifier.own_explainer == "exact" else "kernel_shap")
+    if name not in EXPLAINERS:
+        raise InputError(f"There is no explainer {name!r}. {suggestion(name, EXPLAINERS)}")
+    if not classifier.card.scored:
+        raise InputError("No label has both classes in train, so there is no score to explain.")
+    if context and not classifier.card.context:
+        raise InputError("This model reads no context: only arms fitted with a `corpus.context` do.")
+    try:
+        return name, explain(name, Engine(classifier), classifier.tokeniser([(context, text)]), options(name))[0]
+    except NotApplicableError as reason:
+        raise InputError(f"The explainer {name} does not apply to this arm: {reason}.") from None

@@ -1,0 +1,1 @@
+"""The study file: its schema, loading, and the built-in studies."""

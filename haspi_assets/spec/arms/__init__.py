@@ -1,0 +1,19 @@
+"""The kinds of arm in a study file. Each module of this folder adds its own, by subclassing AnyArm."""
+
+import importlib
+import operator
+import pkgutil
+from functools import reduce
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+
+from haspi_assets.spec.arms.base import AnyArm
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
+
+if TYPE_CHECKING:
+    Arm = AnyArm
+else:
+    Arm = Annotated[reduce(operator.or_, AnyArm.__subclasses__()), Field(discriminator="method")]

@@ -1,0 +1,65 @@
+"""What every kind of arm has, and what the rest of a study file asks of it."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from haspi_assets.corpora.sections import CorpusSection
+from haspi_assets.models.interventions import INTERVENTIONS, Access
+from haspi_assets.sections import Section, choice_of
+
+Positive = Annotated[float, Field(gt=0)]
+NotNegative = Annotated[float, Field(ge=0)]
+
+
+class AnyArm(Section):
+    method: str
+    intervention: Annotated[str, choice_of(INTERVENTIONS, "intervention")] | None = None
+    axis: str | None = None
+    amount: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """How far to go from the plain arm towards the full intervention."""
+    parity: Literal["dpd", "tpr_gap", "fpr_gap"] = "dpd"
+
+    @model_validator(mode="after")
+    def _intervention_applies(self) -> Self:
+        if not self.intervention and (self.axis or self.amount != 1):
+            raise ValueError(f"`{'axis' if self.axis else 'amount'}` has no effect without `intervention`")
+        access = INTERVENTIONS[self.intervention].access if self.intervention else None
+        if "parity" in self.model_fields_set and access is not Access.THRESHOLDS:
+            raise ValueError("`parity` goes with `intervention: group_thresholds`")
+        if access and access not in self.offers:
+            raise ValueError(f"`{self.intervention}` {access.value}")
+        if access is Access.THRESHOLDS and "threshold" in self.model_fields_set:
+            raise ValueError(f"`{self.intervention}` would retune the `threshold` that you gave: remove one of them")
+        return self
+
+    @property
+    def offers(self) -> set[Access]:
+        """What an intervention can change in it."""
+        return {Access.THRESHOLDS}
+
+    @property
+    def fitted_on(self) -> list[str]:
+        """The splits, other than test, that it needs."""
+        return ["validation"] if self.intervention else []
+
+    @property
+    def named_labels(self) -> list[str]:
+        """Those that the corpus has to have."""
+        return []
+
+    @property
+    def reads_texts(self) -> bool:
+        return True
+
+    def encoders_among(self, listed: Sequence[str]) -> list[str | None]:
+        """From the study's `encoders`. An arm that has none gives the one encoder None."""
+        return [None]
+
+    def objection_to(self, corpus: CorpusSection, *, folds: bool) -> str | None:
+        return None
+
+    def fingerprinted(self) -> dict[str, Any]:
+        """What shapes its model. Encoders and files count by content, and the intervention where it acts."""
+        return self.model_dump(mode="json", exclude={"encoders", "model", "path", *AnyArm.model_fields} - {"method"})

@@ -1,0 +1,1 @@
+"""The steps of each kind of arm. A module here registers its wiring with `wires`."""

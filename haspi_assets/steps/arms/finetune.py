@@ -1,0 +1,192 @@
+"""A fine-tuned encoder, and the choice among its λ."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.corpora.corpus import readings
+from haspi_assets.engine.building import Build, Result
+from haspi_assets.engine.checks import Check
+from haspi_assets.engine.planner import Planner
+from haspi_assets.engine.step import WINNER, Cost, Step, merged, reads
+from haspi_assets.figures import curves
+from haspi_assets.metrics.population import members_of
+from haspi_assets.models.own_code import load_object
+from haspi_assets.models.pairs import choose_pairs
+from haspi_assets.spec.arms.finetune import FinetuneArm
+from haspi_assets.steps import model_checks
+from haspi_assets.steps.encoder import Encoder, RunsModel, Tokenising
+from haspi_assets.steps.model import THRESHOLDS, TRAINING_CURVE, Model, curve_table, threshold_table
+from haspi_assets.steps.predictions import EncoderPredictions
+from haspi_assets.steps.wiring import ArmSite, Fitted, wires
+from warehouse.tables import MODEL, Table
+
+if TYPE_CHECKING:
+    from haspi_assets.models.own_loss import OwnLoss
+
+_BACKWARD = 2
+"""A backward pass, in forward passes."""
+
+
+class Checkpoint(RunsModel, Model):
+    """The encoder fine-tuned with a linear head, at the epoch with the best validation macro-F1."""
+
+    tables = (THRESHOLDS, TRAINING_CURVE)
+    encoder: Encoder = reads()
+    code: Path | None = reads()
+    arm: FinetuneArm = merged()
+    tokenising: Tokenising = merged()
+
+    def cost(self, planner: Planner) -> Cost:
+        texts = readings(self.split.planned_documents(planner))
+        return self.encoder.cost_of(planner, texts, lambda tokens: self.arm.epochs, weight=1 + _BACKWARD)
+
+    def _own_loss(self, build: Build, documents: pd.DataFrame) -> "OwnLoss | None":
+        from haspi_assets.models.own_loss import OwnLoss
+
+        if not (self.code and self.groups):
+            return None
+        names = self.groups.names_in(build, self.split["train"].step.split)
+        memberships: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+        for (axis, name), members in zip(
+            names, members_of(documents, self.groups.memberships(build), names), strict=True
+        ):
+            memberships[axis][name] = members
+        function = load_object(self.code, str(self.arm.own_loss[1]), build.checksum(self.code))
+        return OwnLoss(function, self.code, self.arm.options, memberships)
+
+    def build(self, build: Build) -> Result:
+        from haspi_assets.models.finetune import Examples, finetune, load_for_training, untrained_classifier
+        from haspi_assets.models.pair_loss import PairLoss
+        from haspi_assets.models.trainer import Recipe
+
+        arm, seed, runtime, splits = self.arm, build.cell.seed or 0, build.runtime, self.split.load(build)
+        recipe = Recipe(**{field.name: getattr(arm, field.name) for field in fields(Recipe)})
+        tokeniser, documents, pair_loss = self.encoder.tokeniser(build.planner), splits["train"].documents, None
+        train, validation = (
+            Examples(tokeniser(readings(splits[name].documents)), splits[name].truth.to_numpy())
+            for name in ("train", "validation")
+        )
+        if arm.pairs:
+            pair_loss = PairLoss(
+                choose_pairs(arm.pairs, seed, tokeniser.backend),
+                arm.match,
+                tokeniser,
+                documents["text"].tolist(),
+                train.documents,
+                margin=arm.margin,
+                instance_weighting=arm.instance_weighting,
+                device=runtime.device,
+            )
+        backbone = load_for_training(self.encoder.folder(build.planner), recipe, runtime)
+        trained = finetune(
+            untrained_classifier(backbone, tokeniser, list(splits["train"].truth), recipe, seed, runtime),
+            replace(train, weights=self.training_weights(build, splits)),
+            validation,
+            recipe,
+            seed,
+            build.folder,
+            build.scratch,
+            pair_loss=pair_loss,
+            own_loss=self._own_loss(build, documents),
+            strength=build.cell.strength or 0.0,
+            compiled=arm.compile,
+            sweep_size=len(self.cells()),
+            progress=build.progress,
+        )
+        history = trained.history
+        curve, best = curve_table(history.losses, recipe.epochs), history.validation[history.best_epoch - 1]
+        epochs = curve.groupby("epoch")[["task_loss", "pair_loss"]].mean()
+        tables = {"thresholds": threshold_table(trained.card), "training_curve": curve}
+        facts = {"macro_f1": None if np.isnan(best) else best}
+        if pair_loss:
+            tables["pairs"] = trained.activity
+            facts["active_share"] = float(pair_loss.active.any(axis=1).mean())
+        return Result(
+            tables=tables,
+            headline={
+                "validation macro_f1": best,
+                "best epoch": history.best_epoch,
+                "steps": len(curve),
+                "device": runtime.device,
+            },
+            preview=epochs.assign(validation_macro_f1=history.validation).reset_index(),
+            figure=curves.loss_curve(curve, has_pair_loss=build.cell.strength is not None),
+            facts=facts,
+        )
+
+
+class RegulariserActivity(Step):
+    """How often each pair's loss applied in training, and the pairs' cosine before and after it."""
+
+    tables = (
+        Table(
+            "regulariser_activity",
+            f"{MODEL} high low active_share cosine_before cosine_after",
+            "What the pair loss did to each word pair.",
+        ),
+        Table(
+            "regulariser_summary",
+            f"{MODEL} active_share cosine_before cosine_after",
+            "A model's pairs together: the share of documents in which any was active, and their mean cosine.",
+        ),
+    )
+    model: Checkpoint = reads()
+
+    @property
+    def checks(self) -> Sequence[Check]:
+        return [model_checks.REGULARISER_ACTIVITY]
+
+    def build(self, build: Build) -> Result:
+        pairs, share = (model := build.read(self.model)).table("pairs"), model.record["facts"]["active_share"]
+        summary = {"active_share": share, **pairs[["cosine_before", "cosine_after"]].mean()}
+        busiest = pairs.sort_values("active_share", ascending=False, kind="stable")
+        return Result(
+            tables={"regulariser_activity": pairs, "regulariser_summary": pd.DataFrame([summary])},
+            headline=summary,
+            preview=busiest,
+            figure=curves.pair_cosines(busiest),
+            checks=[model_checks.check_activity(pairs, share)],
+        )
+
+
+class Selection(Step):
+    """This seed's best λ by validation macro-F1. The smallest wins a tie."""
+
+    selects = True
+    models: Checkpoint = reads()
+
+    def build(self, build: Build) -> Result:
+        rows = [(cell.strength, own.record["facts"]["macro_f1"]) for cell, own in build.read_all(self.models).items()]
+        table = pd.DataFrame(rows, columns=["strength", "macro_f1"], dtype=float)
+        table = table.sort_values("strength", ignore_index=True)
+        best = table.iloc[table["macro_f1"].fillna(0).argmax()]
+        return Result(
+            headline={"selected λ": best["strength"], "validation macro_f1": best["macro_f1"]},
+            preview=table,
+            figure=curves.strength_curve(table, best["strength"]),
+            facts={WINNER: float(best["strength"])},
+        )
+
+
+@wires(FinetuneArm)
+def _wire(site: ArmSite, arm: FinetuneArm) -> Fitted:
+    checkpoint = Checkpoint(
+        place=site.place("checkpoint", seeded=True, strengths=arm.strengths),
+        encoder=site.encoder,
+        code=arm.own_loss[0],
+        arm=arm,
+        tokenising=site.shared.tokenising,
+        **site.fitting(with_groups=bool(arm.loss)),
+    )
+    model = site.add(checkpoint)
+    if arm.pairs:
+        site.add(RegulariserActivity(place=site.beside(model, "regulariser_activity"), model=model))
+    predictions = site.add(EncoderPredictions(**site.predicting(model), encoder=site.encoder))
+    selection = site.add(Selection(place=site.place("selection", seeded=True), models=model)) if arm.strengths else None
+    return Fitted(model, predictions, selection, ["exact"] if arm.objective == "chi2" else [])

@@ -1,0 +1,196 @@
+"""A head on a frozen encoder."""
+
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from haspi_assets.corpora.corpus import MAIN
+from haspi_assets.encoding.feature_cache import FeatureCache
+from haspi_assets.encoding.state_cache import StateCache
+from haspi_assets.engine.building import Build, Result
+from haspi_assets.engine.checks import Check
+from haspi_assets.engine.step import merged, reads
+from haspi_assets.errors import CellError
+from haspi_assets.figures import basic as figures
+from haspi_assets.figures import curves
+from haspi_assets.models.card import Card
+from haspi_assets.models.decision import fit_decisions
+from haspi_assets.models.heads import HEADS
+from haspi_assets.models.interventions import Access
+from haspi_assets.models.linear import LinearHead
+from haspi_assets.models.own_code import blaming
+from haspi_assets.models.predictions import prediction_rows
+from haspi_assets.sections import slug
+from haspi_assets.spec.arms.frozen import LEARNED_DEPTH, FrozenArm
+from haspi_assets.steps import model_checks
+from haspi_assets.steps.corpus import Labelled
+from haspi_assets.steps.encoded import Encoded, Features, PolicyStates, TokenStates
+from haspi_assets.steps.encoder import Tokenising
+from haspi_assets.steps.model import THRESHOLDS, TRAINING_CURVE, Model, curve_table, threshold_table
+from haspi_assets.steps.predictions import Predictions
+from haspi_assets.steps.wiring import ArmSite, Fitted, wires
+
+_CACHES: dict[str, type[Encoded]] = {step.kind: step for step in (Features, TokenStates, PolicyStates)}
+
+
+class FrozenHead(Model):
+    tools = {"jax"}
+    features: Encoded = reads()
+    arm: FrozenArm = merged()
+    tokenising: Tokenising = merged()
+
+
+class Head(FrozenHead):
+    """The mean χ² head, solved in closed form and folded into one linear map. Its threshold is from validation."""
+
+    @property
+    def checks(self) -> Sequence[Check]:
+        return [model_checks.FOLD_ERROR]
+
+    def build(self, build: Build) -> Result:
+        from haspi_assets.models.mean_head import fit_mean_head
+
+        cache, splits, erased = FeatureCache(build.read(self.features).folder), self.split.load(build), None
+        train, validation = splits["train"], splits["validation"]
+        if erasing := self.intervention(Access.FEATURES):
+            members = self.members(build, splits, "train", chosen_on="train")
+            erased = erasing.apply(members.to_numpy(), train.truth.to_numpy())
+
+        def chunks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for places, features in cache.chunks(train.documents["position"].to_numpy()):
+                yield features, train.truth.to_numpy()[places]
+
+        fit = fit_mean_head(
+            chunks,
+            components=self.arm.components,
+            c=self.arm.c,
+            d=self.arm.d,
+            precision=build.planner.placement.precision,
+            weights=self.training_weights(build, splits),
+            erased=erased,
+            amount=erasing.amount if erasing else 1,
+        )
+        folded, rows = fit.fold(), validation.documents["position"].to_numpy()
+        scores = folded.cached_scores(cache, rows)
+        errors = np.max([fit.fold_error(features) for _, features in cache.chunks(rows)], axis=0)
+        decisions = fit_decisions(list(train.truth), scores, validation.truth.to_numpy())
+        card = Card(decisions, **asdict(self.tokenising), layers=self.arm.depth)
+        folded.save(build.folder)
+        card.save(build.folder)
+        scored = prediction_rows(validation.documents["doc_id"], validation.truth, scores, decisions)
+        return Result(
+            tables={"thresholds": threshold_table(card)},
+            headline={"training documents": len(train.documents), "components": fit.whitening.projection.shape[1]},
+            preview=threshold_table(card).assign(fold_error=errors),
+            figure=figures.score_histograms(scored, card, "validation"),
+            checks=[model_checks.check_fold(decisions, errors, ~np.isnan(folded.bias))],
+        )
+
+
+class LearnedHead(FrozenHead):
+    """A head trained in JAX on cached token states, with the χ² objective. Its threshold is from validation."""
+
+    tables = (THRESHOLDS, TRAINING_CURVE)
+    code: Path | None = reads()
+
+    def build(self, build: Build) -> Result:
+        from haspi_assets.models.network import OWN_HEAD, Definition
+        from haspi_assets.models.network_training import Schedule, fit_network
+
+        cache, splits, name = StateCache(build.read(self.features).folder), self.split.load(build), self.arm.own_head[1]
+        train, validation, options = splits["train"], splits["validation"], self.arm.options
+        schedule = Schedule(**{field.name: getattr(self.arm, field.name) for field in fields(Schedule)})
+        if self.code:  # before it is loaded, which checks its checksum
+            shutil.copyfile(self.code, build.folder / OWN_HEAD)
+        with blaming(self.code):
+            network, losses = fit_network(
+                Definition.of(name, options, self.code, build.checksum(self.code) if self.code else None),
+                cache,
+                train.documents["position"].to_numpy(),
+                train.truth.to_numpy(),
+                schedule,
+                build.cell.seed or 0,
+                weights=self.training_weights(build, splits),
+                progress=build.progress,
+            )
+            scores = network.cached_scores(cache, rows := validation.documents["position"].to_numpy())
+            network.cached_shares(cache, rows[:1])  # so that a fault in a user's `contributions` is told with its line
+        if not np.isfinite(scores[:, ~np.isnan(network.base)]).all():
+            raise CellError(f"The head {name} gives scores that are not finite on validation documents.")
+        decisions = fit_decisions(list(train.truth), scores, validation.truth.to_numpy())
+        head = f"own:{name}" if self.code else name
+        card = Card(decisions, **asdict(self.tokenising), layers=self.arm.depth, head=head, options=options)
+        network.save(build.folder)
+        card.save(build.folder)
+        curve = curve_table([[loss, 0] for loss in losses], schedule.epochs)
+        return Result(
+            tables={"thresholds": threshold_table(card), "training_curve": curve},
+            headline={
+                "training documents": len(train.documents),
+                "steps": len(curve),
+                "exact": network.definition.is_exact,
+            },
+            preview=curve.groupby("epoch", as_index=False)["task_loss"].mean(),
+            figure=curves.loss_curve(curve, has_pair_loss=False),
+        )
+
+
+class CachedPredictions(Predictions, kind="predictions"):
+    """The head's score and verdict for every document outside the training split, from cached features."""
+
+    features: Mapping[str, Encoded] = reads()
+
+    def scores(self, build: Build, splits: dict[str, Labelled]) -> dict[str, np.ndarray]:
+        scores, model = {}, build.read(self.model).folder
+        for name, split in splits.items():
+            head, cache = _opened(model, build.read(self.features[split.documents["part"].iloc[0]]).folder)
+            scores[name] = head.cached_scores(cache, split.documents["position"].to_numpy())
+        return scores
+
+
+def _opened(model: Path, encoded: Path) -> tuple[Any, Any]:
+    if Card.load(model).head == "linear":
+        return LinearHead.load(model), FeatureCache(encoded)
+    from haspi_assets.models.network import Network
+
+    return Network.load(model, (cache := StateCache(encoded)).constants), cache
+
+
+def _encoded(site: ArmSite, arm: FrozenArm, part: str) -> Encoded:
+    usual = LEARNED_DEPTH if _CACHES[arm.reads] is TokenStates else None
+    depth = "" if arm.depth == usual else f"{slug(str(arm.depth or 'all'))}_layers"
+    shared, name = site.shared, "_".join(filter(None, [arm.reads, depth, slug(part)]))
+    step = _CACHES[arm.reads](
+        place=shared.place(name, encoder=site.encoder_name),
+        texts=shared.facet(f"texts:{part}"),
+        encoder=site.encoder,
+        tokenising=shared.tokenising,
+        layers=arm.depth,
+        part=part,
+    )
+    return shared.add(step)
+
+
+@wires(FrozenArm)
+def _wire(site: ArmSite, arm: FrozenArm) -> Fitted:
+    encoded = {part: _encoded(site, arm, part) for part in (MAIN, *site.study.evaluate)}
+    own: dict[str, Any] = {
+        "features": encoded[MAIN],
+        "arm": arm,
+        "tokenising": site.shared.tokenising,
+        **site.fitting(),
+    }
+    if arm.head == "mean":
+        model: Model = site.add(Head(place=site.place("head"), **own))
+    else:
+        model = site.add(LearnedHead(place=site.place("head", seeded=True), code=arm.own_head[0], **own))
+    predictions = site.add(CachedPredictions(**site.predicting(model), features=encoded))
+    if arm.head == "mean":
+        return Fitted(model, predictions, own_explainers=["exact"])
+    # Only running a user's head tells which of the two applies.
+    known = {name: ["exact" if head.is_exact else "best_additive"] for name, head in HEADS.items()}
+    return Fitted(model, predictions, own_explainers=known.get(arm.head, ["exact", "best_additive"]), states=encoded)

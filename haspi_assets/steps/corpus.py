@@ -1,0 +1,152 @@
+"""The corpus and its splits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from haspi_assets.corpora.corpus import MAIN, truth_matrix
+from haspi_assets.corpora.folds import in_fold
+from haspi_assets.encoding.words import split_words, term_of
+from haspi_assets.engine.building import Build, Result
+from haspi_assets.engine.checks import Check, CheckResult
+from haspi_assets.engine.planner import Planner
+from haspi_assets.engine.step import Need, Place, Step, reads
+from haspi_assets.figures import basic as figures
+from haspi_assets.spec.schema import Study
+from haspi_assets.steps import data_checks
+from warehouse.files import digest_of
+from warehouse.tables import Table
+
+
+class Corpus(Step):
+    """The study's files, read and checked: texts, labels, splits and group columns."""
+
+    splits: list[str]
+    folds: Any
+    files: dict[str, Any]
+    """How each is read. The files themselves count by content."""
+
+    @classmethod
+    def of(cls, study: Study, place: Place) -> "Corpus":
+        reading = {
+            part: {
+                "format": file.path.suffix.lower() if file.path else None,
+                "label_order": list(file.labels),
+                "group_columns": {axis: rule.reading for axis, rule in study.groups_of(part).items() if rule.reading},
+                **file.model_dump(mode="json", exclude={"path", "data_dir", "groups", "expectations"}),
+            }
+            for part, file in {MAIN: study.corpus, **study.evaluate}.items()
+        }
+        return cls(place=place, splits=study.splits, folds=study.folds, files=reading)
+
+    @property
+    def checks(self) -> Sequence[Check]:
+        return data_checks.CORPUS_CHECKS
+
+    def outside(self, planner: Planner) -> dict[str, str]:
+        return {"files": digest_of(planner.corpus_checksums)}
+
+    def checks_ahead(self, planner: Planner) -> list[CheckResult]:
+        study = planner.study
+        files = {split: study.evaluate.get(split, study.corpus).path for split in study.splits}
+        origins = {split: Path(path).name if path else str(study.corpus.source) for split, path in files.items()}
+        has_texts = bool(study.corpus.text or study.corpus.source)
+        return data_checks.check_corpus(planner.corpus, origins, has_texts=has_texts)
+
+    def build(self, build: Build) -> Result:
+        read = build.planner.corpus
+        documents = read.documents.drop(columns="origin")
+        return Result(
+            tables={"all_documents": documents, "all_labels": read.labels, "tags": read.tags, "votes": read.rationales},
+            headline={
+                "documents": len(documents),
+                **read.sizes(),
+                "provenance": " ".join(read.notes) or "Your own file.",
+            },
+            preview=documents[["doc_id", "split", "text"]],
+            figure=figures.bars(pd.Series(read.sizes()), "Documents"),
+            checks=self.checks_ahead(build.planner),
+            facts={"digests": build.planner.corpus_digests, "notes": list(read.notes)},
+        )
+
+
+class Split(Step):
+    """One split's documents and labels."""
+
+    tables = (
+        Table("documents", "study doc_id split text cluster", "Every document of every study."),
+        Table("folds", "study doc_id fold", "With cross-validation, the fold whose model each document is tested on."),
+        Table("labels", "study doc_id label truth", "The corpus's labels: a row a document and label."),
+        Table("document_words", "study doc_id words terms", "The words of the documents that results cover."),
+    )
+    corpus: Need[Corpus] = reads()
+    split: str
+    has_results: bool
+
+    @property
+    def checks(self) -> Sequence[Check]:
+        return [data_checks.POSITIVES]
+
+    def build(self, build: Build) -> Result:
+        source = build.read(self.corpus)
+        documents = source.table("all_documents").loc[lambda rows: rows["split"] == self.split]
+        labels, votes = (
+            source.table(name).loc[lambda rows: rows["doc_id"].isin(documents["doc_id"])]
+            for name in ("all_labels", "votes")
+        )
+        labels = labels.assign(truth=labels["value"] == "1").drop(columns="value")
+        tables = {"documents": documents, "labels": labels, "rationales": votes}
+        if "fold" in documents:
+            tables["folds"] = documents[["doc_id", "fold"]].dropna()
+        if self.has_results:
+            words, term = documents["text"].map(split_words), cache(term_of)
+            terms = words.map(lambda row: [term(word) for word in row])
+            tables["document_words"] = documents[["doc_id"]].assign(words=words, terms=terms)
+        truth = truth_matrix(documents, labels)
+        return Result(
+            tables=tables,
+            headline={"documents": len(documents), **{f"positives: {label}": truth[label].sum() for label in truth}},
+            preview=documents[["doc_id", "text"]].head(100).join(truth.add_prefix("label "), on="doc_id"),
+            figure=figures.bars(truth.mean(), "Share of documents with the label"),
+            checks=[data_checks.check_positives(truth)],
+        )
+
+
+@dataclass(frozen=True)
+class Labelled:
+    documents: pd.DataFrame
+    truth: pd.DataFrame
+    """A row a document and a boolean column a label."""
+
+
+def of_fold(documents: pd.DataFrame, split: str, build: Build) -> pd.DataFrame:
+    cell = build.cell
+    return documents if cell.fold is None else in_fold(documents, split, cell.fold, len(cell.step.place.folds))
+
+
+class Splits(dict[str, Need[Split]]):
+    """The splits that a step reads, by name. With folds, a cell gets its own fold's."""
+
+    def load(self, build: Build) -> dict[str, Labelled]:
+        loaded = {}
+        for name, need in self.items():
+            documents = of_fold((artefact := build.read(need)).table("documents"), name, build)
+            loaded[name] = Labelled(documents, truth_matrix(documents, artefact.table("labels")))
+        return loaded
+
+    def documents(self, build: Build) -> pd.DataFrame:
+        return pd.concat(of_fold(build.read(need).table("documents"), name, build) for name, need in self.items())
+
+    def planned_documents(self, planner: Planner) -> pd.DataFrame:
+        """Before anything is built."""
+        documents = planner.corpus.documents
+        return documents[documents["split"].isin([need.step.split for need in self.values()])]
+
+
+def by_split(frames: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """One table from a frame a split."""
+    return pd.concat(frames, names=["split"]).reset_index(level="split").reset_index(drop=True)

@@ -1,0 +1,135 @@
+"""What the arms of one encoder share."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.corpora.corpus import readings
+from haspi_assets.encoding.state_cache import bytes_a_token
+from haspi_assets.engine.building import Build, Result
+from haspi_assets.engine.planner import Planner
+from haspi_assets.engine.step import Cost, Need, Step, hint, merged, reads
+from haspi_assets.figures import basic as figures
+from haspi_assets.steps.corpus import Corpus, Splits
+from haspi_assets.steps.encoder import Encoder, RunsModel, Tokenising
+from haspi_assets.steps.groups import Groups
+from warehouse.tables import Table
+
+
+class Truncation(Step):
+    """How many tokens each document has, and whose documents the encoder cuts short."""
+
+    tools = {"huggingface"}
+    tables = (
+        Table("truncation", "study encoder doc_id n_tokens n_read truncated", "How much of each document is read."),
+    )
+    encoder: Encoder = reads()
+    groups: Groups = reads()
+    split: Splits = reads()
+    tokenising: Tokenising = merged()
+
+    def build(self, build: Build) -> Result:
+        tokeniser, documents = self.encoder.tokeniser(build.planner), self.split.documents(build)
+        texts = readings(documents)
+        lengths = [own.full_length for at in range(0, len(texts), 1000) for own in tokeniser(texts[at : at + 1000])]
+        table = documents[["doc_id"]].assign(n_tokens=lengths, n_read=np.minimum(lengths, tokeniser.max_length))
+        table["truncated"] = table["n_read"] < table["n_tokens"]
+        members = self.groups.memberships(build).merge(table, on="doc_id")
+        by_group = members.groupby(["axis", "group_name"])["truncated"].agg(documents="size", truncated_share="mean")
+        return Result(
+            tables={"truncation": table},
+            headline={"truncated share": table["truncated"].mean(), "max_length": tokeniser.max_length},
+            preview=by_group.reset_index().sort_values("truncated_share", ascending=False),
+            figure=figures.histograms({"documents": table["n_tokens"]}, "Tokens", mark=("limit", tokeniser.max_length)),
+        )
+
+
+class Encoded(RunsModel):
+    """One file's texts, through a frozen encoder."""
+
+    tools = {"pytorch", "huggingface"}
+    texts: Need[Corpus] = reads()
+    encoder: Encoder = reads()
+    tokenising: Tokenising = merged()
+    layers: float | None = None
+    part: str = hint()
+
+    def _of_part(self, documents: pd.DataFrame) -> pd.DataFrame:
+        return documents[documents["part"] == self.part]
+
+    def _backbone(self, build: Build) -> Any:
+        from haspi_assets.encoding.backbone import load_backbone
+
+        return load_backbone(self.encoder.folder(build.planner), build.runtime, self.layers)
+
+    def _bytes_a_token(self, planner: Planner) -> int:
+        return 0
+
+    def cost(self, planner: Planner) -> Cost:
+        texts = readings(self._of_part(planner.corpus.documents))
+        return self.encoder.cost_of(planner, texts, bytes_a_token=self._bytes_a_token(planner))
+
+
+class Features(Encoded):
+    """The mean of the encoder's last hidden states for each document. Every study with these texts shares them."""
+
+    def build(self, build: Build) -> Result:
+        from haspi_assets.encoding.features import write_features
+
+        documents, runtime = self._of_part(build.read(self.texts).table("all_documents")), build.runtime
+        tokeniser, texts = self.encoder.tokeniser(build.planner), documents["text"].tolist()
+        cache = write_features(
+            readings(documents), self._backbone(build), tokeniser, runtime, build.folder, build.progress
+        )
+        first = cache.read(np.arange(min(len(texts), 2000)))
+        norms = {"documents": np.linalg.norm(first, axis=1)}
+        return Result(
+            headline={
+                "documents": len(texts),
+                "dimensions": first.shape[1],
+                "device": runtime.device,
+                "precision": runtime.precision,
+            },
+            preview=pd.DataFrame(first[:5, :4]).add_prefix("feature ").assign(text=texts[:5]),
+            figure=figures.histograms(norms, f"Norm of the first {len(first):,} vectors"),
+        )
+
+
+class TokenStates(Encoded):
+    """The encoder's state for every token, memory-mapped, for the learned heads. Studies with these texts share it."""
+
+    is_policy: ClassVar[bool] = False
+
+    def _bytes_a_token(self, planner: Planner) -> int:
+        return bytes_a_token(self.encoder.folder(planner, weights=False), planner.placement.precision, self.is_policy)
+
+    def build(self, build: Build) -> Result:
+        from haspi_assets.encoding.states import write_states
+
+        documents, runtime = self._of_part(build.read(self.texts).table("all_documents")), build.runtime
+        tokeniser = self.encoder.tokeniser(build.planner)
+        cache = write_states(
+            readings(documents), self._backbone(build), tokeniser, runtime, build.folder, build.progress
+        )
+        return Result(
+            headline={
+                "documents": len(documents),
+                "tokens": cache.lengths.sum(),
+                "megabytes": sum(path.stat().st_size for path in build.folder.iterdir()) / 1e6,
+                "precision": runtime.precision,
+            },
+            preview=documents[["text"]].assign(tokens=cache.lengths),
+            figure=figures.histograms({"documents": cache.lengths}, "Tokens that a head pools"),
+        )
+
+
+class PolicyStates(TokenStates):
+    """A language model's state before every token, and the tokens that it expected there, for iq_learn."""
+
+    is_policy = True
+
+    def _backbone(self, build: Build) -> Any:
+        from haspi_assets.encoding.policy import load_policy
+
+        return load_policy(self.encoder.folder(build.planner), self.encoder.tokeniser(build.planner), build.runtime)

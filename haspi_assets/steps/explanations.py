@@ -1,0 +1,240 @@
+"""Choosing documents, and explaining their scores."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.corpora import selection, splits
+from haspi_assets.corpora.corpus import readings
+from haspi_assets.encoding.state_cache import StateCache
+from haspi_assets.engine.building import Build, Result
+from haspi_assets.engine.checks import Check, CheckResult
+from haspi_assets.engine.planner import Planner
+from haspi_assets.engine.step import Cell, Cost, Need, Step, hint, reads
+from haspi_assets.errors import InputError
+from haspi_assets.explain.explanation import Explanation, explanation_rows
+from haspi_assets.explain.options import NotApplicableError, explainer_options, require_own
+from haspi_assets.explain.registry import EXPLAINERS, explain
+from haspi_assets.figures import basic as figures
+from haspi_assets.figures.highlights import highlighted_examples
+from haspi_assets.figures.terms import strongest_terms
+from haspi_assets.models.card import Card
+from haspi_assets.progress import Tally
+from haspi_assets.spec.explain_section import OUTCOMES, Where
+from haspi_assets.steps import model_checks
+from haspi_assets.steps.corpus import Splits, of_fold
+from haspi_assets.steps.encoded import Encoded
+from haspi_assets.steps.encoder import Encoder, RunsModel
+from haspi_assets.steps.groups import Groups
+from haspi_assets.steps.model import Model, open_model
+from haspi_assets.steps.predictions import Predictions
+from warehouse.files import replacing
+from warehouse.tables import MODEL, Table
+
+_SAVED_AFTER_PASSES = 20_000
+_SAVED_AFTER_DOCUMENTS = 2000
+SKIPPED_EXPLAINERS = Table(
+    "skipped_explainers", f"{MODEL} explainer reason", "The explainers that do not apply to a model, and why."
+)
+
+
+class Sample(Step):
+    """The seeded sample of documents that every arm and explainer is explained and judged on."""
+
+    tables = (
+        Table("explained_documents", "study split doc_id", "The sample that every arm and explainer of a study sees."),
+    )
+    split: Splits = reads()
+    groups: Groups | None = reads()
+    predictions: Need[Predictions] | None = reads()
+    documents: int | None
+    where: Where
+
+    def build(self, build: Build) -> Result:
+        where, documents = self.where, self.split.documents(build)
+        if self.groups:
+            members = selection.in_group(self.groups.memberships(build), where.axis, where.group)
+            documents = documents[documents["doc_id"].isin(members)]
+        if where.outcome:
+            predictions = pd.concat(own.table("predictions") for own in build.read_all(self.predictions).values())
+            wanted = selection.with_outcome(predictions, *OUTCOMES[where.outcome], where.label)
+            documents = documents[documents["doc_id"].isin(wanted)]
+        if documents.empty:
+            raise InputError("explain.where: no test document meets all its conditions.")
+        chosen = splits.sample(documents.reset_index(drop=True), self.documents, "explain")
+        return Result(
+            tables={"explained_documents": chosen.filter(["split", "doc_id", "text", "cluster", "context", "fold"])},
+            headline={"eligible": len(documents), "chosen": len(chosen)},
+            preview=chosen[["split", "doc_id", "text"]],
+            figure=figures.bars(chosen["split"].value_counts(), "Documents"),
+        )
+
+    def load(self, build: Build) -> pd.DataFrame:
+        """With folds, the documents that the cell's model is tested on."""
+        return of_fold(build.read(self).table("explained_documents"), "test", build)
+
+    def planned(self, planner: Planner) -> pd.DataFrame:
+        if chosen := planner.artefact(Cell(self)):
+            return chosen.table("explained_documents")
+        # Until it is drawn, `where` is taken to leave enough documents to fill it.
+        return splits.sample(self.split.planned_documents(planner), self.documents, "explain")
+
+
+class Explaining(RunsModel):
+    """One explainer on one model."""
+
+    tables = (
+        Table(
+            "explanations",
+            f"{MODEL} split explainer doc_id label score base_value residual evaluations completeness_error "
+            "instability word_indices word_values special_value",
+            "One row an explanation. The view attributions has one row a word.",
+        ),
+        SKIPPED_EXPLAINERS,
+    )
+    model: Need[Model] = reads()
+    encoder: Encoder = reads()
+    split: Splits = reads()
+    explainer: str
+    options: dict[str, Any]
+
+    @property
+    def description(self) -> str:
+        return EXPLAINERS[self.explainer].description
+
+    def _documents(self, build: Build) -> pd.DataFrame:
+        return self.split.documents(build)
+
+    def _checked(self, explanations: pd.DataFrame) -> list[CheckResult]:
+        return []
+
+    def build(self, build: Build) -> Result:
+        documents, card = self._documents(build), Card.load(build.read(self.model).folder)
+        try:
+            if not card.scored:
+                raise NotApplicableError("no label could be fitted")
+            if documents.empty:
+                raise NotApplicableError("no sampled document is in this fold")
+            table = pd.concat(self._parts(build, documents, card), ignore_index=True)
+        except NotApplicableError as reason:
+            skipped = pd.DataFrame({"explainer": [self.explainer], "reason": [str(reason)]})
+            checks = self._checked(explanation_rows([], []))
+            return Result({"skipped_explainers": skipped}, {"skipped": str(reason)}, skipped, checks=checks)
+        table = table.merge(documents[["doc_id", "split"]], on="doc_id").assign(explainer=self.explainer)
+        terms = strongest_terms(table, documents)
+        return Result(
+            tables={"explanations": table},
+            headline={
+                "explanations": len(table),
+                "evaluations": table.drop_duplicates("doc_id")["evaluations"].sum(),
+                "largest residual": table["residual"].abs().max(),
+            },
+            preview=terms,
+            figure=figures.bars(terms.set_index("term")["mean_value"], "Mean attribution"),
+            examples=highlighted_examples(table, documents),
+            checks=self._checked(table),
+        )
+
+    def _parts(self, build: Build, documents: pd.DataFrame, card: Card) -> Iterator[pd.DataFrame]:
+        """A part at a time, each saved at once: this can take days, and a resumed run skips what is there."""
+        from haspi_assets.explain.engine import Engine
+
+        engine = Engine(classifier := open_model(build, self.model, self.encoder))
+        training = self.split.documents(build) if self.options.get("background") else None
+        options = explainer_options(self.options, selection.background(training, self.options), classifier.tokeniser)
+        tokens = classifier.tokeniser(readings(documents))
+        costs = [EXPLAINERS[self.explainer].passes(len(document.content), options) for document in tokens]
+        tally = Tally(build.progress, sum(costs), "forward passes")
+        engine.advance = tally.advance
+        size = min(max(1, _SAVED_AFTER_PASSES // max(costs)), _SAVED_AFTER_DOCUMENTS)
+        build.scratch.mkdir(exist_ok=True)
+        for start in range(0, len(tokens), size):
+            if not (path := build.scratch / f"{start}.parquet").exists():
+                explained = explain(self.explainer, engine, tokens[start : start + size], options)
+                rows = zip(documents["doc_id"].iloc[start : start + size], explained, strict=True)
+                with replacing(path) as partial:
+                    explanation_rows(rows, card.labels).to_parquet(partial)
+            tally.done = sum(costs[: start + size])
+            yield pd.read_parquet(path)
+
+
+class SurrogateAttributions(Explaining):
+    """An explainer that comes with the head, on every test document. The residual is what it misses."""
+
+    features: Mapping[str, Encoded] = reads()
+    applies: bool = hint()
+    """Otherwise the cell only stores why it was skipped."""
+
+    @property
+    def runs_model(self) -> bool:
+        return self.applies and not self.features
+
+    def cost(self, planner: Planner) -> Cost:
+        texts = readings(self.split.planned_documents(planner)) if self.runs_model else []
+        return self.encoder.cost_of(planner, texts, folds=len(self.place.folds))
+
+    def _parts(self, build: Build, documents: pd.DataFrame, card: Card) -> Iterator[pd.DataFrame]:
+        if self.features:
+            return self._cached_parts(build, card)
+        if not self.applies:
+            require_own(self.explainer, None)
+        return super()._parts(build, documents, card)
+
+    def _cached_parts(self, build: Build, card: Card) -> Iterator[pd.DataFrame]:
+        """A learned head's own shares, which need no encoder: its token states are cached."""
+        from haspi_assets.models.network import Network
+
+        for name, need in self.split.items():
+            documents = Splits({name: need}).documents(build)
+            cache = StateCache(build.read(self.features[documents["part"].iloc[0]]).folder)
+            network = Network.load(build.read(self.model).folder, cache.constants)
+            require_own(self.explainer, network.definition.explainer)
+            rows, explained = documents["position"].to_numpy(), []
+            read = self.encoder.tokeniser(build.planner)(readings(documents))
+            found = read, network.cached_shares(cache, rows), network.cached_scores(cache, rows)
+            for tokens, shares, score in zip(*found, strict=True):
+                values = np.pad(shares, ((len(tokens) - len(shares), 0), (0, 0)))  # a context has no share
+                explained.append(Explanation(tokens, values, score, network.base, evaluations=1))
+            yield explanation_rows(zip(documents["doc_id"], explained, strict=True), card.labels)
+
+
+class Attributions(SurrogateAttributions):
+    """The same where it has to add up to the score."""
+
+    @property
+    def checks(self) -> Sequence[Check]:
+        return [model_checks.ADDITIVITY]
+
+    def _checked(self, explanations: pd.DataFrame) -> list[CheckResult]:
+        return [model_checks.check_additivity(explanations)]
+
+
+class EstimatedAttributions(Explaining):
+    """Word attributions for the sample of documents. It reads the training split only for a background."""
+
+    sample: Sample = reads()
+
+    @property
+    def checks(self) -> Sequence[Check]:
+        return [model_checks.STABILITY]
+
+    def _documents(self, build: Build) -> pd.DataFrame:
+        return self.sample.load(build)
+
+    def _checked(self, explanations: pd.DataFrame) -> list[CheckResult]:
+        return [model_checks.check_stability(explanations)]
+
+    def cost(self, planner: Planner) -> Cost:
+        background = selection.background(self.split.planned_documents(planner), self.options)
+        options = explainer_options(self.options, background, self.encoder.tokeniser(planner))
+        explainer = EXPLAINERS[self.explainer]
+        targets = 1 if options.gradient == "norm" else planner.corpus.labels["label"].nunique()
+        return self.encoder.cost_of(
+            planner,
+            readings(self.sample.planned(planner)),
+            lambda tokens: explainer.passes(tokens, options),
+            weight=1 + targets * ("gradient" in explainer.options),
+            folds=len(self.place.folds),
+        )

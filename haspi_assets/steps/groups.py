@@ -1,0 +1,119 @@
+"""Who is in which group."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from haspi_assets.corpora.corpus import readings
+from haspi_assets.corpora.groups import group_counts, groups_in, intersections, keyword_memberships, membership_table
+from haspi_assets.engine.building import Build, Result
+from haspi_assets.engine.checks import Check
+from haspi_assets.engine.planner import Planner
+from haspi_assets.engine.step import Cost, Need, Step, reads
+from haspi_assets.figures import basic as figures
+from haspi_assets.metrics.population import Population, Reliability
+from haspi_assets.steps import data_checks
+from haspi_assets.steps.corpus import Corpus, Labelled, Splits
+from haspi_assets.steps.encoder import Encoder, RunsModel
+from warehouse.tables import Table
+
+
+class Entities(RunsModel):
+    """The documents in which a token classifier finds a named entity of the wanted classes."""
+
+    encoder: Encoder = reads()
+    split: Splits = reads()
+    classes: list[str]
+    keywords: list[str] | None
+
+    def cost(self, planner: Planner) -> Cost:
+        return self.encoder.cost_of(planner, readings(self.split.planned_documents(planner)))
+
+    def build(self, build: Build) -> Result:
+        from haspi_assets.encoding.entities import names_entity
+
+        documents = self.split.documents(build)
+        texts, folder = documents["text"].tolist(), self.encoder.folder(build.planner)
+        found = names_entity(texts, folder, self.classes, self.keywords, build.runtime, build.progress)
+        return Result(
+            tables={"members": documents.loc[found, ["doc_id"]]},
+            headline={"documents": len(documents), "with an entity": found.sum()},
+            preview=documents.loc[found, ["doc_id", "split", "text"]],
+            figure=figures.bars(documents.assign(found=found).groupby("split")["found"].mean(), "Share with an entity"),
+        )
+
+
+@dataclass(frozen=True)
+class FileAxes:
+    """The axes of one file that do not come from its columns."""
+
+    splits: list[str]
+    keywords: Mapping[str, Mapping[str, list[str]]]
+    entities: Mapping[str, str]
+    """For each axis, the role of the step that finds them."""
+    intersect: Mapping[str, list[str]]
+    axes: list[str]
+    """All that should have groups in this file."""
+
+
+class Groups(Step):
+    """The groups that each document is in, from a column, or from keywords or entities in its full text."""
+
+    tables = (
+        Table("memberships", "study doc_id axis group_name", "The groups that each document is in. They may overlap."),
+        Table("group_counts", "study split axis group_name n_group n_rest", "Each group's size in each split."),
+    )
+    corpus: Need[Corpus] = reads()
+    split: Splits = reads()
+    entities: Mapping[str, Entities] = reads()
+    files: list[FileAxes]
+    result_splits: list[str]
+    min_group: int
+
+    @property
+    def checks(self) -> Sequence[Check]:
+        return [data_checks.GROUP_COUNTS]
+
+    @property
+    def expected(self) -> list[tuple[str, str]]:
+        """The splits and axes that should have groups."""
+        return [(file.splits[-1], axis) for file in self.files for axis in file.axes]
+
+    def build(self, build: Build) -> Result:
+        found, sizes = [build.read(self.corpus).table("tags")], []
+        for file in self.files:
+            documents = Splits({name: self.split[name] for name in file.splits}).documents(build)
+            found += [keyword_memberships(documents, axis, lists) for axis, lists in file.keywords.items()]
+            declared = [(axis, name) for axis, lists in file.keywords.items() for name in lists]
+            for axis, role in file.entities.items():
+                members = build.read(self.needs[role]).table("members")["doc_id"]
+                found.append(membership_table((own, axis, axis) for own in members[members.isin(documents["doc_id"])]))
+                declared.append((axis, axis))
+            for axis, parts in file.intersect.items():
+                members = pd.concat(found)
+                found.append(intersections(members[members["doc_id"].isin(documents["doc_id"])], axis, parts))
+            sizes.append(group_counts(documents, pd.concat(found), declared))
+        memberships, counts = pd.concat(found), pd.concat(sizes)
+        audited = counts[counts["split"].isin(self.result_splits)].sort_values("n_group", ascending=False)
+        names = [
+            f"{split} · {axis}: {name}" for split, axis, name in audited[["split", "axis", "group_name"]].to_numpy()
+        ]
+        return Result(
+            tables={"memberships": memberships, "group_counts": counts},
+            headline={"groups": len(counts[["axis", "group_name"]].drop_duplicates()), "memberships": len(memberships)},
+            preview=audited,
+            figure=figures.bars(audited["n_group"].set_axis(names), "Documents"),
+            checks=[data_checks.check_group_counts(audited, self.expected, self.min_group)],
+        )
+
+    def memberships(self, build: Build) -> pd.DataFrame:
+        return build.read(self).table("memberships")
+
+    def names_in(self, build: Build, split: str) -> list[tuple[str, str]]:
+        return groups_in(build.read(self).table("group_counts"), split)
+
+    def population(self, build: Build, name: str, split: Labelled, reliability: Reliability) -> Population:
+        return Population.of(
+            split.documents, split.truth, self.memberships(build), self.names_in(build, name), reliability
+        )

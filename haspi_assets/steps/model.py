@@ -1,0 +1,113 @@
+"""What the steps that give a model have in common."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.engine.building import Build
+from haspi_assets.engine.planner import Planner
+from haspi_assets.engine.step import Cell, Need, Step, merged, reads
+from haspi_assets.errors import InputError, suggestion
+from haspi_assets.models.card import Card
+from haspi_assets.models.interventions import INTERVENTIONS, Access
+from haspi_assets.steps.corpus import Labelled, Splits
+from haspi_assets.steps.encoder import Encoder
+from haspi_assets.steps.groups import Groups
+from warehouse.tables import MODEL, Table
+
+if TYPE_CHECKING:
+    from haspi_assets.models.classifier import Classifier
+
+THRESHOLDS = Table("thresholds", f"{MODEL} label threshold reason", "Each model's decision threshold for each label.")
+TRAINING_CURVE = Table(
+    "training_curve", f"{MODEL} epoch step task_loss pair_loss", "The losses of each step of training."
+)
+
+
+@dataclass(frozen=True)
+class Intervening:
+    intervention: str
+    axis: str
+    amount: float
+    parity: str
+    min_group: int
+
+    def apply(self, *arguments: Any) -> np.ndarray:
+        return INTERVENTIONS[self.intervention].apply(*arguments)
+
+
+class Intervened(Step):
+    """A step on which an arm's intervention may act."""
+
+    split: Splits = reads()
+    groups: Groups | None = reads()
+    intervening: Intervening | None = merged()
+
+    def intervention(self, access: Access) -> Intervening | None:
+        acts = self.intervening and INTERVENTIONS[self.intervening.intervention].access is access
+        return self.intervening if acts else None
+
+    def members(self, build: Build, splits: dict[str, Labelled], split: str, *, chosen_on: str) -> pd.DataFrame:
+        """Documents × the intervention's groups: those of its axis that are large enough in the split `chosen_on`."""
+        assert self.groups and self.intervening
+        axis, least = self.intervening.axis, self.intervening.min_group
+        rows = self.groups.memberships(build).loc[lambda rows: rows["axis"] == axis]
+        inside = pd.crosstab(rows["doc_id"], rows["group_name"]).astype(bool)
+        sizes = inside.reindex(splits[chosen_on].documents["doc_id"], fill_value=False).sum()
+        if not (sizes >= least).any():
+            raise InputError(
+                f"arms.{self.place.arm}: no group of the axis {axis} has {least} documents in {chosen_on}. "
+                "Lower `fairness.min_group`."
+            )
+        return inside.loc[:, sizes >= least].reindex(splits[split].documents["doc_id"], fill_value=False)
+
+
+class Model(Intervened):
+    """Its artefact has a Card."""
+
+    is_model = True
+    tables: ClassVar[Sequence[Table]] = (THRESHOLDS,)
+
+    def names(self, planner: Planner, cell: Cell) -> dict[str, Any]:
+        intervention = planner.study.arms[str(self.place.arm)].intervention
+        return super().names(planner, cell) | {
+            "encoder_revision": planner.encoder(self).revision if self.place.encoder else None,
+            "precision": planner.placement.precision,
+            "intervention": intervention,
+            "needs_groups": bool(intervention and INTERVENTIONS[intervention].access is Access.THRESHOLDS),
+        }
+
+    def training_weights(self, build: Build, splits: dict[str, Labelled]) -> np.ndarray | None:
+        if not (weighting := self.intervention(Access.WEIGHTS)):
+            return None
+        members = self.members(build, splits, "train", chosen_on="train")
+        return weighting.apply(members.to_numpy(), splits["train"].truth.to_numpy(), weighting.amount)
+
+    def labels(self, splits: dict[str, Labelled], named: list[str]) -> list[str]:
+        """The corpus's. Those from `classes` were not known when the study file was checked."""
+        labels = list(splits["test"].truth)
+        if unknown := next((label for label in named if label not in labels), None):
+            raise InputError(
+                f"arms.{self.place.arm}: the corpus has no label {unknown!r}. {suggestion(unknown, labels)}"
+            )
+        return labels
+
+
+def open_model(build: Build, model: Model | Need[Model], encoder: Encoder) -> "Classifier":
+    from haspi_assets.models.opening import open_classifier
+
+    planner = build.planner
+    return open_classifier(build.read(model).folder, encoder.folder(planner), build.runtime, encoder.tokeniser(planner))
+
+
+def threshold_table(card: Card) -> pd.DataFrame:
+    rows = [(decision.label, decision.threshold, decision.reason) for decision in card.decisions]
+    return pd.DataFrame(rows, columns=["label", "threshold", "reason"])
+
+
+def curve_table(losses: list[list[float]], epochs: int) -> pd.DataFrame:
+    curve = pd.DataFrame(losses, columns=["task_loss", "pair_loss"], dtype=float)
+    return curve.assign(step=curve.index + 1, epoch=curve.index * epochs // len(curve) + 1)

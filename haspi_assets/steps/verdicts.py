@@ -1,0 +1,237 @@
+"""Tests across an arm's seeds and folds, and between arms."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from haspi_assets.engine.building import Build, Result
+from haspi_assets.engine.planner import Planner
+from haspi_assets.engine.step import WINNER, Cell, Step, reads
+from haspi_assets.figures import verdicts as figures
+from haspi_assets.metrics.comparisons import against_random, compare
+from haspi_assets.metrics.disparities import RISE_TO_SEE, disparities
+from haspi_assets.metrics.fairness import group_gaps
+from haspi_assets.metrics.gaps import GAPS
+from haspi_assets.metrics.population import Outputs, Population, Reliability
+from haspi_assets.metrics.seed_comparisons import compare_models
+from haspi_assets.spec.judging_sections import FairnessSection, MarginsSection
+from haspi_assets.steps.corpus import Splits, by_split
+from haspi_assets.steps.groups import Groups
+from haspi_assets.steps.judging import Faithfulness
+from haspi_assets.steps.predictions import Predictions
+from warehouse.tables import Table
+
+Replicate = tuple[int | None, int | None]
+"""A seed, and a fold."""
+MEASURE = "metric label axis group_name explainer removal top_fraction"
+_COMPARISON = (
+    f"study split encoder arm reference_encoder reference strength {MEASURE} delta ci_low ci_high p_adjusted margin "
+    "higher_is_better non_inferior verdict detectable reliable mark meets_mark n_seeds reason"
+)
+
+
+def _ranks(predictions: pd.DataFrame) -> pd.Series:
+    """From 0 to 1. Each fold's model has a scale of its own, so only ranks can be pooled."""
+    scores = predictions.groupby("label")["score"]
+    return (scores.rank() - 0.5) / scores.transform("size")
+
+
+@dataclass(frozen=True)
+class ArmResults:
+    """What a step over all seeds reads of an arm."""
+
+    predictions: Predictions
+    selection: Step | None
+    faithfulness: Faithfulness | None = None
+
+    def outputs(self, build: Build, split: str, population: Population) -> dict[float | None, dict[Replicate, Outputs]]:
+        """By λ and replicate. The λ None is each seed's selected one.
+
+        On `test`, a seed's folds together predict each document once. On a further file, each fold is a replicate.
+        """
+        parts: dict[tuple[float | None, Replicate], dict[str, list[pd.DataFrame]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+        winners = {cell.seed: own.record["facts"][WINNER] for cell, own in build.read_all(self.selection).items()}
+        for table, step in {"predictions": self.predictions, "document_faithfulness": self.faithfulness}.items():
+            for cell, artefact in build.read_all(step).items():
+                if artefact.has(table):
+                    rows, winner = (
+                        artefact.table(table).loc[lambda rows: rows["split"] == split],
+                        winners.get(cell.seed),
+                    )
+                    if step is self.predictions and cell.fold is not None:
+                        rows = rows.assign(score=_ranks(rows))
+                    own = winner if cell.strength is None else cell.strength
+                    for strength in {own, None} if own == winner else {own}:
+                        parts[strength, (cell.seed, None if split == "test" else cell.fold)][table].append(rows)
+        runs: dict[float | None, dict[Replicate, Outputs]] = defaultdict(dict)
+        for (strength, replicate), tables in parts.items():
+            runs[strength][replicate] = population.outputs(*map(pd.concat, tables.values()))
+        return runs
+
+
+class OverModels(Step):
+    """About all of an arm's models, so its rows name none."""
+
+    arm: ArmResults = reads()
+    groups: Groups = reads()
+    split: Splits = reads()
+
+    def names(self, planner: Planner, cell: Cell) -> dict[str, Any]:
+        return {"encoder": self.place.encoder, "arm": self.place.arm}
+
+    def populations(self, build: Build, reliability: Reliability) -> dict[str, Population]:
+        splits = self.split.load(build).items()
+        return {name: self.groups.population(build, name, split, reliability) for name, split in splits}
+
+
+class Disparities(OverModels):
+    """Which groups the arm treats differently from the rest: signed gaps across seeds, tested as one family."""
+
+    version = 2
+    tables = (
+        Table(
+            "disparities",
+            "study encoder arm split metric label axis group_name signed_gap ci_low ci_high group_value rest_value "
+            "p_adjusted found detectable reliable n_group n_seeds reason",
+            f"The signed {', '.join(name for name, gap in GAPS.items() if gap.is_signed)} across an arm's seeds, with "
+            "exact tests. What they mean is in the table findings.",
+            {
+                "group_trials": ("INTEGER", "The group's documents that its rate is counted among."),
+                "rest_trials": ("INTEGER", "The same for the rest."),
+                "p_of_models": ("DOUBLE", "p_adjusted for the models that were trained, without chance in seeds."),
+                "p_without_worse": ("DOUBLE", "For fewer errors: p_adjusted again, without the groups that have more."),
+                "needed": ("INTEGER", f"About how many more trials it takes to see a gap of {RISE_TO_SEE}."),
+            },
+            keeps_history=True,
+        ),
+    )
+    min_group: int
+    min_positives: int
+    reliable_labels: list[str] | None
+
+    def build(self, build: Build) -> Result:
+        tables, pooled = {}, []
+        reliability = Reliability(self.min_group, self.min_positives, self.reliable_labels)
+        for split, population in self.populations(build, reliability).items():
+            models = list(self.arm.outputs(build, split, population)[None].values())
+            tables[split] = disparities(population, models)
+            if self.arm.predictions.place.folds:  # for requirements: a small fold's absolute gap is biased upward
+                pooled += [group_gaps(population, model).assign(split=split) for model in models]
+        tested = (table := by_split(tables))[table["metric"] != "base_rate_gap"].sort_values("p_adjusted")
+        shown = ["split", "label", "axis", "group_name", "metric", "signed_gap", "ci_low", "ci_high", "p_adjusted"]
+        return Result(
+            tables={"disparities": table} | ({"fairness": pd.concat(pooled)} if pooled else {}),
+            headline={
+                "gaps tested": tested["p_adjusted"].count(),
+                "gaps not tested": tested["p_adjusted"].isna().sum(),
+            },
+            preview=tested[shown],
+            figure=figures.signed_gaps(table.assign(model="predicted")),
+        )
+
+
+class RandomComparisons(OverModels):
+    """Does each explainer beat a random ranking? A paired test over the explained documents, and over seeds."""
+
+    tables = (
+        Table(
+            "random_comparisons",
+            "study encoder arm split explainer removal metric delta ci_low ci_high p_adjusted margin higher_is_better "
+            "verdict detectable reliable n_seeds reason",
+            "Each explainer's AOPC by deletion against a random ranking's, paired by document.",
+            {"delta": ("DOUBLE", "The explainer's value minus the random ranking's.")},
+        ),
+    )
+    min_group: int
+    margins: MarginsSection
+
+    def build(self, build: Build) -> Result:
+        table = by_split(
+            {
+                split: against_random(
+                    own, list(self.arm.outputs(build, split, own)[None].values()), self.margins.margins
+                )
+                for split, own in self.populations(build, Reliability(self.min_group)).items()
+            }
+        )
+        return Result(
+            tables={"random_comparisons": table},
+            headline=table["verdict"].value_counts().to_dict(),
+            preview=table[["split", "explainer", "metric", "delta", "ci_low", "ci_high", "verdict", "reason"]],
+            figure=figures.changes(table[table["split"] == "test"], "Explainer − random ranking"),
+        )
+
+
+class Comparisons(OverModels):
+    """Did it help? Performance, fairness and faithfulness against the reference, with Holm-corrected verdicts."""
+
+    version = 2
+    tables = (
+        Table(
+            "comparisons",
+            _COMPARISON,
+            "Did it help? Each arm against the reference, and each encoder against the first, across seeds. "
+            "A NULL strength is each seed's selected λ.",
+            {"models_verdict": ("VARCHAR", "With one seed of a trained arm: the verdict on the two models alone.")},
+            keeps_history=True,
+        ),
+        Table(
+            "seed_comparisons",
+            f"{_COMPARISON} seed fold",
+            "The same within each seed, by a paired bootstrap over documents alone. It is about two models, and says "
+            "nothing of their methods.",
+        ),
+    )
+    reference: ArmResults = reads()
+    fairness: FairnessSection
+    margins: MarginsSection
+
+    def names(self, planner: Planner, cell: Cell) -> dict[str, Any]:
+        other = self.reference.predictions.place
+        return super().names(planner, cell) | {"reference_encoder": other.encoder, "reference": other.arm}
+
+    def is_wanted_for(self, arms: set[str], encoders: set[str | None]) -> bool:
+        return {self.place.arm, self.reference.predictions.place.arm} <= arms
+
+    def build(self, build: Build) -> Result:
+        margins, across, by_seed = self.margins.margins, [], []
+        seeds = len(self.arm.predictions.place.seeds or self.reference.predictions.place.seeds)
+        for split, population in self.populations(build, self.fairness.reliability).items():
+            arm, theirs = (
+                self.arm.outputs(build, split, population),
+                self.reference.outputs(build, split, population)[None],
+            )
+            known: dict[tuple[int, Replicate], pd.DataFrame] = {}
+            for strength in sorted(arm, key=lambda strength: -1 if strength is None else strength):
+                ours = arm[strength]
+                seeded = sorted(replicate for replicate in {*ours, *theirs} if replicate[0] is not None)
+                pairs = {
+                    (seed, fold): (
+                        ours.get((seed, fold)) or ours[None, fold],
+                        theirs.get((seed, fold)) or theirs[None, fold],
+                    )
+                    for seed, fold in seeded or ours
+                }
+                compared = compare(population, list(pairs.values()), margins, trained=seeds > 0, seeds=seeds)
+                across.append(compared.assign(split=split, strength=strength))
+                for (seed, fold), (own, other) in pairs.items():
+                    # The selected λ comes round again under its own name.
+                    key = (hash(b"".join(scores.tobytes() for scores in own.scores.values())), (seed, fold))
+                    if key not in known:
+                        known[key] = compare_models(population, own, other, draws=self.fairness.draws, margins=margins)
+                    by_seed.append(known[key].assign(split=split, strength=strength, seed=seed, fold=fold))
+                build.progress(len(across), len(self.split) * len(arm), "comparisons")
+        table = pd.concat(across, ignore_index=True).astype({"strength": float})
+        each = pd.concat(by_seed, ignore_index=True).astype({"strength": float, "seed": "Int64", "fold": "Int64"})
+        selected = table[table["strength"].isna()]
+        shown = ["split", "metric", "label", "group_name", "explainer", "delta", "ci_low", "ci_high", "verdict"]
+        return Result(
+            tables={"comparisons": table, "seed_comparisons": each},
+            headline=selected["verdict"].value_counts().to_dict(),
+            preview=selected.sort_values("p_adjusted")[shown],
+            figure=figures.changes(selected[selected["split"] == "test"]),
+        )

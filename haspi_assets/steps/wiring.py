@@ -1,0 +1,198 @@
+"""What a study's steps are wired from: those that all arms share, and the place of one arm among them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from haspi_assets.corpora.sections import GroupRule
+from haspi_assets.engine.step import Need, Place, Step
+from haspi_assets.models.interventions import INTERVENTIONS, Access
+from haspi_assets.sections import slug
+from haspi_assets.spec.arms.base import AnyArm
+from haspi_assets.spec.schema import SPLITS, Study
+from haspi_assets.steps.corpus import Corpus, Split, Splits
+from haspi_assets.steps.encoded import Encoded, Truncation
+from haspi_assets.steps.encoder import Encoder, Tokenising
+from haspi_assets.steps.expectations import Expectations
+from haspi_assets.steps.groups import Entities, FileAxes, Groups
+from haspi_assets.steps.model import Intervening, Model
+from haspi_assets.steps.predictions import Predictions
+from warehouse.files import digest_of
+
+S = TypeVar("S", bound=Step)
+A = TypeVar("A", bound=AnyArm)
+
+
+class Shared:
+    """The study's steps so far, each after all that it needs."""
+
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self.steps: dict[tuple[str, ...], Any] = {}
+        self.tokenising = Tokenising(study.max_length, study.truncation, bool(study.corpus.context))
+        self.corpus = self.add(Corpus.of(study, self.place("corpus")))
+        if suite := study.corpus.expectations:
+            self.add(Expectations(place=self.place("expectations"), corpus=self.corpus, suite=suite))
+        self._splits = {name: self._split(name) for name in study.splits}
+        self.groups = self._groups()
+
+    def add(self, step: S) -> S:
+        """Arms that ask for the same place share the step that is there."""
+        added: S = self.steps.setdefault(step.place.key, step)
+        return added
+
+    def place(self, *path: str, encoder: str | None = None) -> Place:
+        return Place((slug(self.study.name), *([self.encoder_slug(encoder)] if encoder else []), *path), encoder)
+
+    def encoder_slug(self, name: str) -> str:
+        study = self.study
+        taggers = {rule.model for split in study.splits for rule in study.groups_of(split).values() if rule.entities}
+        others = {*taggers, *(other for arm in study.arms for other in study.encoders_of(arm) if other)} - {name}
+        short = slug(name)[-60:].strip("_")
+        clashes = short in {"", "splits", "no_encoder", *(slug(other)[-60:].strip("_") for other in others)}
+        return f"{short}_{digest_of(name)[:6]}" if clashes else short
+
+    def facet(self, *facets: str) -> Need[Corpus]:
+        return Need(self.corpus, facets)
+
+    def read(self, splits: Iterable[str], *facets: str) -> Splits:
+        """Splits that make their reader stale only with their rows or the named facets."""
+        stored = {name: "test" if self.study.folds and name in SPLITS else name for name in splits}
+        return Splits(
+            (name, Need(self._splits[source], tuple(f"{facet}:{source}" for facet in ("rows", *facets))))
+            for name, source in stored.items()
+        )
+
+    def _split(self, name: str) -> Split:
+        corpus = self.facet(*(f"{facet}:{name}" for facet in ("rows", "labels", "clusters", "rationales")))
+        place, has_results = self.place("splits", slug(name)), name in self.study.result_splits
+        return self.add(Split(place=place, corpus=corpus, split=name, has_results=has_results))
+
+    def _groups(self) -> Groups:
+        study, entities = self.study, dict[str, Entities]()
+        files: list[FileAxes] = []
+        for splits in ([name for name in study.splits if name in SPLITS], *([name] for name in study.evaluate)):
+            rules = study.groups_of(splits[0])
+            roles = {axis: f"{len(files)}:{axis}" for axis, rule in rules.items() if rule.entities}
+            entities |= {role: self._entities(axis, rules[axis], splits) for axis, role in roles.items()}
+            axes = FileAxes(
+                splits,
+                {axis: rule.word_lists(axis) for axis, rule in rules.items() if rule.keywords and not rule.entities},
+                {axis: f"entities:{role}" for axis, role in roles.items()},
+                {axis: rule.intersect for axis, rule in rules.items() if rule.intersect},
+                list(study.evaluate[splits[0]].groups if splits[0] in study.evaluate else rules),
+            )
+            files.append(axes)
+        groups = Groups(
+            place=self.place("groups"),
+            corpus=self.facet("tags"),
+            split=self.read(study.splits),
+            entities=entities,
+            files=files,
+            result_splits=study.result_splits,
+            min_group=study.fairness.min_group,
+        )
+        return self.add(groups)
+
+    def _entities(self, axis: str, rule: GroupRule, splits: list[str]) -> Entities:
+        settings: dict[str, Any] = {
+            "classes": rule.entities,
+            "keywords": next(iter(rule.word_lists(axis).values()), None),
+        }
+        name = "_".join(["entities", *map(slug, splits if len(splits) == 1 else []), digest_of(settings)[:6]])
+        place, encoder = self.place(name, encoder=rule.model), self._weights(rule.model)
+        return self.add(Entities(place=place, encoder=encoder, split=self.read(splits), **settings))
+
+    def _weights(self, name: str) -> Encoder:
+        return self.add(Encoder(place=self.place("encoder", encoder=name), tokenising=self.tokenising))
+
+    def encoder(self, name: str) -> Encoder:
+        """An arm's encoder. It brings the record of what its tokenizer truncates."""
+        place, encoder, splits = (
+            self.place("truncation", encoder=name),
+            self._weights(name),
+            self.read(self.study.splits),
+        )
+        self.add(Truncation(place=place, encoder=encoder, groups=self.groups, split=splits, tokenising=self.tokenising))
+        return encoder
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What a kind of arm hands on. Its metrics, explanations and verdicts are wired from this."""
+
+    model: Model
+    predictions: Predictions
+    selection: Step | None = None
+    own_explainers: Sequence[str] = ()
+    """Those that come with its head, and cover every test document."""
+    states: Mapping[str, Encoded] = field(default_factory=dict)
+    """By file, the cached token states that a learned head's own explainer reads."""
+
+
+@dataclass(frozen=True)
+class ArmSite:
+    """One arm on one encoder."""
+
+    shared: Shared
+    encoder_name: str | None
+    name: str
+
+    @property
+    def study(self) -> Study:
+        return self.shared.study
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.shared.encoder(str(self.encoder_name))
+
+    @property
+    def scored(self) -> list[str]:
+        return [split for split in self.study.own_splits if split != "train"] + list(self.study.evaluate)
+
+    def add(self, step: S) -> S:
+        return self.shared.add(step)
+
+    def over_all(self, name: str) -> Place:
+        """The place of a step that sums up all the arm's models."""
+        folder = self.shared.encoder_slug(self.encoder_name) if self.encoder_name else "no_encoder"
+        return Place((slug(self.study.name), folder, slug(self.name), name), self.encoder_name, self.name)
+
+    def place(self, name: str, *, seeded: bool = False, strengths: tuple[float, ...] = ()) -> Place:
+        folds = tuple(range(self.study.folds.count)) if self.study.folds else ()
+        return replace(self.over_all(name), seeds=tuple(self.study.seeds) * seeded, strengths=strengths, folds=folds)
+
+    def beside(self, model: Model, name: str, *, every_strength: bool = True) -> Place:
+        """With the model's partitions."""
+        return self.place(name, seeded=bool(model.place.seeds), strengths=model.place.strengths * every_strength)
+
+    def fitting(self, splits: Sequence[str] = (), *, with_groups: bool = False) -> dict[str, Any]:
+        """The fields that every Model has. It reads `splits`, and those that the arm is fitted on."""
+        read = self.shared.read([*splits, *self.study.splits_fitted_on(self.name)], "labels")
+        return {"split": read, **self._intervening(on_thresholds=False, with_groups=with_groups)}
+
+    def predicting(self, model: Model) -> dict[str, Any]:
+        """The fields that all Predictions have."""
+        place, read = self.beside(model, "predictions"), self.shared.read(self.scored, "labels")
+        return {"place": place, "model": model, "split": read, **self._intervening(on_thresholds=True)}
+
+    def _intervening(self, *, on_thresholds: bool, with_groups: bool = False) -> dict[str, Any]:
+        """Thresholds leave the model as it is, so they are settings of its predictions."""
+        arm, study, intervening = self.study.arms[self.name], self.study, None
+        if arm.intervention and (INTERVENTIONS[arm.intervention].access is Access.THRESHOLDS) == on_thresholds:
+            axis, least = study.axis_of(self.name), study.fairness.min_group
+            intervening = Intervening(arm.intervention, axis, arm.amount, arm.parity, least)
+        return {"intervening": intervening, "groups": self.shared.groups if intervening or with_groups else None}
+
+
+WIRINGS: dict[type[AnyArm], Callable[[ArmSite, Any], Fitted]] = {}
+
+
+def wires(kind: type[A]) -> Callable[[Callable[[ArmSite, A], Fitted]], Callable[[ArmSite, A], Fitted]]:
+    """Register the function that adds the steps of this kind of arm."""
+
+    def register(wire: Callable[[ArmSite, A], Fitted]) -> Callable[[ArmSite, A], Fitted]:
+        WIRINGS[kind] = wire
+        return wire
+
+    return register

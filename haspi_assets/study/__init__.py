@@ -1,1 +1,0 @@
-"""The study file, the cells it stands for, and their fingerprints."""

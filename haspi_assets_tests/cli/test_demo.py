@@ -1,0 +1,69 @@
+"""The demo and the UI as a user gets them: installed outside the checkout."""
+
+import html
+import os
+import shutil
+import site
+import subprocess
+import sys
+import urllib.request
+
+import pytest
+
+from haspi_assets_tests.processes import free_port, listens, running, wait_for
+from haspi_assets_tests.support import ROOT, scalar, sql
+
+pytestmark = pytest.mark.slow
+SHIPPED = ["haspi_assets", "sensors", "resources", "warehouse", "pyproject.toml", "README.md", "LICENSE"]
+
+
+def installed(folder, requirement):
+    """The command, in a new environment that borrows this one's libraries and not its checkout."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", folder / "bin" / "python"]
+    subprocess.run([*pip, "install", "--quiet", "--no-deps", requirement], check=True)
+    [packages] = folder.glob("lib/*/site-packages")
+    (packages / "libraries.pth").write_text(site.getsitepackages()[0])
+    return folder / "bin" / "haspi-assets"
+
+
+def test_the_demo_and_the_ui_run_from_a_wheel_and_from_git(tmp_path, monkeypatch):
+    source, home = tmp_path / "source", tmp_path / "haspi-home"
+    shutil.copytree(
+        ROOT, source, ignore=lambda at, names: set(names) - set(SHIPPED) if at == str(ROOT) else ["__pycache__"]
+    )
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
+        subprocess.run([*git, *arguments], check=True)
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", tmp_path, source], check=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    commands = [
+        installed(tmp_path / "a", next(tmp_path.glob("*.whl"))),
+        installed(tmp_path / "b", f"git+{source.as_uri()}"),
+    ]
+    shutil.rmtree(source)
+
+    first, second = (subprocess.check_output([command, "run", "demo"], text=True) for command in commands)
+    assert "Synthetic" in first
+    assert "\n0 built" in second
+    gaps = sql(home, "FROM fairness WHERE arm = 'linear' AND metric = 'dpd'").set_index("group_name")
+    assert gaps.loc["Veltish", "ci_low"] > 0.3
+    assert gaps.loc["gardeners", "ci_low"] == 0
+    assert gaps.loc["gardeners", "value"] < gaps.loc["gardeners", "noise_floor"]
+    words = "SELECT avg(value) FROM plausibility WHERE arm = 'linear' AND explainer = 'exact' AND metric = 'auroc'"
+    assert scalar(home, words) > 0.5
+    report = html.unescape((home / "reports" / "demo.html").read_text(encoding="utf-8"))
+    assert "‘linear’ has more false alarms on toxic for “Veltish”" in report
+    said = sql(home, "FROM findings")
+    assert set(said.loc[said["kind"] == "harmed", "group_name"]) == {"Veltish"}
+    assert set(said.loc[said["group_name"] == "gardeners", "kind"]) == {"no_evidence"}
+    assert "‘erased’ is fairer than ‘baseline’: it narrows a gap for “Veltish”" in first
+
+    for command in commands:
+        assert "Which arm is fairest" in subprocess.check_output([command, "examples"], text=True)
+        port, body = free_port(), b'{"query": "{assetNodes {assetKey {path}}}"}'
+        request = urllib.request.Request(f"http://127.0.0.1:{port}/graphql", body, {"Content-Type": "application/json"})
+        with running([command, "ui", "demo", "--port", str(port)], env=os.environ):
+            wait_for(lambda port=port: listens(port))
+            wait_for(lambda request=request: b'["demo","report"]' in urllib.request.urlopen(request).read(), pause=2)
