@@ -5,12 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 from filelock import FileLock
 
 from warehouse import files
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _RECORD = "artefact.json"
 
@@ -32,7 +34,9 @@ class Artefact:
     def has(self, table: str) -> bool:
         return f"{table}.parquet" in self.record["files"]
 
-    def table(self, name: str) -> pd.DataFrame:
+    def table(self, name: str) -> "pd.DataFrame":
+        import pandas as pd  # not before a command needs it: Ctrl-C is handled only from then on
+
         return pd.read_parquet(self.folder / f"{name}.parquet")
 
 

@@ -1,5 +1,7 @@
 """The `haspi-assets` command. Heavy imports sit inside the commands, so that each pays only for what it uses."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -46,6 +48,12 @@ def _interrupted(*signal_and_frame: object) -> NoReturn:
 
 
 def main() -> None:
+    # The libraries make a million lasting objects, which the collector would walk again and again, and at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # Between small operations, idle threads of torch and NumPy would spin for as long as the others work.
+    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # exports hold any script, whatever the locale
     output.show_log("haspi_assets.engine.cluster")

@@ -75,9 +75,9 @@ def read_corpus(study: Layout, files: CorpusFiles) -> Corpus:
             rows = rows.assign(context="")
         if part and not (study.evaluate[part].id and taken.isdisjoint(rows["doc_id"])):
             rows = rows.assign(doc_id=f"{part}:" + rows["doc_id"])
-        if not taken.isdisjoint(rows["doc_id"]):
+        if taken and not taken.isdisjoint(rows["doc_id"]):
             raise InputError(f"evaluate.{part}: its ids clash with another file's. Rename it.")
-        taken.update(rows["doc_id"])
+        taken.update(rows["doc_id"].tolist())
         documents.append(rows.assign(part=part, position=np.arange(len(rows))))
         for label, values in records.labels.loc[rows.index].items():
             labels.append(pd.DataFrame({"doc_id": rows["doc_id"], "label": label, "value": values}, dtype="str"))

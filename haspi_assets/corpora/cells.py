@@ -4,9 +4,11 @@ import ast
 import math
 import re
 import unicodedata
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 _BOOLEANS = dict.fromkeys(["true", "yes", "t", "y"], "1") | dict.fromkeys(["false", "no", "f", "n"], "0")
@@ -14,6 +16,8 @@ _BOOLEANS = dict.fromkeys(["true", "yes", "t", "y"], "1") | dict.fromkeys(["fals
 
 def cell_text(value: Any) -> str:
     """A cell as the text that a person would have typed into it."""
+    if type(value) is str:
+        return value
     if value is None or value is pd.NA or value != value:
         return ""
     if isinstance(value, bytes):  # Parquet's writers do not all mark text as text
@@ -44,3 +48,24 @@ def canonical(cell: Any) -> str:
     text = text.rstrip(".") or text
     number = number_of(text)
     return _BOOLEANS.get(text, text) if number is None else cell_text(number)
+
+
+def each(cells: pd.Series, function: Callable[[Any], Any]) -> pd.Series:
+    """`cells.map(function)`, with one call for each distinct text."""
+    known: dict[str, Any] = {}
+
+    def once(cell: Any) -> Any:
+        if type(cell) is not str:
+            return function(cell)
+        return known[cell] if cell in known else known.setdefault(cell, function(cell))
+
+    return pd.Series([once(cell) for cell in cells.tolist()], cells.index, object, cells.name)
+
+
+def plain_numbers(cells: pd.Series) -> pd.Series | None:
+    """The column, if every cell is a finite number as Python writes one. Most columns of scores are."""
+    try:
+        numbers = cells.astype(float)
+    except (ValueError, TypeError):
+        return None
+    return numbers if np.isfinite(numbers).all() else None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from haspi_assets.encoding.tokens import Reading
@@ -68,7 +69,7 @@ class Corpus:
             found[f"rows:{split}"] = _digest(documents.filter(["doc_id", "position", *read, "fold"]))
             found[f"clusters:{split}"] = _digest(documents[["cluster"]])
             for name, table in {"labels": self.labels, "rationales": self.rationales}.items():
-                found[f"{name}:{split}"] = _digest(table[table["doc_id"].isin(documents["doc_id"])])
+                found[f"{name}:{split}"] = _digest(table[among(table["doc_id"], documents["doc_id"])])
         return found
 
     def sizes(self) -> dict[str, Any]:
@@ -80,6 +81,12 @@ def _digest(table: pd.DataFrame) -> str:
     for start in range(0, len(table), 10_000):
         digest.update(table.iloc[start : start + 10_000].to_json(orient="values").encode())
     return digest.hexdigest()
+
+
+def among(ids: pd.Series, others: pd.Series) -> np.ndarray:
+    """`ids.isin(others)`, which on Arrow strings goes through Python for each of `others`."""
+    found: np.ndarray = pd.Index(others).unique().get_indexer(ids) >= 0
+    return found
 
 
 def readings(documents: pd.DataFrame, column: str = "text") -> list[Reading]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from haspi_assets.corpora.cells import as_list, cell_text
+from haspi_assets.corpora.cells import as_list, cell_text, each
 from haspi_assets.encoding.words import keyword_pattern, normalise
 from haspi_assets.errors import InputError
 from haspi_assets.limits import GROUPS as MAX_GROUPS
@@ -26,16 +26,17 @@ def _names(cell: Any, separator: str | None) -> list[str]:
 
 def column_memberships(doc_ids: pd.Series, cells: pd.Series, axis: str, separator: str | None) -> pd.DataFrame:
     """Spellings that differ in letter case are one group, under the most common of them."""
-    table = membership_table(
-        (doc_id, axis, name) for doc_id, cell in zip(doc_ids, cells, strict=True) for name in _names(cell, separator)
-    )
+    names = each(cells, lambda cell: _names(cell, separator)).set_axis(doc_ids).explode().dropna()
+    table = pd.DataFrame({"doc_id": names.index, "axis": axis, "group_name": names.to_numpy()}, dtype="str")
     spelling = {name.casefold(): name for name in table["group_name"].value_counts().index[::-1]}
     if len(spelling) > MAX_GROUPS:
         raise InputError(
             f"groups.{axis}: column {cells.name!r} has {len(spelling):,} different values, and an axis takes "
             f"{MAX_GROUPS}. If a cell lists several groups, give its `separator`."
         )
-    return table.assign(group_name=table["group_name"].map(lambda name: spelling[name.casefold()])).drop_duplicates()
+    return table.assign(
+        group_name=each(table["group_name"], lambda name: spelling[name.casefold()]).astype("str")
+    ).drop_duplicates()
 
 
 def keyword_memberships(documents: pd.DataFrame, axis: str, groups: Mapping[str, Sequence[str]]) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from haspi_assets import limits
-from haspi_assets.corpora.cells import as_list, canonical, cell_text, number_of
+from haspi_assets.corpora.cells import as_list, canonical, cell_text, each, number_of
 from haspi_assets.corpora.sections import LabelRule
 from haspi_assets.errors import InputError
 
@@ -34,13 +34,13 @@ def label_of(cell: Any, rule: LabelRule) -> str | None:
 
 
 def absent_classes(rule: LabelRule, cells: pd.Series) -> list[str]:
-    found = set(map(canonical, cells.map(as_list).explode().map(cell_text).unique()))
+    found = set(map(canonical, each(each(cells, as_list).explode(), cell_text).unique()))
     return [cell_text(choice) for choice in rule.positive or [] if canonical(choice) not in found]
 
 
 def refuse_near_miss(path: Path, rule: LabelRule, cells: pd.Series) -> None:
     """A class may be absent from a file. One that is almost there is a typing error."""
-    found = set(cells.map(canonical))
+    found = set(each(cells, canonical))
     for choice in rule.positive or []:
         if nearest := difflib.get_close_matches(canonical(choice), found, n=1, cutoff=0.8):
             raise InputError(f"{path}: column {rule.column!r} never holds {choice!r}. Did you mean {nearest[0]!r}?")
@@ -48,7 +48,7 @@ def refuse_near_miss(path: Path, rule: LabelRule, cells: pd.Series) -> None:
 
 def classes_in(path: Path, cells: pd.Series) -> list[str]:
     """The column's distinct values, sorted. Of several spellings, the most common one."""
-    items = cells.map(as_list).explode().map(lambda cell: cell_text(cell).strip())
+    items = each(each(cells, as_list).explode(), lambda cell: cell_text(cell).strip())
     spellings = {canonical(name): name for name in items.value_counts().index[::-1]}
     names = {
         key: key if key[0].isdigit() and number_of(name) is not None else name

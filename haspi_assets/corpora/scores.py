@@ -1,12 +1,14 @@
 """Somebody else's scores, by document id."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from haspi_assets.corpora.cells import canonical, cell_text, number_of
+from haspi_assets.corpora.cells import canonical, cell_text, each, number_of, plain_numbers
+from haspi_assets.corpora.corpus import among
 from haspi_assets.corpora.labels import label_of
 from haspi_assets.corpora.sections import CorpusSection, LabelRule
 from haspi_assets.corpora.tables import read_table
@@ -24,16 +26,19 @@ def read_scores(path: Path, settings: Mapping[str, Any], required: pd.Series, op
         {"doc_id": ids, "origin": [f"{path.name}, row {row}" for row in table.index]}, table.index, dtype="str"
     )
     require_distinct_ids(rows, id_column)
-    if len(missing := required[~required.isin(rows["doc_id"])]):
+    if len(missing := required[~among(required, rows["doc_id"])]):
         raise InputError(
             f"{path} has no score for {len(missing):,} of {len(required):,} documents, "
             f"such as the id {missing.iloc[0]!r}."
         )
-    rows = rows[rows["doc_id"].isin([*required, *optional] if optional.isin(rows["doc_id"]).all() else required)]
+    rows = rows[
+        among(rows["doc_id"], pd.concat([required, optional]) if among(optional, rows["doc_id"]).all() else required)
+    ]
     scores = {}
     for label, rule in rules.items():
         cells = table.loc[rows.index, rule.column]
-        scores[label] = values = cells.map(lambda cell, rule=rule: _score(cell, rule)).astype(float)
+        values = plain_numbers(cells) if rule.positive is None and rule.at_least is None else None
+        scores[label] = values = each(cells, partial(_score, rule=rule)).astype(float) if values is None else values
         if values.isna().any():
             row = values.isna().idxmax()
             raise InputError(

@@ -21,6 +21,8 @@ def assign_splits(documents: pd.DataFrame, labels: pd.DataFrame, wanted: Collect
     """
     splits = documents["split"].astype("str")
     if splits.isna().all():
+        if set(wanted) == {"test"}:
+            return splits.fillna("test")
         if "train" in wanted:
             return _stratified(documents, labels, ["test", "validation"])
         return _stratified(documents, labels, [name for name in wanted if name != "test"]).replace("train", "test")

@@ -74,14 +74,14 @@ def read_table(
         rows = _worksheet(path, wanted, sheet)
     else:
         rows = _delimited(path, _decode(path, encoding), () if names else wanted)
-    numbered = [(number, row) for number, row in enumerate(rows, 1) if any(cell_text(cell).strip() for cell in row)]
+    numbered = [(number, row) for number, row in enumerate(rows, 1) if not _is_blank(row)]
     if names is None:
         if not numbered:
             raise InputError(f"{path} is empty.")
         header = _header_position([row for _, row in numbered], wanted)
         names, numbered = [cell_text(cell) for cell in numbered[header][1]], numbered[header + 1 :]
     for number, row in numbered:
-        if any(cell_text(cell).strip() for cell in row[len(names) :]):
+        if len(row) > len(names) and not _is_blank(row[len(names) :]):
             raise InputError(
                 f"{path}, row {number}: {len(row)} cells for {len(names)} columns. "
                 "A text that holds the separator needs quotes around it."
@@ -91,6 +91,10 @@ def read_table(
     places = {name: _place(path, name, names) for name in [*wanted, *present]}
     cells = {name: [row[at] if at < len(row) else None for _, row in numbered] for name, at in places.items()}
     return pd.DataFrame(cells, index=pd.Index([number for number, _ in numbered], dtype=int), dtype=object)
+
+
+def _is_blank(row: Sequence[Any]) -> bool:
+    return not row or not (cell_text(row[0]).strip() or "".join(map(cell_text, row)).strip())
 
 
 def _key(name: Any) -> str:

@@ -1,12 +1,13 @@
 """A user's table as Records: what its labels, splits and ids mean."""
 
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from haspi_assets import limits
-from haspi_assets.corpora.cells import cell_text
+from haspi_assets.corpora.cells import cell_text, each
 from haspi_assets.corpora.corpus import Records
 from haspi_assets.corpora.labels import absent_classes, classes_in, label_of, refuse_near_miss
 from haspi_assets.corpora.sections import LabelRule, TableFile
@@ -75,7 +76,7 @@ def read_user_file(
         if not (classes := known_classes or classes_in(path, table[file.classes])):
             raise InputError(f"{path}: column {file.classes!r} holds no class.")
         rules = {name: LabelRule(column=file.classes, positive=[name]) for name in classes} | rules
-    labels = {name: table[rule.column].map(lambda cell, r=rule: label_of(cell, r)) for name, rule in rules.items()}
+    labels = {name: each(table[rule.column], partial(label_of, rule=rule)) for name, rule in rules.items()}
     notes = []
     for name, rule in file.labels.items():
         if rule.positive and len(table):

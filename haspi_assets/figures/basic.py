@@ -18,21 +18,28 @@ if TYPE_CHECKING:
 
 BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#666666"
 MAX_ROWS = 20
+_WIDTH = 7.2
 
 
-def canvas(x_label: str, height: float = 2.8) -> tuple["Figure", "Axes"]:
+def canvas(x_label: str, height: float = 2.8, left: float = 0.85) -> tuple["Figure", "Axes"]:
+    """With margins in inches. Matplotlib's own layout would measure every label twice, which doubles the time."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(6.6, height), layout="constrained")
-    axes = figure.subplots()
-    axes.set_xlabel(textwrap.fill(printable(x_label), 52), parse_math=False)
+    label = textwrap.fill(printable(x_label), 44)
+    figure, bottom = Figure(figsize=(_WIDTH, height)), 0.55 + 0.17 * label.count("\n")
+    axes = figure.add_axes((left / _WIDTH, bottom / height, 1 - (left + 0.3) / _WIDTH, 1 - (bottom + 0.4) / height))
+    axes.set_xlabel(label, parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
     return figure, axes
 
 
+def _inches(label: str) -> float:
+    return min(sum(0.08 if char.isascii() and not char.isupper() else 0.11 for char in label), 3.8)
+
+
 def row_canvas(names: Iterable[Any], x_label: str) -> tuple["Figure", "Axes"]:
     labels = [name if len(name := printable(str(row))) <= 44 else f"{name[:20]}…{name[-23:]}" for row in names]
-    figure, axes = canvas(x_label, 1.4 + 0.24 * len(labels))
+    figure, axes = canvas(x_label, 1.4 + 0.24 * len(labels), 0.3 + max(map(_inches, labels), default=0))
     axes.set_yticks(range(len(labels)), labels, parse_math=False)
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.grid(axis="x", alpha=0.3)
@@ -45,7 +52,7 @@ def _names(table: pd.DataFrame, columns: Sequence[str]) -> list[str]:
 
 
 def legend(figure: "Figure") -> None:
-    figure.legend(loc="outside upper right", ncols=3, frameon=False)
+    figure.legend(loc="upper right", ncols=3, frameon=False)
 
 
 def bars(values: pd.Series, x_label: str) -> "Figure | None":
@@ -149,6 +156,9 @@ def faithfulness_panels(areas: pd.DataFrame) -> "Figure":
 
 
 def save_png(figure: "Figure", path: Path | BinaryIO) -> None:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")  # the preview has the same text
-        figure.savefig(path, dpi=90)
+        figure.set_dpi(90)
+        FigureCanvasAgg(figure).print_png(path)  # savefig would draw it twice

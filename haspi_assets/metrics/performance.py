@@ -11,6 +11,9 @@ from haspi_assets.metrics.bootstrap import cluster_codes, percentile_interval, r
 
 METRICS = ("auroc", "auprc", "f1", "precision", "recall")
 SUMMARIES = ("macro_f1", "micro_f1")
+_ROWS_RESAMPLED, _SCORE_BANDS = 20_000, 1000
+Estimates = dict[tuple[Any, str], np.ndarray]
+"""By label and metric, a value for each row of weights."""
 
 
 def ranking_metrics(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -27,9 +30,38 @@ def ranking_metrics(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) 
     return auroc, np.where(pairs > 0, auprc, np.nan)
 
 
-def _estimates(by_label: dict[str, pd.DataFrame], weights: np.ndarray) -> dict[tuple[Any, str], np.ndarray]:
+def _cells(by_label: dict[str, pd.DataFrame], codes: np.ndarray) -> np.ndarray | None:
+    """For a large split, each document's cell: those with the same truth, verdict and nearly the same score.
+
+    Resampling the cells' counts is then as good as resampling the documents. None where that saves nothing.
+    """
+    if len(codes) <= _ROWS_RESAMPLED or codes.max() + 1 < len(codes):
+        return None
+    cells = np.zeros(len(codes), int)
+    for rows in by_label.values():
+        band = np.nan_to_num(rows["score"].rank(method="min").to_numpy() * _SCORE_BANDS // len(rows)).astype(int)
+        kind = 3 * rows["truth"].astype("Int8").fillna(2).to_numpy(int) + rows["predicted"].fillna(False).to_numpy(int)
+        cells = pd.factorize((cells * (_SCORE_BANDS + 1) + band) * 9 + kind)[0]
+    return cells if cells.max() < len(codes) / 4 else None
+
+
+def _resampled(by_label: dict[str, pd.DataFrame], codes: np.ndarray, draws: int, observed: Estimates) -> Estimates:
+    if (cells := _cells(by_label, codes)) is None:
+        blocks = [_estimates(by_label, weights[:, codes]) for weights in resample_weights(codes, draws)]
+        return {key: np.concatenate([block[key] for block in blocks]) for key in observed}
+    _, first, counts = np.unique(cells, return_index=True, return_counts=True)
+    banded = {label: rows.iloc[first] for label, rows in by_label.items()}
+    generator, step = np.random.default_rng(0), max(1, 2_000_000 // len(counts))
+    sizes = np.diff([*range(0, draws, step), draws])
+    blocks = [_estimates(banded, generator.multinomial(len(codes), counts / len(codes), size)) for size in sizes]
+    # The bands blur the ranking a little, and the shift takes that out.
+    shift = {key: observed[key] - value for key, value in _estimates(banded, counts[None]).items()}
+    return {key: np.concatenate([block[key] for block in blocks]) + shift[key] for key in observed}
+
+
+def _estimates(by_label: dict[str, pd.DataFrame], weights: np.ndarray) -> Estimates:
     nothing = np.full(len(weights), np.nan)
-    found: dict[tuple[Any, str], np.ndarray] = {}
+    found: Estimates = {}
     decided = []
     for label, rows in by_label.items():
         truth, scores = rows["truth"].to_numpy(bool), rows["score"].to_numpy(float)
@@ -65,14 +97,14 @@ def _reason(rows: pd.DataFrame | None, metric: str) -> str:
 def performance(predictions: pd.DataFrame, documents: pd.DataFrame, *, draws: int = 1000) -> pd.DataFrame:
     """Metrics for each label of one split. `documents` has the split's doc_id and cluster."""
     by_label = {
-        str(label): rows.set_index("doc_id").loc[documents["doc_id"]]
+        str(label): rows.iloc[pd.Index(rows["doc_id"]).get_indexer(documents["doc_id"])]
         for label, rows in predictions.groupby("label", sort=False)
     }
-    codes = cluster_codes(documents["cluster"])
-    resampled = [_estimates(by_label, weights[:, codes]) for weights in resample_weights(codes, draws)]
+    observed = _estimates(by_label, np.ones((1, len(documents))))
+    resampled = _resampled(by_label, cluster_codes(documents["cluster"]), draws, observed)
     rows = []
-    for (label, metric), (value,) in _estimates(by_label, np.ones((1, len(documents)))).items():
-        low, high = percentile_interval(np.concatenate([block[label, metric] for block in resampled]))
+    for (label, metric), (value,) in observed.items():
+        low, high = percentile_interval(resampled[label, metric])
         rows.append(
             (
                 label,

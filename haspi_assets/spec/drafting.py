@@ -10,7 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from haspi_assets.corpora.cells import canonical, number_of
+from haspi_assets import limits
+from haspi_assets.corpora.cells import canonical, each, number_of, plain_numbers
 from haspi_assets.corpora.labels import classes_in, is_binary
 from haspi_assets.corpora.tables import read_table
 from haspi_assets.errors import InputError, suggestion
@@ -145,12 +146,15 @@ def audit_request(
     """A study whose one arm is the table's own column of predictions. `corpus` has further keys of that section."""
     table = _read(path, [truth, predicted, *groups], corpus)
     labels = _label_rules(path, table[truth], positive)
-    values = set(table[predicted].map(canonical)) - {""}
+    cells = table[predicted]
+    if (plain := plain_numbers(cells)) is not None and plain.nunique() > limits.LABELS:
+        cells = pd.concat([plain.drop_duplicates().head(limits.LABELS + 1), plain.agg(["min", "max"])])  # no classes
+    values = set(each(cells, canonical)) - {""}
     numbers = [number_of(value) for value in values]
     # Where the truth is yes/no too, --positive says which of the two counts, in both columns.
     same_classes = bool(positive) and is_binary(classes_in(path, table[truth]))
     yes_no = len(labels) == 1 and is_binary(list(values)) and not same_classes
-    classes = {*table[truth].map(canonical), *map(canonical, positive)}
+    classes = {*each(table[truth], canonical), *map(canonical, positive)}
     if threshold is None and not yes_no and values <= classes:
         scores = {label: rule | {"column": predicted} for label, rule in labels.items()}  # it names classes
     elif len(labels) > 1:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from haspi_assets.corpora.corpus import MAIN, truth_matrix
+from haspi_assets.corpora.corpus import MAIN, among, truth_matrix
 from haspi_assets.corpora.folds import in_fold
 from haspi_assets.encoding.words import split_words, term_of
 from haspi_assets.engine.building import Build, Result
@@ -95,7 +95,7 @@ class Split(Step):
         source = build.read(self.corpus)
         documents = source.table("all_documents").loc[lambda rows: rows["split"] == self.split]
         labels, votes = (
-            source.table(name).loc[lambda rows: rows["doc_id"].isin(documents["doc_id"])]
+            source.table(name).loc[lambda rows: among(rows["doc_id"], documents["doc_id"])]
             for name in ("all_labels", "votes")
         )
         labels = labels.assign(truth=labels["value"] == "1").drop(columns="value")

@@ -35,6 +35,14 @@ def test_the_ui_shows_graph_metadata_and_checks_and_its_button_builds_an_asset(c
         expect(page.get_by_text("at least 10 documents in and outside each group", exact=True)).to_be_visible()
         expect(page.get_by_text(HOSTILE[0]).first).to_be_visible()
 
+        page.goto(f"{address}/assets/{ARM}/head?view=checks")
+        page.get_by_text("up_to_date").first.click()
+        wait_for(
+            lambda: page.reload() and not page.wait_for_timeout(4000) and page.get_by_text("setting changed: d").count()
+        )
+        page.goto(f"{address}/runs")
+        expect(page.get_by_text("build_comments").first).to_be_visible()
+
         assert "linear/head" in planned(cli("plan", "study.yaml").out)
         page.goto(f"{address}/assets/{ARM}/head")
         page.get_by_role("button", name="Materialize").first.click()

@@ -58,3 +58,16 @@ def test_what_cannot_be_computed_is_null_with_a_reason():
     assert table["reason"]["2", "f1"] == "no threshold"
     assert table["value"]["2", "auroc"] > 0.5
     assert (table["value"].isna() == table["reason"].notna()).all()
+
+
+def test_a_large_split_resampled_by_counts_has_the_intervals_of_one_resampled_by_rows(monkeypatch):
+    draw = np.random.default_rng(0)
+    truth = draw.random((21_000, 1)) < 0.2
+    scores = truth + draw.normal(size=truth.shape)
+    by_counts = measure(truth, scores, [0.5])
+    monkeypatch.setattr("haspi_assets.metrics.performance._ROWS_RESAMPLED", 10**6)
+    by_rows = measure(truth, scores, [0.5])
+    assert by_counts["value"].equals(by_rows["value"])
+    assert not by_counts["ci_low"].equals(by_rows["ci_low"])
+    for end in ("ci_low", "ci_high"):
+        assert ((by_counts[end] - by_rows[end]).abs() < 0.25 * (by_rows["ci_high"] - by_rows["ci_low"])).all()
