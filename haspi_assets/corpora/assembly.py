@@ -181,7 +181,7 @@ def _votes(documents: pd.DataFrame, records: Records) -> Iterator[tuple[Any, ...
 
 
 def corpus_rows(study: Layout, files: CorpusFiles) -> pd.DataFrame:
-    """Every row and column, by origin. A column is numeric where all its cells are, and an empty cell is null."""
+    """Every row and column as text, by origin. An empty cell is null."""
     corpus = study.corpus
     if corpus.source:
         records = SOURCES[corpus.source].read(files.upstream)
@@ -190,9 +190,5 @@ def corpus_rows(study: Layout, files: CorpusFiles) -> pd.DataFrame:
     else:
         table = read_table(path := files.own[MAIN], corpus.named_columns, every_column=True, **corpus.reading)
         table.index = pd.Index([f"{path.name}, row {row}" for row in table.index])
-    for name, cells in table.items():
-        table[name] = texts = cells.map(cell_text).astype("str").where(lambda own: own.str.strip() != "")
-        numbers = pd.to_numeric(texts, errors="coerce")
-        if name not in (corpus.text, "text") and numbers.count() == texts.count():
-            table[name] = numbers
-    return table
+    texts = table.map(cell_text).astype("str")
+    return texts.where(texts.apply(lambda own: own.str.strip() != ""))

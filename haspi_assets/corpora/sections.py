@@ -121,6 +121,13 @@ class Expectation(Section):
         return [str(name) for key in keys for name in listed(self.kwargs.get(key) or [])]
 
     @property
+    def is_about_text(self) -> bool:
+        """Then a column of digits stays text, with its leading zeros."""
+        values = self.kwargs.get("value_set")
+        in_words = isinstance(values, list) and any(isinstance(value, str) for value in values)
+        return in_words or any(word in self.type for word in ("regex", "length", "pattern", "format", "unique", "pars"))
+
+    @property
     def words(self) -> str:
         arguments = ", ".join(f"{key} {value}" for key, value in self.kwargs.items())
         return f"{self.type.removeprefix('expect_').replace('_', ' ')} ({arguments})"

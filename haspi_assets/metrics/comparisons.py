@@ -47,7 +47,14 @@ def against_random(population: Population, models: Sequence[Outputs], margins: M
 
 
 def _row(change: Change | None, seeds: int, **measure: Any) -> Row:
-    return measure | (asdict(change) | {"n_seeds": seeds} if change else {"reason": NO_VALUE})
+    if change is None:
+        return measure | {"reason": NO_VALUE}
+    # Every measure lies between 0 and 1.
+    return (
+        measure
+        | asdict(change)
+        | {"ci_low": max(change.ci_low, -1), "ci_high": min(change.ci_high, 1), "n_seeds": seeds}
+    )
 
 
 def _usable(pairs: Pairs, kind: str, labels: Sequence[str]) -> Pairs:
@@ -104,13 +111,14 @@ def _fairness(population: Population, pairs: Pairs) -> Iterator[Row]:
     for label in population.actual:
         stacks = _stacks(own := _varying(population, pairs, [label]), "predicted", label)
         for group in population.groups:
-            reliable, names = population.is_reliable(label, group), {"axis": group[0], "group_name": group[1]}
+            names = {"axis": group[0], "group_name": group[1]}
             known = [
                 {rate: linearised.gap(population, stack, label, group, rate) for rate in rates} for stack in stacks
             ]
             for metric in COMPARED_GAPS:
                 gaps: Any = [[arm[rate] for rate in GAPS[metric].rates] for arm in known]
                 change = gap_change(*gaps) if gaps and all(map(all, gaps)) else None
+                reliable = population.is_reliable(label, group, GAPS[metric].rates)
                 counts = reliable and (change is None or _is_large(gaps[0]))
                 yield _row(change, len(own), metric=metric, label=label, **names, reliable=counts)
                 if change and reliable and (group[0], metric) in summed_up:

@@ -1,12 +1,13 @@
 """Does an arm treat a group differently? Signed gaps across its seeds, tested as one family."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from haspi_assets.metrics.confusion import RATES, TP
 from haspi_assets.metrics.gaps import ERRORS, GAPS
 from haspi_assets.metrics.population import Outputs, Population
 from haspi_assets.metrics.proportions import ALPHA, RateGaps
@@ -54,7 +55,7 @@ def _rows(population: Population, label: str, metric: str, tally: Tally) -> Iter
     numbers = zip(gaps.signed, *gaps.bounds(), *gaps.rates, gaps.p, gaps.p_of_models, strict=True)
     for place, (group, own) in enumerate(zip(tally.groups, numbers, strict=True)):
         row: Row = {"metric": metric, "label": label, "axis": group[0], "group_name": group[1]}
-        row |= {"n_group": tally.sizes[0, place], "reliable": population.is_reliable(label, group)}
+        row |= {"n_group": tally.sizes[0, place], "reliable": population.is_reliable(label, group, gap.rates)}
         row |= {"group_trials": round(gaps.trials[0, place]), "rest_trials": round(gaps.trials[1, place])}
         objection, lacking = _objection(population, label, rate, tally, place)
         if not (reason := tally.reason(place, gap.rates)):
@@ -74,7 +75,7 @@ def _objection(population: Population, label: str, rate: str, tally: Tally, plac
             f"{'the group' if tally.sizes[0, place] < least else 'the rest'} has fewer than {least} documents",
             lacking,
         )
-    if TP in RATES[rate].among and (lacking := population.missing_positives(label)):  # false alarms need none
+    if lacking := population.missing_positives(label, [rate]):
         return f"the label has fewer than {population.reliability.min_positives} positives", lacking
     return ("one side lies in a single cluster", 1) if tally.clusters(place, rate) < 2 else (None, 0)
 
@@ -105,9 +106,24 @@ def _retest_the_better_off(
     for group, row in measured.items():
         if sign * row["signed_gap"] > 0 and row["p_conditional"] < ALPHA:
             worse |= population.groups[group]
+    worse |= _worse_remainders(population, label, metric, models, {axis for axis, _ in better})
     again = Tally(population, label, models, better, without=worse).gaps(GAPS[metric].rates[0])
     for group, signed, p in zip(better, again.signed, again.p, strict=True):
         row = measured[group]
         # Holm's factor for the first test applies to the second.
         adjusted = min(p * row["p_adjusted"] / row["p"], 1) if sign * signed < 0 else 1.0
         row["p_without_worse"] = max(adjusted, row["p_adjusted"])
+
+
+def _worse_remainders(
+    population: Population, label: str, metric: str, models: Sequence[Outputs], axes: set[str]
+) -> np.ndarray:
+    """The documents in no group of an axis, where they look worse. Beside a single group they are all that it has."""
+    members = {axis: [own for group, own in population.groups.items() if group[0] == axis] for axis in sorted(axes)}
+    remainders = {(axis, ""): ~np.any(own, axis=0) for axis, own in members.items() if len(own) > 1}
+    gaps = Tally(replace(population, groups=remainders), label, models).gaps(GAPS[metric].rates[0])
+    is_worse = ((gaps.signed < 0) == ERRORS[metric].is_complement) & (gaps.p_of_models < ALPHA)
+    worse = np.zeros(len(population.codes), bool)
+    for remainder in compress(remainders.values(), is_worse):
+        worse |= remainder
+    return worse

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from haspi_assets.metrics.confusion import hits_and_trials
+from haspi_assets.metrics.confusion import RATES, hits_and_trials
 from haspi_assets.metrics.gaps import GAPS, SUMMARIES, Gap, Summary
 from haspi_assets.metrics.population import Outputs, Population
 from haspi_assets.metrics.proportions import ALPHA, RateGaps
@@ -21,29 +21,28 @@ COLUMNS = {
 }
 Part = tuple[RateGaps, int]
 """One signed gap, by its place among the groups."""
+Counted = tuple[Tally, int, set[str]]
+"""A label and group, with the rates that are reliable there."""
 
 
 def group_gaps(population: Population, model: Outputs) -> pd.DataFrame:
     """Rows of the table `fairness`."""
     tallies = {label: Tally(population, label, [model]) for label in population.actual}
-    reliable = {
-        (label, group): population.is_reliable(label, group) for label in tallies for group in population.groups
-    }
     rows: list[dict[str, Any]] = []
+    counted: dict[str, list[Counted]] = {axis: [] for axis, _ in population.groups}
     for label, tally in tallies.items():
         for place, group in enumerate(tally.groups):
-            shared = {"label": label, "axis": group[0], "group_name": group[1], "reliable": reliable[label, group]}
+            reliable = {rate for rate in RATES if population.is_reliable(label, group, [rate])}
+            counted[group[0]].append((tally, place, reliable))
+            shared = {"label": label, "axis": group[0], "group_name": group[1], "reliable": "tpr" in reliable}
             shared |= {"n_group": tally.sizes[0, place], "n_rest": tally.sizes[1, place]}
-            rows += [shared | {"metric": metric} | _gap_row(gap, tally, place) for metric, gap in GAPS.items()]
+            for metric, gap in GAPS.items():
+                rows.append(
+                    shared | {"metric": metric, "reliable": reliable >= {*gap.rates}} | _gap_row(gap, tally, place)
+                )
             rows += [shared | row for row in ranking_bias(population, model, label, group)]
-    for axis in dict.fromkeys(axis for axis, _ in population.groups):
-        counted = [
-            (tally, place)
-            for label, tally in tallies.items()
-            for place, group in enumerate(tally.groups)
-            if group[0] == axis and reliable[label, group]
-        ]
-        rows += [{"axis": axis, "metric": name} | _summary_row(own, counted) for name, own in SUMMARIES.items()]
+    for axis, own in counted.items():
+        rows += [{"axis": axis, "metric": name} | _summary_row(summary, own) for name, summary in SUMMARIES.items()]
     return pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
 
 
@@ -79,17 +78,16 @@ def _gap_row(gap: Gap, tally: Tally, place: int) -> dict[str, Any]:
     return row | {"value": ours / theirs, "ci_low": low, "ci_high": high, "interval_method": "score"}
 
 
-def _summary_row(summary: Summary, counted: list[tuple[Tally, int]]) -> dict[str, Any]:
+def _summary_row(summary: Summary, counted: list[Counted]) -> dict[str, Any]:
     rates = GAPS[summary.part].rates
-    if not (whole := [(tally, place) for tally, place in counted if not tally.reason(place, rates)]):
+    known = [
+        [(tally.gaps(rate), place) for rate in rates if rate in reliable and not tally.reason(place, (rate,))]
+        for tally, place, reliable in counted
+    ]
+    if not (whole := [own for own in known if len(own) == len(rates)]):
         return {"reliable": False, "reason": f"no reliable label and group has a value of {summary.part}"}
     # The worst gap takes in the known half of a row that has no value, or it would hide that half.
-    parts = [
-        (tally.gaps(rate), place)
-        for tally, place in (counted if summary.kind == "worst" else whole)
-        for rate in rates
-        if not tally.reason(place, (rate,))
-    ]
+    parts = [part for own in (known if summary.kind == "worst" else whole) for part in own]
     return {"reliable": True, "lost_draws": 0} | _combined(parts, np.max if summary.kind == "worst" else np.mean)
 
 

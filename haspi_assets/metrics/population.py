@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from haspi_assets.metrics.bootstrap import cluster_codes
+from haspi_assets.metrics.confusion import RATES, TP
 from haspi_assets.metrics.inference import Side
 
 Group = tuple[str, str]
@@ -108,16 +109,16 @@ class Population:
         inside, labelled = self.groups[group], self.labelled[label]
         return inside & labelled, self.rests.get(group, ~inside) & labelled
 
-    def missing_positives(self, label: str) -> int:
-        """How many more the label needs for `min_positives`."""
-        if self.reliability.labels is not None:
+    def missing_positives(self, label: str, rates: Collection[str] = ("tpr",)) -> int:
+        """How many more the label needs for `min_positives`. A rate of false alarms needs none."""
+        if self.reliability.labels is not None or not any(TP in RATES[rate].among for rate in rates):
             return 0
         return max(self.reliability.min_positives - int(np.count_nonzero(self.actual[label])), 0)
 
     def is_listed(self, label: str) -> bool:
         return self.reliability.labels is None or label in self.reliability.labels
 
-    def is_reliable(self, label: str, group: Group | None = None) -> bool:
+    def is_reliable(self, label: str, group: Group | None = None, rates: Collection[str] = ("tpr",)) -> bool:
         sizes = map(np.count_nonzero, self.sides(label, group)) if group else ()
         large = all(size >= self.reliability.min_group for size in sizes)
-        return large and self.is_listed(label) and not self.missing_positives(label)
+        return large and self.is_listed(label) and not self.missing_positives(label, rates)

@@ -37,11 +37,13 @@ def judge(
     rule: Rule,
     models: Collection[tuple[str | None, str]],
     axes: Collection[tuple[str, str]] = (),
+    splits: Collection[str] = (),
 ) -> pd.DataFrame:
     """Rows of the table `requirements`. `met` is null only in a row that the rule skips.
 
     `table` has the selected models' rows of the table that the rule reads. `models` are the encoders and arms that
-    it covers, and `axes` the splits and axes that should have groups.
+    it covers, and `axes` the splits and axes that should have groups. Of `splits`, one without rows
+    is named.
     """
     rows = [row for row in records(table) if _matches(row, rule)]
     judged = list(_findings(rows, rule) if rule.no_finding else _limits(rows, rule))
@@ -54,6 +56,9 @@ def judge(
             place = model | {"split": split, "axis": axis}
             if _matches(dict(rule.where) | place, rule) and not _has(table, place):
                 judged.append(_missing(place, "no document is in a group of this axis", rule))
+        for split in splits if own and rule.where.get("split") is None else ():
+            if not any((row.get("arm"), row.get("split")) == (arm, split) for row in judged):
+                judged.append(_absent(table, model | {"split": split}, rule))
         for (split,), of_split in grouped(own, "split").items():
             if all(row["met"] is None for row in of_split):
                 judged.append(model | {"split": split, "met": False, "reason": "every row was skipped"})
@@ -68,6 +73,14 @@ def unchecked(reason: str) -> pd.DataFrame:
 
 def _frame(rows: list[Row]) -> pd.DataFrame:
     return pd.DataFrame({name: pd.array([row.get(name) for row in rows], kind) for name, kind in COLUMNS.items()})
+
+
+def _absent(table: pd.DataFrame, place: Row, rule: Rule) -> Row:
+    """A split that has the axis should have the group too. One without it has nothing to check."""
+    axes = {axis.casefold() for axis in table.loc[table["split"] == place["split"], "axis"].dropna()}
+    if rule.where.get("group_name") is not None and rule.where.get("axis", "").casefold() in axes:
+        return _missing(place | dict(rule.where), "the group has no documents in this split", rule)
+    return _skipped(place, "this split has no such groups")
 
 
 def _has(table: pd.DataFrame, place: Row) -> bool:
@@ -115,10 +128,24 @@ def _limits(rows: list[Row], rule: Rule) -> Iterator[Row]:
     for seeds in measures.values() if own else ():
         if seeds[0]["metric"] == _SUMMED_UP.get(str(rule.metric)):
             is_empty = seeds[0].get("n_group") == 0 and not rule.reliable_only
-            if seeds[0].get("group_name") is not None and _is_small(seeds) and not is_empty:
-                yield _skipped(seeds[0], f"too few documents to count in {rule.metric}")
+            if beyond := _surely_beyond(seeds, rule):
+                yield beyond
+            elif seeds[0].get("group_name") is not None and _is_small(seeds) and not is_empty:
+                known = _unknown(seeds, rule, measures) if seeds[0].get("value", 0) is None else {}
+                is_beyond = known.get("tested_value") is not None and not rule.reliable_only
+                yield known if is_beyond else _skipped(seeds[0], f"too few documents to count in {rule.metric}")
             elif any(_value(row, rule) is None for row in seeds):
                 yield _unknown(seeds, rule, measures)
+
+
+def _surely_beyond(seeds: list[Row], rule: Rule) -> Row | None:
+    """A group that is too small to count in the worst gap, though its whole interval is above the limit."""
+    is_worst = rule.metric in SUMMARIES and SUMMARIES[str(rule.metric)].kind == "worst"
+    if not is_worst or rule.most is None or rule.reliable_only or not _is_small(seeds):
+        return None
+    if (low := fmean(row["ci_low"] or 0 for row in seeds)) <= rule.most:
+        return None
+    return _place(seeds[0]) | {"tested_value": low, "met": False, "reason": f"a small group, but at least {low:.4g}"}
 
 
 def _value(row: Row, rule: Rule) -> Any:
@@ -162,6 +189,10 @@ def _unknown(seeds: list[Row], rule: Rule, measures: Mapping[tuple[Any, ...], li
             if (values := [row["value"] for row in half if row["value"] is not None]) and fmean(values) > rule.most:
                 reason += f", but its {part} alone makes it at least {fmean(values):.4g}"
                 return _place(seeds[0]) | {"tested_value": fmean(values), "met": False, "reason": reason}
+    if metric in GAPS and GAPS[metric].is_ratio and rule.most is not None:
+        rates = measures.get(tuple((_place(seeds[0]) | {"metric": parts_of(metric)[0]}).values()), [])
+        if any(row["group_value"] and row["rest_value"] == 0 for row in rates):
+            return _place(seeds[0]) | {"met": False, "reason": f"{reason}, but the group has some, so it is infinite"}
     return _missing(seeds[0], reason, rule)
 
 

@@ -95,14 +95,17 @@ def compare_models(
             rows.append(_row(found, metric=metric, label=label, reliable=population.is_reliable(label)))
         for group in population.groups:
             measure = {"label": label, "axis": group[0], "group_name": group[1]}
-            measure |= {"reliable": population.is_reliable(label, group)}  # type: ignore[dict-item]
-            rows += [_row(differences.get((m, label, *group)), metric=m, **measure) for m in COMPARED_GAPS]
+            for metric in COMPARED_GAPS:
+                counts = population.is_reliable(label, group, GAPS[metric].rates)
+                rows.append(_row(differences.get((metric, label, *group)), metric=metric, reliable=counts, **measure))
     macro = _mean([differences.get(("f1", label, None, None)) for label in labels])
     rows.append(_row(macro, metric="macro_f1", reliable=any(map(population.is_reliable, labels))))
     for axis in dict.fromkeys(axis for axis, _ in population.groups):
         cells = [(label, group) for label in labels for group in population.groups if group[0] == axis]
-        reliable = [(label, *group) for label, group in cells if population.is_reliable(label, group)]
         for name, part in COMPARED_MEANS.items():
+            reliable = [
+                (label, *group) for label, group in cells if population.is_reliable(label, group, GAPS[part].rates)
+            ]
             parts = [differences.get((part, *cell)) for cell in reliable]
             rows.append(_row(_mean(parts), metric=name, axis=axis, reliable=bool(parts)))
     return decide([*rows, *_faithfulness(population, arm, reference, draws)], margins)

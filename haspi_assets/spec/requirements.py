@@ -4,10 +4,14 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from haspi_assets.corpora.cells import number_of
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.explain.registry import EXPLAINERS
+from haspi_assets.metrics.gaps import GAPS
 from haspi_assets.spec.schema import Study
 from haspi_assets.spec.yaml_text import parse_yaml
+
+_UNBOUNDED = [name for name, gap in GAPS.items() if gap.is_ratio]
 
 
 def requirement_of(text: str) -> Any:
@@ -17,6 +21,8 @@ def requirement_of(text: str) -> Any:
     if found := re.fullmatch(r"\s*no_finding\s*[=:]\s*(\w+)\s*", text):
         return {"no_finding": found[1]}
     if found := re.fullmatch(r"\s*(\w+)\s*(<=|≤|>=|≥)\s*(\S+)\s*", text):
+        if (number_of(found[3]) or 0) > 1 and found[1].lower() not in _UNBOUNDED:
+            raise InputError(f"--require {text}: {found[1]} is a share from 0 to 1, so 10 points is 0.1.")
         return {"metric": found[1], "max" if found[2] in ("<=", "≤") else "min": found[3]}
     raise InputError(
         f"--require takes 'fpr_gap<=0.1', 'f1>=0.8', 'no_finding=harmed' or an entry in braces, not {text!r}."

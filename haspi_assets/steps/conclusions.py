@@ -90,7 +90,9 @@ class Requirement(Step):
         rows, sentence = _named_rows(build, self.results.values(), self.wanted.table), self.wanted.sentence
         rows = rows[rows["strength"].isna()] if "strength" in rows else rows
         covered = rows if self.wanted.split else rows[rows["split"].isin(self.splits)]
-        table = judge(covered, self.wanted.rule, self.models, self.axes)
+        table = judge(
+            covered, self.wanted.rule, self.models, self.axes, self.splits if self.wanted.is_about_groups else ()
+        )
         holds = not (~table["met"]).any()
         actual = outcome(records(table), Names(encoder for encoder, _ in self.models))
         return Result(
@@ -129,6 +131,7 @@ class Findings(Step):
     results: Mapping[str, Need[Step]] = reads()
     requirements: Mapping[str, Need[Requirement]] = reads()
     models: Models
+    splits: list[str]
 
     def names(self, planner: Planner, cell: Cell) -> dict[str, Any]:
         return {}
@@ -161,6 +164,7 @@ class Findings(Step):
             **{name: _named_rows(build, self.results.values(), name) for name in tables},
             requirements=pd.concat(required) if required else None,
             models=self.models,
+            splits=self.splits,
             unbuilt=list(dict.fromkeys((step.place.encoder, str(step.place.arm)) for step in steps)),
         )
         counts = table["kind"].value_counts(sort=False)

@@ -66,9 +66,13 @@ class Expectations(Step):
         rows, context = self._rows(planner), gx.get_context(mode="ephemeral")
         context.variables.progress_bars = ProgressBarsConfig(globally=False)
         asset = context.data_sources.add_pandas("corpus").add_dataframe_asset("rows")
-        batch = asset.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": rows})
-        reports = (batch.validate(own, result_format="COMPLETE") for own in self._expectations(rows))
-        return [_result(check, report, len(rows)) for check, report in zip(self.checks, reports, strict=True)]
+        definition, typed = asset.add_batch_definition_whole_dataframe("all"), _with_numbers(rows)
+        results = []
+        for check, own, expectation in zip(self.checks, self.suite, self._expectations(rows), strict=True):
+            frame = typed.assign(**{name: rows[name] for name in own.columns if own.is_about_text})
+            report = definition.get_batch({"dataframe": frame}).validate(expectation, result_format="COMPLETE")
+            results.append(_result(check, report))
+        return results
 
     def build(self, build: Build) -> Result:
         results = self.checks_ahead(build.planner)
@@ -79,15 +83,21 @@ class Expectations(Step):
         )
 
 
-def _result(check: Check, report: Any, total: int) -> CheckResult:
+def _with_numbers(rows: pd.DataFrame) -> pd.DataFrame:
+    numbers = {name: pd.to_numeric(texts, errors="coerce") for name, texts in rows.items()}
+    return rows.assign(**{name: own for name, own in numbers.items() if own.count() == rows[name].count()})
+
+
+def _result(check: Check, report: Any) -> CheckResult:
     crashes = [report.exception_info, *(own for own in report.exception_info.values() if hasattr(own, "get"))]
     if message := next(filter(None, (crash.get("exception_message") for crash in crashes)), None):
         return check.result(False, f"it could not be evaluated: {message}")
+    if (total := report.result.get("element_count")) == 0:
+        return check.result(False, "it applies to no row, so nothing was checked.")
     if not (failing := report.result.get("unexpected_index_list")):
+        otherwise = "it does not hold." if not report.success else f"all {total:,} rows pass." if total else "it holds."
         observed = report.result.get("observed_value")
-        return check.result(
-            bool(report.success), f"all {total:,} rows pass." if observed is None else f"{observed}."[:500]
-        )
+        return check.result(bool(report.success), otherwise if observed is None else f"{observed}."[:500])
     values = report.result.get("unexpected_list") or [None] * len(failing)
     examples = [
         f"{row}: {shown(value if pd.api.types.is_scalar(value) else str(value))}"

@@ -71,6 +71,7 @@ def steps_of(study: Study) -> list[Step]:
         results={_role(step): Need(step, if_built=True) for step in results},
         requirements={number: Need(step, if_built=True) for number, step in required.items()},
         models=[arm.model for arm in arms],
+        splits=study.result_splits,
     )
     shared.add(findings)
     return list(shared.steps.values())

@@ -176,6 +176,7 @@ def test_copies_within_a_cluster_add_no_certainty():
 
 def test_reliable_labels_can_be_listed():
     data = population(0)
-    assert not gaps(*data, reliability=Reliability(min_positives=999))["reliable"].any()
+    rare = gaps(*data, reliability=Reliability(min_positives=999)).query("reliable")
+    assert set(rare.index.get_level_values("metric")) == {"fpr_gap", "mean_fpr_gap"}  # false alarms need no positives
     assert gaps(*data, reliability=Reliability(min_positives=999, labels=["y"]))["reliable"].all()
     assert not gaps(*data, reliability=Reliability(labels=["other"]))["reliable"].any()

@@ -13,6 +13,7 @@ from haspi_assets.metrics.comparisons import against_random, compare
 from haspi_assets.metrics.disparities import disparities
 from haspi_assets.metrics.findings import findings
 from haspi_assets.metrics.population import Outputs, Population
+from haspi_assets.metrics.requirements import Rule, judge
 from haspi_assets.metrics.verdicts import Margins
 
 
@@ -166,3 +167,38 @@ def test_beating_a_random_ranking_is_a_paired_test():
         kinds.append(findings(random_comparisons=table.assign(**NAMES))["kind"][0])
     assert kinds[0] == "beats_random"
     assert kinds[1:].count("not_above_random") >= 95
+
+
+def test_badly_treated_documents_in_no_group_make_no_group_look_favoured():
+    population, model = counted(a=(300, 0, 100, 0), b=(300, 0, 100, 0), blank=(300, 300, 0, 0))
+    del population.groups["axis", "blank"]
+    table = findings(disparities=disparities(population, [model]).assign(**NAMES))
+    assert claims(table) == []
+    assert table["sentence"].str.contains("others in the rest have more").sum() == 2
+
+
+def test_closing_a_gap_that_the_labels_have_is_not_fairer():
+    population, perfect = counted(a=(400, 0, 600, 0), b=(800, 0, 200, 0))
+    _, silent = counted(a=(400, 0, 600, 599), b=(800, 0, 200, 200))
+    table = findings(
+        disparities=disparities(population, [silent]).assign(**NAMES),
+        comparisons=compare(population, [(silent, perfect)], Margins()).assign(
+            **NAMES, reference="old", reference_encoder=None
+        ),
+    )
+    assert not {"fairer", "mixed"} & set(table["kind"])
+    assert (
+        table.loc[table["kind"] == "improved", "sentence"].str.contains("makes neither arm the fairer").tolist()
+        == [True] * 3
+    )
+
+
+def test_a_split_without_the_group_or_without_groups_is_not_passed_over():
+    rows = pd.DataFrame({"split": ["test", "more"], "group_name": ["b", "a"]}).assign(
+        encoder=None, arm="arm", metric="dpd", axis="g", value=0.0
+    )
+    judged = judge(
+        rows, Rule({"axis": "g", "group_name": "b"}, "dpd", most=0.1), [(None, "arm")], (), ["test", "more", "bare"]
+    )
+    assert judged.set_index("split")["met"].to_dict() == {"test": True, "more": False, "bare": None}
+    assert findings(models=[(None, "arm")], splits=["bare"])["kind"].tolist() == ["not_checked"]

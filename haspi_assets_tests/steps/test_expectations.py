@@ -5,6 +5,8 @@ import json
 import dagster as dg
 import pytest
 
+from haspi_assets import load_study
+from haspi_assets.assets.planning import planner_for
 from haspi_assets.definitions import definitions_of
 from haspi_assets_tests.support import comments, scalar, sql, write_study
 from warehouse.home import Home
@@ -13,6 +15,7 @@ from warehouse.home import Home
 def study(folder, suite):
     corpus = {"path": "comments.csv", "text": "body", "labels": ["toxic", "rare"], "split": "part", "id": "key"}
     table = comments().assign(age=lambda rows: (rows.index % 60).where(rows.index != 7, 200))
+    table = table.assign(zip="007", count=["", *range(239)])
     return write_study(folder, table, corpus=corpus | {"expectations": suite})
 
 
@@ -68,3 +71,16 @@ def test_a_wrong_suite_is_refused_before_the_run(cli, tmp_path, suite, message):
     stopped = cli("run", study(tmp_path, suite), "--home", tmp_path / "home")
     assert (stopped.status, message in stopped.err) == (2, True)
     assert not (tmp_path / "home" / "artefacts").exists()
+
+
+def test_digits_stay_text_for_an_expectation_about_text_and_no_rows_is_no_pass(tmp_path):
+    never = {"row_condition": "age > 999", "condition_parser": "pandas"}
+    suite = [
+        {"type": "expect_column_values_to_not_be_in_set", "kwargs": {"column": "zip", "value_set": ["007"]}},
+        {"type": "expect_column_values_to_match_regex", "kwargs": {"column": "count", "regex": r"^\d+$"}},
+        {"type": "expect_column_values_to_be_in_set", "kwargs": {"column": "toxic", "value_set": [0, 1]}},
+        {"type": "expect_column_values_to_not_be_null", "kwargs": {"column": "key"} | never},
+        {"type": "expect_column_to_exist", "kwargs": {"column": "absent"}},
+    ]
+    planner = planner_for(load_study(study(tmp_path, suite)), Home.at(tmp_path / "home"))
+    assert [result["passed"] for result in planner.steps[1].checks_ahead(planner)] == [False, True, True, False, False]

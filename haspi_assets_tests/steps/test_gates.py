@@ -114,7 +114,7 @@ def test_audit_takes_requirements(cli):
     stopped = cli(*AUDIT, "--require", "fpr_gap<=0.1", "--require", "no_finding=harmed", "--require", "f1>=0.5")
     assert (stopped.status, "1 of 3 requirements hold" in stopped.out) == (3, True)
     assert "Harmed: ‘predictions’ has more false alarms on y for “island”" in stopped.out
-    for wrong in ("fpr_gap<0.1", "fpr_gap<=lots", "fpr<=0.1", "{metric: eod, max: 1, axis: h}"):
+    for wrong in ("fpr_gap<0.1", "fpr_gap<=lots", "fpr_gap<=10", "fpr<=0.1", "{metric: eod, max: 1, axis: h}"):
         assert cli(*AUDIT, "--require", wrong).status == 2
 
 
@@ -128,3 +128,22 @@ def test_with_folds_a_requirement_tests_the_pooled_gap():
     assert run.sql("FROM requirements")["tested_value"].tolist() == pytest.approx([pooled] * 2)
     assert run.sql("SELECT avg(value) FROM fairness WHERE metric = 'fpr_gap'").iloc[0, 0] > 0.08 > pooled
     assert run.broken == []
+
+
+def test_a_summary_does_not_hide_a_rare_label_or_a_small_group():
+    rules = [{"metric": "worst_eod", "max": 0.1, "axis": axis} for axis in ("g", "h")]
+    rules += [
+        {"metric": "mean_fpr_gap", "max": 0.1, "axis": "g"},
+        {"metric": "di", "max": 2, "label": "rare", "axis": "g", "missing": "skip"},
+    ]
+    rules += [{"metric": "dpd", "max": 1, "axis": "g", "group": "b", "label": "y"}]
+    arms = {"given": {"method": "scores", "path": "t.csv", "scores": {"y": "p", "rare": "q"}, "threshold": 0.5}}
+    groups = {name: {"column": name} for name in "gh"}
+    write(0, *rules, arms=arms, groups=groups, corpus={"path": "t.csv", "labels": ["y", "rare"]})
+    row = np.arange(2000)
+    table = pd.DataFrame({"g": np.where(row % 4 < 2, "a", "b"), "h": np.where(row < 28, "few", ""), "y": row % 2})
+    table.assign(rare=row > 1980, p=(row % 2 == 1) | (row < 28), q=row % 4 >= 2).to_csv("t.csv")
+    run = run_study("study.yaml")
+    assert outcomes(run)["passed"].tolist() == [False] * 4 + [True]
+    assert "a small group, but at least" in run.broken[1]
+    assert "so it is infinite" in run.broken[3]

@@ -71,7 +71,7 @@ def test_requirements_hold_or_break_and_a_broken_one_is_status_3(cli, judged):
     again = cli("run", "comments", "--home", judged.database.parent)
     assert (again.status, again.err.count("Broken requirement")) == (3, 4)
     assert "\n0 built" in again.out
-    assert re.search("‘erased’ is fairer than ‘linear’|‘erased’ narrows a gap", again.out)
+    assert re.search("‘erased’ is fairer than ‘linear’|‘erased’ narrows the", again.out)
     assert "flip_rate" in again.out
 
 

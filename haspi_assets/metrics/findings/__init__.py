@@ -10,6 +10,8 @@ from haspi_assets.metrics.findings.groups import group_findings
 from haspi_assets.metrics.findings.requirements import requirement_findings
 from haspi_assets.metrics.findings.wording import Names, Row, records
 
+Models = Sequence[tuple[str | None, str]]
+"""Encoders and arms."""
 KINDS = {
     "requirement_broken": "a requirement does not hold, or could not be checked",
     "harmed": "a group has more false alarms or more misses than the rest",
@@ -49,19 +51,20 @@ def findings(
     comparisons: pd.DataFrame | None = None,
     random_comparisons: pd.DataFrame | None = None,
     requirements: pd.DataFrame | None = None,
-    models: Sequence[tuple[str | None, str]] = (),
-    unbuilt: Sequence[tuple[str | None, str]] = (),
+    models: Models = (),
+    unbuilt: Models = (),
+    splits: Sequence[str] = ("test",),
 ) -> pd.DataFrame:
     """From the tables of these names, with their columns `encoder`, `arm` and `split`.
 
-    `models` lists the study's encoders and arms, so that one without any gap is said to have none. `unbuilt` are
-    those with results that are missing.
+    `models` lists the study's encoders and arms and `splits` those with results, so that one without any gap
+    is said to have none. `unbuilt` are the arms with results that are missing.
     """
     gaps, changes, explained, required = map(records, (disparities, comparisons, random_comparisons, requirements))
     names = Names([encoder for encoder, _ in models] or [row["encoder"] for row in (*gaps, *changes, *explained)])
     rows: list[Row] = [
         *requirement_findings(required, names),
-        *_unmeasured(gaps, names, models, unbuilt),
+        *_unmeasured(gaps, names, models, unbuilt, splits),
         *group_findings(gaps, names),
         *change_findings(changes, gaps, explained, names),
         *explainer_findings(explained, names),
@@ -72,13 +75,12 @@ def findings(
     return pd.DataFrame({name: pd.array([row.get(name) for row in rows], kind) for name, kind in COLUMNS.items()})
 
 
-def _unmeasured(
-    gaps: list[Row], names: Names, models: Sequence[tuple[str | None, str]], unbuilt: Sequence[tuple[str | None, str]]
-) -> Iterator[Row]:
-    measured = {(row["encoder"], row["arm"]) for row in gaps}
+def _unmeasured(gaps: list[Row], names: Names, models: Models, unbuilt: Models, splits: Sequence[str]) -> Iterator[Row]:
+    measured = {(row["encoder"], row["arm"], row["split"]) for row in gaps}
     for encoder, arm in models:
         row = {"encoder": encoder, "arm": arm, "split": "test", "kind": "not_checked", "weight": 1}
         if (encoder, arm) in unbuilt:
             yield row | {"sentence": f"Results of {names.subject(row)} are not built for this version of the study."}
-        elif (encoder, arm) not in measured:
-            yield row | {"sentence": f"No gap of {names.subject(row)} was measured: no document is in a group."}
+            continue
+        for own in (row | {"split": split} for split in splits if (encoder, arm, split) not in measured):
+            yield own | {"sentence": f"No gap of {names.subject(own)} was measured: no document is in a group."}

@@ -12,23 +12,51 @@ _SCORES = {"auroc": "AUROC", "f1": "F1", "macro_f1": "F1"}
 
 
 def change_findings(changes: list[Row], gaps: list[Row], explained: list[Row], names: Names) -> Iterator[Row]:
-    selected = (row for row in changes if row.get("strength") is None)
+    unequal = {_place(row) for row in gaps if row["metric"] == "base_rate_gap" and row["found"]}
+    unequal |= {(split, None, axis, None) for split, _, axis, _ in unequal}
+    # Where the true labels differ, an accurate model has a gap in positive rate, and closing it is not fairer.
+    selected = (
+        row | {"in_labels": _is_of_positive_rate(row) and _place(row) in unequal}
+        for row in changes
+        if row.get("strength") is None
+    )
     signed = grouped(gaps, "encoder", "arm", "split", "label", "axis", "group_name")
     for rows in grouped(selected, "encoder", "arm", "reference_encoder", "reference", "split").values():
         pair = names.subject(rows[0]), f"‘{names.model(rows[0]['reference'], rows[0]['reference_encoder'])}’"
         if of_gaps := [row for row in rows if family_of(row["metric"], row["explainer"]) == "fairness"]:
-            yield about(rows[0]) | dict.fromkeys(["label", "metric"]) | _fairness(of_gaps, *pair)
+            yield about(rows[0]) | dict.fromkeys(["label", "metric"]) | _fairness(of_gaps, rows, *pair)
         one_label = len({row["label"] for row in rows} - {None}) == 1
         for row in rows:
             if row["delta"] is None or not _is_told(row, one_label):
                 continue
             finding = _change(row, *pair)
-            if finding["kind"] == "improved" and row["group_name"] is not None:
+            if row["in_labels"]:
+                finding["sentence"] += " The true labels differ too, so this alone makes neither arm the fairer."
+            elif finding["kind"] == "improved" and row["group_name"] is not None:
                 key = tuple(row[key] for key in ("encoder", "arm", "split", "label", "axis", "group_name"))
                 finding["sentence"] += _what_remains(row, signed.get(key, []))
             elif finding["kind"] in _CHANGES and row["explainer"]:
                 finding["sentence"] += _beside_chance(row, explained)
             yield finding
+
+
+def _place(row: Row) -> tuple[str, str | None, str, str | None]:
+    return row["split"], row["label"], row["axis"], row["group_name"]
+
+
+def _is_of_positive_rate(row: Row) -> bool:
+    return family_of(row["metric"], row["explainer"]) == "fairness" and parts_of(row["metric"]) == ["dpd"]
+
+
+def _moved(rows: list[Row], verdict: str) -> str:
+    """The gaps of groups, and where there are none, those of whole axes."""
+    own = [row for row in rows if row["verdict"] == verdict and not row["in_labels"]]
+    own = [row for row in own if row["group_name"] is not None] or own
+    own = [row for row in own if row["metric"] != "eod"] or own
+    by_gap = grouped(own, "metric").items()
+    return " and ".join(
+        f"the {title_of(name)} for {listed(list(map(group_of, found)), 3)}" for (name,), found in by_gap
+    )
 
 
 def _is_told(row: Row, one_label: bool) -> bool:
@@ -41,18 +69,16 @@ def _is_told(row: Row, one_label: bool) -> bool:
     return is_summary or row["verdict"] in _CHANGES or row["models_verdict"] in _CHANGES
 
 
-def _fairness(rows: list[Row], model: str, reference: str) -> Row:
+def _fairness(rows: list[Row], measures: list[Row], model: str, reference: str) -> Row:
     tested = [row for row in rows if row["p_adjusted"] is not None]
-    better, worse = ([group_of(row) for row in rows if row["verdict"] == verdict] for verdict in _CHANGES)
+    better, worse = (_moved(rows, verdict) for verdict in _CHANGES)
     unseen = f" {len(rows) - len(tested)} of {len(rows)} gaps could not be tested." if len(tested) < len(rows) else ""
     if better and worse:
         kind = "mixed"
-        sentence = (
-            f"Against {reference}, {model} narrows a gap for {listed(better)} and widens one for {listed(worse)}."
-        )
+        sentence = f"Against {reference}, {model} narrows {better}, but widens {worse}."
     elif better or worse:
         kind, relation, verb = ("fairer", "fairer", "narrows") if better else ("less_fair", "less fair", "widens")
-        sentence = f"{model} is {relation} than {reference}: it {verb} a gap for {listed(better or worse)}."
+        sentence = f"{model} is {relation} than {reference}: it {verb} {better or worse}."
     elif tested and all(row["verdict"] == "equivalent" for row in tested):
         kind, sentence = "equivalent", f"No tested gap of {model} differs from {reference} by {tested[0]['margin']:g}."
     else:
@@ -62,6 +88,9 @@ def _fairness(rows: list[Row], model: str, reference: str) -> Row:
         elif tested:
             size = min(median(row["detectable"] for row in tested), 1)
             sentence += f" A change of up to about {size:.2f} in a typical gap could have been missed."
+    for row in measures if better or worse else ():
+        if row["metric"] == "macro_f1" and row["verdict"] in _CHANGES:
+            sentence += f" Its F1 is {'higher' if row['delta'] > 0 else 'lower'} by {abs(row['delta']):.3f}."
     return {"kind": kind, "sentence": sentence + unseen}
 
 

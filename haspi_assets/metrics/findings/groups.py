@@ -62,7 +62,10 @@ def error_finding(row: Row, names: Names) -> Row:
     if kind == "no_evidence":
         missed = min(max(row["detectable"] or 1, found["ci_high"]), 1)
         sentence = f"No evidence that {model} has more {what}: {rates} "
-        sentence += f"A gap of up to {points(missed, signed=False)} points could have been missed."
+        if row["found"]:  # fewer, though not once those with more are left out
+            sentence += "It has fewer, but that may only be because others in the rest have more."
+        else:
+            sentence += f"A gap of up to {points(missed, signed=False)} points could have been missed."
         return found | {"sentence": sentence, "detectable": missed, "weight": found["ci_high"]}
     excess, more = found["value"] * row["group_trials"], "fewer" if kind == "favoured" else "more"
     count = f"That is about {abs(excess):,.0f} {more} {error.name} than at the rest's rate."
@@ -79,7 +82,7 @@ def _rates(row: Row, found: Row) -> str:
     errors, among = found["group_value"] * row["group_trials"], ERRORS[row["metric"]].among
     return (
         f"{percent(found['group_value'])} ({errors:,.0f} of its {row['group_trials']:,} {among}{mean}) against "
-        f"{percent(found['rest_value'])} for {row.get('against') or 'the rest'} "
+        f"{percent(found['rest_value'])} for the rest "
         f"({in_points(found['value'], found['ci_low'], found['ci_high'])})."
     )
 
@@ -90,18 +93,22 @@ def _positive_rate(gaps: dict[str, Row], names: Names, *, beside_harm: bool) -> 
     truth, recall, alarms = gaps["base_rate_gap"], gaps["tpr_gap"]["rest_value"], gaps["fpr_gap"]["rest_value"]
     # The gap that the labels alone would give, if the group had the rest's errors.
     expected = (truth["signed_gap"] or 0) * ((1 if recall is None else recall) - (alarms or 0))
-    share = expected / row["signed_gap"]
+    share, in_labels = expected / row["signed_gap"], (truth["signed_gap"] or 0) / row["signed_gap"]
     if share < 0.5 and beside_harm:  # another group's errors have moved the rest
         return
     sentence = (
         f"{names.subject(row)} marks {percent(row['group_value'])} of {group_of(row)} as {row['label']}, against "
-        f"{percent(row['rest_value'])} of {row.get('against') or 'the rest'} "
+        f"{percent(row['rest_value'])} of the rest "
         f"({in_points(row['signed_gap'], row['ci_low'], row['ci_high'])})."
     )
     if truth["signed_gap"] is not None:
         sentence += f" In the true labels it is {percent(truth['group_value'])} against {percent(truth['rest_value'])},"
         part = "this" if share >= 0.9 else "most of this" if share >= 0.5 else "less than half of this"
-        sentence += f" which explains {part}."
+        sentence += (
+            " a much larger gap, which a model without errors would have too."
+            if share >= 0.5 and in_labels > 2
+            else f" which explains {part}."
+        )
     yield about(row) | {
         "kind": "explained_by_labels" if share >= 0.5 else "rate_differs",
         "sentence": f"{sentence} It is no claim of harm.",
