@@ -77,9 +77,14 @@ class Recording:
 
         @dg.op(name="build")
         def build(context: dg.OpExecutionContext) -> Iterator[Any]:
-            if threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGINT, handler)  # Ctrl-C is the caller's to handle, not Dagster's
-            yield from self._events(context, {*stale, *unrecorded})
+            events = self._events(context, {*stale, *unrecorded})
+            while True:
+                # Ctrl-C is the caller's to handle. Dagster puts its own handler back around each event.
+                if threading.current_thread() is threading.main_thread():
+                    signal.signal(signal.SIGINT, handler)
+                if (event := next(events, None)) is None:
+                    break
+                yield event
             yield dg.Output(None)
 
         @dg.job(name=f"build_{slug(planner.study.name)}", executor_def=dg.in_process_executor)
@@ -94,7 +99,11 @@ class Recording:
             WORK_TAG: work[:240],
             OWNER_TAG: owner(),
         }
-        job.execute_in_process(instance=self.instance, run_config=_QUIET, tags=tags)
+        try:
+            job.execute_in_process(instance=self.instance, run_config=_QUIET, tags=tags)
+        except dg.DagsterExecutionInterruptedError:
+            signal.raise_signal(signal.SIGINT)
+            raise
 
     def _observe(self, step: Step) -> None:
         encoder, key = self.planner.encoder(step), dg.AssetKey(step.place.key)

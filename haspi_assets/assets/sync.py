@@ -36,7 +36,7 @@ def stale_by_asset(planner: Planner) -> dict[dg.AssetKey, list[Stale]]:
 
 def state_fields(stale: list[Stale], study: str) -> dict[str, Any]:
     """For an AssetCheckResult or an AssetCheckEvaluation."""
-    rows = [{"cell": item.name, "why": item.why} for item in stale]
+    rows = [{"why": item.why, "cell": item.name} for item in stale]
     metadata: dict[str, Any] = {"stale cells": len(rows)} | ({"which, and why": table_metadata(rows)} if rows else {})
     advice = f"Stale. Materialize {slug(study)}/plan to build exactly the stale cells."
     return {

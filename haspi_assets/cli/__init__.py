@@ -61,8 +61,6 @@ def main() -> None:
     try:
         app()
     except Exception as error:
-        if type(error).__name__ == "DagsterExecutionInterruptedError":  # Ctrl-C while Dagster starts or ends a run
-            _interrupted()
         if is_full_disk(error):
             error = CellError(
                 "The disk is full or failing. Free some space (`haspi-assets gc` may), and run again to resume."

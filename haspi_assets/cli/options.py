@@ -34,11 +34,17 @@ ModelEncoder = Annotated[str | None, typer.Option(help="Default: the arm's first
 Seed = Annotated[int | None, typer.Option(help="Default: the first seed.")]
 Fold = Annotated[int | None, typer.Option(help="Default: the first fold.")]
 
-TableArgument = Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSONL, Parquet or a workbook.")]
+TableArgument = Annotated[
+    Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON, JSONL, any of them gzipped, Parquet or a workbook.")
+]
 StudyName = Annotated[str | None, typer.Option(help="The study's name. Default: from the file's.")]
 Positive = Annotated[
     list[str] | None, typer.Option(help="A value that counts as positive. Repeatable. Default: a label for each class.")
 ]
+Negative = Annotated[
+    list[str] | None, typer.Option(help="A value that counts as negative. Repeatable. Other rows are then unlabelled.")
+]
+TruthAtLeast = Annotated[float | None, typer.Option(help="For a share of raters: from where it counts as positive.")]
 Columns = Annotated[str | None, typer.Option(metavar="A,B,C", help="The column names of a file that has no header.")]
 Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
 Encoding = Annotated[str | None, typer.Option(help="Default: UTF-8.")]

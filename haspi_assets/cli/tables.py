@@ -10,10 +10,12 @@ from haspi_assets.cli.options import (
     Columns,
     Encoding,
     HomeOption,
+    Negative,
     Positive,
     Sheet,
     StudyName,
     TableArgument,
+    TruthAtLeast,
     corpus_keys,
 )
 from haspi_assets.errors import InputError
@@ -30,6 +32,8 @@ def init(
     labels: Annotated[list[str], typer.Option("--label", metavar="COL", help="A column of labels. Repeatable.")],
     groups: Annotated[list[str] | None, typer.Option("--group", metavar="COL", help="A column of groups.")] = None,
     positive: Positive = None,
+    negative: Negative = None,
+    truth_at_least: TruthAtLeast = None,
     name: StudyName = None,
     out: Annotated[Path | None, typer.Option(dir_okay=False, help="Default: ./NAME.yaml.")] = None,
     columns: Columns = None,
@@ -42,7 +46,16 @@ def init(
 
     name, reading = name or name_for(file), corpus_keys(columns, sheet=sheet, encoding=encoding)
     found = write_draft(
-        file, out := out or Path(f"{name}.yaml"), name, text, labels, positive or [], groups or [], reading
+        file,
+        out := out or Path(f"{name}.yaml"),
+        name,
+        text,
+        labels,
+        positive or [],
+        groups or [],
+        reading,
+        negative or [],
+        truth_at_least,
     )
     command = ["haspi-assets", "run", str(out), *(["--home", str(home_dir)] if home_dir else [])]
     output.say(f"Wrote {out}, with the labels: {', '.join(found)}.")
@@ -59,7 +72,17 @@ def audit(
     groups: Annotated[list[str], typer.Option("--group", metavar="COL", help="A column of groups. Repeatable.")],
     name: StudyName = None,
     positive: Positive = None,
+    negative: Negative = None,
+    truth_at_least: TruthAtLeast = None,
     threshold: Annotated[float | None, typer.Option(help="For scores. Default: 0.5, where they lie in 0 to 1.")] = None,
+    predicted_positive: Annotated[
+        list[str] | None, typer.Option(metavar="CLASS", help="A predicted class that counts as positive. Repeatable.")
+    ] = None,
+    confidence: Annotated[str | None, typer.Option(metavar="COL", help="The predicted class's probability.")] = None,
+    unknown_group: Annotated[
+        list[str] | None,
+        typer.Option(metavar="VALUE", help="Such rows are in neither a group nor the rest. Repeatable."),
+    ] = None,
     cluster: Annotated[
         str | None, typer.Option(metavar="COL", help="Rows that share it are resampled together.")
     ] = None,
@@ -77,11 +100,24 @@ def audit(
     """Audit the fairness of one table of predictions. It needs no model and no study file."""
     from haspi_assets.assets import runner
     from haspi_assets.cli.progress import finish, watch
-    from haspi_assets.spec.drafting import audit_request, name_for
+    from haspi_assets.spec.auditing import Audit
+    from haspi_assets.spec.drafting import name_for
 
     home, name = Home.at(home_dir), name or f"{name_for(file)}-audit"
     if home.read_record(name, "study").get("origin"):
         raise InputError(f"This home has a study {name} that is no audit. Choose another --name.")
     corpus = corpus_keys(columns, sheet=sheet, encoding=encoding, cluster=cluster, id=doc_id, text=text)
-    request = audit_request(file, name, truth, predicted, groups, positive or [], threshold, corpus, required or [])
+    request = Audit(
+        truth=truth,
+        predicted=predicted,
+        groups=groups,
+        positive=positive or (),
+        negative=negative or (),
+        truth_at_least=truth_at_least,
+        predicted_positive=predicted_positive or (),
+        confidence=confidence,
+        threshold=threshold,
+        unknown_group=unknown_group or (),
+        require=required or (),
+    ).request(file, name, corpus)
     finish(runner.run(request, home, started_by="the command audit", device="cpu", watch=watch), home, request.study)

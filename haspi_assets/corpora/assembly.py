@@ -1,5 +1,6 @@
 """A study's corpus and its further test files, read and joined into one Corpus."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,9 +10,12 @@ import numpy as np
 import pandas as pd
 
 from haspi_assets.corpora.cells import cell_text
+from haspi_assets.corpora.column_groups import column_memberships
 from haspi_assets.corpora.corpus import MAIN, Corpus, Records
 from haspi_assets.corpora.folds import given_folds, seeded_folds
-from haspi_assets.corpora.groups import column_memberships, membership_table
+from haspi_assets.corpora.groups import membership_table
+from haspi_assets.corpora.labels import UNLABELLED
+from haspi_assets.corpora.rationales import read_masks
 from haspi_assets.corpora.sections import CorpusSection, EvaluateSection, Folds, GroupRule
 from haspi_assets.corpora.sources import SOURCES, source_files
 from haspi_assets.corpora.splits import assign_splits, sample
@@ -78,13 +82,18 @@ def read_corpus(study: Layout, files: CorpusFiles) -> Corpus:
         if taken and not taken.isdisjoint(rows["doc_id"]):
             raise InputError(f"evaluate.{part}: its ids clash with another file's. Rename it.")
         taken.update(rows["doc_id"].tolist())
+        if study.corpus.keep or any(file.keep for file in study.evaluate.values()):
+            kept = [*(study.corpus.keep or ()), *((study.evaluate[part].keep or ()) if part else ())]
+            rows = rows.assign(metadata=_metadata(records.columns.loc[rows.index].filter(kept)))
         documents.append(rows.assign(part=part, position=np.arange(len(rows))))
         for label, values in records.labels.loc[rows.index].items():
             labels.append(pd.DataFrame({"doc_id": rows["doc_id"], "label": label, "value": values}, dtype="str"))
         for axis, rule in study.groups_of(part).items():
-            if rule.column in records.columns:
-                cells = records.columns.loc[rows.index, rule.column]
-                tags.append(column_memberships(rows["doc_id"], cells, axis, rule.separator))
+            if rule.read_columns and all(name in records.columns for name in rule.read_columns):
+                file = files.own[part].name if part in files.own else str(study.corpus.source)
+                members, doubts = column_memberships(rows["doc_id"], records.columns.loc[rows.index], axis, rule, file)
+                tags.append(members)
+                notes += doubts if part in files.own else []
         rationales += _votes(rows, records)
         notes += records.notes
     return Corpus(
@@ -96,27 +105,36 @@ def read_corpus(study: Layout, files: CorpusFiles) -> Corpus:
     )
 
 
+def _metadata(kept: pd.DataFrame) -> list[str]:
+    """Each row as a JSON object of texts, with null for an empty cell."""
+    rows = kept.to_numpy().tolist()
+    return [json.dumps({name: cell_text(cell) or None for name, cell in zip(kept, row, strict=True)}) for row in rows]
+
+
 def _columns(groups: Mapping[str, GroupRule]) -> list[str]:
-    return [rule.column for rule in groups.values() if rule.column]
+    return [name for rule in groups.values() for name in rule.read_columns]
 
 
 def _parts(study: Layout, files: CorpusFiles) -> Iterator[tuple[str, Records]]:
     corpus, classes = study.corpus, None
-    columns = _columns(study.groups)
+    columns = [*_columns(study.groups), *(corpus.keep or ())]
     if study.folds and study.folds.column:
         columns.append(study.folds.column)
     if corpus.source:
         records = _read_source(corpus, files.upstream, columns)
     else:
         records = read_user_file(files.own[MAIN], corpus, corpus.split, columns, ())
+        if corpus.rationales:
+            records = replace(records, masks=read_masks(files.own[MAIN], corpus), masks_for_every_label=True)
         classes = [label for label in records.labels if label not in corpus.labels]
-        if records.notes and "train" in study.own_splits and (records.labels == "0").all(axis=None):
+        if records.notes and "train" in study.own_splits and records.labels.isin(["0", UNLABELLED]).all(axis=None):
             raise InputError(f"corpus.labels: no row is positive, so nothing can be fitted. {' '.join(records.notes)}")
     yield MAIN, _divided(records, study)
     for name, file in study.evaluate.items():
         inherited = {} if file.labels or file.classes else {"labels": corpus.labels, "classes": corpus.classes}
         file = file.model_copy(update={"text": file.text or corpus.text} | inherited)
-        further = read_user_file(files.own[name], file, None, _columns(file.groups), _columns(study.groups), classes)
+        own, shared = [*_columns(file.groups), *(file.keep or ())], [*_columns(study.groups), *(corpus.keep or ())]
+        further = read_user_file(files.own[name], file, None, own, shared, classes)
         if unknown := [label for label in further.labels if label not in records.labels]:
             raise InputError(
                 f"evaluate.{name}: the corpus has no label {unknown[0]!r}. {suggestion(unknown[0], records.labels)}"
@@ -170,14 +188,16 @@ def _votes(documents: pd.DataFrame, records: Records) -> Iterator[tuple[Any, ...
     """For each positive document with masks, how many mark each word. A mask of the wrong length has no vote."""
     if records.masks is None:
         return
-    label = records.labels.columns[0]
-    positive = documents[records.labels.loc[documents.index, label] == "1"]
-    for doc_id, text, masks in zip(positive["doc_id"], positive["text"], records.masks[positive.index], strict=True):
-        if masks:
-            length = len(split_words(text))
-            whole = [mask for mask in masks if len(mask) == length]
-            votes = np.sum([[0] * length, *whole], axis=0, dtype=int).tolist()
-            yield doc_id, label, votes, len(whole), len(masks) - len(whole)
+    for label in records.labels.columns[: None if records.masks_for_every_label else 1]:
+        positive = documents[records.labels.loc[documents.index, label] == "1"]
+        for doc_id, text, masks in zip(
+            positive["doc_id"], positive["text"], records.masks[positive.index], strict=True
+        ):
+            if masks:
+                length = len(split_words(text))
+                whole = [mask for mask in masks if len(mask) == length]
+                votes = np.sum([[0] * length, *whole], axis=0, dtype=int).tolist()
+                yield doc_id, label, votes, len(whole), len(masks) - len(whole)
 
 
 def corpus_rows(study: Layout, files: CorpusFiles) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """What one cell of a table holds: its text, its number, its list, and its one spelling."""
 
 import ast
+import json
 import math
 import re
 import unicodedata
@@ -11,6 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+MISSING = {"", "nan", "null", "na", "n/a", "#n/a"}
+"""How empty cells are spelt, as `canonical` has them."""
 _BOOLEANS = dict.fromkeys(["true", "yes", "t", "y"], "1") | dict.fromkeys(["false", "no", "f", "n"], "0")
 
 
@@ -26,11 +29,14 @@ def cell_text(value: Any) -> str:
 
 
 def as_list(cell: Any) -> Any:
-    """A list, if the cell holds one as pandas and JSON write it; else the cell."""
+    """A list, if the cell holds one as pandas, JSON or Label Studio write it; else the cell."""
     if isinstance(cell, str) and re.fullmatch(r"\s*\[\s*(['\"].*['\"]\s*|[\d, ]+)?\]\s*", cell):
         with suppress(ValueError, SyntaxError):
             return ast.literal_eval(cell.strip())
-    return cell
+    if isinstance(cell, str) and re.match(r'\s*\{\s*"choices"', cell):
+        with suppress(ValueError):
+            cell = json.loads(cell)
+    return cell["choices"] if isinstance(cell, dict) and isinstance(cell.get("choices"), list) else cell
 
 
 def number_of(text: str) -> float | None:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from haspi_assets.encoding.tokens import Reading
+from haspi_assets.encoding.words import UNSPACED, is_unspaced
 
 MAIN = ""
 """The `part` of the documents under `corpus`. Those of a file under `evaluate` have its name."""
@@ -22,12 +23,14 @@ class Records:
     documents: pd.DataFrame
     """doc_id, text, cluster, split (null where none is given) and origin (file and row, for messages)."""
     labels: pd.DataFrame
-    """A column a label: "1", "0", null, or whatever else the file held, for the checks to find."""
+    """A column a label: "1", "0", UNLABELLED, null, or whatever else the file held, for the checks to find."""
     columns: pd.DataFrame
     """The columns that groups, and for a source also clusters, contexts and folds, may come from."""
     masks: pd.Series | None = None
     """Rationales for the first label: for each document, a list of 0/1 masks over its words."""
     notes: Sequence[str] = ()
+    masks_for_every_label: bool = False
+    """Then they are for each label that the document has."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Corpus:
     labels: pd.DataFrame
     """doc_id, label, value."""
     tags: pd.DataFrame
-    """doc_id, axis, group_name: the memberships that come from a column."""
+    """doc_id, axis, group_name: the memberships that come from a column. A null name is an unknown group."""
     rationales: pd.DataFrame
     """doc_id, label, votes, n_masks, n_ragged."""
     notes: Sequence[str]
@@ -70,7 +73,14 @@ class Corpus:
             found[f"clusters:{split}"] = _digest(documents[["cluster"]])
             for name, table in {"labels": self.labels, "rationales": self.rationales}.items():
                 found[f"{name}:{split}"] = _digest(table[among(table["doc_id"], documents["doc_id"])])
-        return found
+            if "metadata" in documents:
+                found[f"metadata:{split}"] = _digest(documents[["metadata"]])
+        other_scripts = [
+            text for text in self.documents["text"].tolist() if not text.isascii() and UNSPACED.search(text)
+        ]
+        # Only where they apply, so that other corpora's explanations stay fresh.
+        rules = {"keywords": bool(other_scripts), "words": any(map(is_unspaced, other_scripts))}
+        return found | {rule: "icu" for rule, applies in rules.items() if applies}
 
     def sizes(self) -> dict[str, Any]:
         return {str(split): int(count) for split, count in self.documents["split"].value_counts().items()}
@@ -97,6 +107,9 @@ def readings(documents: pd.DataFrame, column: str = "text") -> list[Reading]:
 
 
 def truth_matrix(documents: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:
-    """The table `labels` with a row a document and a column a label, both in their given order."""
+    """The table `labels` with a row a document and a column a label, both in their given order.
+
+    It is null where a document is unlabelled.
+    """
     wide = labels.pivot(index="doc_id", columns="label", values="truth")
-    return wide.loc[documents["doc_id"], labels["label"].unique()].astype(bool)
+    return wide.loc[documents["doc_id"], labels["label"].unique()].astype("boolean")

@@ -5,12 +5,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from haspi_assets.corpora.cells import canonical, cell_text, each, number_of, plain_numbers
 from haspi_assets.corpora.corpus import among
-from haspi_assets.corpora.labels import label_of
-from haspi_assets.corpora.sections import CorpusSection, LabelRule
+from haspi_assets.corpora.labels import label_of, refuse_near_miss
+from haspi_assets.corpora.numbers import with_points
+from haspi_assets.corpora.sections import CorpusSection, ScoreRule
 from haspi_assets.corpora.tables import read_table
 from haspi_assets.corpora.user_file import require_distinct_ids
 from haspi_assets.errors import InputError
@@ -18,8 +20,8 @@ from haspi_assets.errors import InputError
 
 def read_scores(path: Path, settings: Mapping[str, Any], required: pd.Series, optional: pd.Series) -> pd.DataFrame:
     """Documents × labels, indexed by id. The `optional` ids are kept if the file has them all."""
-    rules, id_column = {label: LabelRule(**rule) for label, rule in settings["scores"].items()}, settings["id"]
-    columns = [*(rule.column for rule in rules.values()), *filter(None, [id_column])]
+    rules, id_column = {label: ScoreRule(**rule) for label, rule in settings["scores"].items()}, settings["id"]
+    columns = [name for rule in rules.values() for name in (rule.column, rule.confidence, id_column) if name]
     table = read_table(path, columns, names=settings["columns"], sheet=settings["sheet"], encoding=settings["encoding"])
     ids = [cell_text(cell).strip() or None for cell in table[id_column]] if id_column else range(1, len(table) + 1)
     rows = pd.DataFrame(
@@ -34,17 +36,31 @@ def read_scores(path: Path, settings: Mapping[str, Any], required: pd.Series, op
     rows = rows[
         among(rows["doc_id"], pd.concat([required, optional]) if among(optional, rows["doc_id"]).all() else required)
     ]
-    scores = {}
-    for label, rule in rules.items():
-        cells = table.loc[rows.index, rule.column]
-        values = plain_numbers(cells) if rule.positive is None and rule.at_least is None else None
-        scores[label] = values = each(cells, partial(_score, rule=rule)).astype(float) if values is None else values
-        if values.isna().any():
-            row = values.isna().idxmax()
-            raise InputError(
-                f"{rows['origin'][row]}: column {rule.column!r} holds {cell_text(cells[row])[:40]!r}, not a score."
-            )
+    scores = {label: _scores(path, table.loc[rows.index], rule) for label, rule in rules.items()}
     return pd.DataFrame(scores).set_axis(rows["doc_id"])
+
+
+def _scores(path: Path, table: pd.DataFrame, rule: ScoreRule) -> pd.Series:
+    cells = table[rule.column] if rule.positive else with_points(path, table[rule.column])
+    values = plain_numbers(cells) if rule.positive is None and rule.at_least is None else None
+    values = each(cells, partial(_score, rule=rule)).astype(float) if values is None else values
+    if values.isna().any():
+        row = values.isna().idxmax()
+        raise InputError(
+            f"{path.name}, row {row}: column {rule.column!r} holds {cell_text(cells[row])[:40]!r}, not a score."
+        )
+    if rule.positive and not values.any():
+        refuse_near_miss(path, rule, cells)
+    if rule.confidence is None:
+        return values
+    confidence = _scores(path, table, ScoreRule(column=rule.confidence))
+    if each(cells, canonical).nunique() > 2 or not confidence.between(0.5, 1).all():
+        raise InputError(
+            f"{path}: a winning class and its confidence give a score only for two classes, where column "
+            f"{rule.confidence!r} lies from 0.5 to 1. Leave the confidence out to audit the verdicts alone."
+        )
+    # A tie that went to the other class stays below the threshold of 0.5.
+    return confidence.where(values == 1, (1 - confidence).clip(upper=np.nextafter(0.5, 0)))
 
 
 def refuse_unused_ids(corpus: CorpusSection, column: str | None) -> None:
@@ -61,7 +77,7 @@ def refuse_unused_ids(corpus: CorpusSection, column: str | None) -> None:
         )
 
 
-def _score(cell: Any, rule: LabelRule) -> float | None:
+def _score(cell: Any, rule: ScoreRule) -> float | None:
     """A number, or a verdict as 0 or 1."""
     plain = rule.positive is None and rule.at_least is None
     return number_of((canonical(cell) if plain else label_of(cell, rule)) or "")

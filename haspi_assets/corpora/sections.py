@@ -6,10 +6,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from haspi_assets import limits
+from haspi_assets.corpora.cells import canonical
 from haspi_assets.corpora.lexicons import KEYWORDS
 from haspi_assets.corpora.sources import SOURCES
 from haspi_assets.sections import Count, Section, Strings, listed, one_of, unless_given
 
+Values = Annotated[list[bool | int | float | str], BeforeValidator(listed), Field(min_length=1)]
 _COLUMN_KEYS = ("column", "column_A", "column_B", "column_list")
 
 
@@ -25,34 +27,68 @@ def _label_rules(value: Any) -> Any:
 
 class LabelRule(Section):
     column: str
-    positive: Annotated[list[bool | int | float | str], BeforeValidator(listed), Field(min_length=1)] | None = None
+    positive: Values | None = None
+    negative: Values | None = unless_given()
+    """With it, a row that is neither is unlabelled."""
     at_least: float | None = None
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:
         if self.positive is not None and self.at_least is not None:
             raise ValueError("give either `positive` or `at_least`, not both")
+        if self.negative is not None and self.at_least is not None:
+            raise ValueError("`negative` goes with `positive`, not with `at_least`")
+        if both := set(map(canonical, self.negative or ())) & set(map(canonical, self.positive or [1])):
+            raise ValueError(f"{min(both)!r} is both positive and negative")
+        return self
+
+
+class ScoreRule(LabelRule):
+    confidence: str | None = unless_given()
+    """The column with the probability of the class that `column` names."""
+
+    @model_validator(mode="after")
+    def _is_about_verdicts(self) -> Self:
+        if self.negative is not None:
+            raise ValueError("every document needs a verdict, so scores take no `negative`")
+        if self.confidence and not self.positive:
+            raise ValueError("`confidence` needs the `positive` class")
         return self
 
 
 class GroupRule(Section):
     column: str | None = None
     separator: Annotated[str, Field(min_length=1)] | None = None
+    unknown: Annotated[list[bool | int | float | str], BeforeValidator(listed)] | None = None
+    bins: Annotated[list[float], BeforeValidator(listed), Field(min_length=1, max_length=limits.GROUPS - 1)] | None = (
+        None
+    )
+    columns: Annotated[Strings, Field(max_length=limits.GROUPS)] | None = None
+    at_least: float | None = None
     keywords: str | Strings | dict[str, str | Strings] | None = None
     entities: Strings | None = None
     model: str = "dslim/bert-base-NER"
+    against: str | None = None
     intersect: Annotated[Strings, Field(min_length=2)] | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if sum(map(bool, (self.column, self.keywords or self.entities, self.intersect))) != 1:
-            raise ValueError("give either `column`, or `keywords`, `entities` or both, or `intersect`")
+        if sum(map(bool, (self.column, self.columns, self.keywords or self.entities, self.intersect))) != 1:
+            raise ValueError("give either `column`, `columns`, or `keywords`, `entities` or both, or `intersect`")
         if self.entities is None and "model" in self.model_fields_set:
             raise ValueError("`model` goes with `entities`")
         if self.entities and isinstance(self.keywords, dict):
             raise ValueError("`entities` makes one group, so it takes one list of `keywords`")
-        if self.separator and self.column is None:
-            raise ValueError("`separator` goes with `column`")
+        for key, partner in {
+            "separator": "column",
+            "unknown": "column",
+            "bins": "column",
+            "at_least": "columns",
+        }.items():
+            if getattr(self, key) is not None and getattr(self, partner) is None:
+                raise ValueError(f"`{key}` goes with `{partner}`")
+        if self.bins and (self.separator or self.bins != sorted(set(self.bins))):
+            raise ValueError("`bins` are rising numbers, and take no `separator`")
         for words in self.keywords.values() if isinstance(self.keywords, dict) else [self.keywords]:
             if isinstance(words, str):
                 one_of(words, KEYWORDS, "built-in keyword list (write your own words in [brackets])")
@@ -61,7 +97,12 @@ class GroupRule(Section):
     @property
     def reading(self) -> list[Any] | None:
         """How its groups are read from the file's columns, if they are."""
-        return [self.column, self.separator] if self.column else None
+        further = self.model_dump(include={"unknown", "bins", "columns", "at_least"}, exclude_none=True)
+        return [self.column, self.separator, *filter(None, [further])] if self.read_columns else None
+
+    @property
+    def read_columns(self) -> list[str]:
+        return [self.column] if self.column else self.columns or []
 
     def word_lists(self, axis: str) -> dict[str, list[str]]:
         """Each group's keywords. A single list makes one group, named after the list or else the axis."""
@@ -73,7 +114,14 @@ class GroupRule(Section):
         return {name: list(KEYWORDS[words]) if isinstance(words, str) else words for name, words in lists.items()}
 
 
+class RationaleRule(Section):
+    column: str
+    top_words: Count | None = None
+    """How many of an explainer's words are held against a rationale. By default, as many as one has on average."""
+
+
 class TableFile(Section):
+    keep: Strings | None = unless_given()
     path: Path | None = None
     text: str | None = None
     labels: Annotated[dict[str, LabelRule], BeforeValidator(_label_rules), Field(max_length=limits.LABELS)] = {}
@@ -140,6 +188,9 @@ def _suite(value: Any) -> Any:
 
 class CorpusSection(TableFile):
     expectations: Annotated[list[Expectation], BeforeValidator(_suite)] | None = unless_given()
+    rationales: Annotated[
+        RationaleRule | None, BeforeValidator(lambda given: {"column": given} if isinstance(given, str) else given)
+    ] = unless_given()
     source: str | None = None
     data_dir: Path | None = None
     split: str | None = None
@@ -155,10 +206,16 @@ class CorpusSection(TableFile):
             return self
         one_of(self.source, SOURCES, "source")
         if extra := [
-            key for key in ("path", "text", "labels", "classes", "id", "split", "columns") if getattr(self, key)
+            key
+            for key in ("path", "text", "labels", "classes", "id", "split", "columns", "rationales")
+            if getattr(self, key)
         ]:
             raise ValueError(f"a built-in `source` knows its own columns: remove `{extra[0]}`")
         return self
+
+    @property
+    def has_rationales(self) -> bool:
+        return SOURCES[self.source].has_rationales if self.source else bool(self.rationales)
 
     @property
     def label_names(self) -> list[str]:

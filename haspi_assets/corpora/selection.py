@@ -30,7 +30,7 @@ def with_outcome(predictions: pd.DataFrame, truth: bool, predicted: bool, label:
     """The ids that have the outcome for `label`, or without one, for any label."""
     rows = predictions if label is None else predictions[predictions["label"] == label]
     rows = rows[rows["split"] != "validation"]  # with folds, a document is in some other model's
-    return rows.loc[(rows["truth"] == truth) & (rows["predicted"] == predicted).fillna(False), "doc_id"]
+    return rows.loc[((rows["truth"] == truth) & (rows["predicted"] == predicted)).fillna(False), "doc_id"]
 
 
 def background(training: pd.DataFrame | None, options: Mapping[str, Any]) -> list[Reading]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from haspi_assets.corpora.splits import sample
-from haspi_assets.encoding.words import keyword_pattern, normalise
+from haspi_assets.encoding.words import keyword_matches, keyword_pattern, normalise, stands_alone
 
 MOST_DOCUMENTS = 500
 Swap = Mapping[str, str]
@@ -37,11 +37,13 @@ def swapped_texts(documents: pd.DataFrame, swaps: Sequence[Swap]) -> pd.DataFram
         pattern = re.compile("|".join(f"({keyword_pattern([term]).pattern})" for term in terms), re.IGNORECASE)
 
         def replace(found: re.Match[str], swap: Swap = swap, terms: list[str] = terms) -> str:
+            if not stands_alone(found):
+                return found[0]
             at_start = found.string[: found.start()].rstrip()[-1:] in ("", ".", "!", "?", '"')
             return _cased_like(found[0], swap[terms[int(found.lastindex or 0) - 1]], at_start)
 
         for row, text in documents["text"].map(normalise).items():
-            if first := pattern.search(text):
+            if first := next(keyword_matches(pattern, text), None):
                 term = terms[int(first.lastindex or 0) - 1]
                 rows.append((row, term, swap[term].lower(), pattern.sub(replace, text)))
     found = pd.DataFrame(rows, columns=["row", "term", "replacement", "swapped_text"])

@@ -2,11 +2,13 @@
 
 import codecs
 import csv
+import gzip
 import io
 import re
 import tempfile
 import zipfile
-from collections.abc import Collection, Sequence
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import dropwhile
 from pathlib import Path
@@ -18,6 +20,7 @@ import webencodings
 
 from haspi_assets import limits
 from haspi_assets.corpora.cells import cell_text
+from haspi_assets.corpora.stray_rows import refuse_stray_rows
 from haspi_assets.errors import InputError, suggestion
 
 Rows = list[list[Any]]
@@ -56,6 +59,7 @@ def read_table(
     *,
     optional: Collection[str] = (),
     every_column: bool = False,
+    verbatim: bool = False,
     names: Sequence[str] | None = None,
     sheet: str | None = None,
     encoding: str = "utf-8",
@@ -63,17 +67,18 @@ def read_table(
     """The `wanted` columns and those of `optional` that exist, indexed by their row in the file.
 
     Empty rows, and rows above the header, are left out. `names` is the header of a file that has none.
+    `verbatim` keeps the spaces that open a cell and the line ends within it.
     """
-    suffix = path.suffix.lower()
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     require_readable_size(path)
     if suffix in _PARQUET:
         names, rows = _parquet(path)
     elif suffix in (".jsonl", ".ndjson", ".json"):
-        names, rows = _json_lines(path, _decode(path, encoding))
+        names, rows = _json_records(path, _decode(path, encoding))
     elif suffix in _WORKBOOKS:
         rows = _worksheet(path, wanted, sheet)
     else:
-        rows = _delimited(path, _decode(path, encoding), () if names else wanted)
+        rows = _delimited(path, _decode(path, encoding, verbatim), () if names else wanted, verbatim)
     numbered = [(number, row) for number, row in enumerate(rows, 1) if not _is_blank(row)]
     if names is None:
         if not numbered:
@@ -86,10 +91,16 @@ def read_table(
                 f"{path}, row {number}: {len(row)} cells for {len(names)} columns. "
                 "A text that holds the separator needs quotes around it."
             )
-    present = [name for name in optional if _key(name) in map(_key, names)]
-    present += [name.strip() for name in names if name.strip()] if every_column else []
-    places = {name: _place(path, name, names) for name in [*wanted, *present]}
-    cells = {name: [row[at] if at < len(row) else None for _, row in numbered] for name, at in places.items()}
+    rows = [row for _, row in numbered]
+    optional = [*optional, *(name.strip() for name in names if name.strip() and every_column)]
+    found = {name: _column(path, name, names, rows) for name in dict.fromkeys([*wanted, *optional])}
+    if missing := next((name for name in wanted if found[name] is None), None):
+        known = dict.fromkeys(
+            own.strip()[:80] for own in [*names, *_paths(zip(names, *rows[:1], strict=False) if rows else ())]
+        )
+        raise InputError(f"{path} has no column {missing!r}. {suggestion(missing, filter(None, known))}")
+    refuse_stray_rows(path, numbered, [at for at, own in enumerate(names) if _key(own) in map(_key, wanted)])
+    cells = {name: column for name, column in found.items() if column is not None}
     return pd.DataFrame(cells, index=pd.Index([number for number, _ in numbered], dtype=int), dtype=object)
 
 
@@ -111,21 +122,52 @@ def _header_position(rows: Rows, wanted: Collection[str]) -> int:
     return scores.index(max(scores))
 
 
-def _place(path: Path, name: str, names: Sequence[str]) -> int:
+def _column(path: Path, name: str, names: Sequence[str], rows: Rows) -> list[Any] | None:
+    """By its name, or by a dotted path into a column of nested objects."""
     places = [at for at, found in enumerate(names) if found == name]
     places = places or [at for at, found in enumerate(names) if _key(found) == _key(name)]
-    if len(places) > 1:
-        raise InputError(f"{path} has {len(places)} columns called {name!r}. Rename all but one.")
-    if not places:
-        known = [found.strip()[:40] for found in names if found.strip()]
-        raise InputError(f"{path} has no column {name!r}. {suggestion(name, known)}")
-    return places[0]
+    if copies := [[row[at] if at < len(row) else None for row in rows] for at in places]:
+        if any(list(map(cell_text, copy)) != list(map(cell_text, copies[0])) for copy in copies[1:]):
+            raise InputError(f"{path} has {len(places)} columns called {name!r} that differ. Rename all but one.")
+        return copies[0]
+    outer, dot, key = name.rpartition(".")
+    if not dot or (cells := _column(path, outer, names, rows)) is None:
+        return None
+    inner = [_inside(cell, key) for cell in cells]
+    return inner if any(cell is not None for cell in inner) else None
 
 
-def _decode(path: Path, encoding: str) -> str:
+def _inside(cell: Any, key: str) -> Any:
+    if isinstance(cell, list):
+        return cell[int(key)] if key.isdecimal() and int(key) < len(cell) else None
+    return cell.get(key) if isinstance(cell, dict) else None
+
+
+def _paths(items: Iterable[tuple[Any, Any]]) -> Iterator[str]:
+    for key, value in items:
+        if isinstance(value, dict):
+            yield from (f"{key}.{inner}" for inner in _paths(value.items()))
+        else:
+            yield str(key)
+
+
+def _bytes_of(path: Path) -> bytes:
+    if path.suffix.lower() != ".gz":
+        return path.read_bytes()
+    try:
+        with gzip.open(path) as file:
+            content = file.read(limits.FILE_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is not a whole gzip file: {error}") from None
+    if len(content) > limits.FILE_BYTES:
+        raise InputError(f"{path} holds more than {limits.FILE_BYTES / 1e9:g} GB, which is the limit. Use a sample.")
+    return content
+
+
+def _decode(path: Path, encoding: str, verbatim: bool = False) -> str:
     try:
         codec = webencodings.lookup(encoding) or webencodings.Encoding(encoding, codecs.lookup(encoding))
-        text, _ = webencodings.decode(path.read_bytes(), codec, errors="strict")
+        text, _ = webencodings.decode(_bytes_of(path), codec, errors="strict")
     except LookupError:
         raise InputError(f"{path}: there is no `encoding` called {encoding!r}.") from None
     except UnicodeDecodeError as error:
@@ -134,10 +176,14 @@ def _decode(path: Path, encoding: str) -> str:
             f"{path}, line {line}: not {encoding} text. Save the file as UTF-8, or name its encoding "
             "beside `path`, such as `encoding: windows-1252`."
         ) from None
-    text = io.StringIO(text, newline=None).read()
+    text = text if verbatim else _with_newlines(text)
     if text.count("\n") > limits.ROWS:  # a text with line breaks has two quotes, whatever the number of its lines
         _require_rows(path, re.sub(r'"[^"]*"', "", text).count("\n") - 1)
     return text
+
+
+def _with_newlines(text: str) -> str:
+    return io.StringIO(text, newline=None).read()
 
 
 def _dialect(path: Path, text: str, wanted: Collection[str]) -> tuple[str, str]:
@@ -162,16 +208,16 @@ def _dialect(path: Path, text: str, wanted: Collection[str]) -> tuple[str, str]:
     ), escape
 
 
-def _delimited(path: Path, text: str, wanted: Collection[str]) -> Rows:
-    delimiter, escape = _dialect(path, text, wanted)
+def _delimited(path: Path, text: str, wanted: Collection[str], verbatim: bool) -> Rows:
+    delimiter, escape = _dialect(path, plain := _with_newlines(text), wanted)
     # DuckDB finds the dialect. The csv module reads it, because it keeps the empty rows that row numbers count.
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     reader = csv.reader(
-        io.StringIO(text),
+        io.StringIO(text, newline=""),
         delimiter=delimiter,
-        quoting=csv.QUOTE_NONE if delimiter == "\t" and _quotes_are_text(text) else csv.QUOTE_MINIMAL,
+        quoting=csv.QUOTE_NONE if delimiter == "\t" and _quotes_are_text(plain) else csv.QUOTE_MINIMAL,
         escapechar="\\" if escape == "\\" else None,
-        skipinitialspace=True,
+        skipinitialspace=not verbatim,
         strict=True,
     )
     rows: Rows = []
@@ -190,7 +236,24 @@ def _quotes_are_text(text: str) -> bool:
     return len(set(map(len, rows))) == 1 and any(stray)
 
 
-def _json_lines(path: Path, text: str) -> tuple[list[str], Rows]:
+def _json_records(path: Path, text: str) -> tuple[list[str], Rows]:
+    records = _json_array(path, text) if text.lstrip().startswith("[") else _json_lines(path, text)
+    names = list(dict.fromkeys(name for record in records for name in record))
+    return names, [[record.get(name) for name in names] for record in records]
+
+
+def _json_array(path: Path, text: str) -> list[dict[str, Any]]:
+    try:
+        records: list[dict[str, Any]] = pydantic_core.from_json(text)
+    except ValueError as error:
+        raise InputError(f"{path}: not valid JSON ({error}).") from None
+    _require_rows(path, len(records))
+    if odd := next((number for number, record in enumerate(records, 1) if not isinstance(record, dict)), None):
+        raise InputError(f"{path}, row {odd}: each item of the array should be one JSON object.")
+    return records
+
+
+def _json_lines(path: Path, text: str) -> list[dict[str, Any]]:
     records = []
     for number, line in enumerate(text.split("\n"), 1):
         try:
@@ -201,8 +264,7 @@ def _json_lines(path: Path, text: str) -> tuple[list[str], Rows]:
         if not isinstance(record, dict):
             raise InputError(f"{path}, row {number}: each line should hold one JSON object.")
         records.append(record)
-    names = list(dict.fromkeys(name for record in records for name in record))
-    return names, [[record.get(name) for name in names] for record in records]
+    return records
 
 
 def _parquet(path: Path) -> tuple[list[str], Rows]:

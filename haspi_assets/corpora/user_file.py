@@ -9,7 +9,8 @@ import pandas as pd
 from haspi_assets import limits
 from haspi_assets.corpora.cells import cell_text, each
 from haspi_assets.corpora.corpus import Records
-from haspi_assets.corpora.labels import absent_classes, classes_in, label_of, refuse_near_miss
+from haspi_assets.corpora.labels import UNLABELLED, absent_classes, classes_in, label_notes, label_of, refuse_near_miss
+from haspi_assets.corpora.numbers import with_points
 from haspi_assets.corpora.sections import LabelRule, TableFile
 from haspi_assets.corpora.tables import read_table
 from haspi_assets.errors import InputError
@@ -76,11 +77,18 @@ def read_user_file(
         if not (classes := known_classes or classes_in(path, table[file.classes])):
             raise InputError(f"{path}: column {file.classes!r} holds no class.")
         rules = {name: LabelRule(column=file.classes, positive=[name]) for name in classes} | rules
-    labels = {name: each(table[rule.column], partial(label_of, rule=rule)) for name, rule in rules.items()}
+    cells = {
+        name: table[rule.column] if rule.at_least is None else with_points(path, table[rule.column])
+        for name, rule in rules.items()
+    }
+    labels = {name: each(cells[name], partial(label_of, rule=rule)) for name, rule in rules.items()}
     notes = []
     for name, rule in file.labels.items():
-        if rule.positive and len(table):
-            if set(labels[name]) == {"0"}:
+        # Where each class of a column is a label, the other classes are plainly its negatives.
+        if rule.negative or sum(other.column == rule.column for other in rules.values()) == 1:
+            notes += label_notes(path.name, name, rule, cells[name], labels[name])
+        if (rule.positive or rule.negative) and len(table):
+            if "1" not in set(labels[name]) and set(labels[name]) <= {"0", UNLABELLED}:
                 refuse_near_miss(path, rule, table[rule.column])
             if absent := absent_classes(rule, table[rule.column]):
                 notes.append(f"Column {rule.column!r} of {path.name} never holds {' or '.join(map(repr, absent))}.")

@@ -13,7 +13,7 @@ from transformers import AutoModelForTokenClassification
 from haspi_assets.encoding.backbone import load_pretrained
 from haspi_assets.encoding.batching import Runtime, map_batches, pad
 from haspi_assets.encoding.tokens import Tokens, load_tokeniser
-from haspi_assets.encoding.words import keyword_pattern, normalise
+from haspi_assets.encoding.words import keyword_matches, keyword_pattern, normalise
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.progress import Progress, silent
 
@@ -26,7 +26,7 @@ def _windows(text: str, tokens: Tokens, keywords: Sequence[str] | None) -> Itera
     """Stretches of the whole text with context on both sides, leaving out those in which nothing could count."""
     content = tokens.content
     eligible = np.full(len(tokens), keywords is None)
-    for found in keyword_pattern(keywords).finditer(normalise(text)) if keywords else ():
+    for found in keyword_matches(keyword_pattern(keywords), normalise(text)) if keywords else ():
         eligible |= tokens.overlapping(*found.span())
     for start in range(0, len(content), _WINDOW):
         if eligible[core := content[start : start + _WINDOW]].any():

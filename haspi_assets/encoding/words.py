@@ -1,10 +1,19 @@
-"""Words: the runs of text between white space, which attributions and rationales refer to."""
+"""Words, which attributions and rationales refer to: the runs between white space, or in Chinese, Japanese, Thai and
+other scripts without spaces, ICU's words."""
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import accumulate, pairwise
 
 _WORD = re.compile(r"\S+")
+_HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+_SCRIPTS = f"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\uff66-\uff9f{_HAN}"
+"""Thai, Lao, Myanmar, Khmer, kana and Han."""
+UNSPACED = re.compile(f"[{_SCRIPTS}]")
+_LETTER = rf"[^\W{_SCRIPTS}]"
+"""One that continues a word of a script with spaces."""
 
 
 def normalise(text: str) -> str:
@@ -12,12 +21,46 @@ def normalise(text: str) -> str:
     return unicodedata.normalize("NFC", text).strip()
 
 
+def is_unspaced(text: str) -> bool:
+    """Whether such scripts make up a fifth of it. One with spaces keeps its words, whatever it quotes."""
+    if text.isascii() or not UNSPACED.search(text):
+        return False
+    return 5 * len(UNSPACED.findall(text := normalise(text))) >= len("".join(text.split()))
+
+
+@lru_cache(maxsize=8)
+def _boundaries(text: str) -> list[int]:
+    from icu4py.breakers import WordBreaker
+
+    # From the pieces' lengths, since ICU counts in UTF-16.
+    return [0, *accumulate(map(len, WordBreaker(text, "und")))]
+
+
+def word_spans(text: str) -> list[tuple[int, int]]:
+    """Of a normalised text, or of any with spaces. Punctuation stays with the word before it, in every script."""
+    if not is_unspaced(text):
+        return [match.span() for match in _WORD.finditer(text)]
+    cuts = {
+        at
+        for at in _boundaries(text)[1:-1]
+        if UNSPACED.match(text, at) or (text[at].isalnum() and UNSPACED.match(text, at - 1))
+    }
+    spans = []
+    for run in _WORD.finditer(text):
+        edges = [run.start(), *(at for at in range(run.start() + 1, run.end()) if at in cuts), run.end()]
+        spans += pairwise(edges)
+    return spans
+
+
 def split_words(text: str) -> list[str]:
-    return _WORD.findall(text)
+    if not is_unspaced(text):
+        return _WORD.findall(text)
+    text = normalise(text)
+    return [text[start:end] for start, end in word_spans(text)]
 
 
 def word_ends(text: str) -> list[int]:
-    return [match.end() for match in _WORD.finditer(text)]
+    return [end for _, end in word_spans(text)]
 
 
 def term_of(word: str) -> str:
@@ -26,6 +69,25 @@ def term_of(word: str) -> str:
 
 
 def keyword_pattern(words: Sequence[str]) -> re.Pattern[str]:
-    """Matches any of the words, whole and in any letter case."""
-    choices = (r"\s+".join(map(re.escape, normalise(word).split())) for word in words)
-    return re.compile(rf"(?<!\w)(?:{'|'.join(choices)})(?!\w)", re.IGNORECASE)
+    """Matches any of the words, whole and in any letter case. In a script without spaces, see `stands_alone`."""
+    choices: dict[tuple[bool, bool], list[str]] = {}
+    for word in filter(None, map(normalise, words)):
+        edges = not UNSPACED.match(word[0]), not UNSPACED.match(word[-1])
+        choices.setdefault(edges, []).append(r"\s+".join(map(re.escape, word.split())))
+    parts = (
+        f"{f'(?<!{_LETTER})' * before}(?:{'|'.join(own)}){f'(?!{_LETTER})' * after}"
+        for (before, after), own in choices.items()
+    )
+    return re.compile(f"(?:{'|'.join(parts)})", re.IGNORECASE)
+
+
+def stands_alone(match: re.Match[str]) -> bool:
+    """False where a keyword is only the end of one word and the start of the next. ICU may join it to a neighbour."""
+    if not UNSPACED.search(match[0]):
+        return True
+    cuts, (start, end) = _boundaries(match.string), match.span()
+    return start in cuts or end in cuts or not any(start < at < end for at in cuts)
+
+
+def keyword_matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    return filter(stands_alone, pattern.finditer(text))

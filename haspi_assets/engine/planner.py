@@ -89,6 +89,10 @@ class Planner:
         built = self.artefact(Cell(self.steps[0]))
         return built.record["facts"]["digests"] if built else self.corpus.digests(self.study.splits)
 
+    def facets(self, *names: str) -> dict[str, str]:
+        """The digests of those that the corpus has."""
+        return {name: self.corpus_digests[name] for name in names if name in self.corpus_digests}
+
     def checksum(self, path: Path, reader: Step) -> str:
         if path not in self._checksums:
             if not path.is_file():

@@ -67,7 +67,7 @@ def histograms(series: Mapping[str, Any], x_label: str, mark: tuple[str, float] 
     figure, axes = canvas(x_label)
     everything = np.concatenate([np.asarray(values, dtype=float) for values in series.values()])
     edges = np.histogram_bin_edges(everything.round(6), bins=40).tolist()
-    if np.ptp(everything) < 80 and (everything % 1 == 0).all():  # counts: a bar each, with no gaps
+    if len(everything) and np.ptp(everything) < 80 and (everything % 1 == 0).all():  # counts: a bar each, with no gaps
         edges = np.arange(everything.min() - 0.5, everything.max() + 1).tolist()
     for (name, values), colour, hatch in zip(series.items(), (BLUE, ORANGE), ("", "///"), strict=False):
         axes.hist(values, edges, histtype="stepfilled", alpha=0.55, color=colour, hatch=hatch, label=name)
@@ -83,7 +83,7 @@ def score_histograms(predictions: pd.DataFrame, card: Card, split: str) -> "Figu
     """Scores by true class, for the first label that has a threshold."""
     for decision in card.decisions:
         if decision.threshold is not None:
-            rows = predictions[predictions["label"] == decision.label]
+            rows = predictions[predictions["label"] == decision.label].dropna(subset="truth")
             classes = {
                 "negative": rows.loc[~rows["truth"], "score"],
                 "positive": rows.loc[rows["truth"], "score"],

@@ -18,7 +18,7 @@ RISE_TO_SEE = 0.2
 """`needed` is for a gap of this size."""
 _NUMBERS = ["signed_gap", "ci_low", "ci_high", "group_value", "rest_value", "detectable"]
 COLUMNS = {
-    **dict.fromkeys(["metric", "label", "axis", "group_name", "reason"], "str"),
+    **dict.fromkeys(["metric", "label", "axis", "group_name", "reason", "against"], "str"),
     **dict.fromkeys([*_NUMBERS, "p_adjusted", "p_of_models", "p_without_worse"], "float"),
     **dict.fromkeys(["n_group", "group_trials", "rest_trials", "needed", "n_seeds"], "Int64"),
     **dict.fromkeys(["reliable", "found"], "bool"),
@@ -57,9 +57,12 @@ def _rows(population: Population, label: str, metric: str, tally: Tally) -> Iter
         row: Row = {"metric": metric, "label": label, "axis": group[0], "group_name": group[1]}
         row |= {"n_group": tally.sizes[0, place], "reliable": population.is_reliable(label, group, gap.rates)}
         row |= {"group_trials": round(gaps.trials[0, place]), "rest_trials": round(gaps.trials[1, place])}
+        row["against"] = population.against.get(group[0])
         objection, lacking = _objection(population, label, rate, tally, place)
         if not (reason := tally.reason(place, gap.rates)):
             row |= dict(zip([*_NUMBERS[:5], "p", "p_conditional"], own, strict=True))
+            # The best group could have been any, so every pair of groups counts as tested.
+            row |= {key: min(row[key] * population.choices.get(group[0], 2) / 2, 1) for key in ("p", "p_conditional")}
             row["n_seeds"] = 1 if gap.is_of_labels else tally.models
         more_would_help = (tally.models or gap.is_of_labels) and population.is_listed(label)
         yield row | {"reason": reason or objection, "needed": lacking if more_would_help else None}
@@ -102,6 +105,9 @@ def _retest_the_better_off(
     ]
     if not better:
         return
+    for group in [group for group in better if group[0] in population.against]:  # no other group is in its rest
+        measured[group]["p_without_worse"] = measured[group]["p_adjusted"]
+        better.remove(group)
     worse = np.zeros(len(population.codes), bool)
     for group, row in measured.items():
         if sign * row["signed_gap"] > 0 and row["p_conditional"] < ALPHA:
@@ -121,7 +127,7 @@ def _worse_remainders(
     """The documents in no group of an axis, where they look worse. Beside a single group they are all that it has."""
     members = {axis: [own for group, own in population.groups.items() if group[0] == axis] for axis in sorted(axes)}
     remainders = {(axis, ""): ~np.any(own, axis=0) for axis, own in members.items() if len(own) > 1}
-    gaps = Tally(replace(population, groups=remainders), label, models).gaps(GAPS[metric].rates[0])
+    gaps = Tally(replace(population, groups=remainders, rests={}), label, models).gaps(GAPS[metric].rates[0])
     is_worse = ((gaps.signed < 0) == ERRORS[metric].is_complement) & (gaps.p_of_models < ALPHA)
     worse = np.zeros(len(population.codes), bool)
     for remainder in compress(remainders.values(), is_worse):

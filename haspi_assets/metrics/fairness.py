@@ -14,7 +14,7 @@ from haspi_assets.metrics.ranking_bias import ranking_bias
 from haspi_assets.metrics.tally import Tally
 
 COLUMNS = {
-    **dict.fromkeys(["label", "axis", "group_name", "metric", "interval_method", "reason"], "str"),
+    **dict.fromkeys(["label", "axis", "group_name", "metric", "interval_method", "reason", "against"], "str"),
     **dict.fromkeys(["value", "ci_low", "ci_high", "group_value", "rest_value", "noise_floor", "signed_gap"], "float"),
     **dict.fromkeys(["n_group", "n_rest", "lost_draws"], "Int64"),
     "reliable": "bool",
@@ -35,6 +35,7 @@ def group_gaps(population: Population, model: Outputs) -> pd.DataFrame:
             reliable = {rate for rate in RATES if population.is_reliable(label, group, [rate])}
             counted[group[0]].append((tally, place, reliable))
             shared = {"label": label, "axis": group[0], "group_name": group[1], "reliable": "tpr" in reliable}
+            shared |= {"against": population.against.get(group[0])}
             shared |= {"n_group": tally.sizes[0, place], "n_rest": tally.sizes[1, place]}
             for metric, gap in GAPS.items():
                 rows.append(

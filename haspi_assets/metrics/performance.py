@@ -64,12 +64,13 @@ def _estimates(by_label: dict[str, pd.DataFrame], weights: np.ndarray) -> Estima
     found: Estimates = {}
     decided = []
     for label, rows in by_label.items():
-        truth, scores = rows["truth"].to_numpy(bool), rows["score"].to_numpy(float)
+        truth, scores = rows["truth"].to_numpy(bool, na_value=False), rows["score"].to_numpy(float)
+        own = weights * rows["truth"].notna().to_numpy() if rows["truth"].hasnans else weights
         values = [nothing] * len(METRICS)
         if not np.isnan(scores).any():
-            values[:2] = ranking_metrics(scores, truth, weights)
+            values[:2] = ranking_metrics(scores, truth, own)
         if rows["predicted"].notna().all():
-            counts = weights @ confusion.outcomes(truth, rows["predicted"].to_numpy(bool))
+            counts = own @ confusion.outcomes(truth, rows["predicted"].to_numpy(bool))
             decided.append(counts)
             if truth.any():
                 values[2:] = (

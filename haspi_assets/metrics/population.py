@@ -1,7 +1,7 @@
 """One split's documents, labels and groups, and a model's outputs on them, as arrays."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from haspi_assets.metrics.bootstrap import cluster_codes
 from haspi_assets.metrics.confusion import RATES, TP
 from haspi_assets.metrics.inference import Side
 
+BEST = "best"
 Group = tuple[str, str]
 """An axis, and a group's name on it."""
 
@@ -66,6 +67,10 @@ class Population:
     reliability: Reliability = field(default_factory=Reliability)
     rests: Mapping[Group, np.ndarray] = field(default_factory=dict)
     """What a group is compared with, where that is not all other documents."""
+    against: Mapping[str, str] = field(default_factory=dict)
+    """For an axis whose rest is one of its groups, that group's name."""
+    choices: Mapping[str, int] = field(default_factory=dict)
+    """For an axis whose best group was chosen by its results, among how many."""
 
     def __post_init__(self) -> None:
         self.codes = cluster_codes(self.documents["cluster"])
@@ -84,9 +89,41 @@ class Population:
         memberships: pd.DataFrame,
         groups: Sequence[Group],
         reliability: Reliability,
+        unknown: pd.DataFrame | None = None,
     ) -> "Population":
+        """`unknown` has the doc_id and axis of the documents that are in neither a group nor the rest."""
         inside = dict(zip(groups, members_of(documents, memberships, groups), strict=True))
-        return cls(documents, truth, inside, reliability)
+        rests = {}
+        for axis, rows in () if unknown is None else unknown.groupby("axis"):
+            known = pd.Index(rows["doc_id"]).get_indexer(documents["doc_id"]) < 0
+            rests |= {group: known & ~own for group, own in inside.items() if group[0] == axis}
+        return cls(documents, truth, inside, reliability, rests)
+
+    def beside(self, against: Mapping[str, str], models: Sequence[Outputs] = ()) -> "Population":
+        """With each of these axes' groups compared with one of them, which has no gaps of its own."""
+        groups, rests, named, choices = dict(self.groups), dict(self.rests), {}, {}
+        for axis, wanted in against.items():
+            if not (own := [group for group in self.groups if group[0] == axis]):
+                continue
+            other = next((group for group in own if group[1].casefold() == wanted.casefold()), None)
+            if other is None and wanted == BEST:
+                other, choices[axis] = min(own, key=lambda group: self._error(group, models)), len(own)
+            members = groups.pop(other) if other else np.zeros(len(self.codes), bool)
+            rests = {group: rest for group, rest in rests.items() if group != other}
+            rests |= {group: members & ~groups[group] for group in own if group != other}
+            named[axis] = other[1] if other else wanted
+        return replace(self, groups=groups, rests=rests, against=named, choices=choices)
+
+    def _error(self, group: Group, models: Sequence[Outputs]) -> tuple[bool, float]:
+        """The mean of its rates of misses and false alarms. One too small, or without either rate, comes last."""
+        rates = [
+            (model.predicted[label][among] != truth).mean() if among.any() else np.inf
+            for model in models
+            for label in model.predicted
+            for truth in (False, True)
+            for among in [self.groups[group] & self.labelled[label] & (self.actual[label] == truth)]
+        ]
+        return bool(self.groups[group].sum() < self.reliability.min_group), float(np.sum(rates))
 
     def outputs(self, predictions: pd.DataFrame, faithfulness: pd.DataFrame | None = None) -> Outputs:
         """From this split's rows of the tables `predictions` and `document_faithfulness`."""

@@ -50,6 +50,12 @@ def _platt(scores: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
     return float(fit.coef_[0, 0]) / spread, float(fit.intercept_[0])
 
 
+def labelled(scores: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One label's scores and truth, without the documents whose truth is NaN."""
+    known = ~np.isnan(truth)
+    return scores[known], truth[known].astype(bool)
+
+
 def fit_decisions(
     labels: Sequence[str],
     scores: np.ndarray,
@@ -60,6 +66,7 @@ def fit_decisions(
 ) -> list[Decision]:
     decisions = []
     for label, score, actual in zip(labels, scores.T, truth.T, strict=True):
+        score, actual = labelled(score, actual)
         if np.isnan(score).any():
             decisions.append(Decision(label, None, "the label has one class in train", fitted=False))
         elif actual.all() or not actual.any():

@@ -17,7 +17,7 @@ from haspi_assets.errors import CellError
 from haspi_assets.metrics import confusion
 from haspi_assets.models.card import Card
 from haspi_assets.models.classifier import ENCODER_WEIGHTS, Classifier, readout_for
-from haspi_assets.models.decision import Decision, f1_threshold, fit_decisions
+from haspi_assets.models.decision import Decision, f1_threshold, fit_decisions, labelled
 from haspi_assets.models.epochs import History, save_tensors, train
 from haspi_assets.models.linear import LinearHead
 from haspi_assets.models.own_loss import OwnLoss
@@ -31,6 +31,7 @@ class Examples:
     documents: Sequence[Tokens]
     truth: np.ndarray
     weights: np.ndarray | None = None
+    """0 marks an unlabelled document in training. In validation, a NaN in `truth` does."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def finetune(
         compiled=compiled,
         document_weights=training.weights,
     )
-    learnable = np.ptp(training.truth.astype(int), axis=0) > 0
+    learnable = (training.truth & trainer.known).any(axis=0) & (~training.truth & trainer.known).any(axis=0)
 
     def decide() -> tuple[list[Decision], float]:
         scores = classifier.score(validation.documents)
@@ -133,7 +134,7 @@ def finetune(
 def _macro_f1(decisions: Sequence[Decision], scores: np.ndarray, truth: np.ndarray) -> float:
     each = [
         confusion.f1(confusion.outcomes(actual, score >= decision.threshold).sum(axis=0))
-        for decision, score, actual in zip(decisions, scores.T, truth.T, strict=True)
+        for decision, (score, actual) in zip(decisions, map(labelled, scores.T, truth.T), strict=True)
         if decision.threshold is not None
     ]
     return float(np.mean(each)) if each else np.nan

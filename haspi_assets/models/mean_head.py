@@ -53,11 +53,16 @@ class MeanHeadFit:
         return LinearHead(weight, -self.reward_bias - weight @ self.whitening.mean, self.whitening.mean)
 
     def fold_error(self, features: np.ndarray) -> np.ndarray:
-        """Per label, the largest difference between the chain and the fold at a Classifier's fp32."""
+        """Per label, the largest difference between the chain and the fold at a Classifier's fp32.
+
+        It is a share of the largest score, where that is above 1. Texts that are nearly alike leave directions of tiny
+        variance, for which whitening gives weights in the hundreds. Their products cancel, and fp32 loses digits.
+        """
         head = self.fold()
         centred = features.astype(np.float32) - head.centre.astype(np.float32)
         folded = centred @ head.weight.T.astype(np.float32) + head.scores(head.centre)
-        error: np.ndarray = np.abs(folded - self.chain_scores(features)).max(axis=0)
+        scores = self.chain_scores(features)
+        error: np.ndarray = np.abs(folded - scores).max(axis=0) / np.abs(scores).max(axis=0).clip(min=1)
         return error
 
 

@@ -103,7 +103,9 @@ def fit_network(
     step = _step_function(definition, optimiser, schedule.c, dropout)
     carried = (learned, learned, optimiser.init(learned))
     # Each class weighs the same, as in E_expert and E_anchor.
-    balance = (1 if weights is None else weights) / np.where(truth, truth.mean(axis=0), 1 - truth.mean(axis=0))
+    known = True if weights is None else weights > 0  # an unlabelled document has no weight
+    shares = np.array([(truth & known).mean(axis=0), (~truth & known).mean(axis=0)])
+    balance = (1 if weights is None else weights) / np.where(truth, *shares).clip(1e-12)
     size, lengths, losses = min(schedule.batch_size, -(-len(rows) // _FEWEST_STEPS)), cache.lengths[rows], []
     for number, places in enumerate(_batches(lengths, size, schedule.epochs, seed)):
         targets = (
@@ -120,7 +122,7 @@ def fit_network(
         progress(number + 1, schedule.epochs * -(-len(rows) // size), "steps")
     network = Network(definition, carried[1] | fixed)
     extra = {} if definition.is_exact else {"_surrogate": _nearest_additive(network, cache, rows)}
-    extra["_bias"] = jnp.where(truth.any(axis=0) & ~truth.all(axis=0), network.params["_bias"], jnp.nan)
+    extra["_bias"] = jnp.where(shares.all(axis=0), network.params["_bias"], jnp.nan)
     return replace(network, params=network.params | extra), [float(loss) for loss in losses]
 
 

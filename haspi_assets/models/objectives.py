@@ -7,14 +7,14 @@ import torch
 class WeightedBce:
     """Binary cross-entropy with positives weighted by log(1 + neg/pos), over the labels' mean of that."""
 
-    def __init__(self, truth: np.ndarray) -> None:
-        positives = truth.sum(axis=0)
-        weight = np.log1p((len(truth) - positives) / np.maximum(positives, 1))
+    def __init__(self, truth: np.ndarray, known: np.ndarray | bool = True) -> None:
+        positives = (truth & known).sum(axis=0)
+        weight = np.log1p((~truth & known).sum(axis=0) / np.maximum(positives, 1))
         self._positive_weight = weight / (weight.mean() or 1.0)
 
-    def weights(self, truth: np.ndarray) -> np.ndarray:
+    def weights(self, truth: np.ndarray, known: np.ndarray | bool = True) -> np.ndarray:
         """Each document's and label's weight in the loss of the batch whose labels these are."""
-        return np.where(truth, self._positive_weight, 1.0) / truth.size
+        return known * np.where(truth, self._positive_weight, 1.0) / truth.size
 
     def __call__(self, outputs: torch.Tensor, truth: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.binary_cross_entropy_with_logits(outputs, truth, weights, reduction="sum")
@@ -29,9 +29,9 @@ class ChiSquare:
     def __init__(self, c: float, d: float) -> None:
         self._c, self._d = c, d
 
-    def weights(self, truth: np.ndarray) -> np.ndarray:
-        class_sizes = np.where(truth, truth.sum(axis=0), (~truth).sum(axis=0))
-        weights: np.ndarray = 1 / (class_sizes * truth.shape[1])
+    def weights(self, truth: np.ndarray, known: np.ndarray | bool = True) -> np.ndarray:
+        class_sizes = np.where(truth, (truth & known).sum(axis=0), (~truth & known).sum(axis=0))
+        weights: np.ndarray = known / (class_sizes.clip(1) * truth.shape[1])
         return weights
 
     def __call__(self, outputs: torch.Tensor, truth: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:

@@ -25,7 +25,7 @@ def prediction_rows(
         columns = {
             "doc_id": doc_ids.to_numpy(),
             "label": decision.label,
-            "truth": truth[decision.label].to_numpy(),
+            "truth": pd.array(truth[decision.label], dtype="boolean"),
             "score": score,
             "threshold": np.nan if threshold is None else threshold,
             "predicted": pd.array(predicted, dtype="boolean"),

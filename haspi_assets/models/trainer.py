@@ -70,12 +70,13 @@ class Trainer:
         document_weights: np.ndarray | None = None,
     ) -> None:
         self._document_weights = np.ones(truth.shape) if document_weights is None else document_weights
+        self.known = self._document_weights > 0
         self.classifier, self.documents, self.truth, self.recipe = classifier, documents, truth, recipe
         self.weights = {name: weight for name, weight in classifier.named_parameters() if weight.requires_grad}
         self.optimiser = torch.optim.AdamW(
             self.weights.values(), lr=recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
         )
-        self._objective = WeightedBce(truth) if recipe.objective == "bce" else ChiSquare(recipe.c, recipe.d)
+        self._objective = WeightedBce(truth, self.known) if recipe.objective == "bce" else ChiSquare(recipe.c, recipe.d)
         self._pair_loss, self._strength, self._compiled = pair_loss, strength, compiled
         self._own_loss, self._part_size = own_loss, recipe.batch_size
         self._forward: Any = _compiled_losses if compiled else _document_losses
@@ -98,7 +99,8 @@ class Trainer:
         return losses
 
     def _accumulate(self, rows: np.ndarray, number: int) -> torch.Tensor:
-        weights, pairs = self._objective.weights(self.truth[rows]) * self._document_weights[rows], self._pair_loss
+        weights = self._objective.weights(self.truth[rows], self.known[rows]) * self._document_weights[rows]
+        pairs = self._pair_loss
         in_documents = pairs if pairs and pairs.match != "standalone" else None
         task = pair = torch.zeros((), device=self.classifier.runtime.device)
         for start in range(0, len(rows), self._part_size):

@@ -15,7 +15,7 @@ WITH summary AS (
            if(count(DISTINCT label) > 1, any_value(mean) FILTER (metric = 'macro_f1'), NULL) AS macro_f1
     FROM arm_summary WHERE study = $1 AND split <> 'validation' GROUP BY encoder, arm, split
 ), words AS (
-    SELECT encoder, arm, split, avg(value) AS token_f1 FROM plausibility
+    SELECT encoder, arm, split, avg(value) AS token_f1, avg(random_value) AS "by chance" FROM plausibility
     WHERE study = $1 AND selected AND explainer = 'exact' AND rationale_rule = 'majority' AND metric = 'token_f1'
     GROUP BY ALL
 )

@@ -65,6 +65,7 @@ _QUERIES = {
         WITH shown AS (
             SELECT * FROM explanations JOIN predictions USING (model_id, split, doc_id, label)
             WHERE explanations.study = $1 AND explanations.selected AND explainer <> 'random' AND predicted IS NOT NULL
+                AND truth IS NOT NULL
         ), chosen AS (
             SELECT doc_id, label FROM shown WHERE truth OR predicted
             QUALIFY row_number() OVER (

@@ -10,14 +10,11 @@ from typing import Any
 
 import pandas as pd
 
-from haspi_assets import limits
-from haspi_assets.corpora.cells import canonical, each, number_of, plain_numbers
+from haspi_assets.corpora.cells import canonical, cell_text, each, number_of
 from haspi_assets.corpora.labels import classes_in, is_binary
 from haspi_assets.corpora.tables import read_table
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.spec.loading import BUILT_IN, Settings, validate
-from haspi_assets.spec.registry import Request
-from haspi_assets.spec.requirements import refuse_unknown_names, requirement_of
 
 _TEMPLATE = """\
 # A haspi-assets study. See what it would build with `haspi-assets plan FILE`, and build it with `run`.
@@ -55,12 +52,12 @@ def _quoted(value: Any) -> str:
 
 
 def name_for(path: Path) -> str:
-    plain = unicodedata.normalize("NFKD", path.stem).encode("ascii", "ignore").decode()
+    plain = unicodedata.normalize("NFKD", Path(path.name.removesuffix(".gz")).stem).encode("ascii", "ignore").decode()
     name = re.sub(r"[^A-Za-z0-9_.-]+", "-", plain).strip("_.-")[:70] or "study"
     return f"my-{name}" if name.lower() in BUILT_IN else name
 
 
-def _read(path: Path, wanted: Sequence[str | None], reading: Mapping[str, Any]) -> pd.DataFrame:
+def read_columns(path: Path, wanted: Sequence[str | None], reading: Mapping[str, Any]) -> pd.DataFrame:
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     options = {
@@ -73,20 +70,31 @@ def _read(path: Path, wanted: Sequence[str | None], reading: Mapping[str, Any]) 
     return table
 
 
-def _label_rules(path: Path, cells: pd.Series, positive: Sequence[str]) -> Settings:
+def label_rules(
+    path: Path, cells: pd.Series, positive: Sequence[str], negative: Sequence[str] = (), at_least: float | None = None
+) -> Settings:
     """One label for a yes/no column or a list of positive values. Otherwise one label a class."""
-    column, classes = str(cells.name), classes_in(path, cells)
-    if positive:
+    column = str(cells.name)
+    if at_least is not None:
+        if positive or negative:
+            raise InputError("--truth-at-least takes the place of --positive and --negative.")
+        return {column: {"column": column, "at_least": at_least}}
+    classes = classes_in(path, cells)
+    if negative and set(map(canonical, negative)).isdisjoint(map(canonical, [*classes, *set(each(cells, cell_text))])):
+        raise InputError(f"{path}: column {column!r} never holds {negative[0]!r}. {suggestion(negative[0], classes)}")
+    if positive := positive or ["1"] * bool(negative):
         if set(map(canonical, positive)).isdisjoint(map(canonical, classes)):
             raise InputError(
                 f"{path}: column {column!r} never holds {positive[0]!r}. {suggestion(positive[0], classes)}"
             )
-        return {column: {"column": column, "positive": list(positive)}}
+        return {
+            column: {"column": column, "positive": list(positive)} | ({"negative": list(negative)} if negative else {})
+        }
     if is_binary(classes):
         return {column: {"column": column}}
     numbers = [number_of(name) for name in classes]
     if any(number is not None and not number.is_integer() for number in numbers):
-        raise InputError(f"{path}: column {column!r} holds fractions, not classes. In a study file, use `at_least`.")
+        raise InputError(f"{path}: column {column!r} holds fractions, not classes. Give --truth-at-least.")
     names = [name if number is None else f"{column}_{name}" for name, number in zip(classes, numbers, strict=True)]
     return {name: {"column": column, "positive": [value]} for name, value in zip(names, classes, strict=True)}
 
@@ -100,14 +108,16 @@ def write_draft(
     positive: Sequence[str],
     groups: Sequence[str],
     reading: Settings,
+    negative: Sequence[str] = (),
+    at_least: float | None = None,
 ) -> list[str]:
     """Returns the names of the study's labels."""
     if out.exists():
         raise InputError(f"{out} exists already, and is left as it is. Choose another name with --out.")
-    table = _read(path, [text, *labels, *groups], reading)
+    table = read_columns(path, [text, *labels, *groups], reading)
     rules: Settings = {}
     for column in labels:
-        own = _label_rules(path, table[column], positive)
+        own = label_rules(path, table[column], positive, negative, at_least)
         rules |= {f"{column}_{label}" if label in rules else label: rule for label, rule in own.items()}
     validate(
         {
@@ -130,56 +140,3 @@ def write_draft(
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(draft, encoding="utf-8")
     return list(rules)
-
-
-def audit_request(
-    path: Path,
-    name: str,
-    truth: str,
-    predicted: str,
-    groups: Sequence[str],
-    positive: Sequence[str],
-    threshold: float | None,
-    corpus: Settings,
-    required: Sequence[str],
-) -> Request:
-    """A study whose one arm is the table's own column of predictions. `corpus` has further keys of that section."""
-    table = _read(path, [truth, predicted, *groups], corpus)
-    labels = _label_rules(path, table[truth], positive)
-    cells = table[predicted]
-    if (plain := plain_numbers(cells)) is not None and plain.nunique() > limits.LABELS:
-        cells = pd.concat([plain.drop_duplicates().head(limits.LABELS + 1), plain.agg(["min", "max"])])  # no classes
-    values = set(each(cells, canonical)) - {""}
-    numbers = [number_of(value) for value in values]
-    # Where the truth is yes/no too, --positive says which of the two counts, in both columns.
-    same_classes = bool(positive) and is_binary(classes_in(path, table[truth]))
-    yes_no = len(labels) == 1 and is_binary(list(values)) and not same_classes
-    classes = {*each(table[truth], canonical), *map(canonical, positive)}
-    if threshold is None and not yes_no and values <= classes:
-        scores = {label: rule | {"column": predicted} for label, rule in labels.items()}  # it names classes
-    elif len(labels) > 1:
-        raise InputError(
-            f"{path}: column {truth!r} has the classes {', '.join(list(labels)[:6])}, and column {predicted!r} holds "
-            "other values. Say which class it predicts with --positive."
-        )
-    elif threshold is None and not all(number is None or 0 <= number <= 1 for number in numbers):
-        raise InputError(f"{path}: column {predicted!r} holds scores outside 0 to 1. Give their --threshold.")
-    else:
-        scores = {label: {"column": predicted} for label in labels}
-    path = path.resolve()
-    arm = {
-        "method": "scores",
-        "path": str(path),
-        "scores": scores,
-        "threshold": 0.5 if threshold is None else threshold,
-    }
-    settings = {
-        "name": name,
-        "description": f"An audit of the predictions in {path.name}.",
-        "corpus": {"path": str(path), "labels": labels} | corpus,
-        "groups": {group: {"column": group} for group in groups},
-        "arms": {"predictions": arm},
-        "require": [requirement_of(text) for text in required],
-    }
-    refuse_unknown_names(study := validate(settings, "audit"))
-    return Request(study, "", {})

@@ -104,7 +104,7 @@ def _read_with_parents(path: Path, children: tuple[Path, ...]) -> Settings:
         raise InputError(f"{path}: `extends` leads back to this file.")
     if path.stat().st_size > limits.STUDY_FILE_BYTES:
         raise InputError(f"{path} is too large for a study file. For a table, start with `haspi-assets init`.")
-    is_table = path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
+    is_table = path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".gz", ".parquet", ".xlsx")
     if not isinstance(settings := None if is_table else parse_yaml(path.read_bytes(), str(path)), dict):
         raise InputError(
             f"{path} is not a study file: it should hold the keys `name`, `corpus` and `arms`. "

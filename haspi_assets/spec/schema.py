@@ -119,7 +119,7 @@ class Study(Section):
         keywords = any(
             rule.keywords or rule.entities for split in self.splits for rule in self.groups_of(split).values()
         )
-        if (self.has_encoders or keywords) and not (self.corpus.text or self.corpus.source):
+        if (self.has_encoders or keywords or self.corpus.rationales) and not (self.corpus.text or self.corpus.source):
             raise ValueError("corpus: `text` is missing. Give `path`, `text` and `labels`, or a `source`")
         if self.explain.background and "train" not in self.own_splits:
             raise ValueError("explain.background comes from the training split, and no arm of this study has one")

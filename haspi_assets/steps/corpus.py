@@ -6,10 +6,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from haspi_assets.corpora.corpus import MAIN, among, truth_matrix
 from haspi_assets.corpora.folds import in_fold
+from haspi_assets.corpora.labels import UNLABELLED
 from haspi_assets.encoding.words import split_words, term_of
 from haspi_assets.engine.building import Build, Result
 from haspi_assets.engine.checks import Check, CheckResult
@@ -25,6 +27,7 @@ from warehouse.tables import Table
 class Corpus(Step):
     """The study's files, read and checked: texts, labels, splits and group columns."""
 
+    version = 2
     splits: list[str]
     folds: Any
     files: dict[str, Any]
@@ -78,7 +81,12 @@ class Split(Step):
     """One split's documents and labels."""
 
     tables = (
-        Table("documents", "study doc_id split text cluster", "Every document of every study."),
+        Table(
+            "documents",
+            "study doc_id split text cluster",
+            "Every document of every study.",
+            {"metadata": ("MAP(VARCHAR, VARCHAR)", "The columns under `corpus.keep`, as text: metadata['channel'].")},
+        ),
         Table("folds", "study doc_id fold", "With cross-validation, the fold whose model each document is tested on."),
         Table("labels", "study doc_id label truth", "The corpus's labels: a row a document and label."),
         Table("document_words", "study doc_id words terms", "The words of the documents that results cover."),
@@ -91,6 +99,9 @@ class Split(Step):
     def checks(self) -> Sequence[Check]:
         return [data_checks.POSITIVES]
 
+    def outside(self, planner: Planner) -> dict[str, str]:
+        return planner.facets("words", f"metadata:{self.split}")
+
     def build(self, build: Build) -> Result:
         source = build.read(self.corpus)
         documents = source.table("all_documents").loc[lambda rows: rows["split"] == self.split]
@@ -98,7 +109,9 @@ class Split(Step):
             source.table(name).loc[lambda rows: among(rows["doc_id"], documents["doc_id"])]
             for name in ("all_labels", "votes")
         )
-        labels = labels.assign(truth=labels["value"] == "1").drop(columns="value")
+        labels = labels.assign(
+            truth=(labels["value"] == "1").astype("boolean").mask(labels["value"] == UNLABELLED)
+        ).drop(columns="value")
         tables = {"documents": documents, "labels": labels, "rationales": votes}
         if "fold" in documents:
             tables["folds"] = documents[["doc_id", "fold"]].dropna()
@@ -111,7 +124,7 @@ class Split(Step):
             tables=tables,
             headline={"documents": len(documents), **{f"positives: {label}": truth[label].sum() for label in truth}},
             preview=documents[["doc_id", "text"]].head(100).join(truth.add_prefix("label "), on="doc_id"),
-            figure=figures.bars(truth.mean(), "Share of documents with the label"),
+            figure=figures.bars(truth.astype(float).mean(), "Share of documents with the label"),
             checks=[data_checks.check_positives(truth)],
         )
 
@@ -120,7 +133,21 @@ class Split(Step):
 class Labelled:
     documents: pd.DataFrame
     truth: pd.DataFrame
-    """A row a document and a boolean column a label."""
+    """A row a document and a boolean column a label; null where it is unlabelled."""
+
+    @property
+    def known(self) -> np.ndarray:
+        return np.asarray(self.truth.notna())
+
+    @property
+    def actual(self) -> np.ndarray:
+        """False where unlabelled, for training, where such a document has no weight."""
+        return np.asarray(self.truth.to_numpy(bool, na_value=False))
+
+    @property
+    def targets(self) -> np.ndarray:
+        """1, 0, or NaN where unlabelled."""
+        return np.asarray(self.truth.to_numpy(float, na_value=np.nan))
 
 
 def of_fold(documents: pd.DataFrame, split: str, build: Build) -> pd.DataFrame:

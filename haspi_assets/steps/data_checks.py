@@ -7,6 +7,7 @@ from itertools import combinations
 import pandas as pd
 
 from haspi_assets.corpora.corpus import Corpus
+from haspi_assets.corpora.labels import UNLABELLED
 from haspi_assets.encoding.words import normalise
 from haspi_assets.engine.checks import Check, CheckResult, between
 
@@ -16,13 +17,14 @@ LABEL_VALUES = Check(
     "label_values",
     "error",
     "labels of 0/1, true/false or yes/no",
-    lambda values: values.isin(["0", "1"]) | values.isna(),
+    lambda values: values.isin(["0", "1", UNLABELLED]) | values.isna(),
     blames_input=True,
 )
 NO_LEAKS = Check("no_leaks", "warn", "no text or cluster in two splits", between(0, 0))
 NO_EMPTY_TEXTS = Check("no_empty_texts", "warn", "no empty texts", between(0, 0))
 RATIONALE_MASKS = Check("rationale_masks", "warn", "no rationale mask of the wrong length", between(0, 0))
 POSITIVES = Check("positives_per_label", "warn", "at least 10 positives and negatives for each label", between(10))
+UNKNOWN_TOKENS = Check("unknown_tokens", "warn", "the encoder to know 90% of the tokens", between(0, 0.1))
 GROUP_COUNTS = Check("group_counts", "warn", "at least `fairness.min_group` documents in and outside each group")
 
 CORPUS_CHECKS = (SPLITS_NOT_EMPTY, NO_NULLS, LABEL_VALUES, NO_LEAKS, NO_EMPTY_TEXTS, RATIONALE_MASKS)

@@ -1,5 +1,6 @@
 """What the arms of one encoder share."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,10 +9,12 @@ import pandas as pd
 from haspi_assets.corpora.corpus import readings
 from haspi_assets.encoding.state_cache import bytes_a_token
 from haspi_assets.engine.building import Build, Result
+from haspi_assets.engine.checks import Check
 from haspi_assets.engine.planner import Planner
 from haspi_assets.engine.step import Cost, Need, Step, hint, merged, reads
 from haspi_assets.figures import basic as figures
 from haspi_assets.steps.corpus import Corpus, Splits
+from haspi_assets.steps.data_checks import UNKNOWN_TOKENS
 from haspi_assets.steps.encoder import Encoder, RunsModel, Tokenising
 from haspi_assets.steps.groups import Groups
 from warehouse.tables import Table
@@ -20,6 +23,7 @@ from warehouse.tables import Table
 class Truncation(Step):
     """How many tokens each document has, and whose documents the encoder cuts short."""
 
+    version = 2
     tools = {"huggingface"}
     tables = (
         Table("truncation", "study encoder doc_id n_tokens n_read truncated", "How much of each document is read."),
@@ -29,19 +33,29 @@ class Truncation(Step):
     split: Splits = reads()
     tokenising: Tokenising = merged()
 
+    @property
+    def checks(self) -> Sequence[Check]:
+        return [UNKNOWN_TOKENS]
+
     def build(self, build: Build) -> Result:
         tokeniser, documents = self.encoder.tokeniser(build.planner), self.split.documents(build)
         texts = readings(documents)
-        lengths = [own.full_length for at in range(0, len(texts), 1000) for own in tokeniser(texts[at : at + 1000])]
+        unknown = tokeniser.backend.unk_token_id
+        each = (own for at in range(0, len(texts), 1000) for own in tokeniser(texts[at : at + 1000]))
+        lengths, read, lost = np.transpose(
+            [(own.full_length, len(own.content), np.sum(own.ids[own.content] == unknown)) for own in each]
+        )
         table = documents[["doc_id"]].assign(n_tokens=lengths, n_read=np.minimum(lengths, tokeniser.max_length))
         table["truncated"] = table["n_read"] < table["n_tokens"]
         members = self.groups.memberships(build).merge(table, on="doc_id")
         by_group = members.groupby(["axis", "group_name"])["truncated"].agg(documents="size", truncated_share="mean")
+        advice = " The model cannot see those words: choose an encoder for this language."
         return Result(
             tables={"truncation": table},
             headline={"truncated share": table["truncated"].mean(), "max_length": tokeniser.max_length},
             preview=by_group.reset_index().sort_values("truncated_share", ascending=False),
             figure=figures.histograms({"documents": table["n_tokens"]}, "Tokens", mark=("limit", tokeniser.max_length)),
+            checks=[UNKNOWN_TOKENS.run(["share of unknown tokens"], [lost.sum() / max(read.sum(), 1)], advice)],
         )
 
 

@@ -104,6 +104,9 @@ class Explaining(RunsModel):
     def description(self) -> str:
         return EXPLAINERS[self.explainer].description
 
+    def outside(self, planner: Planner) -> dict[str, str]:
+        return planner.facets("words")
+
     def _documents(self, build: Build) -> pd.DataFrame:
         return self.split.documents(build)
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from haspi_assets.corpora.sources import SOURCES
 from haspi_assets.engine.step import Need, Step
 from haspi_assets.explain.registry import EXPLAINERS
+from haspi_assets.metrics.plausibility import TOP_WORDS
 from haspi_assets.spec import judging_sections
 from haspi_assets.spec.schema import Study
 from haspi_assets.steps.conclusions import Findings, Requirement
@@ -156,9 +156,15 @@ def _explain(arm: _Arm, sample: Sample) -> None:
         place=place("faithfulness"), explainer=explained, groups=shared.groups, bounds=bounds, **own
     )
     arm.add(arm.faithfulness)
-    if study.corpus.source and SOURCES[study.corpus.source].has_rationales:
+    if study.corpus.has_rationales:
+        top = study.corpus.rationales.top_words if study.corpus.rationales else TOP_WORDS
         arm.add(
-            Plausibility(place=place("plausibility"), explainer=explained, split=shared.read(["test"], "rationales"))
+            Plausibility(
+                place=place("plausibility"),
+                explainer=explained,
+                split=shared.read(["test"], "rationales"),
+                top_words=top,
+            )
         )
     against_random = RandomComparisons(
         place=site.over_all("random_comparisons"),

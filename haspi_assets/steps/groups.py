@@ -11,8 +11,9 @@ from haspi_assets.engine.building import Build, Result
 from haspi_assets.engine.checks import Check
 from haspi_assets.engine.planner import Planner
 from haspi_assets.engine.step import Cost, Need, Step, reads
+from haspi_assets.errors import InputError, suggestion
 from haspi_assets.figures import basic as figures
-from haspi_assets.metrics.population import Population, Reliability
+from haspi_assets.metrics.population import BEST, Population, Reliability
 from haspi_assets.steps import data_checks
 from haspi_assets.steps.corpus import Corpus, Labelled, Splits
 from haspi_assets.steps.encoder import Encoder, RunsModel
@@ -55,6 +56,7 @@ class FileAxes:
     intersect: Mapping[str, list[str]]
     axes: list[str]
     """All that should have groups in this file."""
+    against: Mapping[str, str] | None = None
 
 
 class Groups(Step):
@@ -63,6 +65,11 @@ class Groups(Step):
     tables = (
         Table("memberships", "study doc_id axis group_name", "The groups that each document is in. They may overlap."),
         Table("group_counts", "study split axis group_name n_group n_rest", "Each group's size in each split."),
+        Table(
+            "unknown_groups",
+            "study doc_id axis",
+            "The documents that are in neither a group of this axis nor the rest.",
+        ),
     )
     corpus: Need[Corpus] = reads()
     split: Splits = reads()
@@ -80,6 +87,9 @@ class Groups(Step):
         """The splits and axes that should have groups."""
         return [(file.splits[-1], axis) for file in self.files for axis in file.axes]
 
+    def outside(self, planner: Planner) -> dict[str, str]:
+        return planner.facets("keywords") if any(file.keywords for file in self.files) else {}
+
     def build(self, build: Build) -> Result:
         found, sizes = [build.read(self.corpus).table("tags")], []
         for file in self.files:
@@ -94,18 +104,26 @@ class Groups(Step):
                 members = pd.concat(found)
                 found.append(intersections(members[members["doc_id"].isin(documents["doc_id"])], axis, parts))
             sizes.append(group_counts(documents, pd.concat(found), declared))
-        memberships, counts = pd.concat(found), pd.concat(sizes)
+        members, counts = pd.concat(found), pd.concat(sizes)
+        for axis, name in (pair for file in self.files for pair in (file.against or {}).items()):
+            known = counts.loc[counts["axis"] == axis, "group_name"].unique()
+            if name != BEST and name.casefold() not in map(str.casefold, known):
+                raise InputError(f"groups.{axis}.against: there is no group {name!r}. {suggestion(name, known)}")
+        memberships, unknown = members.dropna(subset="group_name"), members[members["group_name"].isna()]
         audited = counts[counts["split"].isin(self.result_splits)].sort_values("n_group", ascending=False)
         names = [
             f"{split} · {axis}: {name}" for split, axis, name in audited[["split", "axis", "group_name"]].to_numpy()
         ]
         return Result(
-            tables={"memberships": memberships, "group_counts": counts},
+            tables={"memberships": memberships, "group_counts": counts, "unknown_groups": unknown[["doc_id", "axis"]]},
             headline={"groups": len(counts[["axis", "group_name"]].drop_duplicates()), "memberships": len(memberships)},
             preview=audited,
             figure=figures.bars(audited["n_group"].set_axis(names), "Documents"),
             checks=[data_checks.check_group_counts(audited, self.expected, self.min_group)],
         )
+
+    def against_in(self, split: str) -> Mapping[str, str]:
+        return next((file.against or {} for file in self.files if split in file.splits), {})
 
     def memberships(self, build: Build) -> pd.DataFrame:
         return build.read(self).table("memberships")
@@ -114,6 +132,6 @@ class Groups(Step):
         return groups_in(build.read(self).table("group_counts"), split)
 
     def population(self, build: Build, name: str, split: Labelled, reliability: Reliability) -> Population:
-        return Population.of(
-            split.documents, split.truth, self.memberships(build), self.names_in(build, name), reliability
-        )
+        artefact, names = build.read(self), self.names_in(build, name)
+        unknown = artefact.table("unknown_groups") if artefact.has("unknown_groups") else None
+        return Population.of(split.documents, split.truth, self.memberships(build), names, reliability, unknown)

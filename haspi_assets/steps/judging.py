@@ -149,20 +149,28 @@ class Faithfulness(Removing):
 class Plausibility(Step):
     """How well each explainer's top words agree with the corpus's rationales, by majority and by union."""
 
+    version = 2
     tables = (
         Table(
             "plausibility",
-            f"{MODEL} split explainer label rationale_rule metric value ci_low ci_high n_documents reason",
+            f"{MODEL} split explainer label rationale_rule metric value ci_low ci_high n_documents reason random_value",
             "Agreement with the corpus's rationales: token_f1 and iou_f1 at the top words, auroc, pooled_auroc, auprc.",
+            {"top_words": ("INTEGER", "How many of the explainer's words token_f1 and iou_f1 take.")},
             keeps_history=True,
         ),
     )
     explainer: Mapping[str, Explaining] = reads()
     split: Splits = reads()
+    top_words: int | None
 
     def build(self, build: Build) -> Result:
         rationales, explained = build.read(self.split["test"]).table("rationales"), _explanations(build, self.explainer)
-        if not (tables := [plausibility(own, rationales).assign(explainer=name) for name, own in explained.items()]):
+        if not (
+            tables := [
+                plausibility(own, rationales, top_words=self.top_words).assign(explainer=name)
+                for name, own in explained.items()
+            ]
+        ):
             return Result(headline={"not measured": "no explainer applies to this arm"})
         table = pd.concat(tables, ignore_index=True).assign(split="test")
         token_f1 = table[table["metric"] == "token_f1"].sort_values("rationale_rule", kind="stable")
@@ -170,6 +178,8 @@ class Plausibility(Step):
         return Result(
             tables={"plausibility": table},
             headline={f"{row['explainer']} token_f1 ({row['rationale_rule']})": row["value"] for row in rows},
-            preview=token_f1[["explainer", "rationale_rule", "metric", "value", "ci_low", "ci_high", "n_documents"]],
+            preview=token_f1[
+                ["explainer", "rationale_rule", "metric", "value", "ci_low", "ci_high", "random_value", "n_documents"]
+            ],
             figure=figures.intervals(token_f1, ["rationale_rule", "explainer"], "Token F1, with 95% intervals"),
         )

@@ -69,7 +69,7 @@ class Fairness(Step):
         Table(
             "fairness",
             f"{MODEL} split label axis group_name metric value ci_low ci_high group_value rest_value signed_gap "
-            "noise_floor n_group n_rest reliable interval_method lost_draws reason",
+            "noise_floor n_group n_rest reliable interval_method lost_draws reason against",
             "A group against the rest of its split. "
             + " ".join(f"{name}: the {gap.title}." for name, gap in GAPS.items())
             + f" Differences are absolute. {', '.join(SUMMARIES)} sum up an axis's reliable rows. "
@@ -86,7 +86,8 @@ class Fairness(Step):
         predictions, gaps = _by_split(build, self.predictions), {}
         for name, split in self.split.load(build).items():
             population = self.groups.population(build, name, split, self.fairness.reliability)
-            gaps[name] = group_gaps(population, population.outputs(predictions[name]))
+            model = population.outputs(predictions[name])
+            gaps[name] = group_gaps(population.beside(self.groups.against_in(name), [model]), model)
         table = by_split(gaps)
         summaries = table[table["group_name"].isna()].to_dict("records")
         dpd = table[table["metric"] == "dpd"].sort_values(["reliable", "value"], ascending=False)
@@ -120,6 +121,9 @@ class Counterfactuals(RunsModel):
     encoder: Encoder = reads()
     split: Splits = reads()
     axes: dict[str, list[str]]
+
+    def outside(self, planner: Planner) -> dict[str, str]:
+        return planner.facets("keywords")
 
     def cost(self, planner: Planner) -> Cost:
         swapped = swapped_documents(self.split.planned_documents(planner), self.axes)

@@ -81,10 +81,26 @@ class Model(Intervened):
         }
 
     def training_weights(self, build: Build, splits: dict[str, Labelled]) -> np.ndarray | None:
+        """Documents × labels, with 0 for an unlabelled one. None where all are 1."""
+        known = (train := splits["train"]).known
         if not (weighting := self.intervention(Access.WEIGHTS)):
+            return None if known.all() else known.astype(float)
+        members, weights = self.members(build, splits, "train", chosen_on="train").to_numpy(), np.zeros(known.shape)
+        for column, rows in enumerate(known.T):
+            weights[rows, column] = weighting.apply(members[rows], train.actual[rows, column, None], weighting.amount)[
+                :, 0
+            ]
+        return weights
+
+    def erased_concepts(self, build: Build, splits: dict[str, Labelled]) -> np.ndarray | None:
+        """Labels × documents × groups, with 0 for an unlabelled document."""
+        if not (erasing := self.intervention(Access.FEATURES)):
             return None
-        members = self.members(build, splits, "train", chosen_on="train")
-        return weighting.apply(members.to_numpy(), splits["train"].truth.to_numpy(), weighting.amount)
+        members, train = self.members(build, splits, "train", chosen_on="train").to_numpy(), splits["train"]
+        concepts = np.zeros((train.known.shape[1], *members.shape), np.float32)
+        for column, rows in enumerate(train.known.T):
+            concepts[column, rows] = erasing.apply(members[rows], train.actual[rows, column, None])[0]
+        return concepts
 
     def labels(self, splits: dict[str, Labelled], named: list[str]) -> list[str]:
         """The corpus's. Those from `classes` were not known when the study file was checked."""

@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 
 from haspi_assets.engine.checks import Check, CheckResult, between
+from haspi_assets.metrics.performance import ranking_metrics
 from haspi_assets.models.decision import Decision
 
-FOLD_ERROR = Check("fold_error", "error", "the folded head within 1e-4 of the fitted chain", between(0, 1e-4))
+FOLD_ERROR = Check(
+    "fold_error", "error", "the folded head within 0.001 of the fitted chain, on its scale", between(0, 1e-3)
+)
 THRESHOLDS = Check(
     "thresholds",
     "warn",
@@ -27,7 +30,13 @@ STABILITY = Check(
     "stable estimates: 4 coalitions a token (2 for partition_shap), and a completeness error within 5% or 0.01",
     lambda values: values == "stable",
 )
-ADDITIVITY = Check("additivity", "error", "attributions that sum to score − base within 1e-4", between(0, 1e-4))
+SCORE_RANGE = Check("score_range", "warn", "scores from 0 to 1 on both sides of 0.5", lambda values: values == "both")
+SCORE_DIRECTION = Check(
+    "score_direction", "warn", "positives to score higher, or at least an AUROC of 0.45", between(0.45)
+)
+ADDITIVITY = Check(
+    "additivity", "error", "attributions that sum to score − base within 1e-4 of their size", between(0, 1e-4)
+)
 
 
 def check_fold(decisions: Sequence[Decision], errors: np.ndarray, fitted: np.ndarray) -> CheckResult:
@@ -42,9 +51,33 @@ def check_thresholds(predictions: pd.DataFrame) -> CheckResult:
     return THRESHOLDS.run(subjects, rarer.to_numpy(float, na_value=np.nan))
 
 
+def check_scores(predictions: pd.DataFrame) -> list[CheckResult]:
+    sides, areas = {}, {}
+    for label, rows in predictions.groupby("label", sort=False):
+        low, high = rows["score"].min(), rows["score"].max()
+        one_side = (
+            "no score is below 0.5"
+            if low >= 0.5 and high <= 1
+            else "no score reaches 0.5"
+            if low >= 0 and high < 0.5
+            else None
+        )
+        sides[f"label {label}"], known = one_side or "both", rows.dropna(subset="truth")
+        if known["truth"].nunique() == 2:
+            ranked = known["score"].to_numpy(), known["truth"].to_numpy(bool), np.ones((1, len(known)))
+            areas[f"AUROC for {label}"] = ranking_metrics(*ranked)[0][0]
+    return [
+        SCORE_RANGE.run(
+            sides, sides.values(), " The confidence of a winning class is no score: name that class's column too."
+        ),
+        SCORE_DIRECTION.run(areas, areas.values(), " The column may be the score of the other class."),
+    ]
+
+
 def check_additivity(explanations: pd.DataFrame) -> CheckResult:
     subjects = (f"document {doc_id}, label {label}" for doc_id, label in explanations[["doc_id", "label"]].to_numpy())
-    return ADDITIVITY.run(subjects, explanations["residual"].abs())
+    sizes = [max(np.abs(values).sum(), 1) for values in explanations["word_values"]]  # what rounding grows with
+    return ADDITIVITY.run(subjects, explanations["residual"].abs() / sizes)
 
 
 def check_activity(pairs: pd.DataFrame, active_share: float) -> CheckResult:

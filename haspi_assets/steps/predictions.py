@@ -74,13 +74,12 @@ class Predictions(Intervened):
         if not (cutting := self.intervention(Access.THRESHOLDS)):
             return pd.DataFrame()
         members, truth = self.members(build, splits, "validation", chosen_on="validation"), splits["validation"].truth
-        cuts = {
-            decision.label: cutting.apply(
-                members.to_numpy(), own, truth[decision.label].to_numpy(), decision, cutting.parity, cutting.amount
-            )
-            for decision, own in zip(card.decisions, scores["validation"].T, strict=True)
-            if decision.threshold is not None
-        }
+        cuts = {}
+        for decision, own in zip(card.decisions, scores["validation"].T, strict=True):
+            if decision.threshold is not None:
+                known, actual = truth[decision.label].notna().to_numpy(), truth[decision.label].dropna().to_numpy(bool)
+                rows = members.to_numpy()[known], own[known], actual
+                cuts[decision.label] = cutting.apply(*rows, decision, cutting.parity, cutting.amount)
         return pd.DataFrame(cuts, index=pd.Index([*members, None], name="group_name", dtype="str"))
 
 

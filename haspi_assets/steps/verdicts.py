@@ -96,7 +96,7 @@ class Disparities(OverModels):
         Table(
             "disparities",
             "study encoder arm split metric label axis group_name signed_gap ci_low ci_high group_value rest_value "
-            "p_adjusted found detectable reliable n_group n_seeds reason",
+            "p_adjusted found detectable reliable n_group n_seeds reason against",
             f"The signed {', '.join(name for name, gap in GAPS.items() if gap.is_signed)} across an arm's seeds, with "
             "exact tests. What they mean is in the table findings.",
             {
@@ -118,6 +118,7 @@ class Disparities(OverModels):
         reliability = Reliability(self.min_group, self.min_positives, self.reliable_labels)
         for split, population in self.populations(build, reliability).items():
             models = list(self.arm.outputs(build, split, population)[None].values())
+            population = population.beside(self.groups.against_in(split), models)
             tables[split] = disparities(population, models)
             if self.arm.predictions.place.folds:  # for requirements: a small fold's absolute gap is biased upward
                 pooled += [group_gaps(population, model).assign(split=split) for model in models]
@@ -205,6 +206,7 @@ class Comparisons(OverModels):
                 self.arm.outputs(build, split, population),
                 self.reference.outputs(build, split, population)[None],
             )
+            population = population.beside(self.groups.against_in(split), list(theirs.values()))
             known: dict[tuple[int, Replicate], pd.DataFrame] = {}
             for strength in sorted(arm, key=lambda strength: -1 if strength is None else strength):
                 ours = arm[strength]

@@ -81,6 +81,7 @@ class Shared:
                 {axis: f"entities:{role}" for axis, role in roles.items()},
                 {axis: rule.intersect for axis, rule in rules.items() if rule.intersect},
                 list(study.evaluate[splits[0]].groups if splits[0] in study.evaluate else rules),
+                {axis: rule.against for axis, rule in rules.items() if rule.against} or None,
             )
             files.append(axes)
         groups = Groups(

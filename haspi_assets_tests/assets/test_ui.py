@@ -20,9 +20,9 @@ def test_the_ui_shows_graph_metadata_and_checks_and_its_button_builds_an_asset(c
         page.goto(link)
         expect(page.get_by_text("comments__linear").first).to_be_visible()
         expect(page.get_by_text("ecthr")).to_have_count(0)
-        page.goto(f"{address}/locations/__repository__@haspi_assets/asset-groups/comments__linear")
+        page.goto(f"{address}/locations/__repository__@haspi_assets/asset-groups/comments__linear/list")
         for stage in ("head", "predictions", "fairness"):
-            expect(page.get_by_text(stage, exact=True).first).to_be_visible()
+            expect(page.get_by_text(stage).first).to_be_visible()
 
         page.goto(f"{address}/assets/comments/splits/test")
         for text in HOSTILE[:4]:

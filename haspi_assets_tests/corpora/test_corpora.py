@@ -9,9 +9,11 @@ import pandas as pd
 import pytest
 
 from haspi_assets import InputError, load_study
+from haspi_assets.corpora import column_groups
 from haspi_assets.corpora.assembly import CorpusFiles, read_corpus
-from haspi_assets.corpora.groups import column_memberships, group_counts, keyword_memberships
+from haspi_assets.corpora.groups import group_counts, keyword_memberships
 from haspi_assets.corpora.lexicons import KEYWORDS
+from haspi_assets.corpora.sections import GroupRule
 from haspi_assets.corpora.sources import SOURCES
 from haspi_assets.steps.data_checks import check_corpus
 from haspi_assets_tests.support import DATA, comments, needs_data, write_study
@@ -20,6 +22,11 @@ from haspi_assets_tests.support import DATA, comments, needs_data, write_study
 def read(study, folder, **overrides):
     loaded = load_study(study, overrides)
     return read_corpus(loaded, CorpusFiles.locate(loaded, folder / "downloads"))
+
+
+def column_memberships(doc_ids, cells, axis, separator):
+    rule = GroupRule(column="g", separator=separator)
+    return column_groups.column_memberships(doc_ids, cells.to_frame("g"), axis, rule, "t.csv")[0]
 
 
 def test_a_seeded_split_is_stratified_and_moves_little_when_a_label_changes(tmp_path):
@@ -80,7 +87,7 @@ def test_a_cell_may_hold_several_groups(cell, separator):
 
 def test_a_column_of_ids_is_refused_as_an_axis():
     ids = pd.Series(range(500)).astype(str)
-    with pytest.raises(InputError, match="500 different values"):
+    with pytest.raises(InputError, match="500 different numbers"):
         column_memberships(ids, ids, "axis", None)
 
 

@@ -108,7 +108,7 @@ HEADER = "key,body,toxic,rare,team,part\n"
     [
         ("a.csv", "", "a.csv is empty"),
         ("a.csv", HEADER.replace("body", "bodies"), "no column 'body'. Did you mean 'bodies'"),
-        ("a.csv", HEADER.replace("part", "part,body"), "2 columns called 'body'"),
+        ("a.csv", HEADER.replace("part", "part,body") + "1,x,0,0,a,test,y", "2 columns called 'body'"),
         ("a.csv", HEADER + "1,x,0,0,a,test\n\n2,one, two,0,0,a,test\n", "row 4: 7 cells for 6 columns"),
         ("a.csv", HEADER + '1,"open,0,0,a,test\n2,y,0,0,a,test\n', "row 2: the quotes do not match"),
         ("a.csv", HEADER + "1,x,0,0,a,test\n1,y,0,0,a,test\n", "row 3: the id '1'"),
@@ -133,7 +133,8 @@ def test_a_bad_file_gets_a_message_that_names_the_place(folder, name, content, m
         ({"positive": ["hateful"]}, ["Hateful ", "non-hateful", "NaN"], ["1", "0", "null"]),
         ({"positive": ["hate", "A"]}, ["hate.", "\uff28\uff41\uff54\uff45", "A+", "."], ["1", "1", "0", "0"]),
         ({"positive": ["hate"]}, ["['spam', 'Hate']", "['spam']", "[]"], ["1", "0", "0"]),
-        ({"at_least": 1}, ["1,0", "0,125", "1,234"], ["1", "0", "1,234"]),
+        ({"at_least": 1}, ["1,0", "0,125", "1,234"], ["1", "0", "1"]),
+        ({"positive": [1], "negative": [0]}, ["1", "0.0", "-1", ""], ["1", "0", "unlabelled", "unlabelled"]),
         ({"positive": [True]}, ["yes", "maybe"], ["1", "0"]),
         ({"at_least": 0.5}, ["0.5", "0.49", "0,7", "high"], ["1", "0", "1", "high"]),
     ],

@@ -38,7 +38,7 @@ STUDY = {
 }
 KINDS = """corpus split groups truncation features head predictions performance fairness checkpoint
     regulariser_activity checkpoint_predictions selection disparities token_states learned_head sample attributions
-    estimated_attributions faithfulness comparisons random_comparisons requirement findings ledger warehouse report"""
+    estimated_attributions faithfulness random_comparisons comparisons requirement findings ledger warehouse report"""
 
 
 def write(folder):

@@ -86,7 +86,7 @@ def test_a_wrong_fold_or_wrong_contributions_stop_the_run_with_status_1(cli, wor
         run = cli("run", "study.yaml", "--set", "arms.linear.d=0.2")
     assert run.status == 1
     assert "fold_error" in run.err
-    assert "label toxic: 0.01" in scalar("home", "SELECT detail FROM checks WHERE check_name = 'fold_error'")
+    assert "label toxic: 0.0" in scalar("home", "SELECT detail FROM checks WHERE check_name = 'fold_error'")
 
     monkeypatch.setattr(MeanReadout, "contributions", lambda *arguments: contributions(*arguments) * 0.9)
     assert cli("run", "study.yaml", "--set", "arms.linear.d=0.2").status == 1

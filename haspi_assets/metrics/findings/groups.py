@@ -68,7 +68,7 @@ def error_finding(row: Row, names: Names) -> Row:
             sentence += f"A gap of up to {points(missed, signed=False)} points could have been missed."
         return found | {"sentence": sentence, "detectable": missed, "weight": found["ci_high"]}
     excess, more = found["value"] * row["group_trials"], "fewer" if kind == "favoured" else "more"
-    count = f"That is about {abs(excess):,.0f} {more} {error.name} than at the rest's rate."
+    count = f"That is about {abs(excess):,.0f} {more} {error.name} than at that rate."
     if kind == "seeds_differ":
         sentence = f"The {row['n_seeds']} trained models of {model} have more {what}: {rates} {count} "
         sentence += "They differ too much between seeds to say so of the method: train more seeds."
@@ -77,12 +77,16 @@ def error_finding(row: Row, names: Names) -> Row:
     return found | {"sentence": sentence, "excess_errors": round(excess), "weight": abs(excess)}
 
 
+def _rest(row: Row) -> str:
+    return "the rest" if row.get("against") is None else f"“{row['against']}”"
+
+
 def _rates(row: Row, found: Row) -> str:
     mean = f", as a mean of {row['n_seeds']} models" if row["n_seeds"] > 1 else ""
     errors, among = found["group_value"] * row["group_trials"], ERRORS[row["metric"]].among
     return (
         f"{percent(found['group_value'])} ({errors:,.0f} of its {row['group_trials']:,} {among}{mean}) against "
-        f"{percent(found['rest_value'])} for the rest "
+        f"{percent(found['rest_value'])} for {_rest(row)} "
         f"({in_points(found['value'], found['ci_low'], found['ci_high'])})."
     )
 
@@ -98,7 +102,7 @@ def _positive_rate(gaps: dict[str, Row], names: Names, *, beside_harm: bool) -> 
         return
     sentence = (
         f"{names.subject(row)} marks {percent(row['group_value'])} of {group_of(row)} as {row['label']}, against "
-        f"{percent(row['rest_value'])} of the rest "
+        f"{percent(row['rest_value'])} of {_rest(row)} "
         f"({in_points(row['signed_gap'], row['ci_low'], row['ci_high'])})."
     )
     if truth["signed_gap"] is not None:

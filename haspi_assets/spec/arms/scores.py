@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from haspi_assets.corpora.sections import CorpusSection, LabelRule
+from haspi_assets.corpora.sections import CorpusSection, ScoreRule
 from haspi_assets.spec.arms.base import AnyArm
 
 
@@ -20,7 +20,7 @@ class ScoresArm(AnyArm):
     method: Literal["scores"]
     path: Path
     id: str | None = None
-    scores: Annotated[dict[str, LabelRule], BeforeValidator(_columns), Field(min_length=1)]
+    scores: Annotated[dict[str, ScoreRule], BeforeValidator(_columns), Field(min_length=1)]
     threshold: float | dict[str, float] | None = None
     columns: list[str] | None = None
     sheet: str | None = None

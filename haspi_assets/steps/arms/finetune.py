@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from haspi_assets.engine.building import Build, Result
 from haspi_assets.engine.checks import Check
 from haspi_assets.engine.planner import Planner
 from haspi_assets.engine.step import WINNER, Cost, Step, merged, reads
+from haspi_assets.errors import InputError
 from haspi_assets.figures import curves
 from haspi_assets.metrics.population import members_of
 from haspi_assets.models.own_code import load_object
@@ -68,10 +69,10 @@ class Checkpoint(RunsModel, Model):
         arm, seed, runtime, splits = self.arm, build.cell.seed or 0, build.runtime, self.split.load(build)
         recipe = Recipe(**{field.name: getattr(arm, field.name) for field in fields(Recipe)})
         tokeniser, documents, pair_loss = self.encoder.tokeniser(build.planner), splits["train"].documents, None
-        train, validation = (
-            Examples(tokeniser(readings(splits[name].documents)), splits[name].truth.to_numpy())
-            for name in ("train", "validation")
-        )
+        train = Examples(tokeniser(readings(documents)), splits["train"].actual, self.training_weights(build, splits))
+        validation = Examples(tokeniser(readings(splits["validation"].documents)), splits["validation"].targets)
+        if self.code and not splits["train"].known.all():
+            raise InputError(f"arms.{self.place.arm}: your `loss` gets a label for each row, and some are unlabelled.")
         if arm.pairs:
             pair_loss = PairLoss(
                 choose_pairs(arm.pairs, seed, tokeniser.backend),
@@ -86,7 +87,7 @@ class Checkpoint(RunsModel, Model):
         backbone = load_for_training(self.encoder.folder(build.planner), recipe, runtime)
         trained = finetune(
             untrained_classifier(backbone, tokeniser, list(splits["train"].truth), recipe, seed, runtime),
-            replace(train, weights=self.training_weights(build, splits)),
+            train,
             validation,
             recipe,
             seed,

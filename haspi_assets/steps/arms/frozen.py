@@ -54,15 +54,13 @@ class Head(FrozenHead):
     def build(self, build: Build) -> Result:
         from haspi_assets.models.mean_head import fit_mean_head
 
-        cache, splits, erased = FeatureCache(build.read(self.features).folder), self.split.load(build), None
+        cache, splits = FeatureCache(build.read(self.features).folder), self.split.load(build)
         train, validation = splits["train"], splits["validation"]
-        if erasing := self.intervention(Access.FEATURES):
-            members = self.members(build, splits, "train", chosen_on="train")
-            erased = erasing.apply(members.to_numpy(), train.truth.to_numpy())
+        erasing, actual = self.intervention(Access.FEATURES), train.actual
 
         def chunks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
             for places, features in cache.chunks(train.documents["position"].to_numpy()):
-                yield features, train.truth.to_numpy()[places]
+                yield features, actual[places]
 
         fit = fit_mean_head(
             chunks,
@@ -71,13 +69,13 @@ class Head(FrozenHead):
             d=self.arm.d,
             precision=build.planner.placement.precision,
             weights=self.training_weights(build, splits),
-            erased=erased,
+            erased=self.erased_concepts(build, splits),
             amount=erasing.amount if erasing else 1,
         )
         folded, rows = fit.fold(), validation.documents["position"].to_numpy()
         scores = folded.cached_scores(cache, rows)
         errors = np.max([fit.fold_error(features) for _, features in cache.chunks(rows)], axis=0)
-        decisions = fit_decisions(list(train.truth), scores, validation.truth.to_numpy())
+        decisions = fit_decisions(list(train.truth), scores, validation.targets)
         card = Card(decisions, **asdict(self.tokenising), layers=self.arm.depth)
         folded.save(build.folder)
         card.save(build.folder)
@@ -111,7 +109,7 @@ class LearnedHead(FrozenHead):
                 Definition.of(name, options, self.code, build.checksum(self.code) if self.code else None),
                 cache,
                 train.documents["position"].to_numpy(),
-                train.truth.to_numpy(),
+                train.actual,
                 schedule,
                 build.cell.seed or 0,
                 weights=self.training_weights(build, splits),
@@ -121,7 +119,7 @@ class LearnedHead(FrozenHead):
             network.cached_shares(cache, rows[:1])  # so that a fault in a user's `contributions` is told with its line
         if not np.isfinite(scores[:, ~np.isnan(network.base)]).all():
             raise CellError(f"The head {name} gives scores that are not finite on validation documents.")
-        decisions = fit_decisions(list(train.truth), scores, validation.truth.to_numpy())
+        decisions = fit_decisions(list(train.truth), scores, validation.targets)
         head = f"own:{name}" if self.code else name
         card = Card(decisions, **asdict(self.tokenising), layers=self.arm.depth, head=head, options=options)
         network.save(build.folder)

@@ -1,5 +1,6 @@
 """A table of scores that were made elsewhere."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -7,12 +8,14 @@ import pandas as pd
 
 from haspi_assets.corpora.scores import read_scores, refuse_unused_ids
 from haspi_assets.engine.building import Build, Result
-from haspi_assets.engine.step import merged, reads
+from haspi_assets.engine.checks import Check
+from haspi_assets.engine.step import Step, merged, reads
 from haspi_assets.errors import InputError
 from haspi_assets.figures import basic as figures
 from haspi_assets.models.card import Card
 from haspi_assets.models.decision import Decision, fit_decisions, unscored
 from haspi_assets.spec.arms.scores import ScoresArm
+from haspi_assets.steps import model_checks
 from haspi_assets.steps.corpus import Labelled
 from haspi_assets.steps.explanations import SKIPPED_EXPLAINERS
 from haspi_assets.steps.model import THRESHOLDS, Model, threshold_table
@@ -45,7 +48,7 @@ class Scores(Model):
             if thresholds[label] is not None:
                 return Decision(label, thresholds[label])
             own, truth = table.loc[ids["validation"], [label]].to_numpy(), splits["validation"].truth[[label]]
-            return fit_decisions([label], own, truth.to_numpy(), calibrate=False)[0]
+            return fit_decisions([label], own, truth.to_numpy(float, na_value=np.nan), calibrate=False)[0]
 
         card = Card([decision(label) for label in labels], None, "head", head="scores")
         card.save(build.folder)
@@ -73,6 +76,21 @@ class GivenPredictions(Predictions):
         return {name: scores[own] for name, own in rows.items() if (own >= 0).all()}
 
 
+class ScoreChecks(Step):
+    """Whether the given columns look like scores for their labels."""
+
+    predictions: GivenPredictions = reads()
+
+    @property
+    def checks(self) -> Sequence[Check]:
+        return [model_checks.SCORE_RANGE, model_checks.SCORE_DIRECTION]
+
+    def build(self, build: Build) -> Result:
+        rows = build.read(self.predictions).table("predictions").dropna(subset="score")
+        results = model_checks.check_scores(rows[rows["split"] == "test"])
+        return Result(preview=pd.DataFrame(results)[["check_name", "passed", "actual"]], checks=results)
+
+
 @wires(ScoresArm)
 def _wire(site: ArmSite, arm: ScoresArm) -> Fitted:
     scores = Scores(
@@ -82,4 +100,6 @@ def _wire(site: ArmSite, arm: ScoresArm) -> Fitted:
         explainers=site.study.explain.explainers,
         **site.fitting(site.scored),
     )
-    return Fitted(model := site.add(scores), site.add(GivenPredictions(**site.predicting(model))))
+    predictions = site.add(GivenPredictions(**site.predicting(model := site.add(scores))))
+    site.add(ScoreChecks(place=site.beside(model, "score_checks"), predictions=predictions))
+    return Fitted(model, predictions)
