@@ -82,7 +82,7 @@ def read_user_file(
         for name, rule in rules.items()
     }
     labels = {name: each(cells[name], partial(label_of, rule=rule)) for name, rule in rules.items()}
-    notes = []
+    notes: list[str] = []
     for name, rule in file.labels.items():
         # Where each class of a column is a label, the other classes are plainly its negatives.
         if rule.negative or sum(other.column == rule.column for other in rules.values()) == 1:

@@ -45,7 +45,7 @@ def word_spans(text: str) -> list[tuple[int, int]]:
         for at in _boundaries(text)[1:-1]
         if UNSPACED.match(text, at) or (text[at].isalnum() and UNSPACED.match(text, at - 1))
     }
-    spans = []
+    spans: list[tuple[int, int]] = []
     for run in _WORD.finditer(text):
         edges = [run.start(), *(at for at in range(run.start() + 1, run.end()) if at in cuts), run.end()]
         spans += pairwise(edges)

@@ -93,7 +93,7 @@ class Population:
     ) -> "Population":
         """`unknown` has the doc_id and axis of the documents that are in neither a group nor the rest."""
         inside = dict(zip(groups, members_of(documents, memberships, groups), strict=True))
-        rests = {}
+        rests: dict[Group, np.ndarray] = {}
         for axis, rows in () if unknown is None else unknown.groupby("axis"):
             known = pd.Index(rows["doc_id"]).get_indexer(documents["doc_id"]) < 0
             rests |= {group: known & ~own for group, own in inside.items() if group[0] == axis}
