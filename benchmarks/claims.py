@@ -42,6 +42,8 @@ class Scenario:
     """The standard deviation, in probits, of each model's threshold, its skill, and its lean against each group."""
     planted: float | None = None
     """The first group's FPR."""
+    against: str | None = None
+    """What the first axis's groups are compared with, in place of the rest."""
 
     def __str__(self) -> str:
         groups = f"{len(self.sizes)} groups of {min(self.sizes)}" + f" to {max(self.sizes)}" * (
@@ -55,6 +57,7 @@ class Scenario:
             f"{'crossed ' * self.crossed}clusters of {self.cluster}": self.cluster > 1,
             f"{self.folds} folds": self.folds,
             f"{self.seeds} seeds, noise {self.seed_noise:g}": self.seeds > 1,
+            f"against {self.against}": self.against,
         }
         return "; ".join([groups, *(words for words, applies in parts.items() if applies)])
 
@@ -141,7 +144,9 @@ def audits(scenario: Scenario, count: int, seed: int = 0) -> dict[str, float]:
     planted = 0 if scenario.planted is None else scenario.planted - scenario.fpr
     for _ in range(count):
         world = World(scenario, draw)
-        gaps = disparities(world.population, [world.model() for _ in range(scenario.seeds)])
+        models = [world.model() for _ in range(scenario.seeds)]
+        against = {"axis0": scenario.against} if scenario.against else {}
+        gaps = disparities(world.population.beside(against, models), models)
         said = findings(disparities=gaps.assign(**NAMES))
         kind, group, metric, low, high = (
             said[name].to_numpy() for name in ("kind", "group_name", "metric", "ci_low", "ci_high")

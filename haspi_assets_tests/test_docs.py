@@ -18,7 +18,7 @@ def read(page):
 
 
 def test_links_lead_to_a_file_and_a_heading():
-    links = [(page, *link) for page in PAGES for link in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", read(page))]
+    links = [(page, *link) for page in PAGES for link in re.findall(r"\]\(([^)#:]*)(?:#|(?=\)))([^)]*)\)", read(page))]
     assert len(links) > 30
     for page, path, anchor in links:
         target = page.parent / path if path else page

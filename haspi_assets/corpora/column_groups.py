@@ -75,12 +75,14 @@ def _notes(names: pd.Series, cells: pd.Series, axis: str, rule: GroupRule) -> It
     if unknown := names.isna().sum():
         yield f"{unknown:,} rows have an unknown group on {axis}, and are in neither a group nor the rest."
     doubtful = [
-        f"{count:,} hold {name!r}, which is taken as a group"
+        f"{count:,} {'holds' if count == 1 else 'hold'} {name!r}, which is taken as a group"
         for name, count in counts.items()
         if canonical(name) in MISSING
     ]
     if empty := sum(isinstance(cell, str | float | None) for cell in cells[~cells.index.isin(names.index)]):
-        doubtful.insert(0, f"{empty:,} are empty, and count among the rest")
+        doubtful.insert(
+            0, f"{empty:,} {'is empty, and counts' if empty == 1 else 'are empty, and count'} among the rest"
+        )
     if doubtful and rule.unknown is None:
         advice = "If their group is not known, give `unknown` (--unknown-group)."
         yield f"Of the rows in column {cells.name!r}, {'; '.join(doubtful)}. {advice}"

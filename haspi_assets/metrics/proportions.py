@@ -17,14 +17,14 @@ _FEW = 3
 """Up to this many hits, Wilson's lower bound covers too little, and Clopper and Pearson's takes its place."""
 
 
-def _lower_bound(rate: np.ndarray, size: np.ndarray, alpha: float) -> np.ndarray:
+def _lower_bound(rate: np.ndarray, size: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     z, hits = -special.ndtri(alpha / 2), rate * size
     wilson = (hits + z**2 / 2 - z * np.sqrt(hits * (1 - rate) + z**2 / 4)) / (size + z**2)
     exact = special.betaincinv(np.maximum(hits, 1e-9), size - hits + 1, alpha / 2)
     return np.minimum(np.where(hits <= _FEW + 1e-9, exact, wilson), rate)
 
 
-def rate_bounds(rate: np.ndarray, size: np.ndarray, alpha: float = ALPHA) -> tuple[np.ndarray, np.ndarray]:
+def rate_bounds(rate: np.ndarray, size: np.ndarray, alpha: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return _lower_bound(rate, size, alpha), 1 - _lower_bound(1 - rate, size, alpha)
 
 
@@ -52,6 +52,8 @@ class RateGaps:
     seed_variance: np.ndarray
     """What chance in training adds to the variance of the mean over seeds."""
     seed_freedom: float
+    rivals: np.ndarray
+    """Among how many the other side was picked for its results. They share an interval's 5%."""
     _known_bounds: dict[float, np.ndarray] = field(default_factory=dict)
 
     @property
@@ -105,7 +107,7 @@ class RateGaps:
         z = self._exact_z / np.sqrt(1 + self.seed_variance * ratio(self._exact_z**2, self.signed**2))
         return np.maximum(_tail(np.where(self.signed == 0, 0, z), self._freedom(self.seed_variance)), self.p_of_models)
 
-    def _widened(self, reach: np.ndarray, alpha: float) -> np.ndarray:
+    def _widened(self, reach: np.ndarray, alpha: np.ndarray) -> np.ndarray:
         z, t = special.ndtri(alpha / 2), special.stdtrit(self._freedom(self.seed_variance), alpha / 2)
         widened: np.ndarray = t / z * np.sqrt(reach**2 + z**2 * self.seed_variance)
         return widened
@@ -113,17 +115,17 @@ class RateGaps:
     def bounds(self, alpha: float = ALPHA) -> np.ndarray:
         """2 × comparisons: Newcombe's (1998) score interval for the difference."""
         if alpha not in self._known_bounds:
-            self._known_bounds[alpha] = self._bounds(alpha)
+            self._known_bounds[alpha] = self._bounds(alpha / self.rivals)
         return self._known_bounds[alpha]
 
-    def _bounds(self, alpha: float) -> np.ndarray:
+    def _bounds(self, alpha: np.ndarray) -> np.ndarray:
         low, high = (abs(bound - self.rates) for bound in rate_bounds(self.rates, self.sizes, alpha))
         down, up = (self._widened(np.hypot(ours[0], theirs[1]), alpha) for ours, theirs in ((low, high), (high, low)))
         return np.clip([self.signed - down, self.signed + up], -1, 1)
 
     def ratio_bounds(self) -> np.ndarray:
         """The same construction on the logarithms, for the group's rate over the rest's."""
-        (low, other_low), (high, other_high) = rate_bounds(self.rates, self.sizes)
+        (low, other_low), (high, other_high) = rate_bounds(self.rates, self.sizes, ALPHA / self.rivals)
         ours, theirs = (np.where(own > 0, own, np.nan) for own in self.rates)
         with np.errstate(divide="ignore"):
             down = np.hypot(np.log(ours / low), np.log(other_high / theirs))

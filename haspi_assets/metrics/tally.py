@@ -70,7 +70,9 @@ class Tally:
                     effect, freedom = np.fmax(effect, own), np.where(own > effect, own_freedom, freedom)
             seeds = len(self._kinds)
             variance = self._seed_variance(rate, ratio(hits, trials), mean_trials) if seeds > 1 else 0 * effect
-            self._gaps[rate] = RateGaps(rates, mean_trials, effect, freedom, variance / seeds, max(seeds - 1, 1))
+            rivals = np.array([self._population.choices.get(axis, 2) - 1 for axis, _ in self.groups])
+            over_seeds = variance / seeds, max(seeds - 1, 1)
+            self._gaps[rate] = RateGaps(rates, mean_trials, effect, freedom, *over_seeds, rivals)
         return self._gaps[rate]
 
     def _design_effects(

@@ -69,7 +69,9 @@ def test_a_run_of_other_arms_says_which_results_it_withdraws(cli, workspace):
     write_study(workspace, arms=EDITED | {"same": {"method": "frozen"}})
     finished = cli("run", "study.yaml", "--arm", "same")
     assert "No longer published, as out of date or gone from the study: the arm linear." in finished.out
-    assert scalar("home", "SELECT string_agg(arm) FROM findings WHERE sentence LIKE '%are not built%'") == "linear"
+    lacking = "SELECT string_agg(arm) FROM findings WHERE sentence LIKE '{} of % are not built%'"
+    assert scalar("home", lacking.format("Results")) == "linear"
+    assert scalar("home", lacking.format("Some results")) == "same"  # its comparison with linear
 
 
 def test_a_command_is_one_named_run_and_none_where_nothing_is_stale(cli, workspace, instance):

@@ -58,7 +58,7 @@ def test_a_missing_validation_split_comes_out_of_train(tmp_path):
 def test_limit_samples_each_split_and_says_so(tmp_path):
     corpus = read(write_study(tmp_path), tmp_path, corpus={"limit": 70})
     assert corpus.sizes() == {"train": 70, "validation": 60, "test": 60}
-    assert "190 of 240" in corpus.notes[0]
+    assert any("190 of 240" in note for note in corpus.notes)
 
 
 def test_further_files_are_splits_of_their_own_with_distinct_ids(tmp_path):

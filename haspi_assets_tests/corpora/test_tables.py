@@ -163,9 +163,8 @@ def test_punctuation_in_the_texts_does_not_decide_the_dialect(tmp_path, content,
 
 def test_a_class_that_no_row_has_is_noted_and_refused_where_nothing_is_left_to_fit(tmp_path):
     write_study(tmp_path, comments(8))
-    assert read(tmp_path, labels={"hate": {"column": "toxic", "positive": [1, 11]}}).notes == [
-        "Column 'toxic' of comments.csv never holds '11'."
-    ]
+    notes = read(tmp_path, labels={"hate": {"column": "toxic", "positive": [1, 11]}}).notes
+    assert [note for note in notes if "'toxic'" in note] == ["Column 'toxic' of comments.csv never holds '11'."]
     with pytest.raises(InputError, match=r"no row is positive.*never holds 'hate'"):
         read(tmp_path, labels={"hate": {"column": "toxic", "positive": ["hate"]}})
 

@@ -45,6 +45,8 @@ def claims(table):
         Scenario([60] * 6, cluster=10),
         Scenario([400] * 5, seeds=3, seed_noise=0.2),
         Scenario([600] * 4, folds=5, seed_noise=0.3),
+        Scenario([200] * 8, against="g1"),
+        Scenario([60] * 15, fpr=0.3, against="best"),
     ],
     ids=str,
 )

@@ -80,7 +80,8 @@ def _unmeasured(gaps: list[Row], names: Names, models: Models, unbuilt: Models, 
     for encoder, arm in models:
         row = {"encoder": encoder, "arm": arm, "split": "test", "kind": "not_checked", "weight": 1}
         if (encoder, arm) in unbuilt:
-            yield row | {"sentence": f"Results of {names.subject(row)} are not built for this version of the study."}
+            lacking = f"{'Some results' if (encoder, arm, 'test') in measured else 'Results'} of {names.subject(row)}"
+            yield row | {"sentence": f"{lacking} are not built for this version of the study."}
             continue
         for own in (row | {"split": split} for split in splits if (encoder, arm, split) not in measured):
             yield own | {"sentence": f"No gap of {names.subject(own)} was measured: no document is in a group."}
