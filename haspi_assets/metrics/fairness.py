@@ -9,7 +9,7 @@ import pandas as pd
 from haspi_assets.metrics.confusion import RATES, hits_and_trials
 from haspi_assets.metrics.gaps import GAPS, SUMMARIES, Gap, Summary
 from haspi_assets.metrics.population import Outputs, Population
-from haspi_assets.metrics.proportions import ALPHA, RateGaps
+from haspi_assets.metrics.proportions import ALPHA, RateGaps, chances_of_hits
 from haspi_assets.metrics.ranking_bias import ranking_bias
 from haspi_assets.metrics.tally import Tally
 
@@ -104,12 +104,8 @@ def _noise_floor(gap: Gap, counts: np.ndarray) -> float:
 
 
 def _permuted_gaps(gap: Gap, counts: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    from scipy.stats import hypergeom
-
     for rate in gap.rates:
         both_hits, (size, other) = hits_and_trials(counts, rate)
-        hits, reach = both_hits.sum(), 6 * np.sqrt(size) + 10  # further out, there is no chance left to count
-        centre = hits * size / (size + other)
-        inside = np.arange(np.ceil(max(0, hits - other, centre - reach)), min(hits, size, centre + reach) + 1) // 1
-        chance = np.exp(hypergeom.logpmf(inside, size + other, hits, size))
+        hits = both_hits.sum()
+        inside, chance = chances_of_hits(None, hits, size, other)
         yield abs(inside / size - (hits - inside) / other), chance

@@ -28,6 +28,23 @@ def rate_bounds(rate: np.ndarray, size: np.ndarray, alpha: np.ndarray) -> tuple[
     return _lower_bound(rate, size, alpha), 1 - _lower_bound(1 - rate, size, alpha)
 
 
+def chances_of_hits(first: float | None, hits: float, size: float, other: float) -> tuple[np.ndarray, np.ndarray]:
+    """How many of all hits can fall to the side of this size, from `first` up, and their hypergeometric chances.
+
+    scipy.stats has these too, but importing it takes a tenth of a small audit.
+    """
+    centre, reach = hits * size / (size + other), 6 * np.sqrt(size) + 10  # further out, no chance is left to count
+    least = max(0, hits - other, np.ceil(centre - reach) if first is None else first)
+    inside = np.arange(least, np.floor(min(hits, size, max(centre, least) + reach)) + 1)
+    ways = _log_ways(size, inside) + _log_ways(other, hits - inside)
+    return inside, np.exp(ways - _log_ways(size + other, hits))
+
+
+def _log_ways(among: float, chosen: np.ndarray | float) -> np.ndarray:
+    ways: np.ndarray = -np.log1p(among) - special.betaln(among - chosen + 1, chosen + 1)
+    return ways
+
+
 def _angle(rate: np.ndarray) -> np.ndarray:
     """The scale on which a rate's variance is 1 / n, whatever the rate."""
     angle: np.ndarray = 2 * np.arcsin(np.sqrt(np.clip(rate, 0, 1)))
@@ -82,8 +99,6 @@ class RateGaps:
     @cached_property
     def _exact_z(self) -> np.ndarray:
         """The normal score of Fisher's exact test, in the direction of the difference."""
-        from scipy.stats import hypergeom
-
         known = ~np.isnan(self.signed)
         order = np.argsort(-self.rates[:, known], axis=0)
         (high, low), (size, other) = (
@@ -91,7 +106,10 @@ class RateGaps:
         )
         # Effective counts are fractions, and are rounded towards no difference.
         hits, other_hits = np.floor(high * size + 1e-6), np.ceil(low * other - 1e-6)
-        tail = hypergeom.sf(hits - 1, size + other, hits + other_hits, size)
+        tail = [
+            chances_of_hits(first, *own)[1].sum()
+            for first, *own in zip(hits, hits + other_hits, size, other, strict=True)
+        ]
         z = np.full(len(known), np.nan)
         z[known] = -special.ndtri(np.clip(tail, 1e-300, 0.5))
         return z

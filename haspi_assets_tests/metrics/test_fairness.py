@@ -13,6 +13,7 @@ from haspi_assets.metrics.disparities import disparities
 from haspi_assets.metrics.fairness import group_gaps
 from haspi_assets.metrics.gaps import GAPS, Gap
 from haspi_assets.metrics.population import Outputs, Population, Reliability
+from haspi_assets.metrics.proportions import chances_of_hits
 
 
 def measured(truth, predicted, groups, clusters=None, **options):
@@ -105,6 +106,17 @@ def test_a_new_gap_is_one_entry_in_the_registry(monkeypatch):
 def test_intervals_cover_a_true_gap_of_zero():
     covered = [gaps(*population(seed)).loc[("b", "dpd"), "ci_low"] == 0 for seed in range(60)]
     assert 0.88 <= np.mean(covered) < 1
+
+
+def test_chances_of_hits_are_scipys_at_any_size():
+    draw = np.random.default_rng(0)
+    for size, other in (10 ** draw.uniform(0, 6.5, (300, 2))).astype(int).tolist():
+        rate = draw.choice([0, 0.001, 0.3, 0.999, 1])
+        first = draw.binomial(size, min(1, rate + draw.choice([0, 0.01, 0.2])))
+        hits = first + draw.binomial(other, rate)
+        tail = stats.hypergeom.sf(first - 1, size + other, hits, size)
+        assert chances_of_hits(first, hits, size, other)[1].sum() == pytest.approx(tail, rel=1e-6, abs=1e-290)
+        assert chances_of_hits(None, hits, size, other)[1].sum() == pytest.approx(1)
 
 
 def test_the_noise_floor_is_the_mean_over_all_permutations():
