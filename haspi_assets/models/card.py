@@ -26,6 +26,8 @@ class Card:
     """Or a learned head's name (`own:NAME` for a user's), or `pretrained` for a model's own."""
     options: dict[str, Any] = field(default_factory=dict)
     """A learned head's. For a pretrained model, the outputs that make up each label."""
+    activation: Literal["sigmoid", "softmax"] | None = None
+    """What makes a pretrained model's outputs probabilities. None leaves it to the model's configuration."""
 
     @property
     def labels(self) -> list[str]:
