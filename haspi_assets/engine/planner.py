@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from haspi_assets.corpora.assembly import CorpusFiles, read_corpus
 from haspi_assets.corpora.corpus import Corpus
-from haspi_assets.corpora.tables import require_readable_size
+from haspi_assets.corpora.formats import require_readable_size
 from haspi_assets.engine.step import WINNER, Cell, Cost, Need, Observed, Step
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.spec.schema import Study

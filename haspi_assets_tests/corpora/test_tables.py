@@ -111,6 +111,7 @@ HEADER = "key,body,toxic,rare,team,part\n"
         ("a.csv", HEADER.replace("part", "part,body") + "1,x,0,0,a,test,y", "2 columns called 'body'"),
         ("a.csv", HEADER + "1,x,0,0,a,test\n\n2,one, two,0,0,a,test\n", "row 4: 7 cells for 6 columns"),
         ("a.csv", HEADER + '1,"open,0,0,a,test\n2,y,0,0,a,test\n', "row 2: the quotes do not match"),
+        ("a.csv", HEADER + '\n1,"open,0,0,a,test\n2,"y,0,0,a,test\n', "row 3: the quotes do not match"),
         ("a.csv", HEADER + "1,x,0,0,a,test\n1,y,0,0,a,test\n", "row 3: the id '1'"),
         ("a.csv", HEADER + ",x,0,0,a,test\n", "row 2: the id in column 'key' is empty"),
         ("a.csv", HEADER + "1,x,0,0,a,holdout\n", "row 2: column 'part' holds 'holdout'"),
@@ -152,9 +153,11 @@ def test_label_rules(tmp_path, rule, cells, expected):
         ("body\ttoxic\n'a'\t1\n\"b\tc\"\t0\n'd'\t0\n", ["'a'", "b\tc", "'d'"]),
         ("body;toxic\na, b, c;1\nd, e, f;0\n", ["a, b, c", "d, e, f"]),
         ("body\ttoxic\na, b, c\t1\nd, e, f\t0\n", ["a, b, c", "d, e, f"]),
+        ('toxic,   body\n1,   "a, b"\n\n0,  c\n1," d"\n', ["a, b", "c", " d"]),
+        ('A title, with, many, commas, in, it\nbody,toxic\n"a\n\nb",1,,,\n', ["a\n\nb"]),
         (f"body,toxic\n{'long ' * 500_000}.,1\n", [f"{'long ' * 500_000}."]),
     ],
-    ids=["stray quotes", "apostrophes", "semicolons", "tabs", "a long row"],
+    ids=["stray quotes", "apostrophes", "semicolons", "tabs", "aligned", "a wide title", "a long row"],
 )
 def test_punctuation_in_the_texts_does_not_decide_the_dialect(tmp_path, content, texts):
     (tmp_path / "a.txt").write_text(content)

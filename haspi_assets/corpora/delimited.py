@@ -1,0 +1,90 @@
+"""Delimited text as rows of cells. DuckDB knows the dialects; the header that the study names settles a doubt."""
+
+import io
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from itertools import dropwhile
+from pathlib import Path
+from typing import Any
+
+from haspi_assets.errors import InputError
+
+HEADER_SEARCH_ROWS = 50
+_END = "\x1fend"
+"""A last row of our own. A quote that is never closed swallows it."""
+_OPTIONS = "null_padding = true, comment = '', max_line_size = 20000000"
+
+
+def with_newlines(text: str) -> str:
+    return io.StringIO(text, newline=None).read()
+
+
+def delimited_rows(path: Path, text: str, fit: Callable[[Sequence[str]], int], *, verbatim: bool) -> list[list[Any]]:
+    """Empty rows included, since messages count them. `fit` says how well a row would serve as the header."""
+    import duckdb
+
+    plain = with_newlines(text)
+    top = plain.split("\n", HEADER_SEARCH_ROWS)[:HEADER_SEARCH_ROWS]
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
+        (copy := Path(folder) / "table.csv").write_text(plain, encoding="utf-8")
+        try:
+            sniff = f"SELECT Delimiter, Escape FROM sniff_csv(?, all_varchar = true, sample_size = -1, {_OPTIONS})"
+            [(sniffed, escape)] = connection.execute(sniff, [str(copy)]).fetchall()
+        except duckdb.Error:
+            raise InputError(f"{path} is not a table with one separator and matching quotes.") from None
+        # Commas in the texts can outvote the true separator of a narrow table.
+        candidates = ((mark, line.replace('"', "").split(mark)) for mark in [sniffed, *",;\t|"] for line in top)
+        mark, header = max(candidates, key=lambda candidate: fit(candidate[1]))
+        quote = "" if mark == "\t" and _quotes_are_text(plain) else '"'
+        if quote and not verbatim:  # DuckDB allows one space before a quoted cell, and aligned columns have more
+            text = plain = re.sub(rf'(?<={re.escape(mark)}) {{2,}}(?="[^"\n{re.escape(mark)}])', "", plain)
+        copy.write_text(f"{text}\n{_END}", encoding="utf-8", newline="")
+        dialect = [mark, quote, escape if quote and escape == "\\" else quote, not verbatim]
+        rows = _read(connection, path, copy, len(header), dialect)
+    closed = rows[-1:] == [[_END]]
+    rows = list(_in_place(rows[:-1], plain.split("\n"), verbatim))
+    if not closed:
+        raise InputError(f"{path}, row {len(rows) + 1}: the quotes do not match.")
+    return rows
+
+
+def _read(connection: Any, path: Path, copy: Path, width: int, dialect: list[Any]) -> list[list[Any]]:
+    """Each row with as many cells as it has."""
+    statement = (
+        "FROM read_csv(?, columns = ?, delim = ?, quote = ?, escape = ?, strict_mode = ?, auto_detect = false, "
+        f"header = false, parallel = false, nullstr = '{_END}?', store_rejects = true, rejects_limit = 1, {_OPTIONS})"
+    )
+    columns = {f"c{place}": "VARCHAR" for place in range(width + 1)}
+    rows = connection.execute(statement, [str(copy), columns, *dialect]).fetchall()
+    rejected = connection.execute("SELECT line, error_type FROM reject_errors ORDER BY line").fetchone()
+    connection.execute("DROP TABLE reject_errors; DROP TABLE reject_scans")
+    if rejected and rejected[1] != "TOO MANY COLUMNS":
+        cause = "the quotes do not match" if rejected[1] == "UNQUOTED VALUE" else rejected[1].lower()
+        raise InputError(f"{path}, row {rejected[0]}: {cause}.")
+    if rejected or any(row[-1] is not None for row in rows):
+        return _read(connection, path, copy, 2 * width, dialect)
+    return [list(row[: row.index(None)]) for row in rows]
+
+
+def _in_place(rows: list[list[Any]], lines: list[str], verbatim: bool) -> Iterator[list[Any]]:
+    """With the empty lines that DuckDB skips, and without the spaces that follow a separator."""
+    at = 0
+    for row in rows:
+        while not lines[at]:
+            at += 1
+            yield []
+        cells = "\t".join(row)
+        start, at = at, at + 1 + (with_newlines(cells) if "\r" in cells else cells).count("\n")
+        if not verbatim and (cells.startswith(" ") or "\t " in cells):
+            written = "\n".join(lines[start:at])
+            row = [cell if '"' + cell.partition('"')[0] in written else cell.lstrip(" ") for cell in row]
+        yield row
+
+
+def _quotes_are_text(text: str) -> bool:
+    """Most tab-separated corpora quote nothing: each line is a whole row, and a cell may open with a stray quote."""
+    rows = [line.split("\t") for line in text.split("\n") if line.strip()]
+    rows = list(dropwhile(lambda row: len(row) == 1, rows))  # a title
+    stray = (cell.startswith('"') and not re.fullmatch(r'"([^"]|"")*"', cell) for row in rows for cell in row)
+    return len(set(map(len, rows))) == 1 and any(stray)
