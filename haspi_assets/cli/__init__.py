@@ -1,9 +1,11 @@
 """The `haspi-assets` command. Heavy imports sit inside the commands, so that each pays only for what it uses."""
 
 import atexit
+import ctypes
 import gc
 import io
 import os
+import platform
 import signal
 import sys
 from importlib import metadata
@@ -47,10 +49,19 @@ def _interrupted(*signal_and_frame: object) -> NoReturn:
     os._exit(130)
 
 
+def _keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the kernel, whose page faults then take a fifth of a model's time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 256 << 20)
+        libc.mallopt(mmap_threshold, 32 << 20)
+
+
 def main() -> None:
     # The libraries make a million lasting objects, which the collector would walk again and again, and at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    _keep_freed_memory()
     # Between small operations, idle threads of torch and NumPy would spin for as long as the others work.
     os.environ.setdefault("GOMP_SPINCOUNT", "5000")
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")

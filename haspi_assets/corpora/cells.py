@@ -56,20 +56,39 @@ def canonical(cell: Any) -> str:
     return _BOOLEANS.get(text, text) if number is None else cell_text(number)
 
 
+def distinct(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """The different cells in the order in which they first stand, and each row's place among them."""
+    if cells.dtype == object and pd.api.types.infer_dtype(cells) != "string":
+        known: dict[Any, int] = {}  # by type too, since True equals 1; and a list has no hash
+        keys = (cell if type(cell) is str else (repr(cell),) for cell in cells.tolist())
+        codes = np.array([known.setdefault(key, len(known)) for key in keys], int)
+        return codes, cells.iloc[np.unique(codes, return_index=True)[1]].tolist()
+    codes, values = pd.factorize(cells, use_na_sentinel=False)
+    return codes, values.tolist()
+
+
+def counted(cells: pd.Series) -> list[tuple[Any, int]]:
+    codes, values = distinct(cells)
+    return list(zip(values, np.bincount(codes).tolist(), strict=True))
+
+
 def each(cells: pd.Series, function: Callable[[Any], Any]) -> pd.Series:
-    """`cells.map(function)`, with one call for each distinct text."""
-    known: dict[str, Any] = {}
+    """`cells.map(function)`, with one call for each different cell."""
+    codes, values = distinct(cells)
+    return pd.Series(np.fromiter(map(function, values), object, len(values))[codes], cells.index, object, cells.name)
 
-    def once(cell: Any) -> Any:
-        if type(cell) is not str:
-            return function(cell)
-        return known[cell] if cell in known else known.setdefault(cell, function(cell))
 
-    return pd.Series([once(cell) for cell in cells.tolist()], cells.index, object, cells.name)
+def coded(cells: pd.Series, function: Callable[[Any], str | None]) -> pd.Series:
+    """The same as categories, which are quick to compare and count."""
+    codes, values = distinct(cells)
+    found = pd.Categorical(pd.array(list(map(function, values)), "str"))
+    return pd.Series(found.take(codes), cells.index, name=cells.name)
 
 
 def plain_numbers(cells: pd.Series) -> pd.Series | None:
     """The column, if every cell is a finite number as Python writes one. Most columns of scores are."""
+    if cells.dtype.kind in "mM":
+        return None
     try:
         numbers = cells.astype(float)
     except (ValueError, TypeError):

@@ -52,7 +52,7 @@ class Corpus:
     """All the documents of a study."""
 
     documents: pd.DataFrame
-    """doc_id, split, part, position (within the part), text, cluster, origin; context and fold where there are any."""
+    """doc_id, split, part, position (within the part), text, cluster, origin; context, fold and weight if any."""
     labels: pd.DataFrame
     """doc_id, label, value."""
     tags: pd.DataFrame
@@ -62,7 +62,10 @@ class Corpus:
     notes: Sequence[str]
 
     def digests(self, splits: Sequence[str]) -> dict[str, str]:
-        """A hash of each facet, so that a cell goes stale only when a facet that it reads changes."""
+        """A hash of each facet, so that a cell goes stale only when a facet that it reads changes.
+
+        `clusters` is how the documents were sampled, so it has their weights too.
+        """
         found = {"tags": _digest(self.tags)}
         read = [name for name in ("text", "context") if name in self.documents]
         for part in {MAIN, *splits}:
@@ -70,7 +73,7 @@ class Corpus:
         for split in splits:
             documents = self.documents[self.documents["split"] == split]
             found[f"rows:{split}"] = _digest(documents.filter(["doc_id", "position", *read, "fold"]))
-            found[f"clusters:{split}"] = _digest(documents[["cluster"]])
+            found[f"clusters:{split}"] = _digest(documents.filter(["cluster", "weight"]))
             for name, table in {"labels": self.labels, "rationales": self.rationales}.items():
                 found[f"{name}:{split}"] = _digest(table[among(table["doc_id"], documents["doc_id"])])
             if "metadata" in documents:

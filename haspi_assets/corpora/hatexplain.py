@@ -3,6 +3,8 @@
 import json
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,10 @@ _CHECKSUMS = {
 _SPLITS = {"train": "train", "val": "validation", "test": "test"}
 
 
-def read(files: Mapping[str, Path]) -> Records:
+CLASSES = {"hate": "hatespeech", "offensive": "offensive", "normal": "normal"}
+
+
+def read(files: Mapping[str, Path], *, classes: bool = False) -> Records:
     try:
         posts = json.loads(files["dataset.json"].read_bytes())
         divisions = json.loads(files["post_id_divisions.json"].read_bytes())
@@ -28,23 +33,25 @@ def read(files: Mapping[str, Path]) -> Records:
         raise InputError(
             f"The files in {files['dataset.json'].parent} are not in HateXplain's format: {error!r}"
         ) from error
-    table = pd.DataFrame(rows, columns=["doc_id", "split", "text", "toxic", "target", "masks"]).dropna(subset="toxic")
+    table = pd.DataFrame(rows, columns=["doc_id", "split", "text", "class", "target", "masks"]).dropna(subset="class")
+    verdict = table["class"]
+    labels = {name: verdict == own for name, own in CLASSES.items()} if classes else {"toxic": verdict != "normal"}
     return Records(
         documents=table[["doc_id", "split", "text"]].assign(cluster=None, origin="post " + table["doc_id"]),
-        labels=table[["toxic"]],
+        labels=pd.DataFrame(labels).astype(int).astype("str"),
         columns=table[["target"]],
         masks=table["masks"],
         notes=[f"{len(posts) - len(table):,} posts with no majority vote or no split are left out."],
+        masks_for_every_label=classes,
     )
 
 
 def _row(post_id: str, post: dict[str, Any], split: str) -> tuple[Any, ...]:
     annotators = post["annotators"]
     [(verdict, votes)] = Counter(annotator["label"] for annotator in annotators).most_common(1)
-    toxic = str(int(verdict != "normal")) if votes >= 2 else None
     named = Counter(target for annotator in annotators for target in set(annotator["target"]))
     targets = sorted(target for target, count in named.items() if count >= 2 and target != "None")
-    return post_id, split, " ".join(post["post_tokens"]), toxic, targets, post["rationales"]
+    return post_id, split, " ".join(post["post_tokens"]), verdict if votes >= 2 else None, targets, post["rationales"]
 
 
 SOURCE = Source(
@@ -54,3 +61,4 @@ SOURCE = Source(
     downloads={name: (f"{_FOLDER}/{name}", checksum) for name, checksum in _CHECKSUMS.items()},
     has_rationales=True,
 )
+THREE_CLASSES = replace(SOURCE, labels=list(CLASSES), read=partial(read, classes=True))

@@ -1,19 +1,25 @@
 """What the cells of a label column mean."""
 
 import difflib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from haspi_assets import limits
-from haspi_assets.corpora.cells import MISSING, as_list, canonical, cell_text, each, number_of
-from haspi_assets.corpora.sections import LabelRule
+from haspi_assets.corpora.cells import MISSING, as_list, canonical, cell_text, coded, counted, distinct, number_of
+from haspi_assets.corpora.numbers import with_points
+from haspi_assets.corpora.sections import LabelRule, TableFile
 from haspi_assets.errors import InputError
 
 UNLABELLED = "unlabelled"
 _LISTED = 8
+
+Counts = list[tuple[Any, int]]
+"""A column's different cells, each with its number of rows."""
 
 
 def label_of(cell: Any, rule: LabelRule) -> str | None:
@@ -42,35 +48,42 @@ def label_of(cell: Any, rule: LabelRule) -> str | None:
     return value if numbered and number_of(value) is None and value != UNLABELLED else "0"
 
 
-def label_notes(file: str, label: str, rule: LabelRule, cells: pd.Series, values: pd.Series) -> Iterator[str]:
+def label_notes(file: str, label: str, rule: LabelRule, counts: Counts) -> Iterator[str]:
     """What the rule decided about cells that it does not name."""
-    if (left_out := values == UNLABELLED).any():
-        count = f"{left_out.sum():,} of {len(cells):,} rows of {file}"
-        yield f"{count} are unlabelled for {label}, and are left out of it: {_counted(cells[left_out])}."
-    negatives = cells[values == "0"]
-    if rule.positive and rule.negative is None and not is_binary(list(set(each(cells, cell_text)))) and len(negatives):
+    left_out, negatives = ([own for own in counts if label_of(own[0], rule) == value] for value in (UNLABELLED, "0"))
+    if left_out:
+        count = f"{sum(rows for _, rows in left_out):,} of {sum(rows for _, rows in counts):,} rows of {file}"
+        yield f"{count} are unlabelled for {label}, and are left out of it: {_listed(left_out)}."
+    if rule.positive and rule.negative is None and negatives and not is_binary([cell for cell, _ in counts]):
         advice = "If some mean “not labelled”, give `negative`."
-        yield f"Taken as negative for {label} in {file}: {_counted(negatives)}. {advice}"
+        yield f"Taken as negative for {label} in {file}: {_listed(negatives)}. {advice}"
 
 
-def _counted(cells: pd.Series) -> str:
-    counts = each(cells, lambda cell: cell_text(cell).strip()[:40]).value_counts()
-    shown = [f"{repr(text) if text else 'empty'} ({count:,})" for text, count in counts.head(_LISTED).items()]
-    return ", ".join(shown) + (f" and {len(counts) - _LISTED:,} more" if len(counts) > _LISTED else "")
+def _listed(counts: Counts) -> str:
+    texts = Counter[str]()
+    for cell, rows in counts:
+        texts[cell_text(cell).strip()[:40]] += rows
+    shown = [f"{repr(text) if text else 'empty'} ({rows:,})" for text, rows in texts.most_common(_LISTED)]
+    return ", ".join(shown) + (f" and {len(texts) - _LISTED:,} more" if len(texts) > _LISTED else "")
 
 
-def absent_classes(rule: LabelRule, cells: pd.Series) -> list[str]:
-    found = set(map(canonical, each(each(cells, as_list).explode(), cell_text).unique()))
-    return [
-        cell_text(choice)
-        for choice in [*(rule.positive or []), *(rule.negative or [])]
-        if canonical(choice) not in found
-    ]
+def _items(counts: Counts) -> Counter[str]:
+    """Those in a cell that holds a list count one by one."""
+    items = Counter[str]()
+    for cell, rows in counts:
+        for item in (listed or [""]) if isinstance(listed := as_list(cell), list) else [listed]:
+            items[cell_text(item).strip()] += rows
+    return items
+
+
+def absent_classes(rule: LabelRule, counts: Counts) -> list[str]:
+    found, named = set(map(canonical, _items(counts))), [*(rule.positive or []), *(rule.negative or [])]
+    return [cell_text(choice) for choice in named if canonical(choice) not in found]
 
 
 def refuse_near_miss(path: Path, rule: LabelRule, cells: pd.Series) -> None:
     """A class may be absent from a file. One that is almost there is a typing error."""
-    found = set(each(cells, canonical))
+    found = set(map(canonical, distinct(cells)[1]))
     for choice in rule.positive or []:
         if nearest := difflib.get_close_matches(canonical(choice), found, n=1, cutoff=0.8):
             raise InputError(f"{path}: column {rule.column!r} never holds {choice!r}. Did you mean {nearest[0]!r}?")
@@ -78,8 +91,7 @@ def refuse_near_miss(path: Path, rule: LabelRule, cells: pd.Series) -> None:
 
 def classes_in(path: Path, cells: pd.Series) -> list[str]:
     """The column's distinct values, sorted. Of several spellings, the most common one."""
-    items = each(each(cells, as_list).explode(), lambda cell: cell_text(cell).strip())
-    spellings = {canonical(name): name for name in items.value_counts().index[::-1]}
+    spellings = {canonical(name): name for name, _ in _items(counted(cells)).most_common()[::-1]}
     names = {
         key: key if key[0].isdigit() and number_of(name) is not None else name
         for key, name in spellings.items()
@@ -90,5 +102,31 @@ def classes_in(path: Path, cells: pd.Series) -> list[str]:
     return [names[key] for key in sorted(names, key=lambda key: (number_of(key) or 0, key))]
 
 
-def is_binary(classes: list[str]) -> bool:
+def is_binary(classes: Iterable[Any]) -> bool:
     return set(map(canonical, classes)) <= {"0", "1"}
+
+
+def read_labels(
+    path: Path, table: pd.DataFrame, file: TableFile, known_classes: Collection[str] | None = None
+) -> tuple[dict[str, pd.Series], list[str]]:
+    """For each label, what Records has for it; and notes."""
+    rules = dict(file.labels)
+    if file.classes:
+        if not (classes := known_classes or classes_in(path, table[file.classes])):
+            raise InputError(f"{path}: column {file.classes!r} holds no class.")
+        rules = {name: LabelRule(column=file.classes, positive=[name]) for name in classes} | rules
+    labels, notes = {}, list[str]()
+    for name, rule in rules.items():
+        cells = table[rule.column] if rule.at_least is None else with_points(path, table[rule.column])
+        labels[name] = coded(cells, partial(label_of, rule=rule))
+        if name not in file.labels or not (rule.positive or rule.negative) or table.empty:
+            continue
+        counts = counted(cells)
+        # Where each class of a column is a label, the other classes are plainly its negatives.
+        if rule.negative or sum(other.column == rule.column for other in rules.values()) == 1:
+            notes += label_notes(path.name, name, rule, counts)
+        if {label_of(cell, rule) for cell, _ in counts} <= {"0", UNLABELLED}:
+            refuse_near_miss(path, rule, cells)
+        if absent := absent_classes(rule, counts):
+            notes.append(f"Column {rule.column!r} of {path.name} never holds {' or '.join(map(repr, absent))}.")
+    return labels, notes

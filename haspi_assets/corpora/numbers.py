@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from haspi_assets.corpora.cells import cell_text, each, plain_numbers
+from haspi_assets.corpora.cells import cell_text, each, number_of, plain_numbers
 from haspi_assets.errors import InputError
 
 _NUMBER = r"[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?"
@@ -37,3 +37,19 @@ def with_points(path: Path, cells: pd.Series) -> pd.Series:
     # Rounded, so that 40.5% is the 0.405 that a threshold or a clean file would have.
     values = values.mask(percent, (values / 100).round(14))
     return cells.mask(cells.index.isin(values.index), values.astype(object))
+
+
+def read_weights(path: Path, cells: pd.Series) -> pd.Series:
+    """How many documents each row stands for."""
+    weights = plain_numbers(pointed := with_points(path, cells))
+    if weights is None:
+        weights = each(pointed, lambda cell: number_of(cell_text(cell).strip())).astype(float)
+    if not (usable := weights >= 0).all():
+        row = usable.idxmin()
+        raise InputError(
+            f"{path}, row {row}: the weight in column {cells.name!r} is {cell_text(cells[row])[:40]!r}. "
+            "A weight is a finite number, 0 or more."
+        )
+    if len(weights) and not weights.any():
+        raise InputError(f"{path}: every weight in column {cells.name!r} is 0.")
+    return weights

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from haspi_assets.corpora.cells import canonical, cell_text, each, number_of, plain_numbers
+from haspi_assets.corpora.cells import canonical, cell_text, distinct, each, number_of, plain_numbers
 from haspi_assets.corpora.corpus import among
 from haspi_assets.corpora.labels import label_of, refuse_near_miss
 from haspi_assets.corpora.numbers import with_points
@@ -36,11 +36,11 @@ def read_scores(path: Path, settings: Mapping[str, Any], required: pd.Series, op
     rows = rows[
         among(rows["doc_id"], pd.concat([required, optional]) if among(optional, rows["doc_id"]).all() else required)
     ]
-    scores = {label: _scores(path, table.loc[rows.index], rule) for label, rule in rules.items()}
+    scores = {label: score_column(path, table.loc[rows.index], rule) for label, rule in rules.items()}
     return pd.DataFrame(scores).set_axis(rows["doc_id"])
 
 
-def _scores(path: Path, table: pd.DataFrame, rule: ScoreRule) -> pd.Series:
+def score_column(path: Path, table: pd.DataFrame, rule: ScoreRule) -> pd.Series:
     cells = table[rule.column] if rule.positive else with_points(path, table[rule.column])
     values = plain_numbers(cells) if rule.positive is None and rule.at_least is None else None
     values = each(cells, partial(_score, rule=rule)).astype(float) if values is None else values
@@ -53,8 +53,8 @@ def _scores(path: Path, table: pd.DataFrame, rule: ScoreRule) -> pd.Series:
         refuse_near_miss(path, rule, cells)
     if rule.confidence is None:
         return values
-    confidence = _scores(path, table, ScoreRule(column=rule.confidence))
-    if each(cells, canonical).nunique() > 2 or not confidence.between(0.5, 1).all():
+    confidence = score_column(path, table, ScoreRule(column=rule.confidence))
+    if len(set(map(canonical, distinct(cells)[1]))) > 2 or not confidence.between(0.5, 1).all():
         raise InputError(
             f"{path}: a winning class and its confidence give a score only for two classes, where column "
             f"{rule.confidence!r} lies from 0.5 to 1. Leave the confidence out to audit the verdicts alone."

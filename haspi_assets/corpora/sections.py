@@ -122,6 +122,7 @@ class RationaleRule(Section):
 
 class TableFile(Section):
     keep: Strings | None = unless_given()
+    weight: str | None = unless_given()
     path: Path | None = None
     text: str | None = None
     labels: Annotated[dict[str, LabelRule], BeforeValidator(_label_rules), Field(max_length=limits.LABELS)] = {}
@@ -141,7 +142,7 @@ class TableFile(Section):
 
     @property
     def named_columns(self) -> list[str]:
-        own = (self.text, self.id, self.cluster, self.classes, self.context)
+        own = (self.text, self.id, self.cluster, self.classes, self.context, self.weight)
         return [*filter(None, own), *(rule.column for rule in self.labels.values())]
 
 
@@ -191,6 +192,7 @@ class CorpusSection(TableFile):
     rationales: Annotated[
         RationaleRule | None, BeforeValidator(lambda given: {"column": given} if isinstance(given, str) else given)
     ] = unless_given()
+    exclusive: bool | None = unless_given()
     source: str | None = None
     data_dir: Path | None = None
     split: str | None = None
@@ -207,10 +209,16 @@ class CorpusSection(TableFile):
         one_of(self.source, SOURCES, "source")
         if extra := [
             key
-            for key in ("path", "text", "labels", "classes", "id", "split", "columns", "rationales")
+            for key in ("path", "text", "labels", "classes", "id", "split", "columns", "rationales", "weight")
             if getattr(self, key)
         ]:
             raise ValueError(f"a built-in `source` knows its own columns: remove `{extra[0]}`")
+        return self
+
+    @model_validator(mode="after")
+    def _has_classes_to_choose_from(self) -> Self:
+        if self.exclusive and (self.labels if self.classes else len(self.label_names) < 2):
+            raise ValueError("`exclusive` chooses among `classes`, or else among two or more `labels`")
         return self
 
     @property

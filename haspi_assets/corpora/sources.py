@@ -13,6 +13,7 @@ SOURCES: dict[str, Source] = {
     "demo": demo.SOURCE,
     "ecthr_a": ecthr.SOURCE,
     "hatexplain": hatexplain.SOURCE,
+    "hatexplain_3": hatexplain.THREE_CLASSES,
     "rpmod": rpmod.SOURCE,
     **omp.SOURCES,
 }

@@ -54,7 +54,9 @@ def read_table(
             own.strip()[:80] for own in [*names, *_paths(zip(names, *rows[:1], strict=False) if rows else ())]
         )
         raise InputError(f"{path} has no column {missing!r}. {suggestion(missing, filter(None, known))}")
-    refuse_stray_rows(path, numbered, [at for at, own in enumerate(names) if _key(own) in map(_key, wanted)])
+    refuse_stray_rows(
+        path, numbered, [at for at, own in enumerate(names) if column_key(own) in map(column_key, wanted)]
+    )
     cells = {name: column for name, column in found.items() if column is not None}
     return pd.DataFrame(cells, index=pd.Index([number for number, _ in numbered], dtype=int), dtype=object)
 
@@ -63,12 +65,12 @@ def _is_blank(row: Sequence[Any]) -> bool:
     return not row or not (cell_text(row[0]).strip() or "".join(map(cell_text, row)).strip())
 
 
-def _key(name: Any) -> str:
+def column_key(name: Any) -> str:
     return re.sub(r"[\s_]+", "_", cell_text(name).strip().casefold())
 
 
 def _matches(row: Sequence[Any], wanted: Collection[str]) -> int:
-    return len(set(map(_key, wanted)) & set(map(_key, row)))
+    return len(set(map(column_key, wanted)) & set(map(column_key, row)))
 
 
 def _header_position(rows: Rows, wanted: Collection[str]) -> int:
@@ -80,7 +82,7 @@ def _header_position(rows: Rows, wanted: Collection[str]) -> int:
 def _column(path: Path, name: str, names: Sequence[str], rows: Rows) -> list[Any] | None:
     """By its name, or by a dotted path into a column of nested objects."""
     places = [at for at, found in enumerate(names) if found == name]
-    places = places or [at for at, found in enumerate(names) if _key(found) == _key(name)]
+    places = places or [at for at, found in enumerate(names) if column_key(found) == column_key(name)]
     if copies := [[row[at] if at < len(row) else None for row in rows] for at in places]:
         if any(list(map(cell_text, copy)) != list(map(cell_text, copies[0])) for copy in copies[1:]):
             raise InputError(f"{path} has {len(places)} columns called {name!r} that differ. Rename all but one.")
@@ -88,11 +90,11 @@ def _column(path: Path, name: str, names: Sequence[str], rows: Rows) -> list[Any
     outer, dot, key = name.rpartition(".")
     if not dot or (cells := _column(path, outer, names, rows)) is None:
         return None
-    inner = [_inside(cell, key) for cell in cells]
+    inner = [inside(cell, key) for cell in cells]
     return inner if any(cell is not None for cell in inner) else None
 
 
-def _inside(cell: Any, key: str) -> Any:
+def inside(cell: Any, key: str) -> Any:
     if isinstance(cell, list):
         return cell[int(key)] if key.isdecimal() and int(key) < len(cell) else None
     return cell.get(key) if isinstance(cell, dict) else None

@@ -1,17 +1,18 @@
 """A user's table as Records: what its labels, splits and ids mean."""
 
 from collections.abc import Collection
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from haspi_assets import limits
-from haspi_assets.corpora.cells import cell_text, each
+from haspi_assets.corpora.cells import cell_text
 from haspi_assets.corpora.corpus import Records
-from haspi_assets.corpora.labels import UNLABELLED, absent_classes, classes_in, label_notes, label_of, refuse_near_miss
-from haspi_assets.corpora.numbers import with_points
-from haspi_assets.corpora.sections import LabelRule, TableFile
+from haspi_assets.corpora.labels import (
+    read_labels,
+)
+from haspi_assets.corpora.numbers import read_weights
+from haspi_assets.corpora.sections import TableFile
 from haspi_assets.corpora.tables import read_table
 from haspi_assets.errors import InputError
 
@@ -30,19 +31,9 @@ def read_user_file(
     optional_columns: Collection[str],
     known_classes: Collection[str] | None = None,
 ) -> Records:
-    named = [
-        file.text,
-        file.id,
-        file.cluster,
-        file.classes,
-        file.context,
-        split,
-        *(rule.column for rule in file.labels.values()),
-        *group_columns,
-    ]
     table = read_table(
         path,
-        [column for column in named if column is not None],
+        [*file.named_columns, *filter(None, [split]), *group_columns],
         optional=optional_columns,
         names=file.columns,
         sheet=file.sheet,
@@ -72,27 +63,10 @@ def read_user_file(
         documents["context"] = table[file.context].map(cell_text).astype("str")
     if split:
         documents["split"] = _split_names(documents, split)
-    rules = dict(file.labels)
-    if file.classes:
-        if not (classes := known_classes or classes_in(path, table[file.classes])):
-            raise InputError(f"{path}: column {file.classes!r} holds no class.")
-        rules = {name: LabelRule(column=file.classes, positive=[name]) for name in classes} | rules
-    cells = {
-        name: table[rule.column] if rule.at_least is None else with_points(path, table[rule.column])
-        for name, rule in rules.items()
-    }
-    labels = {name: each(cells[name], partial(label_of, rule=rule)) for name, rule in rules.items()}
-    notes: list[str] = []
-    for name, rule in file.labels.items():
-        # Where each class of a column is a label, the other classes are plainly its negatives.
-        if rule.negative or sum(other.column == rule.column for other in rules.values()) == 1:
-            notes += label_notes(path.name, name, rule, cells[name], labels[name])
-        if (rule.positive or rule.negative) and len(table):
-            if "1" not in set(labels[name]) and set(labels[name]) <= {"0", UNLABELLED}:
-                refuse_near_miss(path, rule, table[rule.column])
-            if absent := absent_classes(rule, table[rule.column]):
-                notes.append(f"Column {rule.column!r} of {path.name} never holds {' or '.join(map(repr, absent))}.")
-    return Records(documents, pd.DataFrame(labels, dtype="str"), table, notes=notes)
+    if file.weight:
+        documents["weight"] = read_weights(path, table[file.weight])
+    labels, notes = read_labels(path, table, file, known_classes)
+    return Records(documents, pd.DataFrame(labels).astype("str"), table, notes=notes)
 
 
 def require_distinct_ids(documents: pd.DataFrame, column: str | None) -> None:

@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from haspi_assets.encoding.config import load_config
+from haspi_assets.encoding.config import OWN_CODE, load_config
+from haspi_assets.encoding.families import longest_input
 from haspi_assets.encoding.words import normalise, word_ends
 from haspi_assets.errors import InputError
 
@@ -17,9 +18,6 @@ DEFAULT_MAX_LENGTH = 512
 Truncation = Literal["head", "head_tail"]
 Reading = str | tuple[str, str]
 """A text, or a context and a text."""
-
-# These number their positions from the pad id + 1, so two rows of the position table are never used.
-_OFFSET_POSITIONS = {"roberta", "xlm-roberta", "camembert", "mpnet"}
 
 
 @dataclass(frozen=True)
@@ -144,15 +142,29 @@ def load_tokeniser(
     """The tokenizer in a model's folder. `max_length` is capped at what the model can read."""
     from transformers import AutoTokenizer
 
+    config = load_config(folder)
+    advice = (
+        "Save the one that the model was trained with beside its weights, in a local folder: "
+        "AutoTokenizer.from_pretrained(BASE_MODEL).save_pretrained(FOLDER)."
+    )
     try:
-        config = load_config(folder)
         backend = AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot load a tokenizer from {folder}: {error}") from error
+    except Exception as error:  # the tokenizers library raises plain Exceptions
+        if "trust_remote_code" in str(error):
+            raise InputError(f"The tokenizer in {folder} {OWN_CODE}") from error
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise InputError(f"Cannot load a tokenizer from {folder}: {cause}. {advice}") from error
     # Without vocabulary files, transformers builds a tokenizer that reads every word as unknown.
-    if len(backend) <= len(backend.all_special_ids) or not backend.is_fast:
-        raise InputError(f"{folder} has no tokenizer that gives character offsets. Save one beside the weights.")
-    limits = [max_length or DEFAULT_MAX_LENGTH, backend.model_max_length]
-    if (positions := getattr(config.get_text_config(), "max_position_embeddings", None) or 0) > 0:
-        limits.append(positions - 2 * (config.model_type in _OFFSET_POSITIONS))
+    files = {"tokenizer.json", *backend.vocab_files_names.values()}
+    bare = len(backend) <= len(backend.all_special_ids) + 8 and not any((folder / name).is_file() for name in files)
+    if bare or len(backend) <= len(backend.all_special_ids):
+        raise InputError(f"{folder} has no tokenizer. {advice}")
+    if not backend.is_fast:
+        raise InputError(
+            f"The tokenizer of this {config.model_type} model, {type(backend).__name__}, gives no character offsets, "
+            "which words are found by. Choose a model that has a tokenizer.json."
+        )
+    limits = [
+        limit for limit in (max_length or DEFAULT_MAX_LENGTH, backend.model_max_length, longest_input(config)) if limit
+    ]
     return Tokeniser(backend, int(min(limits)), truncation, context)

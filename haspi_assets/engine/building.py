@@ -61,6 +61,7 @@ class Build:
     def runtime(self) -> "Runtime":
         from haspi_assets.encoding.batching import Runtime
 
+        self.planner.once("slow precision", self.planner.placement.warn_if_slow)
         return Runtime(**asdict(self.planner.placement))
 
 

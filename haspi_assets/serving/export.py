@@ -15,7 +15,7 @@ from haspi_assets.models.card import Card
 from haspi_assets.models.classifier import ENCODER_WEIGHTS
 from haspi_assets.serving.model_card import model_card
 from haspi_assets.serving.published import ENCODER_FOLDER, EXPORT_RECORD, encoder_folder, thresholds_by_group
-from resources.encoders import SETTINGS, EncoderStore
+from resources.encoders import SETTINGS, EncoderStore, weight_files
 from warehouse.files import write_record
 from warehouse.home import Home
 
@@ -40,12 +40,13 @@ def _write_encoder(encoder: Path, folder: Path) -> None:
     """With fine-tuned weights in place, so that transformers loads it as it is. LoRA adapters stay beside it."""
     card, target = Card.load(folder), folder / ENCODER_FOLDER
     merged = card.finetuned and not card.lora_rank
-    copied = not merged and any(encoder.glob("*.safetensors"))
-    target.mkdir()
-    patterns = [*SETTINGS, "*.safetensors"] if copied else SETTINGS
-    for path in {path for pattern in patterns for path in encoder.glob(pattern)}:
-        if copied or not path.name.endswith(".index.json"):
-            shutil.copyfile(path, target / path.name)
+    weights = weight_files(encoder)
+    copied = not merged and any(name.endswith(".safetensors") for name in weights)
+    settings = {path for pattern in SETTINGS for path in encoder.glob(pattern) if path.is_file()}
+    paths = {path for path in settings if not path.name.endswith(".index.json")}
+    for path in paths | {encoder / name for name in weights if copied}:
+        (copy := target / path.relative_to(encoder)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
     if copied:
         return
     kinds = {
