@@ -1,17 +1,38 @@
 """Finding an encoder, on the Hugging Face hub or in a folder, and telling its versions apart."""
 
+import errno
+import glob
+import json
+import queue
 import re
+import threading
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
 
 import dagster as dg
 
 from warehouse import files
 from warehouse.errors import InputError
 
-_HUB_SECONDS = 10
-SETTINGS = ["*.json", "*.txt", "*.model", "*.tiktoken"]
-_WEIGHTS = ["*.safetensors", "pytorch_model*.bin"]  # in order of preference
+T = TypeVar("T")
+
+_HUB_SECONDS: float = 10
+"""How long the hub may take to answer before the cache is used."""
+_PATIENCE = 12
+"""It gets so many times as long where the cache cannot stand in."""
+
+_VERSIONED = ["*.json", "*.txt", "*.model", "*.tiktoken"]
+_VOCABULARIES = ["*.spm", "*.codes", "*.tokenizer", "tokenizer.model.*"]
+SETTINGS = [*_VERSIONED, *_VOCABULARIES, "*.jinja", "additional_chat_templates/*.jinja"]
+"""All that transformers reads beside the weights. A `*` stays within one folder."""
+_ESSENTIAL = ["config.json", "tokenizer*.json", "special_tokens_map.json", "added_tokens.json"]
+"""Without one of these, transformers would go on with defaults."""
+_WEIGHTS = ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"]
+"""In transformers' order of preference."""
 
 
 @dataclass(frozen=True)
@@ -47,12 +68,22 @@ class EncoderStore(dg.ConfigurableResource):
         repository, _, revision = name.partition("@")
         if re.fullmatch("[0-9a-f]{40}", revision):
             return Encoder(repository, revision)
-        if (outage := _hub_outage(repository)) and self.need_hub:
-            raise InputError(f"The hub cannot be reached to look at {name} ({outage}).")
-        try:
-            found = HfApi().resolve_revision(repository, revision=revision or None, local_files_only=bool(outage))
+
+        def resolve(*, cached: bool) -> Encoder:
+            found = HfApi().resolve_revision(repository, revision=revision or None, local_files_only=cached)
             return Encoder(repository, found.resolved)
+
+        try:
+            # Asked apart, since resolve_revision hides that it fell back on the cache.
+            HfApi().model_info(repository, timeout=_HUB_SECONDS)
+            return _within(_HUB_SECONDS, lambda: resolve(cached=False))
         except Exception as error:  # the hub client's errors share no base class
+            if not _is_outage(error):
+                raise _unavailable(name, error) from error
+            if self.need_hub:
+                raise InputError(f"The hub cannot be reached to look at {name} ({type(error).__name__}).") from error
+            with suppress(Exception):
+                return resolve(cached=True)
             raise _unavailable(name, error) from error
 
     def folder(self, encoder: Encoder, *, weights: bool = True) -> Path:
@@ -61,47 +92,157 @@ class EncoderStore(dg.ConfigurableResource):
             if self._folder_revision(Path(encoder.location)) != encoder.revision:
                 raise InputError(f"The files in {encoder.location} have changed. Run the study again.")
             return Path(encoder.location)
-        for pattern in _WEIGHTS:
-            folder = _download(encoder, [*SETTINGS, pattern] if weights else SETTINGS)
-            if not weights or any(folder.glob(pattern)):
-                return folder
-        raise InputError(f"The encoder {encoder.location} has no PyTorch weights.")
+        snapshot = _snapshots(encoder.location) / encoder.revision
+        listed = _cached_listing(encoder)
+        usable = _is_usable(snapshot, listed or (), weights)
+        try:
+            _complete(encoder, snapshot, listed, weights, hurry=usable)
+        except InputError:
+            raise
+        except Exception as error:
+            if not usable:
+                raise _unavailable(encoder.location, error) from error
+        return snapshot
 
     def _folder_revision(self, folder: Path) -> str:
+        """Chat templates, and vocabularies that a tokenizer.json overrides, change no result and do not count."""
         if not (folder / "config.json").is_file():
             raise InputError(f"{folder} is not a Hugging Face model: it has no config.json.")
-        paths = {path for pattern in SETTINGS + _WEIGHTS for path in folder.glob(pattern) if path.is_file()}
-        return files.digest_of({path.name: files.checksum(path, Path(self.cache_dir)) for path in paths})
+        patterns = [*_VERSIONED, "*.safetensors", "pytorch_model*.bin"]
+        patterns += [] if (folder / "tokenizer.json").is_file() else _VOCABULARIES
+        names = {path.name for pattern in patterns for path in folder.glob(pattern)} | {*weight_files(folder)}
+        present = (name for name in names if (folder / name).is_file())
+        return files.digest_of({name: files.checksum(folder / name, Path(self.cache_dir)) for name in present})
 
 
-def _hub_outage(repository: str) -> str | None:
-    """Asked apart, since resolve_revision waits without a limit and then hides that it fell back on the cache."""
-    from huggingface_hub import HfApi
+def weight_files(folder: Path, listed: Collection[str] | None = None) -> list[str]:
+    """The one file that transformers would load, or an index and its shards. `listed` stands for the folder's files."""
+    named = _json(folder / "config.json").get("transformers_weights")
+    for name in _inside([named]) if named else _WEIGHTS:
+        if (folder / name).is_file() if listed is None else name in listed:
+            shards = _json(folder / name).get("weight_map", {}) if name.endswith(".json") else {}
+            return [name, *sorted(_inside(shards.values()))]
+    return []
 
+
+def _inside(names: Iterable[Any]) -> set[str]:
+    """Those that stay in the model's folder: its files are copied by these names."""
+    paths = (PurePosixPath(str(name)) for name in names)
+    return {str(path) for path in paths if not path.is_absolute() and ".." not in path.parts}
+
+
+def _json(path: Path) -> dict[str, Any]:
+    """Empty for a missing or broken file, which loading the model reports."""
     try:
-        HfApi().model_info(repository, timeout=_HUB_SECONDS)
-    except ValueError:  # no valid id, which resolve_revision reports
-        return None
-    except Exception as error:
-        status = getattr(getattr(error, "response", None), "status_code", 500)
-        return type(error).__name__ if status >= 500 or status == 429 else None
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
+def _matching(names: Iterable[str], patterns: list[str]) -> list[str]:
+    return [n for n in names if any(fnmatchcase(n, own) and n.count("/") == own.count("/") for own in patterns)]
+
+
+def _snapshots(repository: str) -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE).expanduser().resolve() / f"models--{repository.replace('/', '--')}/snapshots"
+
+
+def _cached_listing(encoder: Encoder) -> list[str] | None:
+    """The commit's files. A cache that transformers or an older client filled has no list of them."""
+    from huggingface_hub import get_cached_repo_tree
+    from huggingface_hub.errors import CachedRepoTreeNotFoundError
+
+    with suppress(CachedRepoTreeNotFoundError, ValueError):
+        return [file.path for file in get_cached_repo_tree(encoder.location, revision=encoder.revision)]
     return None
 
 
-def _download(encoder: Encoder, patterns: list[str]) -> Path:
-    from huggingface_hub import snapshot_download
+def _is_usable(snapshot: Path, listed: Iterable[str], weights: bool) -> bool:
+    """Whether the model would load as it should from what is cached."""
+    needed = ["config.json", *_matching(listed, _ESSENTIAL)]
+    if weights:
+        needed += weight_files(snapshot) or _WEIGHTS
+    return all((snapshot / name).is_file() for name in needed)
+
+
+def _complete(encoder: Encoder, snapshot: Path, listed: list[str] | None, weights: bool, *, hurry: bool) -> None:
+    """Download what the snapshot lacks. One that is known to be whole costs no request."""
+    from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_url, snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
+    repository, revision = encoder.location, encoder.revision
+
+    def fetch(wanted: list[str]) -> None:
+        missing = [name for name in wanted if not (snapshot / name).is_file()]
+        if missing and hurry:  # a download tries again for minutes before it gives up
+            get_hf_file_metadata(hf_hub_url(repository, missing[0], revision=revision), timeout=_HUB_SECONDS)
+        if missing or listed is None:  # it also caches the listing
+            with disable_progress_bars():
+                snapshot_download(repository, revision=revision, allow_patterns=[*map(glob.escape, wanted)])
+
+    seconds = _HUB_SECONDS * (1 if hurry else _PATIENCE)
+    names = listed or _within(seconds, lambda: HfApi().list_repo_files(repository, revision=revision))
+    if "config.json" not in names:
+        advice = " Merge the adapter into its base model, and save that." * ("adapter_config.json" in names)
+        raise InputError(f"{repository} is not a transformers model: it has no config.json.{advice}")
+    fetch(_matching(names, SETTINGS))
+    if weights:
+        if not (wanted := weight_files(snapshot, names)):
+            raise InputError(f"The encoder {repository} has no PyTorch weights.")
+        fetch(wanted)
+
+
+def _within(seconds: float, request: Callable[[], T]) -> T:
+    """For the client's calls that take no timeout, and wait without a limit."""
+    answers: queue.SimpleQueue[T | Exception] = queue.SimpleQueue()
+
+    def ask() -> None:
+        try:
+            answers.put(request())
+        except Exception as error:
+            answers.put(error)
+
+    threading.Thread(target=ask, daemon=True).start()
     try:
-        with disable_progress_bars():
-            folder = snapshot_download(
-                encoder.location, revision=encoder.revision, allow_patterns=patterns, ignore_patterns=["*/*"]
-            )
-    except Exception as error:
-        raise _unavailable(encoder.location, error) from error
-    return Path(folder)
+        answer = answers.get(timeout=seconds)
+    except queue.Empty:
+        raise TimeoutError(f"no answer in {seconds:g} seconds") from None
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
+
+
+def _root(error: BaseException) -> BaseException:
+    """The hub's answer, where the client has wrapped it."""
+    return error if hasattr(error, "response") or error.__cause__ is None else _root(error.__cause__)
+
+
+def _is_outage(error: Exception) -> bool:
+    from huggingface_hub.errors import HFValidationError
+
+    status = getattr(getattr(_root(error), "response", None), "status_code", 500)
+    return not isinstance(error, HFValidationError) and (status >= 500 or status in (408, 429))
 
 
 def _unavailable(name: str, error: Exception) -> InputError:
-    cause = str(error).strip().partition("\n")[0]
-    return InputError(f"The encoder {name!r} is not a folder, and cannot be had from the Hugging Face hub: {cause}")
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+    repository, root = name.partition("@")[0], _root(error)
+    cause, log_in = str(error).strip().partition("\n")[0].rstrip("."), "run `hf auth login` or set $HF_TOKEN"
+    if isinstance(root, GatedRepoError):
+        return InputError(
+            f"The model {repository} is gated. Ask for access at https://huggingface.co/{repository}, "
+            f"and then {log_in}, with a token of that account that may read gated models."
+        )
+    message = f"The encoder {name!r} is not a folder, and cannot be had from the Hugging Face hub: {cause}."
+    if isinstance(root, RepositoryNotFoundError):
+        return InputError(f"{message} Check its name. If it is private, {log_in}.")
+    on_disk = getattr(root, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS)
+    if _is_outage(error) and not on_disk:
+        cached = [own.name for own in _snapshots(repository).glob("*") if _is_usable(own, (), weights=True)]
+        other = f", or the cached {repository}@{cached[0]}" if cached else ""
+        return InputError(f"{message} It is not in the cache. Try again later, or name a folder that holds it{other}.")
+    return InputError(message)
