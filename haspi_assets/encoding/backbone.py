@@ -1,5 +1,6 @@
 """Any Hugging Face encoder or decoder, as a function from tokens to their last hidden states."""
 
+import inspect
 import warnings
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,12 @@ from safetensors import SafetensorError
 
 from haspi_assets.encoding.batching import Runtime
 from haspi_assets.encoding.config import load_config
+from haspi_assets.encoding.families import FP32_ONLY, NO_ADAPTER, PADDED, SAME_LENGTH
 from haspi_assets.encoding.tokens import Tokeniser
+from haspi_assets.encoding.unpadded import each_as_if_alone, named
 from haspi_assets.errors import InputError
+
+_BY_LAYER = ("layer_types", "mlp_layer_types", "attention_window")
 
 
 def _config(folder: Path, layers: float | None) -> Any:
@@ -19,10 +24,11 @@ def _config(folder: Path, layers: float | None) -> Any:
     config = load_config(folder)
     text = config.get_text_config()
     if layers:
-        wanted = layers * text.num_hidden_layers if layers < 1 else layers
-        text.num_hidden_layers = min(max(1, round(wanted)), text.num_hidden_layers)
-        if getattr(text, "layer_types", None):
-            text.layer_types = text.layer_types[: text.num_hidden_layers]
+        every, least = text.num_hidden_layers, 2 if config.model_type == "rwkv" else 1  # it divides by its depth - 1
+        text.num_hidden_layers = kept = min(max(least, round(layers * every if layers < 1 else layers)), every)
+        for name in _BY_LAYER:
+            if isinstance(each := vars(text).get(name), list | tuple):
+                setattr(text, name, each[:kept])
     return config
 
 
@@ -30,11 +36,12 @@ def load_pretrained(auto_class: Any, folder: Path, runtime: Runtime, layers: flo
     """Weights go straight to the device in the runtime's precision: 14 GB for a 7B model in bf16."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    config = _config(folder, layers)
     try:
         model, report = auto_class.from_pretrained(
             folder,
-            config=_config(folder, layers),
-            dtype=runtime.dtype,
+            config=config,
+            dtype=torch.float32 if config.model_type in FP32_ONLY else runtime.dtype,
             device_map=runtime.device,
             output_loading_info=True,
             trust_remote_code=False,
@@ -45,7 +52,19 @@ def load_pretrained(auto_class: Any, folder: Path, runtime: Runtime, layers: flo
     pooled = auto_class is transformers.AutoModelForSequenceClassification
     if missing := sorted(key for key in report["missing_keys"] if pooled or "pooler" not in key):
         raise InputError(f"{folder} lacks weights that its configuration needs, such as {missing[0]}.")
+    for module in model.modules() if getattr(config, "attention_type", None) == "block_sparse" else ():
+        if hasattr(module, "_pad_to_block_size"):
+            module.register_forward_pre_hook(_choose_attention, with_kwargs=True)
     return model.eval()
+
+
+def _choose_attention(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """BigBird takes full attention for a short text, and left to itself keeps it for all that follow."""
+    inputs = next(own for own in (*args, kwargs.get("input_ids"), kwargs.get("inputs_embeds")) if own is not None)
+    short = inputs.shape[1] <= (5 + 2 * model.config.num_random_blocks) * model.config.block_size
+    # The layers that it makes draw weights, which are dropped at once.
+    with torch.random.fork_rng(devices=[]):
+        model.set_attention_type("original_full" if short else "block_sparse")
 
 
 def load_backbone(folder: Path, runtime: Runtime, layers: float | None = None) -> Any:
@@ -53,16 +72,42 @@ def load_backbone(folder: Path, runtime: Runtime, layers: float | None = None) -
     if model.config.is_encoder_decoder:
         model = model.get_encoder()
     if getattr(model, "pooler", None) is not None and hasattr(model, "embeddings"):
-        model.pooler = None
-    model.config.use_cache = False
+        optional = "add_pooling_layer" in inspect.signature(type(model).__init__).parameters
+        model.pooler = None if optional else torch.nn.Identity()
+    model.config.use_cache = model.config.get_text_config().use_cache = False
+    if model.config.model_type not in PADDED | SAME_LENGTH:
+        _try_out(model)
     return model
+
+
+@torch.no_grad()
+def _try_out(backbone: Any) -> None:
+    ids, refused = _two_texts(backbone)[:1], f"This {backbone.config.model_type} model is not supported"
+    try:
+        first, again = (token_states(backbone, ids, None) for _ in range(2))
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        raise InputError(f"{refused}: it fails on token ids alone ({error}).") from error
+    if first.shape[:-1] != ids.shape:
+        raise InputError(f"{refused}: it does not give one state a token.")
+    if (first - again).norm() > 0.02 * first.norm():
+        raise InputError(f"{refused}: a text's states differ from one pass to the next.")
+
+
+def _two_texts(backbone: Any) -> torch.Tensor:
+    """They share only their first token."""
+    return torch.tensor([[5, *range(6, 13)], [5, *range(13, 20)]], device=next(backbone.parameters()).device)
 
 
 def with_lora(backbone: Any, rank: int) -> Any:
     """The backbone frozen, with a trainable adapter on each linear layer."""
     import peft
 
-    config = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+    family = backbone.config.model_type
+    if family == "squeezebert":
+        raise InputError("A squeezebert model has no linear layers to adapt. Fine-tune it without `lora`.")
+    config = peft.LoraConfig(
+        r=rank, lora_alpha=2 * rank, target_modules="all-linear", exclude_modules=NO_ADAPTER.get(family)
+    )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft sets it for GPT-2's layers, and says so
         return peft.get_peft_model(backbone, config).get_base_model()
@@ -71,18 +116,26 @@ def with_lora(backbone: Any, rank: int) -> Any:
 @torch.no_grad()
 def is_causal(backbone: Any) -> bool:
     """Whether the first token's state ignores what follows. No attribute says so for every architecture."""
-    device = next(backbone.parameters()).device
-    first, second = (token_states(backbone, torch.tensor([[5, last]], device=device), None)[0, 0] for last in (6, 7))
-    return torch.equal(first, second)
+    # In one batch, since a mixture of experts rounds a token's state by how many others chose the same expert.
+    ids = _two_texts(backbone)
+    first, second = backbone(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state.float()
+    change = (first - second).norm(dim=-1)
+    return bool(change[0] <= 1e-5 * change[-1])
 
 
 def token_states(
     backbone: Any, ids: torch.Tensor, mask: torch.Tensor | None, embeddings: torch.Tensor | None = None
 ) -> torch.Tensor:
     """Last hidden states in fp32. `embeddings` replaces the look-up of `ids`, for gradients."""
-    inputs = {"input_ids": ids} if embeddings is None else {"inputs_embeds": embeddings}
-    states: torch.Tensor = backbone(**inputs, attention_mask=mask).last_hidden_state
-    return states.float()
+
+    def run(inputs: torch.Tensor, attended: torch.Tensor | None) -> torch.Tensor:
+        states: torch.Tensor = backbone(**named(inputs), attention_mask=attended).last_hidden_state
+        return states.float()
+
+    states = each_as_if_alone(backbone.config, run, ids if embeddings is None else embeddings, mask)
+    # Training pads a batch past its longest text.
+    spare = 0 if mask is None else mask.shape[1] - states.shape[1]
+    return torch.nn.functional.pad(states, (0, 0, 0, spare)) if spare else states
 
 
 def pooled_mask(ids: torch.Tensor, mask: torch.Tensor, tokeniser: Tokeniser) -> torch.Tensor:

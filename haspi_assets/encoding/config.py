@@ -1,15 +1,58 @@
-"""A Hugging Face model's configuration."""
+"""A Hugging Face model's configuration, and the refusal of models that cannot be used."""
 
 from pathlib import Path
 from typing import Any
+
+from haspi_assets.encoding.families import PADDED, refusal
+from haspi_assets.errors import InputError
+
+OWN_CODE = (
+    "needs code of its own, which is never run here. Choose a version in transformers' own format (its name often "
+    "ends in -hf), or score your texts with it yourself and use `method: scores`."
+)
 
 
 def load_config(folder: Path) -> Any:
     import transformers
 
-    given, _ = transformers.PreTrainedConfig.get_config_dict(folder)
-    # Early models, deepset/gbert-base among them, name their class but no `model_type`, which AutoConfig needs.
-    architecture = next(iter(given.get("architectures") or []), "")
-    if "model_type" not in given and hasattr(transformers, architecture):
-        return getattr(transformers, architecture).config_class.from_pretrained(folder)
-    return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    try:
+        given, _ = transformers.PreTrainedConfig.get_config_dict(folder)
+        family, own_code = given.get("model_type"), given.get("auto_map") or {}
+        # Early models, deepset/gbert-base among them, name their class but no `model_type`, which AutoConfig needs.
+        architecture = next(iter(given.get("architectures") or []), "")
+        if family is None and hasattr(transformers, architecture):
+            config = getattr(transformers, architecture).config_class.from_pretrained(folder)
+        elif own_code and family not in transformers.CONFIG_MAPPING:
+            raise InputError(f"The model in {folder} {OWN_CODE}")
+        else:
+            config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    except InputError:
+        raise
+    except Exception as error:  # the errors of a configuration's validators share no base class
+        raise InputError(f"Cannot read the config.json in {folder}: {error}") from error
+    if has_own_class(config, "AutoModel"):
+        raise InputError(f"The model in {folder} {OWN_CODE}")
+    if reason := refusal(config) or _not_for_text(config):
+        raise InputError(f"This {config.model_type} model is not supported: {reason}. docs/encoders.md lists others.")
+    return config
+
+
+def has_own_class(config: Any, auto_class: str) -> bool:
+    """Whether its authors load it with a class that transformers lacks. The family's own would give other numbers."""
+    import transformers
+
+    own = (getattr(config, "auto_map", None) or {}).get(auto_class)
+    return bool(own) and str(own).rpartition(".")[2].casefold() not in map(str.casefold, dir(transformers))
+
+
+def _not_for_text(config: Any) -> str | None:
+    import transformers
+
+    if config.model_type in PADDED:
+        return None
+    if type(config) not in transformers.MODEL_MAPPING:
+        return "transformers has no model of it without a head"
+    model = transformers.MODEL_MAPPING[type(config)]
+    # CLIP and its kin compare a text with an image or a sound, and need both.
+    paired = hasattr(model, "get_text_features")
+    return "it does not read text alone" if paired or getattr(model, "main_input_name", "") != "input_ids" else None

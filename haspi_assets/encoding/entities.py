@@ -13,6 +13,7 @@ from transformers import AutoModelForTokenClassification
 from haspi_assets.encoding.backbone import load_pretrained
 from haspi_assets.encoding.batching import Runtime, map_batches, pad
 from haspi_assets.encoding.tokens import Tokens, load_tokeniser
+from haspi_assets.encoding.unpadded import each_as_if_alone
 from haspi_assets.encoding.words import keyword_matches, keyword_pattern, normalise
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.progress import Progress, silent
@@ -59,10 +60,14 @@ def names_entity(
     model = load_pretrained(AutoModelForTokenClassification, folder, runtime)
     tags, found = _tag_ids(model, classes), np.zeros(len(texts), bool)
 
+    def logits(ids: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+        each: torch.Tensor = model(input_ids=ids, attention_mask=mask).logits
+        return each
+
     def hits(windows: list[Window]) -> np.ndarray:
         def tag(rows: np.ndarray) -> list[bool]:
             ids, mask = pad([windows[row][0] for row in rows], tokeniser.pad_id, runtime.device)
-            tagged = np.isin(model(input_ids=ids, attention_mask=mask).logits.argmax(dim=2).cpu(), tags)
+            tagged = np.isin(each_as_if_alone(model.config, logits, ids, mask).argmax(dim=2).cpu(), tags)
             return [line[np.flatnonzero(windows[row][1])].any() for row, line in zip(rows, tagged, strict=True)]
 
         result = np.zeros(len(windows), bool)

@@ -150,7 +150,7 @@ def load_tokeniser(
     try:
         backend = AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
     except Exception as error:  # the tokenizers library raises plain Exceptions
-        if "trust_remote_code" in str(error):
+        if (settings := folder / "tokenizer_config.json").is_file() and b'"auto_map"' in settings.read_bytes():
             raise InputError(f"The tokenizer in {folder} {OWN_CODE}") from error
         cause = " ".join(str(error).split()).rstrip(".")
         raise InputError(f"Cannot load a tokenizer from {folder}: {cause}. {advice}") from error

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from haspi_assets.encoding.families import batching
+from haspi_assets.encoding.families import FP32_ONLY, Batching, batching
 
 Pass = Callable[[torch.Tensor, torch.Tensor | None], torch.Tensor]
 """From ids or embeddings, and their attention mask, to a tensor with a row a text."""
@@ -19,6 +19,13 @@ def each_as_if_alone(
     Rows that come out shorter than others are filled up with zeros.
     """
     way = batching(config, inputs.shape[1])
+    if config.model_type not in FP32_ONLY:
+        return _in_passes(way, run, inputs, mask, padded)
+    with torch.autocast(inputs.device.type, enabled=False):
+        return _in_passes(way, run, inputs.float() if inputs.is_floating_point() else inputs, mask, padded)
+
+
+def _in_passes(way: Batching, run: Pass, inputs: torch.Tensor, mask: torch.Tensor | None, padded: bool) -> torch.Tensor:
     if way == "padded" and padded:
         return run(inputs, None if mask is None else mask.long())  # XLNet and DeBERTa do arithmetic on it
     mask = inputs.new_ones(inputs.shape[:2], dtype=torch.long) if mask is None else mask.long()
@@ -29,7 +36,8 @@ def each_as_if_alone(
     parts = [run(inputs[rows, : lengths[rows[0]]], mask[rows, : lengths[rows[0]]]) for rows in groups.values()]
     whole = parts[0].new_zeros((len(inputs), *map(max, zip(*(part.shape[1:] for part in parts), strict=True))))
     for rows, part in zip(groups.values(), parts, strict=True):
-        whole[(rows, *map(slice, part.shape[1:]))] = part
+        place: tuple[Any, ...] = (rows, *map(slice, part.shape[1:]))
+        whole[place] = part
     return whole
 
 

@@ -4,25 +4,43 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
 from haspi_assets.encoding.backbone import is_causal, last_state, load_pretrained
 from haspi_assets.encoding.batching import Runtime
-from haspi_assets.encoding.config import load_config
-from haspi_assets.encoding.tokens import Tokeniser
+from haspi_assets.encoding.config import OWN_CODE, has_own_class, load_config
+from haspi_assets.encoding.tokens import SPECIAL, Tokeniser
+from haspi_assets.encoding.unpadded import each_as_if_alone, named
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.models.card import Card
 from haspi_assets.models.classifier import Classifier
 
 
+def classifier_config(folder: Path) -> Any:
+    """The configuration of a sequence classifier. Any other model is refused."""
+    config, instead = load_config(folder), "Use `method: frozen` or `finetune`"
+    if has_own_class(config, "AutoModelForSequenceClassification"):
+        raise InputError(f"it {OWN_CODE}")
+    if type(config) not in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
+        raise InputError(f"transformers has no sequence classifier of the family {config.model_type}. {instead}")
+    if config.architectures and not any("SequenceClassification" in name for name in config.architectures):
+        raise InputError(f"it is a {config.architectures[0]}, not a sequence classifier. {instead}")
+    return config
+
+
+def activation_of(config: Any, given: str | None) -> str:
+    """`sigmoid` where the outputs are independent, and `softmax` where they exclude each other."""
+    if given == "softmax" and config.num_labels == 1:
+        raise InputError("it has one output, whose softmax is always 1. Use `activation: sigmoid`")
+    independent = config.num_labels == 1 or config.problem_type == "multi_label_classification"
+    return given or ("sigmoid" if independent else "softmax")
+
+
 def outputs_of(folder: Path, labels: Sequence[str], positive: Mapping[str, Sequence[str]]) -> dict[str, list[int]]:
     """For each label that the model can score, the outputs that count as positive."""
-    config = load_config(folder)
-    if config.architectures and not any("SequenceClassification" in name for name in config.architectures):
-        raise InputError(
-            f"it is a {config.architectures[0]}, not a sequence classifier. Use `method: frozen` or `finetune`"
-        )
+    config = classifier_config(folder)
     names = {int(index): str(name) for index, name in config.id2label.items()}
     known = {str(index): index for index in names} | {name.casefold(): index for index, name in names.items()}
     wanted = dict(positive) or {
@@ -44,40 +62,51 @@ class _OwnHead(torch.nn.Module):
 
     explainer = None
 
-    def __init__(self, causal: bool) -> None:
+    def __init__(self, last: bool, skipped: int) -> None:
         super().__init__()
-        self.causal = causal
+        self.last, self._skipped = last, skipped
+
+    def read(self, mask: torch.Tensor) -> torch.Tensor:
+        """The mask without the closing tokens that the head skips."""
+        if not self._skipped:
+            return mask
+        lengths = (mask.sum(dim=1, keepdim=True) - self._skipped).clamp(min=1)
+        return torch.arange(mask.shape[1], device=mask.device) < lengths
 
     def pool(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        return last_state(states, mask) if self.causal else states[:, 0]
+        return last_state(states, self.read(mask)) if self.last else states[:, 0]
+
+
+def _closing_pads(tokeniser: Tokeniser, pad_id: int | None) -> int:
+    """A decoder's head skips the end token that its tokenizer adds, where that also serves for padding."""
+    [tokens] = tokeniser(["a"])
+    return int(np.argmax((tokens.ids[::-1] != pad_id) | (tokens.word_index[::-1] != SPECIAL)))
 
 
 class PretrainedClassifier(Classifier):
     def __init__(self, folder: Path, tokeniser: Tokeniser, card: Card, runtime: Runtime) -> None:
+        self._independent = activation_of(classifier_config(folder), card.activation) == "sigmoid"
         model = load_pretrained(transformers.AutoModelForSequenceClassification, folder, runtime)
-        model.config.use_cache = False
-        causal = not model.config.is_encoder_decoder and is_causal(model.base_model)
+        config, text = model.config, model.config.get_text_config()
+        config.use_cache = text.use_cache = False
+        causal, skipped = not config.is_encoder_decoder and is_causal(model.base_model), 0
         if causal:  # it then reads the last position, whatever token is there
-            model.config.get_text_config().pad_token_id = -1
-        super().__init__(model, _OwnHead(causal), tokeniser, card, runtime)
+            skipped, text.pad_token_id = _closing_pads(tokeniser, text.pad_token_id), -1
+        # XLNet's head takes the last position, or the mean of all, with no regard for the mask.
+        summary = getattr(getattr(model, "sequence_summary", None), "summary_type", "first")
+        self._padded = not causal and summary == "first"
+        super().__init__(model, _OwnHead(causal or summary == "last", skipped), tokeniser, card, runtime)
 
     def _logits(self, inputs: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
-        given: dict[str, Any] = {"inputs_embeds" if inputs.is_floating_point() else "input_ids": inputs}
-        logits: torch.Tensor = self.backbone(**given, attention_mask=mask).logits
+        logits: torch.Tensor = self.backbone(**named(inputs), attention_mask=mask).logits
         return logits.float()
 
     def forward(
         self, ids: torch.Tensor, mask: torch.Tensor, embeddings: torch.Tensor | None = None, *, padded: bool = True
     ) -> torch.Tensor:
-        inputs, config = ids if embeddings is None else embeddings, self.backbone.config
-        if self.readout.causal:
-            logits, lengths = torch.empty(len(ids), config.num_labels, device=ids.device), mask.sum(dim=1)
-            for length in lengths.unique().tolist():
-                logits[lengths == length] = self._logits(inputs[lengths == length, :length], None)
-        else:
-            logits = self._logits(inputs, mask)
-        independent = config.num_labels == 1 or config.problem_type == "multi_label_classification"
-        each, combine = (logits.sigmoid(), torch.amax) if independent else (logits.softmax(dim=1), torch.sum)
+        inputs, read = ids if embeddings is None else embeddings, self.readout.read(mask)
+        logits = each_as_if_alone(self.backbone.config, self._logits, inputs, read, padded=self._padded)
+        each, combine = (logits.sigmoid(), torch.amax) if self._independent else (logits.softmax(dim=1), torch.sum)
         outputs, none = self.card.options, torch.full_like(each[:, 0], torch.nan)
         return torch.stack(
             [combine(each[:, outputs[label]], 1) if label in outputs else none for label in self.card.labels], 1

@@ -9,6 +9,7 @@ import numpy as np
 from haspi_assets.encoding.tokens import Reading, Tokeniser, Truncation, load_tokeniser
 from haspi_assets.engine.planner import Planner
 from haspi_assets.engine.step import Cost, Observed, Step, hint
+from haspi_assets.errors import InputError
 
 _MEASURED_DOCUMENTS = 200
 
@@ -28,6 +29,14 @@ class RunsModel(Step):
         return True
 
 
+def is_stale(planner: Planner, wanted: Callable[[Step], bool]) -> bool:
+    """Whether the run will build a cell of such a step. A look at a model costs seconds of imports, and waits on it."""
+    try:
+        return any(planner.artefact(cell) is None for cell in planner.cells if wanted(cell.step))
+    except InputError:  # the corpus cannot be read, which its own step reports and records
+        return False
+
+
 class Encoder(Observed):
     """A pretrained model. Its version is its hub commit, or a hash of its folder's files."""
 
@@ -42,6 +51,15 @@ class Encoder(Observed):
         return planner.once(
             self, lambda: load_tokeniser(self.folder(planner, weights=False), **asdict(self.tokenising))
         )
+
+    def preflight(self, planner: Planner) -> None:
+        if is_stale(planner, lambda step: self in step.upstream()):
+            folder = self.folder(planner, weights=False)
+            try:
+                self.tokeniser(planner)  # it reads the configuration too, which refuses a family by name
+            except InputError as error:
+                name = str(self.place.encoder)
+                raise InputError(f"{name}: {str(error).replace(str(folder), name)}") from error
 
     def cost_of(
         self,
