@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from haspi_assets.sections import Strings, Word
+from haspi_assets.sections import Strings, Word, unless_given
 from haspi_assets.spec.arms.base import AnyArm
 
 
@@ -14,6 +14,7 @@ class PretrainedArm(AnyArm):
     model: Word
     positive: dict[str, Strings] = {}
     threshold: Annotated[float, Field(ge=0, le=1)] | dict[str, Annotated[float, Field(ge=0, le=1)]] = 0.5
+    activation: Literal["sigmoid", "softmax"] | None = unless_given()
 
     @property
     def named_labels(self) -> list[str]:

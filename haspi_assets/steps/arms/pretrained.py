@@ -1,16 +1,40 @@
 """A deployed Hugging Face classifier."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import combinations
+
+import pandas as pd
+
 from haspi_assets.engine.building import Build, Result
+from haspi_assets.engine.checks import Check, CheckResult
+from haspi_assets.engine.planner import Planner
 from haspi_assets.engine.step import merged, reads
 from haspi_assets.errors import InputError
 from haspi_assets.figures import basic as figures
 from haspi_assets.models.card import Card
 from haspi_assets.models.decision import Decision, unscored
 from haspi_assets.spec.arms.pretrained import PretrainedArm
-from haspi_assets.steps.encoder import Encoder, Tokenising
+from haspi_assets.steps.encoder import Encoder, Tokenising, is_stale
 from haspi_assets.steps.model import Model, threshold_table
 from haspi_assets.steps.predictions import EncoderPredictions
 from haspi_assets.steps.wiring import ArmSite, Fitted, wires
+
+ACTIVATION = Check("activation", "warn", "no softmax between labels that a document can have together")
+
+
+def check_activation(truth: pd.DataFrame, rivals: Mapping[str, Sequence[int]]) -> CheckResult:
+    """`rivals` are the labels whose outputs were taken to exclude each other. Labels that share an output do not."""
+    has = truth.fillna(False).astype(bool)
+    apart = [(one, other) for one, other in combinations(rivals, 2) if not {*rivals[one]} & {*rivals[other]}]
+    count, pair = max(((int((has[one] & has[other]).sum()), (one, other)) for one, other in apart), default=(0, ()))
+    if not count:
+        return ACTIVATION.result(True, "none.")
+    return ACTIVATION.result(
+        False,
+        f"{' and '.join(pair)} occur together in {count:,} of {len(has):,} documents, but a softmax was used over the "
+        "model's outputs. If they are independent, give the arm `activation: sigmoid`; if not, `activation: softmax`.",
+    )
 
 
 class Pretrained(Model):
@@ -21,18 +45,44 @@ class Pretrained(Model):
     arm: PretrainedArm = merged()
     tokenising: Tokenising = merged()
 
-    def build(self, build: Build) -> Result:
-        from haspi_assets.models.pretrained import outputs_of
+    @property
+    def checks(self) -> Sequence[Check]:
+        return [ACTIVATION]
 
-        labels, given = self.labels(self.split.load(build), self.arm.named_labels), self.arm.threshold
-        tokeniser = self.encoder.tokeniser(build.planner)
+    @contextmanager
+    def _naming_the_arm(self) -> Iterator[None]:
         try:
-            outputs = outputs_of(self.encoder.folder(build.planner, weights=False), labels, self.arm.positive)
+            yield
         except InputError as error:
             raise InputError(f"arms.{self.place.arm}, {self.place.encoder}: {error}") from None
+
+    def preflight(self, planner: Planner) -> None:
+        if is_stale(planner, lambda step: step is self):
+            from haspi_assets.models.pretrained import activation_of, classifier_config
+
+            with self._naming_the_arm():
+                activation_of(classifier_config(self.encoder.folder(planner, weights=False)), self.arm.activation)
+
+    def build(self, build: Build) -> Result:
+        from haspi_assets.models.pretrained import activation_of, classifier_config, outputs_of
+
+        splits, given, activation = self.split.load(build), self.arm.threshold, self.arm.activation
+        labels, tokeniser = self.labels(splits, self.arm.named_labels), self.encoder.tokeniser(build.planner)
+        with self._naming_the_arm():
+            folder = self.encoder.folder(build.planner, weights=False)
+            outputs = outputs_of(folder, labels, self.arm.positive)
+            assumed_softmax = activation_of(classifier_config(folder), activation) == "softmax" and not activation
         cuts = given if isinstance(given, dict) else dict.fromkeys(labels, given)
         decisions = [Decision(label, cuts.get(label, 0.5)) if label in outputs else unscored(label) for label in labels]
-        card = Card(decisions, tokeniser.max_length, tokeniser.truncation, "bce", head="pretrained", options=outputs)
+        card = Card(
+            decisions,
+            tokeniser.max_length,
+            tokeniser.truncation,
+            "bce",
+            head="pretrained",
+            options=outputs,
+            activation=activation,
+        )
         card.save(build.folder)
         table = threshold_table(card)
         return Result(
@@ -40,6 +90,7 @@ class Pretrained(Model):
             headline={"labels scored": len(outputs)},
             preview=table.assign(outputs=table["label"].map(outputs).astype("str")),
             figure=figures.bars(table.set_index("label")["threshold"], "Threshold"),
+            checks=[check_activation(splits["test"].truth, outputs if assumed_softmax else {})],
         )
 
 
