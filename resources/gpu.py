@@ -1,5 +1,6 @@
 """Which device models run on, and in which precision."""
 
+import logging
 import os
 import re
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from importlib.metadata import version
 import dagster as dg
 
 from warehouse.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 GPU_POOL = "gpu"
 """Steps that run a model take this Dagster pool's one slot, so two never share a card."""
@@ -26,6 +29,14 @@ class Placement:
     precision: str
     batch_tokens: int
     """The first batch size to try. It is halved each time that memory runs out."""
+
+    def warn_if_slow(self) -> None:
+        """For when a model is about to run, since it imports torch."""
+        if self.device == "cpu" and self.precision == "bf16" and not _cpu_has_bf16():
+            logger.warning(
+                "Warning: this CPU has no bf16 instructions, so `precision: bf16` is about ten times slower than fp32. "
+                "Use --set precision=auto, which is quick on any machine."
+            )
 
 
 class Gpu(dg.ConfigurableResource):
@@ -67,6 +78,13 @@ def _accelerators() -> list[str]:
     if torch.cuda.is_available():
         return ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
     return ["mps"] if torch.backends.mps.is_available() else []
+
+
+def _cpu_has_bf16() -> bool:
+    import torch
+
+    # Not oneDNN's own answer, which counts its emulation on any CPU with AVX-512.
+    return any(present for name, present in torch.cpu.get_capabilities().items() if name.endswith("bf16"))
 
 
 def _has_bf16(device: str) -> bool:

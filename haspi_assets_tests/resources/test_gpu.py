@@ -1,3 +1,4 @@
+import logging
 import os
 import subprocess
 import sys
@@ -5,9 +6,11 @@ import sys
 import numpy as np
 import pytest
 import torch
+import transformers
 
 from haspi_assets.errors import InputError
-from resources.gpu import Gpu
+from haspi_assets_tests.support import comments, write_study
+from resources.gpu import Gpu, Placement
 
 
 @pytest.fixture
@@ -55,8 +58,6 @@ def test_jax_is_told_not_to_preallocate_before_it_is_imported():
 
 def test_a_7b_model_in_bf16_is_14_gb_and_never_built_in_fp32(tmp_path, monkeypatch):
     """The real loader on a Llama-2-7b shape, onto the device that holds no data."""
-    import transformers
-
     from haspi_assets.encoding.backbone import load_backbone
     from haspi_assets.encoding.batching import Runtime
 
@@ -78,3 +79,33 @@ def test_features_on_the_card_follow_the_cpus(encoders):
 
     on_card = encode(encoders["bert"], TEXTS, Runtime(**vars(Gpu(device="cuda").place())))
     np.testing.assert_allclose(on_card, encode(encoders["bert"], TEXTS), atol=0.15)
+
+
+@pytest.mark.parametrize(
+    ("device", "precision", "instructions", "warns"),
+    [
+        ("cpu", "bf16", {"avx512_f": True, "avx512_bf16": False, "amx_bf16": False}, True),
+        ("cpu", "bf16", {"avx512_bf16": True, "amx_bf16": False}, False),
+        ("cpu", "bf16", {"neon": True, "bf16": True}, False),
+        ("cpu", "fp32", {}, False),
+        ("cuda", "bf16", {}, False),
+    ],
+)
+def test_bf16_is_slow_on_a_cpu_that_emulates_it(device, precision, instructions, warns, monkeypatch, caplog):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: instructions)
+    Placement(device, precision, 1).warn_if_slow()
+    assert ("--set precision=auto" in caplog.text) is warns
+
+
+@pytest.mark.slow
+def test_the_warning_comes_once_a_run_and_only_when_a_model_runs(cli, tmp_path, monkeypatch):
+    from haspi_assets_tests.encoding.test_families import save
+
+    monkeypatch.setattr("resources.gpu._cpu_has_bf16", lambda: False)
+    monkeypatch.setattr(logging.getLogger("resources.gpu"), "propagate", False)  # past pytest's handlers, to stderr
+    save(tmp_path / "model", "bert", transformers.AutoModelForSequenceClassification, id2label={0: "ok", 1: "toxic"})
+    arm = {"method": "pretrained", "model": "./model"}
+    arms = {"one": arm, "other": arm | {"threshold": 0.4}}
+    study = write_study(tmp_path, comments(40), arms=arms, groups={}, precision="bf16")
+    finished = [cli(command, study, "--home", tmp_path / "home") for command in ("plan", "run", "run")]
+    assert [(own.status, own.err.count("no bf16 instructions")) for own in finished] == [(0, 0), (0, 1), (0, 0)]
