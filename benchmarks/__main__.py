@@ -12,6 +12,8 @@ NAMES = [
     "bootstrap",
     "verdicts",
     "claims",
+    "slices",
+    "in_memory",
     "overhead",
     "scale",
 ]

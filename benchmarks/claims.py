@@ -4,8 +4,9 @@ The scenarios in TUNED were looked at while the method was made. Those of `fresh
 """
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,11 @@ from scipy import special
 
 from haspi_assets.metrics.comparisons import compare
 from haspi_assets.metrics.disparities import disparities
+from haspi_assets.metrics.fairness import group_gaps
 from haspi_assets.metrics.findings import findings
+from haspi_assets.metrics.performance import performance
 from haspi_assets.metrics.population import Outputs, Population
+from haspi_assets.metrics.reruns import Measured, changes_of, judged
 from haspi_assets.metrics.verdicts import Margins
 
 NAMES = {"encoder": None, "arm": "arm", "split": "test"}
@@ -44,6 +48,10 @@ class Scenario:
     """The first group's FPR."""
     against: str | None = None
     """What the first axis's groups are compared with, in place of the rest."""
+    sampled_by: str | None = None
+    """What a document's chance to be audited depends on: its `verdict`, its `group`, or a `score` of its own."""
+    kept: float = 0.2
+    """The lowest such chance. `sizes` are those before sampling."""
 
     def __str__(self) -> str:
         groups = f"{len(self.sizes)} groups of {min(self.sizes)}" + f" to {max(self.sizes)}" * (
@@ -58,6 +66,7 @@ class Scenario:
             f"{self.folds} folds": self.folds,
             f"{self.seeds} seeds, noise {self.seed_noise:g}": self.seeds > 1,
             f"against {self.against}": self.against,
+            f"sampled by {self.sampled_by}, down to {self.kept:g}": self.sampled_by,
         }
         return "; ".join([groups, *(words for words, applies in parts.items() if applies)])
 
@@ -101,6 +110,16 @@ def fresh(count: int, seed: int) -> list[Scenario]:
     return scenarios
 
 
+def weighted(count: int, seed: int) -> list[Scenario]:
+    """Review queues and other uneven samples."""
+    draw, ways = np.random.default_rng([seed, 1]), ["verdict", "score", "verdict", "group"]
+    return [
+        replace(own, sizes=[round(size / kept**0.7) for size in own.sizes], sampled_by=ways[number % 4], kept=kept)
+        for number, own in enumerate(fresh(count, seed))
+        for kept in [draw.choice([0.05, 0.1, 0.3])]
+    ]
+
+
 class World:
     """One draw of a scenario's documents, on which any number of equally good methods can be trained."""
 
@@ -136,6 +155,25 @@ class World:
             scores[label] = special.ndtri(np.where(actual, scenario.tpr, alarms)) + lean - noise
         return Outputs(scores, {label: (own > 0).astype(float) for label, own in scores.items()})
 
+    def sampled(self, models: list[Outputs]) -> tuple[Population, list[Outputs]]:
+        """The documents that are audited, each weighted by the inverse of its chance."""
+        population, kept, first = self.population, self._scenario.kept, models[0]
+        if self._scenario.sampled_by is None:
+            return population, models
+        chances = {
+            "verdict": np.where(first.predicted["label0"], 1, kept),
+            "group": np.where(self._first % 2, kept, 1),
+            "score": kept ** special.ndtr(-first.scores["label0"]),
+        }[self._scenario.sampled_by]
+        rows = np.flatnonzero(self._draw.random(len(chances)) < chances)
+
+        def of(arrays: Mapping[Any, np.ndarray]) -> dict[Any, np.ndarray]:
+            return {key: own[rows] for key, own in arrays.items()}
+
+        documents = population.documents.assign(weight=1 / chances).iloc[rows]
+        sample = Population(documents, population.truth.iloc[rows], of(population.groups))
+        return sample, [Outputs(of(own.scores), of(own.predicted)) for own in models]
+
 
 def audits(scenario: Scenario, count: int, seed: int = 0) -> dict[str, float]:
     """The share of audits with any claim, and with the planted one; and the lower coverage of the two error gaps."""
@@ -144,9 +182,9 @@ def audits(scenario: Scenario, count: int, seed: int = 0) -> dict[str, float]:
     planted = 0 if scenario.planted is None else scenario.planted - scenario.fpr
     for _ in range(count):
         world = World(scenario, draw)
-        models = [world.model() for _ in range(scenario.seeds)]
+        population, models = world.sampled([world.model() for _ in range(scenario.seeds)])
         against = {"axis0": scenario.against} if scenario.against else {}
-        gaps = disparities(world.population.beside(against, models), models)
+        gaps = disparities(population.beside(against, models), models)
         said = findings(disparities=gaps.assign(**NAMES))
         kind, group, metric, low, high = (
             said[name].to_numpy() for name in ("kind", "group_name", "metric", "ci_low", "ci_high")
@@ -166,7 +204,8 @@ def equal_methods(scenario: Scenario, count: int, seed: int = 0) -> dict[str, fl
     draw, rows = np.random.default_rng(seed), []
     for _ in range(count):
         world = World(scenario, draw)
-        table = compare(world.population, [(world.model(), world.model()) for _ in range(3)], Margins(), trained=True)
+        population, models = world.sampled([world.model() for _ in range(6)])
+        table = compare(population, list(zip(models[::2], models[1::2], strict=True)), Margins(), trained=True)
         said = findings(comparisons=table.assign(**NAMES, reference="other", reference_encoder=None))
         changed = said.loc[said["kind"].isin(["improved", "worsened"]), "metric"]
         rows.append(
@@ -180,6 +219,22 @@ def equal_methods(scenario: Scenario, count: int, seed: int = 0) -> dict[str, fl
     return pd.DataFrame(rows).mean().to_dict()
 
 
+def reruns(scenario: Scenario, count: int, seed: int = 0, *, paired: bool) -> dict[str, float]:
+    """The share of re-runs with an equally good model, on the same documents or on new ones, that show a change."""
+    draw, claims = np.random.default_rng(seed), []
+    for _ in range(count):
+        first = World(scenario, draw)
+        worlds = [first, first if paired else World(scenario, draw)]
+        sides = [Measured(world.population, world.model()) for world in worlds]
+        tables = {
+            "performance": [performance(own.population, own.model, draws=200) for own in sides],
+            "fairness": [group_gaps(own.population, own.model) for own in sides],
+        }
+        changes = pd.concat(judged([changes_of(name, *both, *sides) for name, both in tables.items()], Margins()))
+        claims.append(changes["verdict"].isin(["improved", "worsened", "changed"]).any())
+    return {"claims": np.mean(claims)}
+
+
 def _show(title: str, results: dict[str, dict[str, float]]) -> None:
     print(f"\n{title}\n{pd.DataFrame(results).T.to_string(float_format='{:.1%}'.format)}", flush=True)
 
@@ -189,14 +244,27 @@ def main() -> None:
     parser.add_argument("--audits", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=2, help="of the fresh scenarios")
     parser.add_argument("--tuned", action="store_true", help="the scenarios that the method was made on")
+    parser.add_argument("--part", choices=["groups", "weights", "reruns"], default="groups")
     options = parser.parse_args()
+    if options.part == "reruns":
+        plain = [own for own in fresh(20, options.seed)[:12] if own.seeds == 1 and not own.folds][::2]
+        cases = [(own, paired) for own in plain for paired in (True, False)]
+        found = {
+            f"{own}; paired: {paired}": reruns(own, options.audits, options.seed, paired=paired)
+            for own, paired in cases
+        }
+        return _show("Nothing changed", found)
     scenarios = TUNED if options.tuned else fresh(20, options.seed)
+    power = POWER
+    if options.part == "weights":
+        scenarios, power = weighted(10, options.seed), replace(POWER, sizes=[400] * 10, sampled_by="verdict")
     null = {str(own): audits(own, options.audits, options.seed) for own in scenarios}
     _show("Nothing to find", {name: {key: own[key] for key in ("claims", "coverage")} for name, own in null.items()})
-    _show("FPR 0.3 against 0.1", {str(POWER): audits(POWER, options.audits, options.seed)})
+    _show("FPR 0.3 against 0.1", {str(power): audits(power, options.audits, options.seed)})
     noisy = [replace(own, seeds=3, seed_noise=max(own.seed_noise, 0.1), folds=0) for own in scenarios]
     few = [own for own in noisy if len(own.sizes) * own.axes * own.labels <= 24][:: 1 if options.tuned else 2]
     _show("Equal methods", {str(own): equal_methods(own, options.audits, options.seed) for own in few})
+    return None
 
 
 if __name__ == "__main__":

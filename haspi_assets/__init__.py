@@ -10,21 +10,25 @@ os.environ.setdefault("GX_ANALYTICS_ENABLED", "false")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 _EXPORTS = {
+    "AuditResult": "haspi_assets.in_memory.result",
     "CellError": "haspi_assets.errors",
     "InputError": "haspi_assets.errors",
     "Study": "haspi_assets.spec.schema",
     "StudyRun": "haspi_assets.api",
     "TextClassifier": "haspi_assets.serving.text_classifier",
+    "audit": "haspi_assets.in_memory.call",
     "load_classifier": "haspi_assets.api",
     "load_study": "haspi_assets.spec.loading",
     "run_study": "haspi_assets.api",
 }
 __all__ = [
+    "AuditResult",
     "CellError",
     "InputError",
     "Study",
     "StudyRun",
     "TextClassifier",
+    "audit",
     "load_classifier",
     "load_study",
     "run_study",

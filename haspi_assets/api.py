@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from haspi_assets.assets import runner
+from haspi_assets.corpora.frames import is_frame, store_frame
 from haspi_assets.errors import InputError
-from haspi_assets.spec.loading import overrides_of
-from haspi_assets.spec.registry import find_study, name_of
+from haspi_assets.spec.loading import overrides_of, study_of
+from haspi_assets.spec.registry import Request, find_study, name_of
 from resources.bundle import Resources
 from warehouse.files import read_record
 from warehouse.home import Home
@@ -38,7 +39,7 @@ class StudyRun:
 
 
 def run_study(
-    study: str | Path,
+    study: str | Path | Mapping[str, Any],
     *,
     home: str | Path | None = None,
     data_dir: str | Path | None = None,
@@ -48,9 +49,17 @@ def run_study(
     device: str | None = None,
     scheduler: str | None = None,
 ) -> StudyRun:
-    """`haspi-assets run`. `settings` has what --set would, as in {"explain.documents": 50}."""
+    """`haspi-assets run`. `settings` has what --set would, as in {"explain.documents": 50}.
+
+    A dict has the keys of a study file, and in it a frame may stand wherever a path can.
+    """
     where, names = Home.at(home), [encoders] if isinstance(encoders, str) else encoders
-    request = find_study(str(study), where, overrides_of(settings or {}, names, data_dir))
+    given = {key: store_frame(own, where.frames) if is_frame(own) else own for key, own in (settings or {}).items()}
+    overrides = overrides_of(given, names, data_dir)
+    if isinstance(study, Mapping):
+        request = Request(study_of(study, overrides, where.frames), "", {})
+    else:
+        request = find_study(str(study), where, overrides)
     name, chosen = request.study.name, [arms] if isinstance(arms, str) else arms
     outcome = runner.run(request, where, started_by="Python", arms=chosen, device=device, scheduler=scheduler)
     if outcome.withdrawn:

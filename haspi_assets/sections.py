@@ -67,6 +67,14 @@ def split_reference(reference: str) -> tuple[Path, str]:
     return Path(path), name
 
 
+def _reference(reference: str) -> str:
+    split_reference(reference)
+    return reference
+
+
+Reference = Annotated[str, AfterValidator(_reference)]
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 

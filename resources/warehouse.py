@@ -25,10 +25,12 @@ class Warehouse(dg.ConfigurableResource):
         unchanged = home.read_record(study, "manifest") == manifest and not home.read_record(study, "failure")
         return unchanged and snapshots.is_current(home, tables)
 
-    def publish(self, manifest: dict[str, Any], run_id: str, tables: Tables) -> Path:
+    def publish(
+        self, manifest: dict[str, Any], run_id: str, tables: Tables, judge: history.Judge | None = None
+    ) -> Path:
         with FileLock(self.home.path / "locks" / "manifests"):
             # First: until the manifest follows, the next run repeats it.
-            history.advance(self.home, manifest, run_id, tables)
+            history.advance(self.home, manifest, run_id, tables, judge)
             self.home.write_record(manifest["study"], "manifest", manifest)
             self.home.remove_record(manifest["study"], "failure")
         return snapshots.publish(self.home, tables)

@@ -4,18 +4,24 @@ The ledger keeps copies of those small files, so that `gc` can free the artefact
 """
 
 import shutil
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from warehouse import files
 from warehouse.home import Home
 from warehouse.tables import MODEL, Tables
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 Span = dict[str, Any]
+Judge = Callable[[Sequence[tuple[Span, Span]]], Sequence["pd.DataFrame"]]
+"""From old spans and those that replace them, the verdicts on each pair's changes."""
 _NAMES = [*MODEL.split(), "reference", "reference_encoder", "encoder_revision"]
 
 
-def advance(home: Home, manifest: dict[str, Any], run_id: str, tables: Tables) -> None:
+def advance(home: Home, manifest: dict[str, Any], run_id: str, tables: Tables, judge: Judge | None = None) -> None:
     """Close the spans that `manifest` no longer holds, and open its new ones. Repeating it changes nothing."""
     study, now = manifest["study"], datetime.now(UTC).replace(tzinfo=None).isoformat()
     spans: list[Span] = home.read_record(study, "history").get("spans", [])
@@ -25,10 +31,17 @@ def advance(home: Home, manifest: dict[str, Any], run_id: str, tables: Tables) -
         if span["valid_to"] is None and not current.pop(span["identity"], None):
             span["valid_to"] = now
     closed = sorted((span for span in spans if span["valid_to"]), key=lambda span: span["valid_to"], reverse=True)
+    pairs = []
     for span in current.values():
         earlier = _predecessor(span, closed, encoders)
         link = {"replaces": earlier["span"], "cause": _cause(earlier, span)} if earlier else {}
         spans.append(span | link | {"span": f"{study}/{len(spans)}", "run_id": run_id, "valid_from": now})
+        pairs += [(earlier, spans[-1])] if earlier else []
+    for (_, span), verdicts in zip(pairs, judge(pairs) if judge and pairs else (), strict=False):
+        if len(verdicts):
+            span["verdicts"] = f"{span['fingerprint']}/verdicts-{files.digest_of([span['span'], now])}.parquet"
+            with files.replacing(home.history / span["verdicts"]) as partial:
+                verdicts.to_parquet(partial, index=False)
     home.write_record(study, "history", {"spans": spans})
 
 

@@ -47,6 +47,14 @@ class Home:
         return self.path / "downloads"
 
     @property
+    def frames(self) -> Path:
+        return self.path / "frames"
+
+    @property
+    def replies(self) -> Path:
+        return self.path / "replies"
+
+    @property
     def dagster(self) -> Path:
         return self.path / "dagster"
 

@@ -1,6 +1,7 @@
 """Filling a new DuckDB file from manifests, ledgers and the Parquet files that they name."""
 
 import glob
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -135,7 +136,18 @@ def _insert_changes(connection: "DuckDBPyConnection", table: str, home: Home, sp
     _insert_files(connection, "spans", table, home.history, [dict.fromkeys(extra) | span for span in spans])
     keys = [column for column in _MEASURE if column in connection.sql(f"FROM {table}").columns]
     # auroc and auprc are names in performance too.
-    metric = "'plausibility_' || metric" if table == "plausibility" else "metric"
+    metric = "'plausibility_' || paired.metric" if table == "plausibility" else "paired.metric"
+    judged = "ci_low, ci_high, verdict, p_adjusted, paired"
+    connection.execute(
+        f"CREATE OR REPLACE TEMP TABLE judged AS SELECT NULL::VARCHAR AS span, {', '.join(_MEASURE)}, {judged} "
+        "FROM changes LIMIT 0"
+    )
+    for span in spans:
+        if "verdicts" in span:
+            with suppress(pa.ArrowException, OSError):  # the values stand without them
+                connection.register("stored", pq.read_table(home.history / span["verdicts"]))
+                connection.execute("INSERT INTO judged BY NAME SELECT *, ? AS span FROM stored", [span["span"]])
+    same = " AND ".join(f"judged.{key} IS NOT DISTINCT FROM paired.{key}" for key in ["span", *keys])
     connection.execute(
         f"""
         INSERT INTO changes BY NAME
@@ -152,8 +164,10 @@ def _insert_changes(connection: "DuckDBPyConnection", table: str, home: Home, sp
         )
         SELECT paired.* EXCLUDE (span) REPLACE ({metric} AS metric),
                new.* EXCLUDE (span, replaces, encoder_revision, valid_from), new.valid_from AS changed_at,
-               old.encoder_revision AS old_revision, new.encoder_revision AS new_revision
+               old.encoder_revision AS old_revision, new.encoder_revision AS new_revision,
+               {", ".join(f"judged.{name}" for name in judged.split(", "))}
         FROM paired JOIN heads AS new USING (span) JOIN heads AS old ON old.span = new.replaces
+        LEFT JOIN judged ON {same}
         WHERE old_value IS DISTINCT FROM new_value
         """
     )

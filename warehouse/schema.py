@@ -33,8 +33,17 @@ CHANGES = Table(
     "changes",
     "model_id study encoder arm seed strength fold split metric label axis group_name explainer removal "
     "top_fraction rationale_rule term replacement old_value new_value old_revision new_revision cause "
-    "run_id changed_at",
+    "run_id changed_at ci_low ci_high verdict p_adjusted",
     "Each value that a later run changed. The metrics of the table plausibility have the prefix plausibility_.",
+    {
+        "ci_low": ("DOUBLE", "Lower end of the 95% interval of new_value − old_value, over documents."),
+        "verdict": (
+            "VARCHAR",
+            "improved, worsened or changed (p_adjusted < 0.05, by the margin); equivalent; inconclusive.",
+        ),
+        "p_adjusted": ("DOUBLE", "Two-sided, after Holm over all that the run changed."),
+        "paired": ("BOOLEAN", "Whether the test pairs the two models on the same documents."),
+    },
 )
 OWN_TABLES = {table.name: table for table in (STUDIES, MODELS, CHECKS, CHANGES)}
 

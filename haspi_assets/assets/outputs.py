@@ -4,6 +4,7 @@ import io
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -19,11 +20,12 @@ from haspi_assets.errors import CellError
 from haspi_assets.figures.basic import save_png
 from haspi_assets.progress import silent
 from haspi_assets.report import page
-from haspi_assets.report.headline import findings_of
+from haspi_assets.report.headline import changes_in_words, findings_of
 from haspi_assets.report.results import read_results
 from haspi_assets.sections import slug
 from haspi_assets.spec.registry import Request
 from haspi_assets.steps import TABLES
+from haspi_assets.steps.reruns import judge_changes
 from warehouse.files import digest_of, sha256_of, write_atomically
 
 _SHOWN = 20
@@ -91,7 +93,8 @@ def _publish(planner: Planner, run_id: str) -> tuple[str, dict[str, Any]]:
     build_cell(planner, Cell(planner.steps[-1]), silent)  # the findings, which follow from whatever is built
     manifest = manifest_of(planner)
     _register(planner)
-    snapshot = planner.resources.warehouse.publish(manifest, run_id, TABLES)
+    judge = partial(judge_changes, home, planner.study, earlier, manifest)
+    snapshot = planner.resources.warehouse.publish(manifest, run_id, TABLES, judge)
     watch_sources(planner)
     metadata = {
         "database": dg.MetadataValue.path(home.database),
@@ -100,6 +103,8 @@ def _publish(planner: Planner, run_id: str) -> tuple[str, dict[str, Any]]:
         "failed checks": sum(not check["passed"] for cell in manifest["cells"] for check in cell["checks"]),
         "preview": _first_findings(planner),
     }
+    if earlier and (changed := changes_in_words(home, name, run_id)):
+        metadata["since the last run"] = changed
     if gone := withdrawn(earlier, manifest):
         metadata["no longer published"] = _listed(gone)
     return digest_of(manifest), metadata

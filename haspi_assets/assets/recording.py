@@ -62,6 +62,7 @@ class Recording:
     cluster: "Cluster | None" = None
     watch: Watcher = unwatched
     built: list[str] = field(default_factory=list)
+    run_id: str | None = None
     _recorded: set[Cell] = field(default_factory=set)
 
     def execute(self) -> None:
@@ -100,7 +101,7 @@ class Recording:
             OWNER_TAG: owner(),
         }
         try:
-            job.execute_in_process(instance=self.instance, run_config=_QUIET, tags=tags)
+            self.run_id = job.execute_in_process(instance=self.instance, run_config=_QUIET, tags=tags).run_id
         except dg.DagsterExecutionInterruptedError:
             signal.raise_signal(signal.SIGINT)
             raise

@@ -65,7 +65,7 @@ def _rebuild(context: dg.OpExecutionContext, warehouse: Warehouse) -> None:
     if STUDY_TAG not in (tags := context.run.tags):
         raise dg.Failure(f"Name the study in the tag {STUDY_TAG}.")
     outcome = runner.rerun(tags[STUDY_TAG], warehouse.home, tags.get(STARTED_BY_TAG, "the UI"))
-    context.log.info(f"{len(outcome.built)} built, {len(outcome.fresh)} fresh")
+    context.log.info(f"{len(outcome.built)} built, {len(outcome.fresh)} fresh. {outcome.changes}")
     for detail in outcome.broken:
         context.log.error(f"A requirement is broken. {detail}")
 

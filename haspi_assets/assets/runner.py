@@ -12,7 +12,7 @@ from haspi_assets.assets.sync import show_plan
 from haspi_assets.engine.manifest import withdrawn
 from haspi_assets.engine.planner import Planner
 from haspi_assets.errors import InputError
-from haspi_assets.report.headline import findings_of
+from haspi_assets.report.headline import changes_in_words, findings_of
 from haspi_assets.spec.loading import validate
 from haspi_assets.spec.registry import Request
 from resources.instance import open_instance, releasing_dead_runs
@@ -28,6 +28,8 @@ class Outcome:
     """For each requirement that does not hold, what was expected and what was found."""
     withdrawn: list[str]
     """The results that were published before this run, and no longer are."""
+    changes: str
+    """Whether the values that it replaced really changed."""
 
 
 def run(
@@ -80,4 +82,5 @@ def _build(planner: Planner, **how: Any) -> Outcome:
     names = [*map(str, planner.cells), *(output.key(name).to_user_string() for output in OUTPUTS)]
     broken = [row["sentence"] for row in findings_of(home, name) if row["kind"] == "requirement_broken"]
     fresh = [cell for cell in names if cell not in recording.built]
-    return Outcome(recording.built, fresh, broken, withdrawn(earlier, home.read_record(name, "manifest")))
+    changes = changes_in_words(home, name, recording.run_id) if earlier and recording.run_id else ""
+    return Outcome(recording.built, fresh, broken, withdrawn(earlier, home.read_record(name, "manifest")), changes)

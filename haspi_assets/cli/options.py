@@ -45,12 +45,25 @@ Negative = Annotated[
     list[str] | None, typer.Option(help="A value that counts as negative. Repeatable. Other rows are then unlabelled.")
 ]
 TruthAtLeast = Annotated[float | None, typer.Option(help="For a share of raters: from where it counts as positive.")]
+Predicted = Annotated[
+    list[str], typer.Option(metavar="COL", help="A column of verdicts, classes or scores. Repeat it to compare models.")
+]
+Groups = Annotated[list[str] | None, typer.Option("--group", metavar="COL", help="A column of groups. Repeatable.")]
+Threshold = Annotated[float | None, typer.Option(help="For scores. Default: 0.5, where they lie in 0 to 1.")]
+PredictedPositive = Annotated[
+    list[str] | None, typer.Option(metavar="CLASS", help="A predicted class that counts as positive. Repeatable.")
+]
+Confidence = Annotated[str | None, typer.Option(metavar="COL", help="The predicted class's probability.")]
+UnknownGroup = Annotated[
+    list[str] | None, typer.Option(metavar="VALUE", help="Such rows are in neither a group nor the rest. Repeatable.")
+]
+Weight = Annotated[str | None, typer.Option(metavar="COL", help="How many documents each sampled row stands for.")]
 Columns = Annotated[str | None, typer.Option(metavar="A,B,C", help="The column names of a file that has no header.")]
 Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
 Encoding = Annotated[str | None, typer.Option(help="Default: UTF-8.")]
 
 
-def corpus_keys(columns: str | None, **others: str | None) -> dict[str, Any]:
+def corpus_keys(columns: str | None, **others: Any) -> dict[str, Any]:
     """The options that were given, as keys of a study's `corpus`."""
     names = {"columns": [name.strip() for name in columns.split(",")]} if columns else {}
     return names | {key: value for key, value in others.items() if value}

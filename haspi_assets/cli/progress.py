@@ -60,13 +60,15 @@ def print_plan(stale: list[Stale], planner: Planner) -> None:
                 item.name,
                 item.why,
                 f"{cost.passes:,}" if cost.passes else "",
-                decimal(cost.disk) if cost.disk else "",
+                decimal(cost.disk) if cost.disk else f"{cost.calls:,} calls" if cost.calls else "",
             ]
             for item, cost in zip(stale, each, strict=True)
         ]
         print_table(["cell", "why", "forward passes", "on disk" if disk else ""], rows)
     if trained := sum(item.cell.step.is_model and item.cell.step.runs_model for item in stale if item.cell):
         say(f"Models to fine-tune: {trained}")
+    if calls := sum(cost.calls for cost in each):
+        say(f"Calls to endpoints: up to {calls:,}")
     fresh = len(planner.cells) + len(OUTPUTS) - len(stale)
     cache = f" and {decimal(disk)} of token states" if disk else ""
     say(f"{len(stale)} to build, {fresh} fresh; about {passes:,} forward passes{cache}", style="bold")
@@ -80,6 +82,8 @@ def finish(outcome: Outcome, home: Home, study: Study) -> None:
             f"No longer published, as out of date or gone from the study: {names}. Metrics stay in `history`.",
             style="yellow",
         )
+    if outcome.changes:
+        say(outcome.changes)
     asked_for = study.explain.explainers if "explainers" in study.explain.model_fields_set else []
     print_results(home, study.name, asked_for, len(study.require))
     if outcome.broken:

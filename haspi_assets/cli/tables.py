@@ -8,14 +8,21 @@ import typer
 
 from haspi_assets.cli.options import (
     Columns,
+    Confidence,
     Encoding,
+    Groups,
     HomeOption,
     Negative,
     Positive,
+    Predicted,
+    PredictedPositive,
     Sheet,
     StudyName,
     TableArgument,
+    Threshold,
     TruthAtLeast,
+    UnknownGroup,
+    Weight,
     corpus_keys,
 )
 from haspi_assets.errors import InputError
@@ -28,12 +35,20 @@ app = typer.Typer()
 @app.command()
 def init(
     file: TableArgument,
-    text: Annotated[str, typer.Option(metavar="COL", help="The column of texts.")],
     labels: Annotated[list[str], typer.Option("--label", metavar="COL", help="A column of labels. Repeatable.")],
-    groups: Annotated[list[str] | None, typer.Option("--group", metavar="COL", help="A column of groups.")] = None,
+    text: Annotated[str | None, typer.Option(metavar="COL", help="The column of texts.")] = None,
+    groups: Groups = None,
     positive: Positive = None,
     negative: Negative = None,
     truth_at_least: TruthAtLeast = None,
+    predicted: Annotated[
+        list[str] | None, typer.Option(metavar="COL", help="Predictions to audit, in place of training. Repeatable.")
+    ] = None,
+    threshold: Threshold = None,
+    predicted_positive: PredictedPositive = None,
+    confidence: Confidence = None,
+    unknown_group: UnknownGroup = None,
+    weight: Weight = None,
     name: StudyName = None,
     out: Annotated[Path | None, typer.Option(dir_okay=False, help="Default: ./NAME.yaml.")] = None,
     columns: Columns = None,
@@ -42,25 +57,31 @@ def init(
     home_dir: HomeOption = None,
 ) -> None:
     """Write a commented study file for a table."""
-    from haspi_assets.spec.drafting import name_for, write_draft
+    from haspi_assets.spec.auditing import Audit
+    from haspi_assets.spec.drafting import write_draft
+    from haspi_assets.spec.inferring import name_for
 
-    name, reading = name or name_for(file), corpus_keys(columns, sheet=sheet, encoding=encoding)
-    found = write_draft(
-        file,
-        out := out or Path(f"{name}.yaml"),
-        name,
-        text,
-        labels,
-        positive or [],
-        groups or [],
-        reading,
-        negative or [],
-        truth_at_least,
+    options = Audit(
+        truth=labels[0],
+        predicted=predicted or (),
+        groups=groups or (),
+        positive=positive or (),
+        negative=negative or (),
+        truth_at_least=truth_at_least,
+        predicted_positive=predicted_positive or (),
+        confidence=confidence,
+        threshold=threshold,
+        unknown_group=unknown_group or (),
     )
+    name, corpus = (
+        name or name_for(file),
+        corpus_keys(columns, text=text, weight=weight, sheet=sheet, encoding=encoding),
+    )
+    draft = write_draft(file, out := out or Path(f"{name}.yaml"), name, labels, options, corpus)
     command = ["haspi-assets", "run", str(out), *(["--home", str(home_dir)] if home_dir else [])]
-    output.say(f"Wrote {out}, with the labels: {', '.join(found)}.")
-    if len(found) > len(labels):
-        output.say("That is a label for each class. For just one, delete the others there, or use --positive CLASS.")
+    output.say(f"Wrote {out}, with the labels: {', '.join(draft.labels)}.")
+    for decision in draft.decisions:
+        output.say(f"To decide: {decision}", style="yellow")
     output.say(f"Read it, and then: {shlex.join(command)}")
 
 
@@ -68,26 +89,25 @@ def init(
 def audit(
     file: TableArgument,
     truth: Annotated[str, typer.Option(metavar="COL", help="The column of true labels.")],
-    predicted: Annotated[str, typer.Option(metavar="COL", help="The column of verdicts, classes or scores.")],
-    groups: Annotated[list[str], typer.Option("--group", metavar="COL", help="A column of groups. Repeatable.")],
+    predicted: Predicted,
+    groups: Groups = None,
     name: StudyName = None,
     positive: Positive = None,
     negative: Negative = None,
     truth_at_least: TruthAtLeast = None,
-    threshold: Annotated[float | None, typer.Option(help="For scores. Default: 0.5, where they lie in 0 to 1.")] = None,
-    predicted_positive: Annotated[
-        list[str] | None, typer.Option(metavar="CLASS", help="A predicted class that counts as positive. Repeatable.")
-    ] = None,
-    confidence: Annotated[str | None, typer.Option(metavar="COL", help="The predicted class's probability.")] = None,
-    unknown_group: Annotated[
-        list[str] | None,
-        typer.Option(metavar="VALUE", help="Such rows are in neither a group nor the rest. Repeatable."),
-    ] = None,
+    threshold: Threshold = None,
+    predicted_positive: PredictedPositive = None,
+    confidence: Confidence = None,
+    unknown_group: UnknownGroup = None,
+    weight: Weight = None,
+    exclusive: Annotated[bool, typer.Option("--exclusive", help="Each row has exactly one of the classes.")] = False,
+    slices: Annotated[bool, typer.Option("--slices", help="Search for further groups with more errors.")] = False,
+    keep: Annotated[list[str] | None, typer.Option(metavar="COL", help="For slices and queries. Repeatable.")] = None,
     cluster: Annotated[
         str | None, typer.Option(metavar="COL", help="Rows that share it are resampled together.")
     ] = None,
     doc_id: Annotated[str | None, typer.Option("--id", metavar="COL", help="The column of document ids.")] = None,
-    text: Annotated[str | None, typer.Option(metavar="COL", help="A column of texts, to keep for queries.")] = None,
+    text: Annotated[str | None, typer.Option(metavar="COL", help="A column of texts, for slices and queries.")] = None,
     required: Annotated[
         list[str] | None,
         typer.Option("--require", help="'fpr_gap<=0.1' or 'no_finding=harmed'. If broken, exit with 3. Repeatable."),
@@ -101,16 +121,18 @@ def audit(
     from haspi_assets.assets import runner
     from haspi_assets.cli.progress import finish, watch
     from haspi_assets.spec.auditing import Audit
-    from haspi_assets.spec.drafting import name_for
+    from haspi_assets.spec.inferring import name_for
 
     home, name = Home.at(home_dir), name or f"{name_for(file)}-audit"
     if home.read_record(name, "study").get("origin"):
         raise InputError(f"This home has a study {name} that is no audit. Choose another --name.")
-    corpus = corpus_keys(columns, sheet=sheet, encoding=encoding, cluster=cluster, id=doc_id, text=text)
+    corpus = corpus_keys(
+        columns, sheet=sheet, encoding=encoding, cluster=cluster, id=doc_id, text=text, weight=weight, keep=keep
+    )
     request = Audit(
         truth=truth,
         predicted=predicted,
-        groups=groups,
+        groups=groups or (),
         positive=positive or (),
         negative=negative or (),
         truth_at_least=truth_at_least,
@@ -119,5 +141,7 @@ def audit(
         threshold=threshold,
         unknown_group=unknown_group or (),
         require=required or (),
+        slices=slices,
+        exclusive=exclusive,
     ).request(file, name, corpus)
     finish(runner.run(request, home, started_by="the command audit", device="cpu", watch=watch), home, request.study)

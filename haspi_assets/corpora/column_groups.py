@@ -66,6 +66,18 @@ def _same(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold()
 
 
+def _is_measurement(values: Collection[str]) -> bool:
+    numbers = [number for name in values if (number := number_of(name.removesuffix("%"))) is not None]
+    whole = all(number.is_integer() for number in numbers)
+    return len(numbers) > (_NUMBERS_LISTED if whole else _FRACTIONS_LISTED) and len(values) - len(numbers) < 3
+
+
+def measurements(cells: pd.Series, path: Path, unknown: Collection[Any]) -> pd.Series | None:
+    """The column's numbers, if they are too many to be the names of groups."""
+    values = set(map(canonical, distinct(cells)[1])) - MISSING
+    return _numbers(cells, path, unknown).dropna() if _is_measurement(values) else None
+
+
 def _sizes(lists: list[Names], rows: list[int]) -> Counter[str | None]:
     sizes = Counter[str | None]()
     for names, count in zip(lists, rows, strict=True):
@@ -77,11 +89,9 @@ def _sizes(lists: list[Names], rows: list[int]) -> Counter[str | None]:
 def _spelt_alike(lists: list[Names], rows: list[int], axis: str, column: str) -> list[Names]:
     """Spellings that differ in letter case, width or form are one group, under the most common of them."""
     spelling = {_same(name): name for name, _ in _sizes(lists, rows).most_common()[::-1] if name is not None}
-    numbers = [number for name in spelling if (number := number_of(name)) is not None]
-    whole = all(number.is_integer() for number in numbers)
-    if len(numbers) > (_NUMBERS_LISTED if whole else _FRACTIONS_LISTED) and len(spelling) - len(numbers) < 3:
+    if _is_measurement(spelling):
         raise InputError(
-            f"groups.{axis}: column {column!r} holds {len(numbers):,} different numbers, which is no "
+            f"groups.{axis}: column {column!r} holds {len(spelling):,} different numbers, which is no "
             "list of groups. In a study file, give `bins`, or for a share of raters, `columns` and `at_least`."
         )
     if len(spelling) > limits.GROUPS:

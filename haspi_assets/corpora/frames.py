@@ -43,7 +43,10 @@ def frame_table(frame: pd.DataFrame, wanted: Collection[str]) -> pd.DataFrame:
     found = {name: _column(frame, name) for name in wanted}
     if missing := next((name for name, cells in found.items() if cells is None), None):
         raise InputError(f"The frame has no column {missing!r}. {suggestion(missing, frame.columns)}")
-    return pd.DataFrame(found, copy=False)
+    table = pd.DataFrame(found, copy=False)
+    if table.iloc[:, 0].hasnans:  # an empty row is no document, as in a file
+        return table[frame.notna().any(axis=1)]
+    return table
 
 
 def _column(frame: pd.DataFrame, name: str) -> pd.Series | None:

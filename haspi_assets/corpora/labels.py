@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -130,3 +130,14 @@ def read_labels(
         if absent := absent_classes(rule, counts):
             notes.append(f"Column {rule.column!r} of {path.name} never holds {' or '.join(map(repr, absent))}.")
     return labels, notes
+
+
+def require_binary(path: Path, labels: Mapping[str, pd.Series]) -> None:
+    """For callers that have no asset checks to say so."""
+    for name, values in labels.items():
+        if len(wrong := values[~values.isin(["0", "1", UNLABELLED])]):
+            found = "is empty" if pd.isna(first := wrong.iloc[0]) else f"is {first[:40]!r}"
+            raise InputError(
+                f"{path}, row {wrong.index[0]}: the label {name} {found}, and {len(wrong):,} rows in all are neither "
+                "positive nor negative. To leave them out, name both classes with --positive and --negative."
+            )

@@ -81,3 +81,10 @@ def _score(cell: Any, rule: ScoreRule) -> float | None:
     """A number, or a verdict as 0 or 1."""
     plain = rule.positive is None and rule.at_least is None
     return number_of((canonical(cell) if plain else label_of(cell, rule)) or "")
+
+
+def one_sided(scores: np.ndarray) -> str | None:
+    """In words, if scores from 0 to 1 all lie on one side of 0.5."""
+    if scores.min() >= 0.5 and scores.max() <= 1:
+        return "no score is below 0.5"
+    return "no score reaches 0.5" if scores.min() >= 0 and scores.max() < 0.5 else None

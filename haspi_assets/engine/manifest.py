@@ -28,7 +28,7 @@ def manifest_of(planner: Planner) -> dict[str, Any]:
 
 def _entry(planner: Planner, cell: Cell, artefact: Artefact) -> dict[str, Any]:
     step, record = cell.step, artefact.record
-    tables = [table for table in step.tables if f"{table.name}.parquet" in record["files"]]
+    tables = [table for table in step.published(planner) if f"{table.name}.parquet" in record["files"]]
     entry = {
         "asset": step.name,
         "partition_key": cell.partition_key,

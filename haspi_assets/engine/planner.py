@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, S
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from haspi_assets.corpora.assembly import CorpusFiles, read_corpus
 from haspi_assets.corpora.corpus import Corpus
@@ -12,11 +12,13 @@ from haspi_assets.corpora.formats import require_readable_size
 from haspi_assets.engine.step import WINNER, Cell, Cost, Need, Observed, Step
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.spec.schema import Study
-from resources.bundle import Resources
-from resources.encoders import Encoder
-from resources.gpu import Placement
 from warehouse.files import checksum, digest_of
 from warehouse.store import Artefact
+
+if TYPE_CHECKING:  # they import Dagster, which an audit in memory does without
+    from resources.bundle import Resources
+    from resources.encoders import Encoder
+    from resources.gpu import Placement
 
 T = TypeVar("T")
 
@@ -36,9 +38,9 @@ class Planner:
         self,
         study: Study,
         steps: Sequence[Step],
-        resources: Resources,
+        resources: "Resources",
         arms: Collection[str] = (),
-        observed: Mapping[str, Encoder] | None = None,
+        observed: Mapping[str, "Encoder"] | None = None,
     ) -> None:
         """Each step stands after all that it needs. The first reads the corpus, and knows its facets' digests, and
         the last sums up whatever is built.
@@ -65,7 +67,7 @@ class Planner:
         return loaded
 
     @cached_property
-    def placement(self) -> Placement:
+    def placement(self) -> "Placement":
         return self.resources.gpu.place(self.study.precision)
 
     @cached_property
@@ -104,14 +106,16 @@ class Planner:
     def own_files(self, step: Step) -> dict[str, str]:
         return {role: self.checksum(path, step) for role, path in step.own_paths.items()}
 
-    def encoder(self, step: Step) -> Encoder:
+    def encoder(self, step: Step) -> "Encoder":
         name = str(step.place.encoder)
         if name not in self._observed:
             self._observed[name] = self.resources.encoders.observe(name, self.study.base_dir)
         return self._observed[name]
 
-    def observe_sources(self) -> dict[str, Encoder]:
+    def observe_sources(self) -> dict[str, "Encoder"]:
         """Fix the version of every file and encoder, and return the encoders'. Those of other arms may be missing."""
+        from resources.encoders import Encoder
+
         needed = {cell.step.place.encoder for cell in self.cells}
         for step in self.steps:
             try:

@@ -76,6 +76,8 @@ class Cost:
     """Their tokens, with backward passes counted in: what the time is roughly proportional to."""
     disk: int = 0
     """The bytes of a cache of token states."""
+    calls: int = 0
+    """To an endpoint, at most."""
 
 
 @dataclass_transform(
@@ -146,6 +148,9 @@ class Step:
     def cost(self, planner: "Planner") -> Cost:
         """Of one cell, estimated before anything is built."""
         return Cost()
+
+    def published(self, planner: "Planner") -> Sequence[Table]:
+        return self.tables
 
     def names(self, planner: "Planner", cell: "Cell") -> dict[str, Any]:
         """The columns that the warehouse adds to its rows, and what else the manifest says of it."""

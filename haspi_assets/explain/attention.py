@@ -10,6 +10,7 @@ import torch
 
 from haspi_assets.encoding.batching import map_in_order
 from haspi_assets.encoding.tokens import Tokens
+from haspi_assets.encoding.unpadded import each_as_if_alone
 from haspi_assets.explain.coalitions import no_coalitions, play
 from haspi_assets.explain.engine import Engine
 from haspi_assets.explain.explanation import Explanation
@@ -34,14 +35,19 @@ def attention(engine: Engine, documents: Sequence[Tokens], options: Options) -> 
     if classifier.card.head == "iq_learn":
         raise NotApplicableError("iq_learn reads each token's prefix, not one pooled state")
 
-    def weights(rows: np.ndarray) -> np.ndarray:
-        ids, mask = classifier.batch([documents[row] for row in rows])
+    def last_layer(ids: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
         layers = getattr(
             classifier.backbone(input_ids=ids, attention_mask=mask, output_attentions=True), "attentions", None
         )
         if not layers or layers[-1] is None or layers[-1].shape[-2:] != (ids.shape[1],) * 2:
             raise NotApplicableError("the encoder gives no attention weights between its tokens")
-        return classifier.readout.pool(layers[-1].float().mean(dim=1), classifier.pooled(ids, mask)).cpu().numpy()
+        paid: torch.Tensor = layers[-1].float().mean(dim=1)
+        return paid
+
+    def weights(rows: np.ndarray) -> np.ndarray:
+        ids, mask = classifier.batch([documents[row] for row in rows])
+        paid = each_as_if_alone(classifier.backbone.config, last_layer, ids, mask)
+        return classifier.readout.pool(paid, classifier.pooled(ids, mask)).cpu().numpy()
 
     with _visible_attention(classifier.backbone):
         received = map_in_order([len(tokens) for tokens in documents], classifier.runtime, weights, engine.advance)

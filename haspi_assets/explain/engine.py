@@ -38,7 +38,6 @@ class Engine:
         self.advance = advance
         """Told how many of the inputs asked for are done with."""
         self.forward_passes = 0
-        self._salt = np.random.default_rng(0).integers(2**63, size=classifier.tokeniser.max_length, dtype=np.uint64)
 
     def scores(self, request: Request) -> np.ndarray:
         [(_, [scores])] = self.run([(None, [request])])
@@ -94,6 +93,7 @@ class Engine:
     ) -> np.ndarray:
         """64 bits for each input's sequence of ids, however it was arrived at."""
         hashes, places = [], np.arange(keep.shape[1])
+        salt = np.random.default_rng(0).integers(2**63, size=len(places), dtype=np.uint64)
         for start in range(0, len(keep), _HASHED_AT_ONCE):
             rows = slice(start, start + _HASHED_AT_ONCE)
             ids = np.where(keep[rows], source[owner[rows]], fill[owner[rows]])
@@ -101,7 +101,7 @@ class Engine:
                 ids[deleting] = np.take_along_axis(
                     ids[deleting], np.argsort(~keep[rows][deleting], kind="stable"), axis=1
                 )
-            hashes.append(((ids + 1) * (places < lengths[rows, None])).astype(np.uint64) @ self._salt[: len(places)])
+            hashes.append(((ids + 1) * (places < lengths[rows, None])).astype(np.uint64) @ salt)
         return np.concatenate(hashes)
 
     @torch.inference_mode()

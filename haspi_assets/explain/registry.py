@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from haspi_assets.encoding.tokens import Tokens
 from haspi_assets.explain.explanation import Explanation
-from haspi_assets.explain.options import Options
+from haspi_assets.explain.options import NotApplicableError, Options
 
 if TYPE_CHECKING:
     from haspi_assets.explain.engine import Engine
@@ -24,6 +24,8 @@ class Explainer:
     """The options that it reads. No other makes its results stale."""
     comes_with_head: bool = False
     """Then it is read off the head, and covers every test document."""
+    looks_inside: bool = False
+    """Whether it needs more of a model than its scores."""
 
 
 def _sampled(tokens: int, options: Options) -> int:
@@ -46,6 +48,7 @@ EXPLAINERS = {
         "The score's gradient, integrated from a baseline to the text.",
         lambda tokens, options: options.steps + 2,
         ("steps", "baseline", "gradient"),
+        looks_inside=True,
     ),
     "occlusion": Explainer("The fall in the score when one token is masked.", lambda tokens, options: tokens + 2),
     "lime": Explainer(
@@ -53,13 +56,17 @@ EXPLAINERS = {
         lambda tokens, options: (options.coalitions + 1) * options.backgrounds + 1,
         _SAMPLING,
     ),
-    "attention": Explainer("The last layer's attention from what the head reads.", lambda tokens, options: 3),
+    "attention": Explainer(
+        "The last layer's attention from what the head reads.", lambda tokens, options: 3, looks_inside=True
+    ),
     "random": Explainer("Seeded random values: the floor that an explainer has to beat.", lambda tokens, options: 2),
 }
 
 
 def explain(name: str, engine: "Engine", documents: Sequence[Tokens], options: Options) -> list[Explanation]:
     """An explanation of each document, for all labels."""
+    if EXPLAINERS[name].looks_inside and engine.classifier.backbone is None:
+        raise NotApplicableError("this model only gives scores for texts")
     explainer = getattr(importlib.import_module(f"haspi_assets.explain.{name}"), name)
     explained: Iterable[Explanation] = explainer(engine, documents, options)
     if EXPLAINERS[name].comes_with_head or (name == "integrated_gradients" and options.gradient == "norm"):

@@ -9,7 +9,7 @@ import pandas as pd
 
 from haspi_assets.metrics import linearised
 from haspi_assets.metrics.gaps import COMPARED_GAPS, COMPARED_MEANS, GAPS
-from haspi_assets.metrics.inference import Change, Linear, average, gap_change, mean_gap_change
+from haspi_assets.metrics.inference import Change, Linear, Side, average, gap_change, mean_gap_change
 from haspi_assets.metrics.population import Outputs, Population
 from haspi_assets.metrics.verdicts import Margins, decide
 
@@ -25,9 +25,13 @@ def compare(
     population: Population, pairs: Pairs, margins: Margins, *, trained: bool = False, seeds: int | None = None
 ) -> pd.DataFrame:
     """`trained` says that a model depends on its seed. Where the pairs are folds too, `seeds` is their number."""
+    return decide(paired_changes(population, pairs), margins, trained=trained, seeds=seeds)
+
+
+def paired_changes(population: Population, pairs: Pairs) -> list[Row]:
+    """Each measure with the fields of its Change, or a reason."""
     rows = [*_performance(population, pairs), *_fairness(population, pairs)]
-    rows += _faithfulness(population, faithfulness_differences(population, pairs))
-    return decide(rows, margins, trained=trained, seeds=seeds)
+    return rows + list(_faithfulness(population, faithfulness_differences(population, pairs)))
 
 
 def against_random(population: Population, models: Sequence[Outputs], margins: Margins) -> pd.DataFrame:
@@ -49,12 +53,9 @@ def against_random(population: Population, models: Sequence[Outputs], margins: M
 def _row(change: Change | None, seeds: int, **measure: Any) -> Row:
     if change is None:
         return measure | {"reason": NO_VALUE}
-    # Every measure lies between 0 and 1.
-    return (
-        measure
-        | asdict(change)
-        | {"ci_low": max(change.ci_low, -1), "ci_high": min(change.ci_high, 1), "n_seeds": seeds}
-    )
+    most = np.inf if measure.get("explainer") else 1  # faithfulness is on the score's scale, if that is no probability
+    bounds = {"ci_low": max(change.ci_low, -most), "ci_high": min(change.ci_high, most)}
+    return measure | asdict(change) | bounds | {"n_seeds": seeds}
 
 
 def _usable(pairs: Pairs, kind: str, labels: Sequence[str]) -> Pairs:
@@ -168,6 +169,6 @@ def is_enough(population: Population, explained: np.ndarray) -> bool:
 
 def _faithfulness(population: Population, differences: Iterator[tuple[Row, np.ndarray]]) -> Iterator[Row]:
     for measure, values in differences:
-        side = linearised.side_of(population, explained := ~np.isnan(values).any(axis=0), floor=0)
+        side = Side(explained := ~np.isnan(values).any(axis=0), population.codes, floor=0)
         change = Change.of(Linear.mean(values, side).estimate()) if side.is_usable else None
         yield _row(change, len(values), **measure, reliable=is_enough(population, explained))

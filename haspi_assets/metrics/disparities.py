@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from haspi_assets.metrics.confusion import hits_and_trials
 from haspi_assets.metrics.gaps import ERRORS, GAPS
 from haspi_assets.metrics.population import Outputs, Population
 from haspi_assets.metrics.proportions import ALPHA, RateGaps
@@ -19,7 +20,7 @@ RISE_TO_SEE = 0.2
 _NUMBERS = ["signed_gap", "ci_low", "ci_high", "group_value", "rest_value", "detectable"]
 COLUMNS = {
     **dict.fromkeys(["metric", "label", "axis", "group_name", "reason", "against"], "str"),
-    **dict.fromkeys([*_NUMBERS, "p_adjusted", "p_of_models", "p_without_worse"], "float"),
+    **dict.fromkeys([*_NUMBERS, "p_adjusted", "p_of_models", "p_without_worse", "group_weight"], "float"),
     **dict.fromkeys(["n_group", "group_trials", "rest_trials", "needed", "n_seeds"], "Int64"),
     **dict.fromkeys(["reliable", "found"], "bool"),
 }
@@ -30,7 +31,7 @@ def disparities(population: Population, models: Sequence[Outputs]) -> pd.DataFra
     """Every test of the models is in one Holm family. The true labels' gaps say nothing of them, and have their own."""
     tallies = {label: Tally(population, label, models) for label in population.actual}
     blocks = {
-        (label, metric): list(_rows(population, label, metric, tally))
+        (label, metric): list(gap_rows(population, label, metric, tally))
         for label, tally in tallies.items()
         for metric, gap in GAPS.items()
         if gap.is_signed
@@ -46,17 +47,23 @@ def disparities(population: Population, models: Sequence[Outputs]) -> pd.DataFra
             if metric in ERRORS:
                 _retest_the_better_off(population, label, metric, models, rows)
     rows = [row | {"found": row.get("p_adjusted", 1) < ALPHA} for rows in blocks.values() for row in rows]
+    return disparity_table(rows)
+
+
+def disparity_table(rows: list[Row]) -> pd.DataFrame:
     return pd.DataFrame({name: pd.array([row.get(name) for row in rows], kind) for name, kind in COLUMNS.items()})
 
 
-def _rows(population: Population, label: str, metric: str, tally: Tally) -> Iterator[Row]:
+def gap_rows(population: Population, label: str, metric: str, tally: Tally) -> Iterator[Row]:
     [rate] = (gap := GAPS[metric]).rates
     gaps = tally.gaps(rate)
+    weights = hits_and_trials(tally.masses, rate)[1][:, 0].mean(axis=0)
     numbers = zip(gaps.signed, *gaps.bounds(), *gaps.rates, gaps.p, gaps.p_of_models, strict=True)
     for place, (group, own) in enumerate(zip(tally.groups, numbers, strict=True)):
         row: Row = {"metric": metric, "label": label, "axis": group[0], "group_name": group[1]}
         row |= {"n_group": tally.sizes[0, place], "reliable": population.is_reliable(label, group, gap.rates)}
         row |= {"group_trials": round(gaps.trials[0, place]), "rest_trials": round(gaps.trials[1, place])}
+        row["group_weight"] = None if population.weights is None else weights[place]
         row["against"] = population.against.get(group[0])
         objection, lacking = _objection(population, label, rate, tally, place)
         if not (reason := tally.reason(place, gap.rates)):

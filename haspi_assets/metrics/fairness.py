@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from haspi_assets.metrics.confusion import RATES, hits_and_trials
+from haspi_assets.metrics.confusion import RATES
 from haspi_assets.metrics.gaps import GAPS, SUMMARIES, Gap, Summary
 from haspi_assets.metrics.population import Outputs, Population
 from haspi_assets.metrics.proportions import ALPHA, RateGaps, chances_of_hits
-from haspi_assets.metrics.ranking_bias import ranking_bias
+from haspi_assets.metrics.ranking_bias import generalised_means, ranking_bias
 from haspi_assets.metrics.tally import Tally
 
 COLUMNS = {
@@ -25,7 +25,7 @@ Counted = tuple[Tally, int, set[str]]
 """A label and group, with the rates that are reliable there."""
 
 
-def group_gaps(population: Population, model: Outputs) -> pd.DataFrame:
+def group_gaps(population: Population, model: Outputs, *, exclusive: bool = False) -> pd.DataFrame:
     """Rows of the table `fairness`."""
     tallies = {label: Tally(population, label, [model]) for label in population.actual}
     rows: list[dict[str, Any]] = []
@@ -44,6 +44,7 @@ def group_gaps(population: Population, model: Outputs) -> pd.DataFrame:
             rows += [shared | row for row in ranking_bias(population, model, label, group)]
     for axis, own in counted.items():
         rows += [{"axis": axis, "metric": name} | _summary_row(summary, own) for name, summary in SUMMARIES.items()]
+    rows += list(generalised_means(rows)) if exclusive else []
     return pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
 
 
@@ -72,7 +73,7 @@ def _gap_row(gap: Gap, tally: Tally, place: int) -> dict[str, Any]:
     row = {"group_value": ours, "rest_value": theirs, "signed_gap": ours - theirs, "lost_draws": 0}
     if not gap.is_ratio:
         parts = [(tally.gaps(rate), place) for rate in gap.rates]
-        return row | _combined(parts, np.max) | {"noise_floor": _noise_floor(gap, tally.counts[0, :, place])}
+        return row | _combined(parts, np.max) | {"noise_floor": _noise_floor(parts)}
     if theirs == 0:
         return {"reason": "the model predicts no positives in the rest"}
     low, high = decisive.ratio_bounds()[:, place]
@@ -92,9 +93,9 @@ def _summary_row(summary: Summary, counted: list[Counted]) -> dict[str, Any]:
     return {"reliable": True, "lost_draws": 0} | _combined(parts, np.max if summary.kind == "worst" else np.mean)
 
 
-def _noise_floor(gap: Gap, counts: np.ndarray) -> float:
+def _noise_floor(parts: list[Part]) -> float:
     """The gap's expectation when membership is permuted (within each class, for TPR and FPR)."""
-    gaps, chances = zip(*_permuted_gaps(gap, counts), strict=True)
+    gaps, chances = zip(*_permuted_gaps(parts), strict=True)
     support = np.unique(np.concatenate(gaps))
     # Classes are permuted independently, so the larger gap's distribution function is a product.
     at_most = np.ones(len(support))
@@ -103,9 +104,9 @@ def _noise_floor(gap: Gap, counts: np.ndarray) -> float:
     return float(support @ np.diff(at_most, prepend=0))
 
 
-def _permuted_gaps(gap: Gap, counts: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    for rate in gap.rates:
-        both_hits, (size, other) = hits_and_trials(counts, rate)
-        hits = both_hits.sum()
+def _permuted_gaps(parts: list[Part]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    for gaps, place in parts:
+        size, other = both = gaps.worth[:, place].round().clip(1)
+        hits = round(gaps.rates[:, place] @ both)
         inside, chance = chances_of_hits(None, hits, size, other)
         yield abs(inside / size - (hits - inside) / other), chance

@@ -72,6 +72,9 @@ SUMMARIES = {gap.mean: Summary(name, "mean") for name, gap in GAPS.items() if ga
 AUCS = {"subgroup_auc": (True, True), "bpsn_auc": (False, True), "bnsp_auc": (True, False)}
 """Borkan et al. 2019: whether the positives, and whether the negatives, come from the group rather than the rest."""
 
+AUC_MEANS = {f"gmb_{name}": name for name in AUCS}
+"""For exclusive classes: their generalised means over an axis's groups, with the power −5."""
+
 ERRORS = {name: gap.error for name, gap in GAPS.items() if gap.error}
 COMPARED_GAPS = [name for name, gap in GAPS.items() if gap.is_compared]
 COMPARED_MEANS = {name: own.part for name, own in SUMMARIES.items() if own.kind == "mean" and own.part in COMPARED_GAPS}

@@ -19,9 +19,12 @@ Set with benchmarks/verdicts.py: more costs power, and less lets false verdicts 
 class Side:
     """The documents that one mean is taken over. Those that share a cluster count as one unit."""
 
-    def __init__(self, inside: np.ndarray, codes: np.ndarray, floor: float | None = None) -> None:
+    def __init__(
+        self, inside: np.ndarray, codes: np.ndarray, floor: float | None = None, weights: np.ndarray | None = None
+    ) -> None:
         self.rows, self._codes, self._length = np.flatnonzero(inside), codes[inside], int(codes.max()) + 1
-        share = np.bincount(self._codes, minlength=self._length) / max(len(self.rows), 1)
+        self._weights = None if weights is None or not len(self.rows) else weights[inside] / weights[inside].mean()
+        share = np.bincount(self._codes, self._weights, self._length) / max(len(self.rows), 1)
         self.count = np.count_nonzero(share)
         self.is_usable = self.count > 1
         if self.is_usable:
@@ -30,9 +33,14 @@ class Side:
             # One imagined disagreement, so that two models that agree on every document still get an interval.
             self.floor = 1 / (self.units * (self.units - 1)) if floor is None else floor
 
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        """Along the last axis, which has one entry for each of the side's documents."""
+        return np.asarray((values if self._weights is None else values * self._weights).mean(axis=-1))
+
     def totals(self, values: np.ndarray) -> np.ndarray:
-        """Each unit's pull on the mean of `values`, which has one entry for each of the side's documents."""
-        totals: np.ndarray = np.bincount(self._codes, values - values.mean(), self._length) / len(values)
+        """Each unit's pull on the mean of `values`."""
+        pulls = (values - self.mean(values)) * (1 if self._weights is None else self._weights)
+        totals: np.ndarray = np.bincount(self._codes, pulls, self._length) / len(values)
         return totals * self._inflation
 
 
@@ -67,7 +75,7 @@ class Linear:
     def mean(cls, values: np.ndarray, side: Side) -> "Linear":
         """Of seeds × documents."""
         own = values[:, side.rows]
-        return cls(own.mean(axis=1), {side: side.totals(own.mean(axis=0))})
+        return cls(side.mean(own), {side: side.totals(own.mean(axis=0))})
 
     def __add__(self, other: "Linear") -> "Linear":
         merged = {side: self.totals.get(side, 0) + other.totals.get(side, 0) for side in self.totals | other.totals}

@@ -11,13 +11,13 @@ def side_of(population: Population, inside: np.ndarray, floor: float | None = No
     """One object for the same documents, so that two models' pulls on them add up."""
     key = (np.packbits(inside).tobytes(), floor)
     if key not in population.known_sides:
-        population.known_sides[key] = Side(inside, population.codes, floor)
+        population.known_sides[key] = Side(inside, population.codes, floor, population.weights)
     return population.known_sides[key]
 
 
 def _ratio(above: np.ndarray, below: np.ndarray, side: Side) -> Linear:
-    size = below[:, side.rows].mean(axis=1, keepdims=True)
-    value = above[:, side.rows].mean(axis=1, keepdims=True) / size
+    size = side.mean(below[:, side.rows])[:, None]
+    value = side.mean(above[:, side.rows])[:, None] / size
     return Linear.mean(value + (above - value * below) / size, side)
 
 
@@ -44,22 +44,25 @@ def auroc(
     population: Population, scores: np.ndarray, positives: np.ndarray, negatives: np.ndarray, *, paired: bool = False
 ) -> Linear | None:
     """By DeLong's placements: each document's share of the other class that it is ranked rightly against."""
+    weights = population.weights
     # Two models' scores differ in every cluster, so a floor of one whole cluster would only swamp the difference.
     high, low = (
-        side_of(population, own, max(own.sum(), 1) ** -2.0) if paired else Side(own, population.codes)
+        side_of(population, own, max(own.sum(), 1) ** -2.0) if paired else Side(own, population.codes, None, weights)
         for own in (positives, negatives)
     )
     if not (high.is_usable and low.is_usable):
         return None
     placements = np.zeros_like(scores)
     for row, own in zip(placements, scores, strict=True):
-        row[positives] = _share_below(own[positives], own[negatives])
-        row[negatives] = 1 - _share_below(own[negatives], own[positives])
+        row[positives] = _share_below(own, positives, negatives, weights)
+        row[negatives] = 1 - _share_below(own, negatives, positives, weights)
     of_positives = Linear.mean(placements, high)
     return Linear(of_positives.by_seed, of_positives.totals | Linear.mean(placements, low).totals)
 
 
-def _share_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
-    ordered = np.sort(others)
-    share: np.ndarray = (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / len(others) / 2
+def _share_below(scores: np.ndarray, own: np.ndarray, others: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    order = np.argsort(scores[others])
+    mass = np.arange(len(order) + 1) if weights is None else np.append(0, weights[others][order].cumsum())
+    below, up_to = (mass[scores[others][order].searchsorted(scores[own], side)] for side in ("left", "right"))
+    share: np.ndarray = (below + up_to) / mass[-1] / 2
     return share

@@ -35,13 +35,17 @@ class Outputs:
     """A row a sampled document; a column for each (metric, explainer, removal, top_fraction)."""
     reasons: Mapping[str, str] = field(default_factory=dict)
     """Why a label has no verdicts."""
+    probabilities: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Of the labels whose score is one, or has been calibrated."""
+    thresholds: Mapping[str, float] = field(default_factory=dict)
+    """Of the labels that have one for all documents."""
 
     def objection(self, label: str, labelled: np.ndarray) -> str | None:
         """Why it can have no gaps. A constant model's would all be 0, and rank it as the fairest."""
         if label not in self.predicted:
             return self.reasons.get(label, "the model gives no verdicts for this label")
-        if (verdicts := self.predicted[label][labelled]).all() or not verdicts.any():
-            return f"constant model: it predicts {'only' if verdicts.any() else 'no'} positives"
+        if (flagged := np.count_nonzero(np.logical_and(self.predicted[label], labelled))) in (0, labelled.sum()):
+            return f"constant model: it predicts {'only' if flagged else 'no'} positives"
         return None
 
 
@@ -60,7 +64,7 @@ class Population:
     """What all models of a split have in common."""
 
     documents: pd.DataFrame
-    """doc_id and cluster; and fold, where the folds' models are joined into one."""
+    """doc_id and cluster; weight, if they were sampled unevenly; and fold, where the folds' models are joined."""
     truth: pd.DataFrame
     """A column a label, null where a document is unlabelled."""
     groups: Mapping[Group, np.ndarray]
@@ -74,8 +78,10 @@ class Population:
 
     def __post_init__(self) -> None:
         self.codes = cluster_codes(self.documents["cluster"])
-        self.labelled = {str(label): column.notna().to_numpy() for label, column in self.truth.items()}
-        self.actual = {str(label): column.to_numpy(bool, na_value=False) for label, column in self.truth.items()}
+        self.weights = self.documents["weight"].to_numpy(float) if "weight" in self.documents else None
+        counts = True if self.weights is None else self.weights > 0
+        self.labelled = {str(label): column.notna().to_numpy() & counts for label, column in self.truth.items()}
+        self.actual = {str(label): own.to_numpy(bool, na_value=False) & counts for label, own in self.truth.items()}
         self.clusters = self.codes if self.codes.max(initial=-1) + 1 < len(self.codes) else None
         has_folds = "fold" in self.documents and self.documents["fold"].nunique() > 1
         self.folds = cluster_codes(self.documents["fold"]) if has_folds else None
@@ -114,10 +120,17 @@ class Population:
             named[axis] = other[1] if other else wanted
         return replace(self, groups=groups, rests=rests, against=named, choices=choices)
 
+    def with_groups_of(self, other: "Population") -> "Population":
+        """With those again that the others are compared with. Such a group has no rest."""
+        nobody = {group: np.zeros_like(inside) for group, inside in other.groups.items() if group not in self.groups}
+        return replace(self, groups=other.groups, rests={**self.rests, **nobody})
+
     def _error(self, group: Group, models: Sequence[Outputs]) -> tuple[bool, float]:
         """The mean of its rates of misses and false alarms. One too small, or without either rate, comes last."""
         rates = [
-            (model.predicted[label][among] != truth).mean() if among.any() else np.inf
+            np.average(model.predicted[label][among] != truth, weights=self.mass(label)[among])
+            if among.any()
+            else np.inf
             for model in models
             for label in model.predicted
             for truth in (False, True)
@@ -127,11 +140,15 @@ class Population:
 
     def outputs(self, predictions: pd.DataFrame, faithfulness: pd.DataFrame | None = None) -> Outputs:
         """From this split's rows of the tables `predictions` and `document_faithfulness`."""
-        scores, predicted, reasons = {}, {}, {}
+        scores, predicted, reasons, probabilities, thresholds = {}, {}, {}, {}, {}
         for label, rows in predictions.groupby("label", sort=False):
             rows = rows.iloc[pd.Index(rows["doc_id"]).get_indexer(self.documents["doc_id"])]
             if rows["score"].notna().all():
                 scores[str(label)] = rows["score"].to_numpy(float)
+            if "probability" in rows and rows["probability"].notna().all():
+                probabilities[str(label)] = rows["probability"].to_numpy(float)
+            if "threshold" in rows and rows["threshold"].nunique() == 1:
+                thresholds[str(label)] = float(rows["threshold"].iloc[0])
             if rows["predicted"].notna().all():
                 predicted[str(label)] = rows["predicted"].to_numpy(float)
             else:
@@ -139,7 +156,11 @@ class Population:
         if faithfulness is not None:
             keys = ["metric", "explainer", "removal", "top_fraction"]
             faithfulness = faithfulness.fillna({"top_fraction": 0}).pivot(index="doc_id", columns=keys, values="value")
-        return Outputs(scores, predicted, faithfulness, reasons)
+        return Outputs(scores, predicted, faithfulness, reasons, probabilities, thresholds)
+
+    def mass(self, label: str) -> np.ndarray:
+        """What each document counts for in the label's metrics."""
+        return self.labelled[label] if self.weights is None else self.labelled[label] * self.weights
 
     def sides(self, label: str, group: Group) -> tuple[np.ndarray, np.ndarray]:
         """The group's labelled documents, and those that they are compared with."""

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from haspi_assets.metrics.bootstrap import ratio
+from haspi_assets.metrics.confusion import hits_and_trials
 from haspi_assets.metrics.inference import SEED_WEIGHT
 
 ALPHA, POWER = 0.05, 0.8
@@ -26,6 +27,24 @@ def _lower_bound(rate: np.ndarray, size: np.ndarray, alpha: np.ndarray) -> np.nd
 
 def rate_bounds(rate: np.ndarray, size: np.ndarray, alpha: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return _lower_bound(rate, size, alpha), 1 - _lower_bound(1 - rate, size, alpha)
+
+
+def effective_trials(masses: np.ndarray, squares: np.ndarray, rate: str) -> np.ndarray:
+    """From the sums of weights and of their squares, as (group, rest) × groups × outcomes.
+
+    A rate p has the variance p(1 − p)((1 − p)a + pb)/W, where a and b are Σw²/Σw among the hits and among the others.
+    A review queue keeps few of one kind, so a small group may show none of its heavy rows: it then borrows a/b from
+    both sides together, and p is taken at the worse end of what the counts allow.
+    """
+    (hits, total), (hit_squares, all_squares) = hits_and_trials(masses, rate), hits_and_trials(squares, rate)
+    kinds, kind_squares = np.array([hits, total - hits]), np.array([hit_squares, all_squares - hit_squares])
+    own, pooled = ratio(kind_squares, kinds), ratio(kind_squares.sum(axis=1), kinds.sum(axis=1))[:, None]
+    heavy = np.fmax(own, own[::-1] * pooled / pooled[::-1])
+    a, b = np.where(np.isnan(heavy), heavy[::-1], heavy)
+    ends = rate_bounds(ratio(hits, total), np.maximum(total / np.maximum(a, b), 1), np.array(ALPHA))
+    rates = np.array([*ends, np.broadcast_to(ratio(hits.sum(axis=0), total.sum(axis=0)), total.shape)])
+    trials: np.ndarray = np.nan_to_num(total / ((1 - rates) * a + rates * b).max(axis=0))
+    return trials
 
 
 def chances_of_hits(first: float | None, hits: float, size: float, other: float) -> tuple[np.ndarray, np.ndarray]:
@@ -61,7 +80,9 @@ class RateGaps:
     rates: np.ndarray
     """2 × comparisons: the groups', then the rests'. NaN for a side with no trials."""
     trials: np.ndarray
-    """Likewise."""
+    """Likewise: the rows that each rate is counted among."""
+    worth: np.ndarray
+    """How many rows of equal weight would tell as much."""
     design_effect: np.ndarray
     """How many times clusters and folds multiply the difference's variance; at least 1."""
     cluster_freedom: np.ndarray
@@ -80,7 +101,7 @@ class RateGaps:
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        return np.where(self.trials > 0, np.maximum(self.trials / self.design_effect, 1), np.nan)
+        return np.where(self.trials > 0, np.maximum(self.worth / self.design_effect, 1), np.nan)
 
     @cached_property
     def _document_variance(self) -> np.ndarray:
@@ -169,7 +190,8 @@ class RateGaps:
         start = np.minimum(np.nan_to_num(start), 1 - rise)
         distance = special.ndtri(1 - alpha / 2) + special.ndtri(POWER)
         spread = ((_angle(start + rise) - _angle(start)) / distance) ** 2
-        spread = ((_angle(start + rise - spread / 2) - _angle(start)) / distance) ** 2 / self.design_effect
+        loss = self.design_effect * np.fmax(np.fmax(*ratio(self.trials, self.worth)), 1)
+        spread = ((_angle(start + rise - spread / 2) - _angle(start)) / distance) ** 2 / loss
         small, large = np.sort(self.trials, axis=0)
         alone = ratio(large, large * spread - 1) - small
         return np.ceil(np.maximum(np.where(large * spread > 2, alone, 4 / spread - small - large), 0))

@@ -8,13 +8,15 @@ from typing import Any
 import pandas as pd
 
 from haspi_assets.metrics.findings.groups import error_finding
+from haspi_assets.metrics.findings.slices import AXIS
 from haspi_assets.metrics.findings.wording import Names, Row, grouped, records
-from haspi_assets.metrics.gaps import ERRORS, GAPS, SUMMARIES, parts_of
+from haspi_assets.metrics.gaps import AUC_MEANS, ERRORS, GAPS, SUMMARIES, parts_of
 
 FILTERS = ["split", "label", "axis", "group_name", "explainer", "removal", "top_fraction", "rationale_rule"]
 KEYS = ["encoder", "arm", "metric", *FILTERS]
 COLUMNS = dict.fromkeys([*KEYS, "reason"], "str") | {"top_fraction": "float", "tested_value": "float", "met": "boolean"}
-_SUMMED_UP = {name: summary.part for name, summary in SUMMARIES.items()} | {"macro_f1": "f1", "micro_f1": "f1"}
+_SUMMED_UP = {name: summary.part for name, summary in SUMMARIES.items()} | AUC_MEANS
+_SUMMED_UP |= {"macro_f1": "f1", "micro_f1": "f1", "macro_auroc": "auroc"}
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,14 @@ def judge(
     if all(row["met"] is None for row in judged):
         judged.append({"met": False, "reason": "no row matches, so nothing was checked"})
     return _frame(judged)
+
+
+def with_slices(gaps: pd.DataFrame, slices: pd.DataFrame, searches: pd.DataFrame) -> pd.DataFrame:
+    """What `no_finding: harmed` reads: a confirmed slice breaks it too, and so does a search that could not be made."""
+    if searches.empty:
+        return gaps
+    confirmed = slices[slices["confirmed"].astype(bool)].assign(axis=AXIS, group_name=lambda rows: rows["slice"])
+    return pd.concat([gaps, confirmed, searches.assign(axis=AXIS, reliable=False)], ignore_index=True)
 
 
 def unchecked(reason: str) -> pd.DataFrame:
@@ -201,6 +211,10 @@ def _findings(rows: list[Row], rule: Rule) -> Iterator[Row]:
         if rule.no_finding == "worsened":
             found = "worsened" in (row["verdict"], row["models_verdict"])
             value, untested = row["delta"], row["reason"] if row["p_adjusted"] is None else None
+        elif row.get("candidates") is not None:  # a search for slices
+            found, value, untested = False, None, row["reason"]
+        elif row.get("slice") is not None:
+            found, value, untested = True, row["slice_value"] - row["rest_value"], None
         elif row["metric"] in ERRORS:
             kind, value = (finding := error_finding(row, Names([])))["kind"], finding.get("value")
             found = kind == rule.no_finding or (kind, rule.no_finding) == ("seeds_differ", "harmed")

@@ -44,12 +44,15 @@ def resampled(population: Population, model: Outputs, draws: int) -> dict[Key, n
     for label, scores in model.scores.items():
         blocks = _weights(population.codes, min(draws, _RANKING_DRAWS))
         found["auroc", label, None, None] = np.concatenate(
-            [ranking_metrics(scores, population.actual[label], weights * labelled[label])[0] for weights in blocks]
+            [
+                ranking_metrics(scores, population.actual[label], weights * population.mass(label))[0]
+                for weights in blocks
+            ]
         )
     if not model.predicted:
         return found
     outcomes = [
-        confusion.outcomes(population.actual[label], own) * labelled[label][:, None]
+        confusion.outcomes(population.actual[label], own) * population.mass(label)[:, None]
         for label, own in model.predicted.items()
     ]
     sides = [np.ones(len(population.codes), bool), *population.groups.values(), *population.rests.values()]

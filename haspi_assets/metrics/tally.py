@@ -7,7 +7,7 @@ import numpy as np
 from haspi_assets.metrics import confusion
 from haspi_assets.metrics.bootstrap import ratio
 from haspi_assets.metrics.population import Group, Outputs, Population
-from haspi_assets.metrics.proportions import RateGaps
+from haspi_assets.metrics.proportions import RateGaps, effective_trials
 
 
 class Tally:
@@ -22,6 +22,7 @@ class Tally:
         without: np.ndarray | None = None,
     ) -> None:
         self._population, self._labelled = population, population.labelled[label]
+        self._mass = population.mass(label)
         objections = [model.objection(label, self._labelled) for model in models]
         usable = [model.predicted[label] for model, why in zip(models, objections, strict=True) if why is None]
         self.models, self._objection = len(usable), None if usable else objections[0]
@@ -34,9 +35,17 @@ class Tally:
         counts = [np.count_nonzero(own & side) for pair in self._sides for side in pair for own in is_kind]
         self.counts = np.reshape(counts, (len(self.groups), 2, len(self._kinds), 4)).transpose(2, 1, 0, 3)
         """Models × (group, rest) × groups × outcomes."""
+        self.masses = self._squares = self.counts
+        """The same in weights."""
+        if population.weights is not None:
+            self.masses, self._squares = (self._summed(population.weights**power) for power in (1, 2))
         self.sizes = self.counts[0].sum(axis=-1)
         self._has_both_classes = 0 < np.count_nonzero(population.actual[label]) < np.count_nonzero(self._labelled)
         self._gaps: dict[str, RateGaps] = {}
+
+    def _summed(self, values: np.ndarray) -> np.ndarray:
+        sums = [np.bincount(own[side], values[side], 4) for pair in self._sides for side in pair for own in self._kinds]
+        return np.reshape(sums, (len(self.groups), 2, len(self._kinds), 4)).transpose(2, 1, 0, 3)
 
     def reason(self, place: int, rates: Sequence[str]) -> str | None:
         """Why the gap in these rates has no value for the group at `place`."""
@@ -59,8 +68,11 @@ class Tally:
 
     def gaps(self, rate: str) -> RateGaps:
         if rate not in self._gaps:
-            hits, trials = confusion.hits_and_trials(self.counts, rate)
+            hits, trials = confusion.hits_and_trials(self.masses, rate)
             rates, mean_trials = ratio(hits.sum(axis=0), trials.sum(axis=0)), trials.mean(axis=0)
+            rows = worth = confusion.hits_and_trials(self.counts, rate)[1].mean(axis=0)
+            if self._population.weights is not None:
+                worth = effective_trials(self.masses.mean(axis=0), self._squares.mean(axis=0), rate)
             effect, freedom = np.ones(len(self.groups)), np.ones(len(self.groups))
             for codes in (self._population.clusters, self._population.folds):
                 if codes is not None:
@@ -69,10 +81,10 @@ class Tally:
                         own, own_freedom = np.fmax(own, np.nanmedian(own)), own_freedom / 2
                     effect, freedom = np.fmax(effect, own), np.where(own > effect, own_freedom, freedom)
             seeds = len(self._kinds)
-            variance = self._seed_variance(rate, ratio(hits, trials), mean_trials) if seeds > 1 else 0 * effect
+            variance = self._seed_variance(rate, ratio(hits, trials), worth) if seeds > 1 else 0 * effect
             rivals = np.array([self._population.choices.get(axis, 2) - 1 for axis, _ in self.groups])
             over_seeds = variance / seeds, max(seeds - 1, 1)
-            self._gaps[rate] = RateGaps(rates, mean_trials, effect, freedom, *over_seeds, rivals)
+            self._gaps[rate] = RateGaps(rates, rows, worth, effect, freedom, *over_seeds, rivals)
         return self._gaps[rate]
 
     def _design_effects(
@@ -83,13 +95,13 @@ class Tally:
         One comes from the group's own clusters. It fails where those hold few errors, so the other takes the
         correlation within clusters from the whole split.
         """
-        hits, among = (own.mean(axis=0) * self._labelled for own in confusion.indicators(self._kinds, rate))
+        hits, among = (own.mean(axis=0) * self._mass for own in confusion.indicators(self._kinds, rate))
         if not among.any():
             return np.ones(len(self.groups)), 1
         sizes, residuals = np.bincount(codes, among), hits - among * hits.sum() / among.sum()
         crowding, squares = (sizes @ sizes) / sizes.sum() ** 2, residuals @ residuals
         together = np.square(np.bincount(codes, residuals)).sum() / max(1 - crowding, 0.5) - squares
-        pairs = (sizes @ sizes - among @ among) * squares / among.sum()
+        pairs = (sizes @ sizes - among @ among) * squares / (among @ among)
         correlation = np.clip(together / pairs, 0, 1) if pairs > 0 else 0
         effects = []
         for (inside, rest), own_rates, (size, other) in zip(self._sides, rates.T, trials.T, strict=True):

@@ -58,6 +58,8 @@ class Classifier(torch.nn.Module):
         )
         if self.card.objective == "chi2":
             return output
+        if self.card.exclusive:
+            return torch.where(output.isnan(), output, output.masked_fill(output.isnan(), -torch.inf).softmax(dim=1))
         # An unfitted label's NaN goes round the sigmoid, or it would spoil the other labels' gradients.
         return torch.where(output.isnan(), output, output.nan_to_num().sigmoid())
 

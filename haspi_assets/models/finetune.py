@@ -43,10 +43,18 @@ class Trained:
 
 
 def untrained_classifier(
-    backbone: Any, tokeniser: Tokeniser, labels: Sequence[str], recipe: Recipe, seed: int, runtime: Runtime
+    backbone: Any,
+    tokeniser: Tokeniser,
+    labels: Sequence[str],
+    recipe: Recipe,
+    seed: int,
+    runtime: Runtime,
+    *,
+    exclusive: bool = False,
 ) -> Classifier:
     """The same initial weights for every arm with this seed."""
-    width = backbone.config.get_text_config().hidden_size
+    config = backbone.config.get_text_config()
+    width = getattr(config, "word_embed_proj_dim", config.hidden_size)  # OPT may project its last states
     weight = np.random.default_rng(seed).uniform(-1, 1, (len(labels), width)) / np.sqrt(width)
     if recipe.lora:
         torch.manual_seed(seed)
@@ -60,6 +68,7 @@ def untrained_classifier(
         recipe.lora,
         finetuned=True,
         context=tokeniser.context,
+        exclusive=exclusive and recipe.objective == "bce",
     )
     readout = readout_for(card, backbone, LinearHead(weight, np.zeros(len(labels)), np.zeros(width)))
     return Classifier(backbone, readout, tokeniser, card, runtime, autocast=runtime.precision == "bf16").eval()
@@ -112,7 +121,9 @@ def finetune(
         scores[:, ~learnable] = np.nan
         options: dict[str, Any] = {"threshold": f1_threshold, "calibrate": False} if recipe.objective == "bce" else {}
         decisions = fit_decisions(classifier.card.labels, scores, validation.truth, **options)
-        return decisions, _macro_f1(decisions, scores, validation.truth)
+        if classifier.card.exclusive:  # the most probable class wins
+            decisions = [Decision(own.label, 0.5) if own.fitted else own for own in decisions]
+        return decisions, _macro_f1(replace(classifier.card, decisions=decisions), scores, validation.truth)
 
     before = pair_loss.cosines(classifier.states) if pair_loss else None
     history = train(trainer, seed, lambda: decide()[1], scratch, progress)
@@ -131,12 +142,10 @@ def finetune(
     return Trained(card, history, activity)
 
 
-def _macro_f1(decisions: Sequence[Decision], scores: np.ndarray, truth: np.ndarray) -> float:
-    each = [
-        confusion.f1(confusion.outcomes(actual, score >= decision.threshold).sum(axis=0))
-        for decision, (score, actual) in zip(decisions, map(labelled, scores.T, truth.T), strict=True)
-        if decision.threshold is not None
-    ]
+def _macro_f1(card: Card, scores: np.ndarray, truth: np.ndarray) -> float:
+    cuts = card.thresholds(scores)
+    verdicts = (labelled(scores[:, at] >= cuts[own], truth[:, at]) for at, own in enumerate(card.labels) if own in cuts)
+    each = [confusion.f1(confusion.outcomes(actual, own).sum(axis=0)) for own, actual in verdicts if actual.any()]
     return float(np.mean(each)) if each else np.nan
 
 

@@ -39,3 +39,20 @@ class ChiSquare:
 
     def penalty(self, weight: torch.Tensor) -> torch.Tensor:
         return self._d * weight.square().sum(dim=1).mean()
+
+
+class Softmax:
+    """Cross-entropy over exclusive classes."""
+
+    def weights(self, truth: np.ndarray, known: np.ndarray | bool = True) -> np.ndarray:
+        weights: np.ndarray = known * truth / len(truth)
+        return weights
+
+    def __call__(self, outputs: torch.Tensor, truth: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+        return -(weights * outputs.log_softmax(dim=1)).sum()
+
+    def penalty(self, weight: torch.Tensor) -> torch.Tensor:
+        return weight.new_zeros(())
+
+
+Objective = WeightedBce | ChiSquare | Softmax

@@ -21,7 +21,7 @@ def load_object(path: Path, name: str, sha256: str | None = None) -> Any:
     module.__file__ = str(path)
     with blaming(path):
         exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
-    if not callable(found := getattr(module, name, None)):
+    if not callable(found := getattr(module, name, None)) and not hasattr(found, "predict_proba"):
         raise InputError(f"{path} defines no function or class {name!r}.")
     return found
 

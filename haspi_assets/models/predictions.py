@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
+from haspi_assets.models.card import Card
 from haspi_assets.models.decision import Decision
 
 
@@ -33,3 +35,20 @@ def prediction_rows(
         }
         frames.append(pd.DataFrame(columns))
     return pd.concat(frames, ignore_index=True)
+
+
+def probabilities_of(scores: np.ndarray) -> np.ndarray | None:
+    """Somebody else's scores count as probabilities if they lie from 0 to 1, and are not just verdicts."""
+    return scores if len(scores) and scores.min() >= 0 and scores.max() <= 1 and (scores % 1).any() else None
+
+
+def with_probabilities(predictions: pd.DataFrame, card: Card) -> pd.DataFrame:
+    """With the column `probability`, which is null where a score is none and has not been calibrated."""
+    found = np.full(len(predictions), np.nan)
+    for decision in card.decisions:
+        scores = predictions["score"].to_numpy(float)[rows := (predictions["label"] == decision.label).to_numpy()]
+        if decision.slope is not None:
+            found[rows] = special.expit(decision.slope * scores + decision.intercept)
+        elif (card.objective == "bce" or card.head == "scores") and probabilities_of(scores) is not None:
+            found[rows] = scores
+    return predictions.assign(probability=found)

@@ -11,7 +11,7 @@ import torch
 from haspi_assets.encoding.batching import is_out_of_memory, pad, to_device
 from haspi_assets.encoding.tokens import Tokens
 from haspi_assets.models.classifier import Classifier
-from haspi_assets.models.objectives import ChiSquare, WeightedBce
+from haspi_assets.models.objectives import ChiSquare, Objective, Softmax, WeightedBce
 from haspi_assets.models.own_loss import OwnLoss
 from haspi_assets.models.pair_loss import PairLoss
 
@@ -76,7 +76,9 @@ class Trainer:
         self.optimiser = torch.optim.AdamW(
             self.weights.values(), lr=recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
         )
-        self._objective = WeightedBce(truth, self.known) if recipe.objective == "bce" else ChiSquare(recipe.c, recipe.d)
+        self._objective: Objective = ChiSquare(recipe.c, recipe.d)
+        if recipe.objective == "bce":
+            self._objective = Softmax() if classifier.card.exclusive else WeightedBce(truth, self.known)
         self._pair_loss, self._strength, self._compiled = pair_loss, strength, compiled
         self._own_loss, self._part_size = own_loss, recipe.batch_size
         self._forward: Any = _compiled_losses if compiled else _document_losses
@@ -137,7 +139,7 @@ class Trainer:
 
 def _document_losses(
     classifier: Classifier,
-    objective: WeightedBce | ChiSquare,
+    objective: Objective,
     pair_loss: PairLoss | None,
     ids: torch.Tensor,
     mask: torch.Tensor,

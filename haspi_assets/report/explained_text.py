@@ -18,9 +18,10 @@ def print_verdict(text: str, explanation: Explanation, card: Card) -> None:
         if decision.threshold is None:
             say(f"\n{decision.label}: no verdict, as {decision.reason}", style="bold")
             continue
-        verdict = "yes" if score >= decision.threshold else "no"
+        [needed] = card.thresholds(explanation.score[None].astype(float))[decision.label]
+        verdict = "yes" if score >= needed else "no"
         say(
-            f"\n{decision.label}: {verdict} (score {score:.4f}, threshold {decision.threshold:.4f})",
+            f"\n{decision.label}: {verdict} (score {score:.4f}, threshold {needed:.4f})",
             style="bold",
         )
         shares = [(words[word], float(value)) for word, value in zip(read, values[:, column], strict=True)]

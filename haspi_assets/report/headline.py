@@ -12,7 +12,8 @@ WITH summary AS (
            avg(mean) FILTER (metric = 'auroc') AS auroc,
            -- With one label, "macro" would suggest a mean over its two classes.
            if(count(DISTINCT label) = 1, any_value(mean) FILTER (metric = 'macro_f1'), NULL) AS f1,
-           if(count(DISTINCT label) > 1, any_value(mean) FILTER (metric = 'macro_f1'), NULL) AS macro_f1
+           if(count(DISTINCT label) > 1, any_value(mean) FILTER (metric = 'macro_f1'), NULL) AS macro_f1,
+           any_value(mean) FILTER (metric = 'accuracy' AND label IS NULL) AS accuracy
     FROM arm_summary WHERE study = $1 AND split <> 'validation' GROUP BY encoder, arm, split
 ), words AS (
     SELECT encoder, arm, split, avg(value) AS token_f1, avg(random_value) AS "by chance" FROM plausibility
@@ -34,10 +35,17 @@ _FAITHFULNESS = """
 SELECT arm, split, explainer,
        avg(value) FILTER (metric = 'aopc_sufficiency') AS "sufficiency ↓",
        avg(value) FILTER (metric = 'aopc_comprehensiveness') AS "comprehensiveness ↑"
-FROM faithfulness WHERE study = $1 AND encoder = $2 AND selected AND axis IS NULL AND removal = 'delete'
+FROM faithfulness
+WHERE study = $1 AND encoder IS NOT DISTINCT FROM $2 AND selected AND axis IS NULL AND removal = 'delete'
 GROUP BY arm, split, explainer ORDER BY split <> 'test', split, arm, explainer = 'random', explainer
 """
 
+_CHANGES = """
+SELECT *,
+       concat_ws(' · ', arm, 'seed ' || seed, 'fold ' || fold, split, label, group_name, explainer, metric) AS measure
+FROM changes WHERE study = $1 AND run_id = $2 AND old_value IS NOT NULL AND new_value IS NOT NULL
+ORDER BY split = 'validation', verdict <> 'worsened', p_adjusted
+"""
 _SKIPPED = """
 SELECT explainer, reason, string_agg(DISTINCT arm, ', ' ORDER BY arm) AS arms
 FROM skipped_explainers WHERE study = $1 GROUP BY ALL ORDER BY ALL
@@ -69,3 +77,23 @@ def faithfulness_headline(home: Home, study: str, encoder: str) -> list[dict[str
 
 def skipped_explainers(home: Home, study: str) -> list[dict[str, Any]]:
     return _rows(home, _SKIPPED, study)
+
+
+def changes_in_words(home: Home, study: str, run_id: str) -> str:
+    """Whether what this run replaced really changed. Empty where no value did."""
+    if not (rows := _rows(home, _CHANGES, study, run_id)):
+        return ""
+    if not (real := [row for row in rows if row["verdict"] in ("improved", "worsened", "changed")]):
+        small = sum(row["verdict"] == "equivalent" for row in rows)
+        return (
+            f"Since the last run, {len(rows):,} values moved, and none is shown to have really changed: {small:,} stay "
+            f"within their margin, and {len(rows) - small:,} are open. See the table changes."
+        )
+    named = [
+        f"{row['measure']} {row['verdict']}, from {row['old_value']} to {row['new_value']} (95% interval of the change "
+        f"{row['ci_low']} to {row['ci_high']})"
+        for row in real[:3]
+    ]
+    more = f"; and {len(real) - 3:,} more in the table changes" * (len(real) > 3)
+    moved = f"{len(real):,} of the {len(rows):,} values that moved"
+    return f"Since the last run, {moved} really changed: {'; '.join(named)}{more}."

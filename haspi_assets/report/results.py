@@ -101,21 +101,25 @@ def read_results(home: Home, study: str) -> Results:
     if not models:
         raise InputError(f"The study {study} has no results in {home.path} yet. Run it first.")
     models.sort(key=lambda cell: cell["arm"] != manifest["reference"])
+    with open_snapshot(home) as connection:
+        return results_in(connection, manifest, models)
+
+
+def results_in(connection: Any, manifest: dict[str, Any], models: list[dict[str, Any]]) -> Results:
+    """`models` are the manifest's entries of the selected ones, the reference's first."""
     names = Names(cell["encoder"] for cell in models)
     order = list(dict.fromkeys(names.model(cell["arm"], cell["encoder"]) for cell in models))
     tables = {}
-    with open_snapshot(home) as connection:
-        for name, sql in _QUERIES.items():
-            table = connection.execute(sql, [study, models[0]["model_id"]][: 1 + ("$2" in sql)]).df()
-            for column, (arm, encoder) in {
-                "model": ("arm", "encoder"),
-                "against": ("reference", "reference_encoder"),
-            }.items():
-                if arm in table and name != "findings":
-                    table[column] = [names.model(*pair) for pair in table[[arm, encoder]].to_numpy()]
-            if "model" in table:
-                table = table[table["model"].isin(order)].sort_values(
-                    "model", key=lambda own: own.map(order.index), kind="stable"
-                )
-            tables[name] = table
+    for name, sql in _QUERIES.items():
+        table = connection.execute(sql, [manifest["study"], models[0]["model_id"]][: 1 + ("$2" in sql)]).df()
+        for column, (arm, encoder) in {
+            "model": ("arm", "encoder"),
+            "against": ("reference", "reference_encoder"),
+        }.items():
+            if arm in table and name != "findings":
+                table[column] = [names.model(*pair) for pair in table[[arm, encoder]].to_numpy()]
+        if "model" in table:
+            table = table[table["model"].isin(order)]
+            table = table.sort_values("model", key=lambda own: own.map(order.index), kind="stable")
+        tables[name] = table
     return Results(manifest, tables)

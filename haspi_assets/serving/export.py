@@ -14,7 +14,7 @@ from haspi_assets.errors import InputError
 from haspi_assets.models.card import Card
 from haspi_assets.models.classifier import ENCODER_WEIGHTS
 from haspi_assets.serving.model_card import model_card
-from haspi_assets.serving.published import ENCODER_FOLDER, EXPORT_RECORD, encoder_folder, thresholds_by_group
+from haspi_assets.serving.published import ENCODER_FOLDER, EXPORT_RECORD, card_of, encoder_folder, thresholds_by_group
 from resources.encoders import SETTINGS, EncoderStore, weight_files
 from warehouse.files import write_record
 from warehouse.home import Home
@@ -24,11 +24,18 @@ def export_model(home: Home, study: str, model: dict[str, Any], encoders: Encode
     """`out` appears whole or not at all."""
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} is not an empty folder, and is left as it is. Choose another with --out.")
-    encoder, source = encoder_folder(home, model, encoders), home.store.root / model["fingerprint"]
+    if "text_arm" in model:
+        raise InputError(f"The arm {model['arm']} calls a model that you have already, so there is nothing to export.")
+    card, encoder, source = (
+        card_of(home, model),
+        encoder_folder(model, encoders),
+        home.store.root / model["fingerprint"],
+    )
     out.absolute().parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.absolute().parent) as scratch:
         folder = Path(scratch) / "model"
         shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.parquet", "*.png", "artefact.json"))
+        card.save(folder)
         _write_encoder(encoder, folder)
         record = {"precision": model["precision"], "group_thresholds": thresholds_by_group(home, model)}
         write_record(folder / EXPORT_RECORD, record)

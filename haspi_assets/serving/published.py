@@ -5,6 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from haspi_assets.corpora.selection import background
 from haspi_assets.encoding.batching import Runtime
 from haspi_assets.errors import InputError, suggestion
@@ -12,8 +14,12 @@ from haspi_assets.explain.engine import Engine
 from haspi_assets.explain.explanation import Explanation
 from haspi_assets.explain.options import NotApplicableError, Options, explainer_options
 from haspi_assets.explain.registry import EXPLAINERS, explain
+from haspi_assets.models.card import Card
 from haspi_assets.models.classifier import Classifier
 from haspi_assets.models.opening import open_classifier
+from haspi_assets.models.texts.words import WordClassifier
+from haspi_assets.spec.arms import Arm
+from haspi_assets.spec.arms.texts import Surroundings
 from resources.encoders import Encoder, EncoderStore
 from resources.gpu import Gpu
 from warehouse.home import Home
@@ -42,21 +48,38 @@ def find_model(
             if not (models := [model for model in models if model[key] == wanted]):
                 advice = suggestion(str(wanted), known) if known else f"Leave it out: no {key} applies here."
                 raise InputError(f"The study {study} has no model with {key} {wanted}. {advice}")
-    return min(models, key=lambda model: (model["encoder"] is None, model["arm"] != manifest["reference"]))
+    model = min(
+        models, key=lambda own: (not (own["encoder"] or "text_arm" in own), own["arm"] != manifest["reference"])
+    )
+    deciding = (cell for cell in manifest["cells"] if cell.get("model_id") == model["model_id"])
+    return model | {"card": next((cell for cell in deciding if "thresholds" in cell["tables"]), model)["fingerprint"]}
 
 
-def encoder_folder(home: Home, model: dict[str, Any], encoders: EncoderStore) -> Path:
+def card_of(home: Home, model: dict[str, Any]) -> Card:
+    """With the thresholds that its predictions have."""
+    if not (home.store.find(model["fingerprint"]) and home.store.find(model["card"])):
+        raise InputError(f"The files of {model['model_id']} are missing or damaged. Run the study again.")
+    return Card.load(home.store.root / model["card"])
+
+
+def encoder_folder(model: dict[str, Any], encoders: EncoderStore) -> Path:
     """Of the very revision that the model was fitted on."""
     if model["encoder"] is None:
         raise InputError(f"The arm {model['arm']} is a table of scores, so there is no model to open.")
-    if home.store.find(model["fingerprint"]) is None:
-        raise InputError(f"The files of {model['model_id']} are missing or damaged. Run the study again.")
     return encoders.folder(Encoder(model["encoder_location"], model["encoder_revision"]))
 
 
 def open_model(home: Home, model: dict[str, Any], encoders: EncoderStore, gpu: Gpu) -> Classifier:
-    runtime = Runtime(**asdict(gpu.place(model["precision"])))
-    return open_classifier(home.store.root / model["fingerprint"], encoder_folder(home, model, encoders), runtime)
+    (placement := gpu.place(model["precision"])).warn_if_slow()
+    runtime, card = Runtime(**asdict(placement)), card_of(home, model)
+    if "text_arm" in model:
+        weights = (encoder_folder(model, encoders), runtime) if model["encoder"] else None
+        where = Surroundings(home.replies, model["recipe"]["inputs"].get("code"), weights, card.max_length)
+        arm: Any = TypeAdapter(Arm).validate_python(model["text_arm"])
+        return WordClassifier(arm.scorer(card.labels, card.options, where), card)
+    classifier = open_classifier(home.store.root / model["fingerprint"], encoder_folder(model, encoders), runtime)
+    classifier.card = card
+    return classifier
 
 
 def thresholds_by_group(home: Home, model: dict[str, Any]) -> list[dict[str, Any]]:

@@ -48,7 +48,7 @@ class TextClassifier:
     ) -> pd.DataFrame:
         """The verdicts, in the same shape. `groups` has each text's group names, for an arm with group thresholds."""
         scores = self.score(texts, contexts)
-        cuts: dict[str, Any] = {decision.label: decision.threshold for decision in self.model.card.decisions}
+        cuts: dict[str, Any] = dict.fromkeys(self.labels) | self.model.card.thresholds(scores.to_numpy())
         if self._group_thresholds:
             if groups is None:
                 raise InputError("This arm has a threshold for each group. Pass each text's `groups`.")

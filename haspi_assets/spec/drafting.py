@@ -1,27 +1,33 @@
-"""Studies written for the user: a commented file for `init`, and the settings that `audit` runs."""
+"""The commented study file that `init` writes, with what is left for the user to decide."""
 
 import json
 import os
-import re
-import unicodedata
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from haspi_assets.corpora.cells import canonical, cell_text, each, number_of
-from haspi_assets.corpora.labels import classes_in, is_binary
-from haspi_assets.corpora.tables import read_table
-from haspi_assets.errors import InputError, suggestion
-from haspi_assets.spec.loading import BUILT_IN, Settings, validate
+from haspi_assets.corpora.cells import cell_text
+from haspi_assets.corpora.column_groups import column_groups, measurements
+from haspi_assets.corpora.labels import read_labels, require_binary
+from haspi_assets.corpora.scores import one_sided, score_column
+from haspi_assets.errors import InputError
+from haspi_assets.spec.arms.scores import ScoresArm
+from haspi_assets.spec.auditing import Audit
+from haspi_assets.spec.inferring import read_columns
+from haspi_assets.spec.loading import Settings, validate
+from haspi_assets.spec.schema import Study
+from haspi_assets.text import printable
 
 _TEMPLATE = """\
 # A haspi-assets study. See what it would build with `haspi-assets plan FILE`, and build it with `run`.
-name: {name}
+{decisions}name: {name}
 corpus:
   path: {path}  # relative to this file
-  text: {text}
 {reading}  labels:
 {labels}
   # id: COLUMN       # names each document in the results; otherwise its row number does
@@ -30,17 +36,20 @@ corpus:
   # limit: 2000      # documents a split, for a quick first look
 groups:  # each group is compared with all other documents
 {groups}
+{arms}
+# slices: true  # searches for further groups on which a model errs more
+# require:  # `run` exits with status 3 if one is broken
+#   - {{metric: eod, max: 0.1}}
+#   - {{no_finding: harmed}}
+"""
+_TRAINED = """\
 encoders: [sentence-transformers/all-MiniLM-L6-v2]  # hub ids or folders
 arms:  # ways to get a classifier; the others are compared with the first
   linear: {{method: frozen, head: mean}}
   # pooled: {{method: frozen, head: attention}}
   # tuned: {{method: finetune, epochs: 3}}
   # live: {{method: pretrained, model: ./prod, positive: {{{label}: LABEL_1}}}}
-seeds: [42, 13, 7]  # for arms that are trained with chance. One seed cannot tell a better method from luck
-# require:  # `run` exits with status 3 if one is broken
-#   - {{metric: eod, max: 0.1}}
-#   - {{no_finding: harmed}}
-"""
+seeds: [42, 13, 7]  # for arms that are trained with chance. One seed cannot tell a better method from luck"""
 _DEFAULT_GROUPS = """\
   gender: {keywords: gender}  # texts with a gendered word; replace it with the groups that matter to you
   # region: {column: COLUMN}"""
@@ -51,92 +60,75 @@ def _quoted(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def name_for(path: Path) -> str:
-    plain = unicodedata.normalize("NFKD", Path(path.name.removesuffix(".gz")).stem).encode("ascii", "ignore").decode()
-    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", plain).strip("_.-")[:70] or "study"
-    return f"my-{name}" if name.lower() in BUILT_IN else name
+def _lines(section: Settings, indent: int) -> str:
+    return "\n".join(f"{' ' * indent}{_quoted(name)}: {_quoted(rule)}" for name, rule in section.items())
 
 
-def read_columns(path: Path, wanted: Sequence[str | None], reading: Mapping[str, Any]) -> pd.DataFrame:
-    if not path.is_file():
-        raise InputError(f"There is no file {path}.")
-    options = {
-        "names": reading.get("columns"),
-        "sheet": reading.get("sheet"),
-        "encoding": reading.get("encoding", "utf-8"),
-    }
-    if (table := read_table(path, list(filter(None, wanted)), **options)).empty:
-        raise InputError(f"{path} has no rows.")
-    return table
+@dataclass(frozen=True)
+class Draft:
+    labels: list[str]
+    decisions: list[str]
 
 
-def label_rules(
-    path: Path, cells: pd.Series, positive: Sequence[str], negative: Sequence[str] = (), at_least: float | None = None
-) -> Settings:
-    """One label for a yes/no column or a list of positive values. Otherwise one label a class."""
-    column = str(cells.name)
-    if at_least is not None:
-        if positive or negative:
-            raise InputError("--truth-at-least takes the place of --positive and --negative.")
-        return {column: {"column": column, "at_least": at_least}}
-    classes = classes_in(path, cells)
-    if negative and set(map(canonical, negative)).isdisjoint(map(canonical, [*classes, *set(each(cells, cell_text))])):
-        raise InputError(f"{path}: column {column!r} never holds {negative[0]!r}. {suggestion(negative[0], classes)}")
-    if positive := positive or ["1"] * bool(negative):
-        if set(map(canonical, positive)).isdisjoint(map(canonical, classes)):
-            raise InputError(
-                f"{path}: column {column!r} never holds {positive[0]!r}. {suggestion(positive[0], classes)}"
-            )
-        return {
-            column: {"column": column, "positive": list(positive)} | ({"negative": list(negative)} if negative else {})
-        }
-    if is_binary(classes):
-        return {column: {"column": column}}
-    numbers = [number_of(name) for name in classes]
-    if any(number is not None and not number.is_integer() for number in numbers):
-        raise InputError(f"{path}: column {column!r} holds fractions, not classes. Give --truth-at-least.")
-    names = [name if number is None else f"{column}_{name}" for name, number in zip(classes, numbers, strict=True)]
-    return {name: {"column": column, "positive": [value]} for name, value in zip(names, classes, strict=True)}
-
-
-def write_draft(
-    path: Path,
-    out: Path,
-    name: str,
-    text: str,
-    labels: Sequence[str],
-    positive: Sequence[str],
-    groups: Sequence[str],
-    reading: Settings,
-    negative: Sequence[str] = (),
-    at_least: float | None = None,
-) -> list[str]:
-    """Returns the names of the study's labels."""
+def write_draft(path: Path, out: Path, name: str, columns: Sequence[str], options: Audit, corpus: Settings) -> Draft:
+    """`columns` hold labels, and `corpus` has further keys of that section."""
     if out.exists():
         raise InputError(f"{out} exists already, and is left as it is. Choose another name with --out.")
-    table = read_columns(path, [text, *labels, *groups], reading)
-    rules: Settings = {}
-    for column in labels:
-        own = label_rules(path, table[column], positive, negative, at_least)
+    if not (corpus.get("text") or (options.predicted and options.groups)):
+        raise InputError(
+            "Give --text to train on the file's texts, or --predicted and --group to audit its predictions."
+        )
+    table = read_columns(path, [corpus.get("text"), *columns, *options.columns], corpus)
+    rules, decisions = dict[str, Any](), list[str]()
+    for column in columns:
+        own = replace(options, truth=column).labels(path, table)
         rules |= {f"{column}_{label}" if label in rules else label: rule for label, rule in own.items()}
-    validate(
-        {
-            "name": name,
-            "corpus": {"path": path, "text": text, "labels": rules},
-            "encoders": ["-"],
-            "arms": {"linear": {"method": "frozen"}},
-        },
-        "init",
-    )
+        if len(own) > 1:
+            decisions.append(
+                f"Each value of {column!r} is a label of its own. For just one, use --positive CLASS, and where some "
+                "rows are not labelled, --negative CLASS. To predict exactly one, add `exclusive: true` to `corpus`."
+            )
+    groups = {axis: _group_rule(path, table[axis], rule, decisions) for axis, rule in options.group_rules().items()}
+    relative = os.path.relpath(path.resolve(), out.resolve().parent)
+    given = {arm: own | {"path": relative} for arm, own in options.arms(path, table, rules).items()}
+    settings = {"name": name, "corpus": {"path": relative, "labels": rules} | corpus, "groups": groups, "encoders": "-"}
+    decisions += _doubts(path, table, validate(settings | {"arms": given or {"linear": {"method": "frozen"}}}, "init"))
+    comments = (textwrap.wrap(printable(f"To decide: {own}"), 116) for own in decisions)
     draft = _TEMPLATE.format(
+        decisions="".join(f"# {line}\n" for lines in comments for line in lines),
         name=_quoted(name),
-        path=_quoted(os.path.relpath(path.resolve(), out.resolve().parent)),
-        text=_quoted(text),
-        reading="".join(f"  {key}: {_quoted(value)}\n" for key, value in reading.items()),
-        labels="\n".join(f"    {_quoted(label)}: {_quoted(rule)}" for label, rule in rules.items()),
-        groups="\n".join(f"  {_quoted(group)}: {{column: {_quoted(group)}}}" for group in groups) or _DEFAULT_GROUPS,
-        label=_quoted(next(iter(rules))),
+        path=_quoted(relative),
+        reading="".join(f"  {key}: {_quoted(value)}\n" for key, value in corpus.items()),
+        labels=_lines(rules, 4),
+        groups=_lines(groups, 2) or _DEFAULT_GROUPS,
+        arms=f"arms:\n{_lines(given, 2)}" if given else _TRAINED.format(label=_quoted(next(iter(rules)))),
     )
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(draft, encoding="utf-8")
-    return list(rules)
+    return Draft(list(rules), decisions)
+
+
+def _group_rule(path: Path, cells: pd.Series, rule: Settings, decisions: list[str]) -> Settings:
+    if (numbers := measurements(cells, path, rule.get("unknown", ()))) is None:
+        return rule
+    if numbers.between(0, 1).all():
+        decisions.append(f"Column {cells.name!r} is taken for a share of raters, which counts from `at_least: 0.5`.")
+        return {"columns": [cells.name], "at_least": 0.5}
+    edges = np.unique(np.quantile(numbers, [1 / 3, 2 / 3], method="lower")).tolist()
+    decisions.append(
+        f"Column {cells.name!r} is cut into thirds at {' and '.join(map(cell_text, edges))}. Choose its `bins`."
+    )
+    return rule | {"bins": edges}
+
+
+def _doubts(path: Path, table: pd.DataFrame, study: Study) -> Iterator[str]:
+    """What a run would note. What it would refuse is refused here."""
+    labels, notes = read_labels(path, table, study.corpus)
+    require_binary(path, labels)
+    yield from notes
+    for axis, rule in study.groups.items():
+        yield from column_groups(table, axis, rule, path)[1]
+    for arm in study.arms.values():
+        for own in arm.scores.values() if isinstance(arm, ScoresArm) else ():
+            if side := one_sided(score_column(path, table, own).to_numpy()):
+                yield f"In column {own.column!r}, {side}. If it is a winning class's confidence, give --confidence."

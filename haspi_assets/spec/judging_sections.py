@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from haspi_assets.metrics import counterfactuals, faithfulness, performance, plausibility, verdicts
-from haspi_assets.metrics.gaps import AUCS, COMPARED_GAPS, COMPARED_MEANS, GAPS, SUMMARIES
+from haspi_assets.metrics.gaps import AUC_MEANS, AUCS, COMPARED_GAPS, COMPARED_MEANS, GAPS, SUMMARIES
 from haspi_assets.metrics.population import Reliability
 from haspi_assets.metrics.requirements import Rule
 from haspi_assets.sections import Count, Section, Strings, choice_of, one_of
@@ -13,7 +13,7 @@ from haspi_assets.sections import Count, Section, Strings, choice_of, one_of
 TABLE_OF_METRIC = (
     dict.fromkeys(plausibility.METRICS, "plausibility")  # first, so that auroc and auprc mean performance's
     | dict.fromkeys([*performance.METRICS, *performance.SUMMARIES], "performance")
-    | dict.fromkeys([*GAPS, *SUMMARIES, *AUCS], "fairness")
+    | dict.fromkeys([*GAPS, *SUMMARIES, *AUCS, *AUC_MEANS], "fairness")
     | dict.fromkeys(faithfulness.MEASURES, "faithfulness")
     | dict.fromkeys(counterfactuals.METRICS, "counterfactuals")
 )
@@ -96,7 +96,7 @@ class Requirement(Section):
 
     @property
     def is_about_groups(self) -> bool:
-        return self.metric in (*GAPS, *SUMMARIES, *AUCS) or self.table == "disparities"
+        return self.metric in (*GAPS, *SUMMARIES, *AUCS, *AUC_MEANS) or self.table == "disparities"
 
     @property
     def _where(self) -> dict[str, Any]:

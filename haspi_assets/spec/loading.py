@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from haspi_assets import limits
+from haspi_assets.corpora.frames import is_frame, store_frame
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.spec.requirements import refuse_unknown_names
 from haspi_assets.spec.schema import Study
@@ -22,6 +23,24 @@ def load_study(study: str | Path, overrides: Settings | None = None) -> Study:
     path = locate(str(study), Path.cwd())
     settings = _merge(_read_with_parents(path, ()), overrides or {})
     refuse_unknown_names(loaded := validate(settings | {"base_dir": path.parent}, str(study)))
+    return loaded
+
+
+def study_of(settings: Mapping[str, Any], overrides: Settings, frames: Path) -> Study:
+    """From a dict with a study file's keys. A frame may stand for a path, and is stored in the folder `frames`."""
+
+    def plain(value: Any, depth: int) -> Any:
+        if depth > limits.STUDY_DEPTH:
+            raise InputError(f"The study is nested more than {limits.STUDY_DEPTH} levels deep, which is the limit.")
+        if isinstance(value, Mapping):
+            return {key: plain(inner, depth + 1) for key, inner in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(inner, depth + 1) for inner in value]
+        return str(store_frame(value, frames)) if is_frame(value) else str(value) if isinstance(value, Path) else value
+
+    own = _with_parents(plain(settings, 0), Path.cwd(), ())
+    _anchor_encoders(own, Path.cwd())
+    refuse_unknown_names(loaded := validate(_merge(own, overrides) | {"base_dir": Path.cwd()}, "study"))
     return loaded
 
 
@@ -110,12 +129,16 @@ def _read_with_parents(path: Path, children: tuple[Path, ...]) -> Settings:
             f"{path} is not a study file: it should hold the keys `name`, `corpus` and `arms`. "
             "For a table, start with `haspi-assets init` or `audit`."
         )
-    _anchor_files(settings, path.parent)
     if children:
         _anchor_encoders(settings, path.parent)
+    return _with_parents(settings, path.parent, (*children, path))
+
+
+def _with_parents(settings: Settings, folder: Path, children: tuple[Path, ...]) -> Settings:
+    _anchor_files(settings, folder)
     if (parent := settings.pop("extends", None)) is None:
         return settings
-    inherited = _read_with_parents(locate(str(parent), path.parent), (*children, path))
+    inherited = _read_with_parents(locate(str(parent), folder), children)
     # Under its parent's name, a study would replace the parent's results.
     return _merge({key: value for key, value in inherited.items() if key not in ("name", "description")}, settings)
 
@@ -137,9 +160,15 @@ def _anchor_files(settings: Settings, folder: Path) -> None:
         if isinstance(suite := section.get("expectations"), str):
             section["expectations"] = _read_suite(folder / Path(suite).expanduser())
     for section in corpus + _sections(settings.get("evaluate")) + _sections(settings.get("arms")):
-        for key in ("path", "data_dir", "loss", "head"):
-            if isinstance(section.get(key), str) and (key in ("path", "data_dir") or ".py:" in section[key]):
-                section[key] = str((folder / Path(section[key]).expanduser()).absolute())
+        for key, value in section.items():
+            if isinstance(value, str) and _names_a_file(section, key, folder):
+                section[key] = str((folder / Path(value).expanduser()).absolute())
+
+
+def _names_a_file(section: Settings, key: str, folder: Path) -> bool:
+    if key == "model":
+        return section.get("method") == "sklearn" or (folder / section[key]).is_file()
+    return key in ("path", "data_dir") or (key in ("loss", "head", "function") and ".py:" in section[key])
 
 
 def _anchor_encoders(settings: Settings, folder: Path) -> None:

@@ -20,7 +20,7 @@ class Request:
 
     study: Study
     origin: str
-    """Empty for an audit, which has no file."""
+    """Empty for an audit or a dict, which has no file."""
     overrides: Settings
 
     def remember(self, home: Home) -> None:

@@ -61,6 +61,7 @@ class Study(Section):
     fairness: FairnessSection = FairnessSection()
     counterfactuals: dict[str, Annotated[Strings, BeforeValidator(_swap_terms), AfterValidator(_swappable)]] = {}
     explain: ExplainSection = ExplainSection()
+    slices: bool = False
     margins: MarginsSection = MarginsSection()
     require: list[Requirement] = []
     base_dir: Path = Path()
@@ -74,6 +75,16 @@ class Study(Section):
         return values | {
             "arms": {name: with_training_defaults(arm, values["finetune"]) for name, arm in values["arms"].items()}
         }
+
+    @model_validator(mode="before")
+    @classmethod
+    def _highest_given_score_wins(cls, values: Any) -> Any:
+        """Equal thresholds, in place of those that a table of scores would take from validation."""
+        corpus, arms = (values.get(key) if isinstance(values, dict) else None for key in ("corpus", "arms"))
+        if not (isinstance(corpus, dict) and corpus.get("exclusive") and isinstance(arms, dict)):
+            return values
+        given = {name: arm for name, arm in arms.items() if isinstance(arm, dict) and arm.get("method") == "scores"}
+        return values | {"arms": arms | {name: {"threshold": 0.5} | arm for name, arm in given.items()}}
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
@@ -114,6 +125,10 @@ class Study(Section):
         for name, arm in self.arms.items():
             for label in arm.named_labels:
                 self._has_label(label, f"arms.{name}")
+            if self.corpus.exclusive and arm.retunes:
+                raise ValueError(
+                    f"arms.{name}: `{arm.retunes}` sets each label's threshold, and classes are `exclusive`"
+                )
             if objection := arm.objection_to(self.corpus, folds=bool(self.folds)):
                 raise ValueError(f"arms.{name}: {objection}")
         keywords = any(

@@ -11,10 +11,10 @@ from haspi_assets.engine.checks import Check
 from haspi_assets.engine.planner import Planner
 from haspi_assets.engine.step import Cell, Need, Step, merged, reads
 from haspi_assets.figures import basic as figures
-from haspi_assets.metrics.findings import KINDS, findings
+from haspi_assets.metrics.findings import KINDS, SOURCES, findings
 from haspi_assets.metrics.findings.requirements import outcome
 from haspi_assets.metrics.findings.wording import Names, records
-from haspi_assets.metrics.requirements import judge, unchecked
+from haspi_assets.metrics.requirements import judge, unchecked, with_slices
 from haspi_assets.spec import judging_sections
 from haspi_assets.spec.requirements import refuse_unknown_names
 from haspi_assets.steps.verdicts import MEASURE
@@ -88,6 +88,9 @@ class Requirement(Step):
 
     def build(self, build: Build) -> Result:
         rows, sentence = _named_rows(build, self.results.values(), self.wanted.table), self.wanted.sentence
+        if self.wanted.no_finding == "harmed":
+            searched = (_named_rows(build, self.results.values(), name) for name in ("slices", "slice_searches"))
+            rows = with_slices(rows, *searched)
         rows = rows[rows["strength"].isna()] if "strength" in rows else rows
         covered = rows if self.wanted.split else rows[rows["split"].isin(self.splits)]
         table = judge(
@@ -158,10 +161,9 @@ class Findings(Step):
             own = [artefact.table("requirements") for artefact in build.read_all(need).values()]
             own += [unchecked(why) for other, why in self._unchecked(build.planner).items() if other == number]
             required += [rows.assign(requirement_number=number, requirement=need.step.wanted.sentence) for rows in own]
-        tables = ("disparities", "comparisons", "random_comparisons")
         steps = [need.step for need in self.results.values() if not build.read_all(need)]
         table = findings(
-            **{name: _named_rows(build, self.results.values(), name) for name in tables},
+            **{name: _named_rows(build, self.results.values(), name) for name in SOURCES},
             requirements=pd.concat(required) if required else None,
             models=self.models,
             splits=self.splits,

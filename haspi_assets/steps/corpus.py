@@ -48,7 +48,7 @@ class Corpus(Step):
 
     @property
     def checks(self) -> Sequence[Check]:
-        return data_checks.CORPUS_CHECKS
+        return [*data_checks.CORPUS_CHECKS, *[data_checks.ONE_CLASS] * bool(self.files[MAIN].get("exclusive"))]
 
     def outside(self, planner: Planner) -> dict[str, str]:
         return {"files": digest_of(planner.corpus_checksums)}
@@ -58,11 +58,12 @@ class Corpus(Step):
         files = {split: study.evaluate.get(split, study.corpus).path for split in study.splits}
         origins = {split: Path(path).name if path else str(study.corpus.source) for split, path in files.items()}
         has_texts = bool(study.corpus.text or study.corpus.source)
-        return data_checks.check_corpus(planner.corpus, origins, has_texts=has_texts)
+        results = data_checks.check_corpus(planner.corpus, origins, has_texts=has_texts)
+        return [*results, data_checks.check_one_class(planner.corpus)] if study.corpus.exclusive else results
 
     def build(self, build: Build) -> Result:
         read = build.planner.corpus
-        documents = read.documents.drop(columns="origin")
+        documents = read.documents.drop(columns="origin").fillna({"weight": 1})
         return Result(
             tables={"all_documents": documents, "all_labels": read.labels, "tags": read.tags, "votes": read.rationales},
             headline={
@@ -85,7 +86,10 @@ class Split(Step):
             "documents",
             "study doc_id split text cluster",
             "Every document of every study.",
-            {"metadata": ("MAP(VARCHAR, VARCHAR)", "The columns under `corpus.keep`, as text: metadata['channel'].")},
+            {
+                "metadata": ("MAP(VARCHAR, VARCHAR)", "The columns under `corpus.keep`, as text: metadata['channel']."),
+                "weight": ("DOUBLE", "How many documents the row stands for; NULL without `weight`."),
+            },
         ),
         Table("folds", "study doc_id fold", "With cross-validation, the fold whose model each document is tested on."),
         Table("labels", "study doc_id label truth", "The corpus's labels: a row a document and label."),
@@ -143,6 +147,10 @@ class Labelled:
     def actual(self) -> np.ndarray:
         """False where unlabelled, for training, where such a document has no weight."""
         return np.asarray(self.truth.to_numpy(bool, na_value=False))
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.asarray(self.documents.get("weight", np.ones(len(self.documents))), float)
 
     @property
     def targets(self) -> np.ndarray:

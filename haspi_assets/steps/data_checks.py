@@ -20,6 +20,9 @@ LABEL_VALUES = Check(
     lambda values: values.isin(["0", "1", UNLABELLED]) | values.isna(),
     blames_input=True,
 )
+ONE_CLASS = Check(
+    "one_class", "error", "exactly one of the exclusive classes a document", between(1, 1), blames_input=True
+)
 NO_LEAKS = Check("no_leaks", "warn", "no text or cluster in two splits", between(0, 0))
 NO_EMPTY_TEXTS = Check("no_empty_texts", "warn", "no empty texts", between(0, 0))
 RATIONALE_MASKS = Check("rationale_masks", "warn", "no rationale mask of the wrong length", between(0, 0))
@@ -54,6 +57,13 @@ def check_corpus(corpus: Corpus, origins: Mapping[str, str], *, has_texts: bool 
         NO_EMPTY_TEXTS.run(empty.index, empty),
         RATIONALE_MASKS.run("masks left out of " + corpus.rationales["doc_id"], corpus.rationales["n_ragged"]),
     ]
+
+
+def check_one_class(corpus: Corpus) -> CheckResult:
+    """A row may also be unlabelled for all of them."""
+    labels = corpus.labels[corpus.labels["value"] != UNLABELLED]
+    classes = (labels["value"] == "1").groupby(labels["doc_id"], sort=False).sum()
+    return ONE_CLASS.run(corpus.documents.set_index("doc_id")["origin"][classes.index], classes)
 
 
 def _shared(keys: pd.Series, splits: pd.Series, noun: str) -> dict[str, int]:

@@ -1,13 +1,15 @@
 """What the arms of one encoder share."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from haspi_assets.corpora.corpus import readings
-from haspi_assets.encoding.state_cache import bytes_a_token
+from haspi_assets.encoding.feature_cache import FeatureCache
+from haspi_assets.encoding.state_cache import POLICY_CHANNELS, StateCache, bytes_a_token
 from haspi_assets.engine.building import Build, Result
 from haspi_assets.engine.checks import Check
 from haspi_assets.engine.planner import Planner
@@ -80,6 +82,9 @@ class Encoded(RunsModel):
     def _bytes_a_token(self, planner: Planner) -> int:
         return 0
 
+    def mean_states(self, folder: Path, rows: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
     def cost(self, planner: Planner) -> Cost:
         texts = readings(self._of_part(planner.corpus.documents))
         return self.encoder.cost_of(planner, texts, bytes_a_token=self._bytes_a_token(planner))
@@ -87,6 +92,9 @@ class Encoded(RunsModel):
 
 class Features(Encoded):
     """The mean of the encoder's last hidden states for each document. Every study with these texts shares them."""
+
+    def mean_states(self, folder: Path, rows: np.ndarray) -> np.ndarray:
+        return FeatureCache(folder).read(rows)
 
     def build(self, build: Build) -> Result:
         from haspi_assets.encoding.features import write_features
@@ -114,6 +122,10 @@ class TokenStates(Encoded):
     """The encoder's state for every token, memory-mapped, for the learned heads. Studies with these texts share it."""
 
     is_policy: ClassVar[bool] = False
+
+    def mean_states(self, folder: Path, rows: np.ndarray) -> np.ndarray:
+        cache, channels = StateCache(folder), slice(-POLICY_CHANNELS if self.is_policy else None)
+        return np.array([cache.document(row)[:, channels].mean(axis=0) for row in rows])
 
     def _bytes_a_token(self, planner: Planner) -> int:
         return bytes_a_token(self.encoder.folder(planner, weights=False), planner.placement.precision, self.is_policy)

@@ -28,7 +28,7 @@ from haspi_assets.steps.corpus import Splits, of_fold
 from haspi_assets.steps.encoded import Encoded
 from haspi_assets.steps.encoder import Encoder, RunsModel
 from haspi_assets.steps.groups import Groups
-from haspi_assets.steps.model import Model, open_model
+from haspi_assets.steps.model import Model, Reader, open_model
 from haspi_assets.steps.predictions import Predictions
 from warehouse.files import replacing
 from warehouse.tables import MODEL, Table
@@ -95,7 +95,7 @@ class Explaining(RunsModel):
         SKIPPED_EXPLAINERS,
     )
     model: Need[Model] = reads()
-    encoder: Encoder = reads()
+    encoder: Encoder | None = reads()
     split: Splits = reads()
     explainer: str
     options: dict[str, Any]
@@ -103,6 +103,10 @@ class Explaining(RunsModel):
     @property
     def description(self) -> str:
         return EXPLAINERS[self.explainer].description
+
+    @property
+    def reader(self) -> Reader:
+        return self.model.step.reader(self.encoder)
 
     def outside(self, planner: Planner) -> dict[str, str]:
         return planner.facets("words")
@@ -176,7 +180,7 @@ class SurrogateAttributions(Explaining):
 
     def cost(self, planner: Planner) -> Cost:
         texts = readings(self.split.planned_documents(planner)) if self.runs_model else []
-        return self.encoder.cost_of(planner, texts, folds=len(self.place.folds))
+        return self.reader.cost_of(planner, texts, folds=len(self.place.folds))
 
     def _parts(self, build: Build, documents: pd.DataFrame, card: Card) -> Iterator[pd.DataFrame]:
         if self.features:
@@ -195,7 +199,7 @@ class SurrogateAttributions(Explaining):
             network = Network.load(build.read(self.model).folder, cache.constants)
             require_own(self.explainer, network.definition.explainer)
             rows, explained = documents["position"].to_numpy(), []
-            read = self.encoder.tokeniser(build.planner)(readings(documents))
+            read = self.reader.tokeniser(build.planner)(readings(documents))
             found = read, network.cached_shares(cache, rows), network.cached_scores(cache, rows)
             for tokens, shares, score in zip(*found, strict=True):
                 values = np.pad(shares, ((len(tokens) - len(shares), 0), (0, 0)))  # a context has no share
@@ -231,10 +235,10 @@ class EstimatedAttributions(Explaining):
 
     def cost(self, planner: Planner) -> Cost:
         background = selection.background(self.split.planned_documents(planner), self.options)
-        options = explainer_options(self.options, background, self.encoder.tokeniser(planner))
+        options = explainer_options(self.options, background, self.reader.tokeniser(planner))
         explainer = EXPLAINERS[self.explainer]
         targets = 1 if options.gradient == "norm" else planner.corpus.labels["label"].nunique()
-        return self.encoder.cost_of(
+        return self.reader.cost_of(
             planner,
             readings(self.sample.planned(planner)),
             lambda tokens: explainer.passes(tokens, options),

@@ -4,12 +4,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from haspi_assets.corpora.corpus import MAIN
 from haspi_assets.engine.step import Need, Step
 from haspi_assets.explain.registry import EXPLAINERS
 from haspi_assets.metrics.plausibility import TOP_WORDS
 from haspi_assets.spec import judging_sections
 from haspi_assets.spec.schema import Study
 from haspi_assets.steps.conclusions import Findings, Requirement
+from haspi_assets.steps.encoded import Features
 from haspi_assets.steps.explanations import (
     Attributions,
     EstimatedAttributions,
@@ -19,8 +21,9 @@ from haspi_assets.steps.explanations import (
 )
 from haspi_assets.steps.judging import AopcBounds, Faithfulness, Plausibility
 from haspi_assets.steps.measures import Counterfactuals, Fairness, Performance
+from haspi_assets.steps.slices import Slices
 from haspi_assets.steps.verdicts import ArmResults, Comparisons, Disparities, RandomComparisons
-from haspi_assets.steps.wiring import WIRINGS, ArmSite, Fitted, Shared
+from haspi_assets.steps.wiring import ArmSite, Fitted, Shared, wire
 
 _PERFORMANCE_DRAWS = 1000
 
@@ -48,14 +51,14 @@ class _Arm:
 def steps_of(study: Study) -> list[Step]:
     """Each after all that it needs."""
     shared, arms = Shared(study), []
-    for name, spec in study.arms.items():
+    for name in study.arms:
         for encoder in study.encoders_of(name):
             site = ArmSite(shared, encoder, name)
-            arms.append(arm := _Arm(site, WIRINGS[type(spec)](site, spec)))
+            arms.append(arm := _Arm(site, wire(site)))
             _measure(arm)
     references = [arm for arm in arms if arm.site.name == study.reference_arm]
     for arm in arms:
-        if arm.site.encoder_name:
+        if study.arms[arm.site.name].reads_texts:
             _explain(arm, _sample(shared, references[0].fitted))
     for arm in arms:
         if arm not in references:
@@ -64,7 +67,7 @@ def steps_of(study: Study) -> list[Step]:
         if (first := next(other for other in arms if other.site.name == arm.site.name)) is not arm:
             _compare(arm, first, "encoder_comparisons")
     required = {str(number): _requirement(shared, arms, number, rule) for number, rule in enumerate(study.require, 1)}
-    concluding = (Disparities, Comparisons, RandomComparisons)
+    concluding = (Disparities, Comparisons, RandomComparisons, Slices)
     results = [step for arm in arms for step in arm.results.values() if isinstance(step, concluding)]
     findings = Findings(
         place=shared.place("findings"),
@@ -86,10 +89,11 @@ def _measure(arm: _Arm) -> None:
     model, predictions, selection = arm.fitted.model, arm.fitted.predictions, arm.fitted.selection
     fairness, results = study.fairness, shared.read(study.result_splits, "clusters")
     draws, scored = min(fairness.draws, _PERFORMANCE_DRAWS), shared.read(site.scored, "clusters")
-    arm.add(Performance(place=site.beside(model, "performance"), predictions=predictions, split=scored, draws=draws))
+    measured: dict[str, Any] = {"model": model, "predictions": predictions}
+    arm.add(Performance(place=site.beside(model, "performance"), split=scored, draws=draws, **measured))
     if any(study.groups_of(split) for split in study.result_splits):
         place = site.beside(model, "fairness")
-        arm.add(Fairness(place=place, predictions=predictions, groups=shared.groups, split=results, fairness=fairness))
+        arm.add(Fairness(place=place, groups=shared.groups, split=results, fairness=fairness, **measured))
         disparities = Disparities(
             place=site.over_all("disparities"),
             arm=arm.read,
@@ -98,16 +102,34 @@ def _measure(arm: _Arm) -> None:
             **fairness.model_dump(exclude={"draws"}),
         )
         arm.add(disparities)
-    if study.counterfactuals and site.encoder_name:
+    if study.slices:
+        arm.add(_slices(arm))
+    if study.counterfactuals and study.arms[site.name].reads_texts:
         swaps = Counterfactuals(
             place=site.beside(model, "counterfactuals", every_strength=False),
             model=Need(model, chosen_by=selection),
             predictions=Need(predictions, chosen_by=selection),
-            encoder=site.encoder,
+            encoder=site.tokens,
             split=results,
             axes=study.counterfactuals,
         )
         arm.add(swaps)
+
+
+def _slices(arm: _Arm) -> Slices:
+    site, study, encoded = arm.site, arm.site.study, arm.fitted.encoded
+    if site.tokens and not encoded:
+        encoded = {
+            part: site.shared.encoded(Features, str(site.encoder_name), part) for part in (MAIN, *study.evaluate)
+        }
+    return Slices(
+        place=site.over_all("slices"),
+        arm=arm.read,
+        groups=site.shared.groups,
+        split=site.shared.read(study.result_splits, "labels", "clusters"),
+        encoded=encoded,
+        reliability=study.fairness.reliability,
+    )
 
 
 def _sample(shared: Shared, reference: Fitted) -> Sample:
@@ -127,7 +149,7 @@ def _sample(shared: Shared, reference: Fitted) -> Sample:
 
 def _explain(arm: _Arm, sample: Sample) -> None:
     site, fitted, study, shared = arm.site, arm.fitted, arm.site.study, arm.site.shared
-    explain, every_strength, encoder = study.explain, study.explain.models == "all", site.encoder
+    explain, every_strength, encoder = study.explain, study.explain.models == "all", site.tokens
     model = Need(fitted.model, chosen_by=None if every_strength else fitted.selection)
     place = partial(site.beside, fitted.model, every_strength=every_strength)
     explained: dict[str, Explaining] = {}
@@ -200,7 +222,8 @@ def _requirement(shared: Shared, arms: list[_Arm], number: int, rule: judging_se
         covered = [arm for arm in covered if arm.site.name != study.reference_arm]
     # With folds, gaps come from the step that joins them into one test set.
     source = "disparities" if rule.table == "fairness" and study.folds else rule.table
-    steps = [(arm, arm.results[source]) for arm in covered if source in arm.results]
+    sources = [source, "slices"] if rule.no_finding == "harmed" else [source]
+    steps = [(arm, arm.results[name]) for arm in covered for name in sources if name in arm.results]
     requirement = Requirement(
         place=shared.place("requirements", f"{number}_{rule.name}"),
         results={

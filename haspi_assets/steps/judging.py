@@ -38,7 +38,7 @@ class Removing(RunsModel):
     """Removes the top tokens of the sampled documents."""
 
     model: Need[Model] = reads()
-    encoder: Encoder = reads()
+    encoder: Encoder | None = reads()
     sample: Sample = reads()
     top_fractions: list[float]
 
@@ -47,7 +47,7 @@ class Removing(RunsModel):
 
     def cost(self, planner: Planner) -> Cost:
         texts = readings(self.sample.planned(planner))
-        return self.encoder.cost_of(planner, texts, self._passes, folds=len(self.place.folds))
+        return self.model.step.reader(self.encoder).cost_of(planner, texts, self._passes, folds=len(self.place.folds))
 
     def _sampled(self, build: Build) -> tuple["Engine", dict[str, Tokens]]:
         """The model's engine and the sample's tokens; no tokens where the model gives no probability to move."""

@@ -10,9 +10,13 @@ from haspi_assets.engine.planner import Planner
 from haspi_assets.engine.step import Cost, Need, Step, merged, reads
 from haspi_assets.figures import basic as figures
 from haspi_assets.metrics import counterfactuals
+from haspi_assets.metrics.breakdowns import breakdowns, group_performance
 from haspi_assets.metrics.fairness import group_gaps
-from haspi_assets.metrics.gaps import AUCS, GAPS, SUMMARIES
-from haspi_assets.metrics.performance import performance
+from haspi_assets.metrics.gaps import AUC_MEANS, AUCS, GAPS, SUMMARIES
+from haspi_assets.metrics.performance import METRICS, performance
+from haspi_assets.metrics.population import Population
+from haspi_assets.models.card import Card
+from haspi_assets.models.predictions import with_probabilities
 from haspi_assets.spec.judging_sections import FairnessSection
 from haspi_assets.steps.corpus import Splits, by_split
 from haspi_assets.steps.encoder import Encoder, RunsModel
@@ -24,48 +28,109 @@ from warehouse.tables import MODEL, Table
 _EXAMPLES = 20
 
 
-def _by_split(build: Build, predictions: Predictions) -> dict[str, pd.DataFrame]:
-    return {str(name): rows for name, rows in build.read(predictions).table("predictions").groupby("split")}
+_BREAKDOWNS = (
+    Table(
+        "calibration",
+        f"{MODEL} split label axis group_name",
+        "Probabilities against outcomes, in ten bins of equal width. A NULL axis is all documents.",
+        {
+            "bin": ("INTEGER", "From 0 to 9: the probabilities above bin / 10, up to (bin + 1) / 10."),
+            "mean_score": ("DOUBLE", "The mean probability: of a χ² score, after its calibration on validation."),
+            "positive_rate": ("DOUBLE", "The share of the bin's documents that have the label."),
+            "n": ("INTEGER", "The bin's documents."),
+        },
+    ),
+    Table(
+        "threshold_curves",
+        f"{MODEL} split label axis group_name threshold",
+        "The rates of errors at about twenty thresholds. A NULL axis is all documents.",
+        {
+            "threshold": ("DOUBLE", "The score from which a document would be predicted positive."),
+            "deployed": ("BOOLEAN", "Whether this is the model's own threshold."),
+            "fpr": ("DOUBLE", "The group's rate of false alarms; NULL without negatives."),
+            "fnr": ("DOUBLE", "Its rate of misses; NULL without positives."),
+            "rest_fpr": ("DOUBLE", "The rest's rate of false alarms."),
+            "rest_fnr": ("DOUBLE", "The rest's rate of misses."),
+        },
+    ),
+    Table(
+        "confusion",
+        f"{MODEL} split axis group_name",
+        "For exclusive classes: each true class against each predicted one. A NULL axis is all documents.",
+        {
+            "truth": ("VARCHAR", "The true class."),
+            "predicted": ("VARCHAR", "The predicted class."),
+            "n": ("INTEGER", "The documents."),
+            "weight": ("DOUBLE", "The sum of their weights; n without `weight`."),
+        },
+    ),
+)
 
 
-class Performance(Step):
-    """AUROC, AUPRC, F1, precision and recall, with 95% bootstrap intervals."""
+class Measuring(Step):
+    model: Model = reads()
+    predictions: Predictions = reads()
+    split: Splits = reads()
 
+    def predicted(self, build: Build) -> dict[str, pd.DataFrame]:
+        """By split."""
+        rows = with_probabilities(
+            build.read(self.predictions).table("predictions"), Card.load(build.read(self.model).folder)
+        )
+        return {str(name): own for name, own in rows.groupby("split")}
+
+
+def _joined(splits: dict[str, dict[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
+    names = next(iter(splits.values()))
+    return {name: by_split({split: tables[name] for split, tables in splits.items()}) for name in names}
+
+
+class Performance(Measuring):
+    """AUROC, AUPRC, F1, precision, recall, accuracy and calibration, with 95% bootstrap intervals."""
+
+    version = 2
     tables = (
         Table(
             "performance",
             f"{MODEL} split label metric value ci_low ci_high reason",
-            "auroc, auprc, f1, precision and recall for each label; macro_f1 and micro_f1 with a NULL label.",
+            f"{', '.join(METRICS)} for each label; macro_f1 and micro_f1 with a NULL label, and for exclusive classes "
+            "accuracy and macro_auroc too.",
             keeps_history=True,
         ),
+        *_BREAKDOWNS,
     )
-    predictions: Predictions = reads()
-    split: Splits = reads()
+
     draws: int
 
     def build(self, build: Build) -> Result:
-        table = by_split(
-            {
-                name: performance(rows, Splits({name: self.split[name]}).documents(build), draws=self.draws)
-                for name, rows in _by_split(build, self.predictions).items()
-            }
-        )
+        splits, exclusive, found = self.split.load(build), self.predictions.exclusive, {}
+        for name, rows in self.predicted(build).items():
+            model = (population := Population(splits[name].documents, splits[name].truth, {})).outputs(rows)
+            found[name] = breakdowns(population, model, [None], exclusive=exclusive)
+            found[name]["performance"] = performance(population, model, draws=self.draws, exclusive=exclusive)
+        table = (tables := _joined(found))["performance"]
         means = table[table["metric"].isin(["auroc", "macro_f1"])].groupby(["split", "metric"])["value"].mean()
         test = table[table["split"] == "test"]
         shown = test if len(test) < 20 else test[test["metric"].isin(["f1", "macro_f1", "micro_f1"])]
         return Result(
-            tables={"performance": table},
+            tables=tables,
             headline={f"{split} {metric}": value for (split, metric), value in means.items()},
-            preview=test,
+            preview=test.dropna(subset="value"),
             figure=figures.intervals(shown, ["label", "metric"], "Test split, with 95% intervals"),
         )
 
 
-class Fairness(Step):
+class Fairness(Measuring):
     """Gaps between each group and the rest of its split, with 95% score intervals."""
 
-    version = 2
+    version = 3
     tables = (
+        *_BREAKDOWNS,
+        Table(
+            "group_performance",
+            f"{MODEL} split label axis group_name metric value ci_low ci_high n_group reason",
+            "Within each group: ece and brier, and for exclusive classes accuracy, macro_f1 and macro_auroc.",
+        ),
         Table(
             "fairness",
             f"{MODEL} split label axis group_name metric value ci_low ci_high group_value rest_value signed_gap "
@@ -73,27 +138,31 @@ class Fairness(Step):
             "A group against the rest of its split. "
             + " ".join(f"{name}: the {gap.title}." for name, gap in GAPS.items())
             + f" Differences are absolute. {', '.join(SUMMARIES)} sum up an axis's reliable rows. "
-            f"{', '.join(AUCS)} need no threshold, and lower is worse.",
+            f"{', '.join(AUCS)} need no threshold, and lower is worse. "
+            f"For exclusive classes, {', '.join(AUC_MEANS)} are their generalised means over an axis.",
             keeps_history=True,
         ),
     )
-    predictions: Predictions = reads()
     groups: Groups = reads()
-    split: Splits = reads()
     fairness: FairnessSection = merged()
 
     def build(self, build: Build) -> Result:
-        predictions, gaps = _by_split(build, self.predictions), {}
+        predictions, exclusive, found = self.predicted(build), self.predictions.exclusive, {}
         for name, split in self.split.load(build).items():
             population = self.groups.population(build, name, split, self.fairness.reliability)
             model = population.outputs(predictions[name])
-            gaps[name] = group_gaps(population.beside(self.groups.against_in(name), [model]), model)
-        table = by_split(gaps)
-        summaries = table[table["group_name"].isna()].to_dict("records")
+            compared = population.beside(self.groups.against_in(name), [model])
+            found[name] = breakdowns(
+                compared.with_groups_of(population), model, list(population.groups), exclusive=exclusive
+            )
+            found[name]["group_performance"] = group_performance(population, model, exclusive=exclusive)
+            found[name]["fairness"] = group_gaps(compared, model, exclusive=exclusive)
+        table = (tables := _joined(found))["fairness"]
+        summaries = table[table["label"].isna()].to_dict("records")
         dpd = table[table["metric"] == "dpd"].sort_values(["reliable", "value"], ascending=False)
         shown = ["split", "label", "axis", "group_name", "metric", "value", "ci_low", "ci_high", "n_group", "reason"]
         return Result(
-            tables={"fairness": table},
+            tables=tables,
             headline={f"{row['split']} {row['axis']} {row['metric']}": row["value"] for row in summaries},
             preview=dpd[shown],
             figure=figures.parity_gaps(table),
@@ -118,7 +187,7 @@ class Counterfactuals(RunsModel):
     )
     model: Need[Model] = reads()
     predictions: Need[Predictions] = reads()
-    encoder: Encoder = reads()
+    encoder: Encoder | None = reads()
     split: Splits = reads()
     axes: dict[str, list[str]]
 
@@ -127,21 +196,27 @@ class Counterfactuals(RunsModel):
 
     def cost(self, planner: Planner) -> Cost:
         swapped = swapped_documents(self.split.planned_documents(planner), self.axes)
-        return self.encoder.cost_of(planner, readings(swapped, "swapped_text"), folds=len(self.place.folds))
+        texts = readings(swapped, "swapped_text")
+        return self.model.step.reader(self.encoder).cost_of(planner, texts, folds=len(self.place.folds))
 
     def build(self, build: Build) -> Result:
         classifier = open_model(build, self.model, self.encoder)
         swapped = swapped_documents(self.split.documents(build), self.axes)
         scores = classifier.score(classifier.tokeniser(readings(swapped, "swapped_text")), build.progress)
         labels = enumerate(classifier.card.labels)
-        rows = pd.concat(swapped.assign(label=label, swapped_score=scores[:, at]) for at, label in labels)
+        rows = pd.concat(
+            swapped.assign(label=label, row=range(len(swapped)), swapped_score=scores[:, at]) for at, label in labels
+        )
         known = build.read(self.predictions).table("predictions").dropna(subset="predicted")
         rows = rows.merge(known[["doc_id", "label", "score", "predicted", "threshold"]])
+        if self.predictions.step.exclusive:  # what a class needs depends on the swapped text's other scores
+            cuts = Card.load(build.read(self.predictions).folder).thresholds(scores)
+            rows["threshold"] = [cuts[label][at] for label, at in zip(rows["label"], rows["row"], strict=True)]
         rows["flipped"] = (rows["swapped_score"] >= rows["threshold"]) != rows["predicted"].astype(bool)
         table = counterfactuals.swap_table(rows, [(split, axis) for split in self.split for axis in self.axes])
         ranked = rows.assign(size=np.abs(rows["swapped_score"] - rows["score"]))
         ranked = ranked.sort_values(["flipped", "size"], ascending=False).drop_duplicates(["doc_id", "axis"])
-        examples = ranked.groupby(["split", "axis"]).head(_EXAMPLES).drop(columns="fold", errors="ignore")
+        examples = ranked.groupby(["split", "axis"]).head(_EXAMPLES).drop(columns=["fold", "row"], errors="ignore")
         flips = table[table["metric"] == "flip_rate"].sort_values("n_documents", ascending=False, kind="stable")
         named = ["split", "label", "axis", "term", "replacement"]
         return Result(

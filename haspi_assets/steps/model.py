@@ -1,15 +1,17 @@
 """What the steps that give a model have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 import pandas as pd
 
+from haspi_assets.encoding.tokens import Reading, Tokeniser
 from haspi_assets.engine.building import Build
 from haspi_assets.engine.planner import Planner
-from haspi_assets.engine.step import Cell, Need, Step, merged, reads
+from haspi_assets.engine.step import Cell, Cost, Need, Step, merged, reads
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.models.card import Card
 from haspi_assets.models.interventions import INTERVENTIONS, Access
@@ -37,6 +39,22 @@ class Intervening:
 
     def apply(self, *arguments: Any) -> np.ndarray:
         return INTERVENTIONS[self.intervention].apply(*arguments)
+
+
+class Reader(Protocol):
+    """What turns a model's texts into tokens, and knows what running it on them costs."""
+
+    def tokeniser(self, planner: Planner) -> Tokeniser: ...
+
+    def cost_of(
+        self,
+        planner: Planner,
+        texts: Sequence[Reading],
+        passes: Callable[[int], int] = ...,
+        *,
+        weight: float = 1,
+        folds: int = 0,
+    ) -> Cost: ...
 
 
 class Intervened(Step):
@@ -70,6 +88,21 @@ class Model(Intervened):
 
     is_model = True
     tables: ClassVar[Sequence[Table]] = (THRESHOLDS,)
+
+    def published(self, planner: Planner) -> Sequence[Table]:
+        """Where its predictions set other thresholds, they publish those."""
+        is_replaced = planner.study.corpus.exclusive or planner.study.arms[str(self.place.arm)].operating_point
+        return [table for table in self.tables if not (is_replaced and table is THRESHOLDS)]
+
+    def open(self, build: Build, folder: Path, encoder: Encoder | None) -> "Classifier":
+        from haspi_assets.models.opening import open_classifier
+
+        assert encoder
+        return open_classifier(folder, encoder.folder(build.planner), build.runtime, encoder.tokeniser(build.planner))
+
+    def reader(self, encoder: Encoder | None) -> Reader:
+        assert encoder
+        return encoder
 
     def names(self, planner: Planner, cell: Cell) -> dict[str, Any]:
         intervention = planner.study.arms[str(self.place.arm)].intervention
@@ -112,11 +145,9 @@ class Model(Intervened):
         return labels
 
 
-def open_model(build: Build, model: Model | Need[Model], encoder: Encoder) -> "Classifier":
-    from haspi_assets.models.opening import open_classifier
-
-    planner = build.planner
-    return open_classifier(build.read(model).folder, encoder.folder(planner), build.runtime, encoder.tokeniser(planner))
+def open_model(build: Build, model: Model | Need[Model], encoder: Encoder | None) -> "Classifier":
+    step = model.step if isinstance(model, Need) else model
+    return step.open(build, build.read(model).folder, encoder)
 
 
 def threshold_table(card: Card) -> pd.DataFrame:

@@ -1,12 +1,13 @@
 """Checks on models and their explanations."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
+from haspi_assets.corpora.scores import one_sided
 from haspi_assets.engine.checks import Check, CheckResult, between
-from haspi_assets.metrics.performance import ranking_metrics
+from haspi_assets.models.card import Card
 from haspi_assets.models.decision import Decision
 
 FOLD_ERROR = Check(
@@ -18,6 +19,7 @@ THRESHOLDS = Check(
     "a threshold with documents on both sides, in each split and for each label",
     between(1),
 )
+OPERATING_POINT = Check("operating_point", "warn", "each label to reach the operating point")
 REGULARISER_ACTIVITY = Check(
     "regulariser_activity",
     "warn",
@@ -51,21 +53,16 @@ def check_thresholds(predictions: pd.DataFrame) -> CheckResult:
     return THRESHOLDS.run(subjects, rarer.to_numpy(float, na_value=np.nan))
 
 
-def check_scores(predictions: pd.DataFrame) -> list[CheckResult]:
-    sides, areas = {}, {}
-    for label, rows in predictions.groupby("label", sort=False):
-        low, high = rows["score"].min(), rows["score"].max()
-        one_side = (
-            "no score is below 0.5"
-            if low >= 0.5 and high <= 1
-            else "no score reaches 0.5"
-            if low >= 0 and high < 0.5
-            else None
-        )
-        sides[f"label {label}"], known = one_side or "both", rows.dropna(subset="truth")
-        if known["truth"].nunique() == 2:
-            ranked = known["score"].to_numpy(), known["truth"].to_numpy(bool), np.ones((1, len(known)))
-            areas[f"AUROC for {label}"] = ranking_metrics(*ranked)[0][0]
+def check_reached(card: Card) -> CheckResult:
+    if missed := [f"{own.label}: {own.reason}." for own in card.decisions if own.fitted and own.threshold is None]:
+        return OPERATING_POINT.result(False, " ".join(missed))
+    return OPERATING_POINT.result(True, "reached on validation.")
+
+
+def check_scores(scores: Mapping[str, np.ndarray], aurocs: Mapping[str, float]) -> list[CheckResult]:
+    """Both are by label."""
+    sides = {f"label {label}": one_sided(own) or "both" for label, own in scores.items()}
+    areas = {f"AUROC for {label}": area for label, area in aurocs.items() if not np.isnan(area)}
     return [
         SCORE_RANGE.run(
             sides, sides.values(), " The confidence of a winning class is no score: name that class's column too."

@@ -102,6 +102,7 @@ class Disparities(OverModels):
             {
                 "group_trials": ("INTEGER", "The group's documents that its rate is counted among."),
                 "rest_trials": ("INTEGER", "The same for the rest."),
+                "group_weight": ("DOUBLE", "The documents that the group's trials stand for; NULL without `weight`."),
                 "p_of_models": ("DOUBLE", "p_adjusted for the models that were trained, without chance in seeds."),
                 "p_without_worse": ("DOUBLE", "For fewer errors: p_adjusted again, without the groups that have more."),
                 "needed": ("INTEGER", f"About how many more trials it takes to see a gap of {RISE_TO_SEE}."),
@@ -121,7 +122,10 @@ class Disparities(OverModels):
             population = population.beside(self.groups.against_in(split), models)
             tables[split] = disparities(population, models)
             if self.arm.predictions.place.folds:  # for requirements: a small fold's absolute gap is biased upward
-                pooled += [group_gaps(population, model).assign(split=split) for model in models]
+                pooled += [
+                    group_gaps(population, model, exclusive=self.arm.predictions.exclusive).assign(split=split)
+                    for model in models
+                ]
         tested = (table := by_split(tables))[table["metric"] != "base_rate_gap"].sort_values("p_adjusted")
         shown = ["split", "label", "axis", "group_name", "metric", "signed_gap", "ci_low", "ci_high", "p_adjusted"]
         return Result(

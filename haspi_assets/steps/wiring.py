@@ -101,17 +101,30 @@ class Shared:
             "keywords": next(iter(rule.word_lists(axis).values()), None),
         }
         name = "_".join(["entities", *map(slug, splits if len(splits) == 1 else []), digest_of(settings)[:6]])
-        place, encoder = self.place(name, encoder=rule.model), self._weights(rule.model)
+        place, encoder = self.place(name, encoder=rule.model), self.weights(rule.model)
         return self.add(Entities(place=place, encoder=encoder, split=self.read(splits), **settings))
 
-    def _weights(self, name: str) -> Encoder:
+    def weights(self, name: str) -> Encoder:
         return self.add(Encoder(place=self.place("encoder", encoder=name), tokenising=self.tokenising))
+
+    def encoded(
+        self, kind: type[Encoded], encoder: str, part: str, layers: float | None = None, depth: str = ""
+    ) -> Encoded:
+        step = kind(
+            place=self.place("_".join(filter(None, [kind.kind, depth, slug(part)])), encoder=encoder),
+            texts=self.facet(f"texts:{part}"),
+            encoder=self.encoder(encoder),
+            tokenising=self.tokenising,
+            layers=layers,
+            part=part,
+        )
+        return self.add(step)
 
     def encoder(self, name: str) -> Encoder:
         """An arm's encoder. It brings the record of what its tokenizer truncates."""
         place, encoder, splits = (
             self.place("truncation", encoder=name),
-            self._weights(name),
+            self.weights(name),
             self.read(self.study.splits),
         )
         self.add(Truncation(place=place, encoder=encoder, groups=self.groups, split=splits, tokenising=self.tokenising))
@@ -129,6 +142,8 @@ class Fitted:
     """Those that come with its head, and cover every test document."""
     states: Mapping[str, Encoded] = field(default_factory=dict)
     """By file, the cached token states that a learned head's own explainer reads."""
+    encoded: Mapping[str, Encoded] = field(default_factory=dict)
+    """By file, whatever it has cached of its encoder."""
 
 
 @dataclass(frozen=True)
@@ -146,6 +161,11 @@ class ArmSite:
     @property
     def encoder(self) -> Encoder:
         return self.shared.encoder(str(self.encoder_name))
+
+    @property
+    def tokens(self) -> Encoder | None:
+        """The encoder whose tokens explainers hide. With none, they hide words."""
+        return self.encoder if self.study.arms[self.name].reads_tokens else None
 
     @property
     def scored(self) -> list[str]:
@@ -174,8 +194,14 @@ class ArmSite:
 
     def predicting(self, model: Model) -> dict[str, Any]:
         """The fields that all Predictions have."""
-        place, read = self.beside(model, "predictions"), self.shared.read(self.scored, "labels")
-        return {"place": place, "model": model, "split": read, **self._intervening(on_thresholds=True)}
+        corpus, point = self.study.corpus, self.study.arms[self.name].operating_point
+        read = self.shared.read(self.scored, "labels", *["clusters"] * bool(corpus.weight))
+        deciding = {
+            "operating_point": point,
+            "exclusive": bool(corpus.exclusive),
+            **self._intervening(on_thresholds=True),
+        }
+        return {"place": self.beside(model, "predictions"), "model": model, "split": read, **deciding}
 
     def _intervening(self, *, on_thresholds: bool, with_groups: bool = False) -> dict[str, Any]:
         """Thresholds leave the model as it is, so they are settings of its predictions."""
@@ -187,6 +213,11 @@ class ArmSite:
 
 
 WIRINGS: dict[type[AnyArm], Callable[[ArmSite, Any], Fitted]] = {}
+
+
+def wire(site: ArmSite) -> Fitted:
+    arm = site.study.arms[site.name]
+    return next(WIRINGS[kind] for kind in type(arm).__mro__ if kind in WIRINGS)(site, arm)
 
 
 def wires(kind: type[A]) -> Callable[[Callable[[ArmSite, A], Fitted]], Callable[[ArmSite, A], Fitted]]:

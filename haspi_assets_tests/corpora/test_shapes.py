@@ -32,7 +32,7 @@ def read(name, content, **options):
     """The labels, scores and groups that `audit` would take from it, and its notes."""
     content = content if isinstance(content, str) else content.to_csv(index=False, sep=";")
     Path(name).write_bytes((gzip.compress if name.endswith(".gz") else bytes)(content.encode()))
-    study = Audit(**{"truth": "y", "predicted": "p", "groups": ["g"]} | options).request(Path(name), "t", {}).study
+    study = Audit(**{"truth": "y", "predicted": ["p"], "groups": ["g"]} | options).request(Path(name), "t", {}).study
     corpus, arm = planner_for(study, Home.at()).corpus, study.arms["predictions"]
     scores = read_scores(arm.path, arm.model_dump(), *[corpus.documents["doc_id"]] * 2)
     return corpus.labels["value"].tolist(), scores.iloc[:, 0].tolist(), corpus.tags["group_name"].tolist(), corpus.notes
@@ -49,7 +49,7 @@ SHAPES = {
     "gzip": ("t.csv.gz", CLEAN, {}),
     "gzipped lines": ("t.jsonl.gz", CLEAN.to_json(orient="records", lines=True), {}),
     "an array": ("t.json", CLEAN.to_json(orient="records", indent=1), {}),
-    "nested keys": ("t.jsonl", NESTED, {"predicted": "r.all.0.p"}),
+    "nested keys": ("t.jsonl", NESTED, {"predicted": ["r.all.0.p"]}),
     "a repeated column": ("t.csv", CLEAN[["y", "p", "g", "p"]], {}),
     "decimal commas": ("t.csv", CLEAN.assign(p=commas(CLEAN["p"], "{}")), {}),
     "percentages": ("t.csv", CLEAN.assign(p=commas(100 * CLEAN["p"], "{:.1f} %")), {}),
@@ -173,3 +173,28 @@ def test_rationales_count_characters_as_the_file_has_them():
     assert japanese[-2:] == [1, 0] and sum(japanese) == 1
     with pytest.raises(InputError, match=r"row 3: column 's' marks \[2, 9\], which is not inside"):
         votes(["abc", "abc"], ["[0]", "[[2, 9]]"])
+
+
+@pytest.mark.parametrize(
+    ("table", "decision", "rule"),
+    [
+        (CLEAN, None, {}),
+        (CLEAN.assign(g=DRAW.integers(11, size=400) / 10), "a share of raters", {"columns": ["g"], "at_least": 0.5}),
+        (CLEAN.assign(g=range(400)), "Choose its `bins`", {"bins": [133, 266]}),
+        (CLEAN.assign(g=CLEAN["g"].replace("c", "NA")), "--unknown-group", {}),
+        (CLEAN.assign(p=WINNER["c"]), "--confidence", {}),
+    ],
+)
+def test_init_writes_a_study_that_is_right_or_says_what_to_decide(cli, table, decision, rule):
+    table.to_csv("t.csv", index=False)
+    said = cli("init", "t.csv", "--label", "y", "--predicted", "p", "--group", "g").out
+    assert decision in said if decision else "To decide" not in said
+    assert ("# To decide" in Path("t.yaml").read_text()) == bool(decision)
+    assert load_study("t.yaml").groups["g"].model_dump(include=set(rule)) == rule
+    assert cli("plan", "t.yaml").status == 0
+
+
+def test_init_refuses_labels_that_a_run_would_refuse(cli):
+    CLEAN.assign(y=CLEAN["y"].mask(CLEAN.index == 3)).to_csv("t.csv", index=False)
+    finished = cli("init", "t.csv", "--label", "y", "--predicted", "p", "--group", "g")
+    assert finished.status == 2 and "row 5" in finished.err and "--negative" in finished.err

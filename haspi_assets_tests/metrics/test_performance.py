@@ -4,6 +4,7 @@ import pytest
 from sklearn import metrics
 
 from haspi_assets.metrics.performance import performance, ranking_metrics
+from haspi_assets.metrics.population import Population
 from haspi_assets.models.decision import Decision
 from haspi_assets.models.predictions import prediction_rows
 
@@ -12,7 +13,8 @@ def measure(truth, scores, thresholds):
     ids = pd.Series(range(len(truth))).astype(str)
     decisions = [Decision(str(n), cut, "no threshold" if cut is None else None) for n, cut in enumerate(thresholds)]
     rows = prediction_rows(ids, pd.DataFrame(truth).rename(columns=str), scores, decisions)
-    table = performance(rows, pd.DataFrame({"doc_id": ids, "cluster": None}), draws=200)
+    population = Population(pd.DataFrame({"doc_id": ids, "cluster": None}), pd.DataFrame(truth).rename(columns=str), {})
+    table = performance(population, population.outputs(rows), draws=200)
     return table.fillna({"label": "all"}).set_index(["label", "metric"]).sort_index()
 
 
@@ -34,11 +36,13 @@ def test_values_equal_scikit_learns(seed):
             "precision": metrics.precision_score(truth[:, n], predicted[:, n]),
             "recall": metrics.recall_score(truth[:, n], predicted[:, n]),
         }
-        assert table["value"][str(n)].to_dict() == pytest.approx(expected)
+        expected["accuracy"] = metrics.accuracy_score(truth[:, n], predicted[:, n])
+        assert table["value"][str(n)].dropna().to_dict() == pytest.approx(expected)
     for average in ("macro", "micro"):
         assert table["value"]["all", f"{average}_f1"] == pytest.approx(
             metrics.f1_score(truth, predicted, average=average)
         )
+    table = table.dropna(subset="value")
     assert ((table["ci_low"] <= table["value"]) & (table["value"] <= table["ci_high"])).all()
 
 
@@ -54,7 +58,7 @@ def test_what_cannot_be_computed_is_null_with_a_reason():
     truth[:, 1] = False
     table = measure(truth, scores, [99.0, 0.5, None])
     assert table["reason"]["0", "precision"] == "the model predicts no positives"
-    assert table["value"]["1"].isna().all()
+    assert table["value"]["1"].drop("accuracy").isna().all()
     assert table["reason"]["2", "f1"] == "no threshold"
     assert table["value"]["2", "auroc"] > 0.5
     assert (table["value"].isna() == table["reason"].notna()).all()

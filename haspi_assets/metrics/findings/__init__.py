@@ -8,13 +8,14 @@ from haspi_assets.metrics.findings.changes import change_findings
 from haspi_assets.metrics.findings.explainers import explainer_findings
 from haspi_assets.metrics.findings.groups import group_findings
 from haspi_assets.metrics.findings.requirements import requirement_findings
+from haspi_assets.metrics.findings.slices import slice_findings
 from haspi_assets.metrics.findings.wording import Names, Row, records
 
 Models = Sequence[tuple[str | None, str]]
 """Encoders and arms."""
 KINDS = {
     "requirement_broken": "a requirement does not hold, or could not be checked",
-    "harmed": "a group has more false alarms or more misses than the rest",
+    "harmed": "a group, or a confirmed slice, has more false alarms or more misses than the rest",
     "seeds_differ": "the trained models harm a group, but differ too much to say so of their method",
     "less_fair": "an arm widens a gap, and narrows none",
     "mixed": "an arm narrows some gaps and widens others",
@@ -37,6 +38,9 @@ KINDS = {
 }
 """In the order of how much they matter."""
 
+SOURCES = ("disparities", "comparisons", "random_comparisons", "slices", "slice_searches")
+"""The tables of results that findings come from."""
+
 _NAMES = ["encoder", "arm", "split", "kind", "label", "axis", "group_name", "metric", "explainer", "reference"]
 COLUMNS = {
     **dict.fromkeys([*_NAMES, "sentence"], "str"),
@@ -51,6 +55,8 @@ def findings(
     comparisons: pd.DataFrame | None = None,
     random_comparisons: pd.DataFrame | None = None,
     requirements: pd.DataFrame | None = None,
+    slices: pd.DataFrame | None = None,
+    slice_searches: pd.DataFrame | None = None,
     models: Models = (),
     unbuilt: Models = (),
     splits: Sequence[str] = ("test",),
@@ -62,10 +68,12 @@ def findings(
     """
     gaps, changes, explained, required = map(records, (disparities, comparisons, random_comparisons, requirements))
     names = Names([encoder for encoder, _ in models] or [row["encoder"] for row in (*gaps, *changes, *explained)])
+    of_groups = list(group_findings(gaps, names))
     rows: list[Row] = [
         *requirement_findings(required, names),
-        *_unmeasured(gaps, names, models, unbuilt, splits),
-        *group_findings(gaps, names),
+        *_unmeasured([*gaps, *records(slice_searches)], names, models, unbuilt, splits),
+        *of_groups,
+        *slice_findings(records(slices), records(slice_searches), of_groups, names),
         *change_findings(changes, gaps, explained, names),
         *explainer_findings(explained, names),
     ]

@@ -21,7 +21,7 @@ def group_findings(gaps: list[Row], names: Names) -> Iterator[Row]:
                 yield from _positive_rate({row["metric"]: row for row in own}, names, beside_harm=bool(claimed))
 
 
-def _as_errors(row: Row) -> Row:
+def as_errors(row: Row) -> Row:
     """The rates and their gap, turned so that more is worse."""
     if row["signed_gap"] is None:
         return {}
@@ -45,7 +45,7 @@ def _kind(row: Row, gap: float) -> str:
 
 def error_finding(row: Row, names: Names) -> Row:
     """The one finding about a group's false alarms, or its misses."""
-    error, found = ERRORS[row["metric"]], about(row) | _as_errors(row)
+    error, found = ERRORS[row["metric"]], about(row) | as_errors(row)
     found["kind"] = kind = _kind(row, found.get("value", 0))
     model, what = names.subject(row), f"{error.name} on {row['label']} for {group_of(row)}"
     if kind == "not_checked":
@@ -67,7 +67,10 @@ def error_finding(row: Row, names: Names) -> Row:
         else:
             sentence += f"A gap of up to {points(missed, signed=False)} points could have been missed."
         return found | {"sentence": sentence, "detectable": missed, "weight": found["ci_high"]}
-    excess, more = found["value"] * row["group_trials"], "fewer" if kind == "favoured" else "more"
+    excess, more = (
+        found["value"] * (row.get("group_weight") or row["group_trials"]),
+        "fewer" if kind == "favoured" else "more",
+    )
     count = f"That is about {abs(excess):,.0f} {more} {error.name} than at that rate."
     if kind == "seeds_differ":
         sentence = f"The {row['n_seeds']} trained models of {model} have more {what}: {rates} {count} "
@@ -84,8 +87,9 @@ def _rest(row: Row) -> str:
 def _rates(row: Row, found: Row) -> str:
     mean = f", as a mean of {row['n_seeds']} models" if row["n_seeds"] > 1 else ""
     errors, among = found["group_value"] * row["group_trials"], ERRORS[row["metric"]].among
+    share = f"{errors:,.0f} of its" if row.get("group_weight") is None else "weighted, from its sample of"
     return (
-        f"{percent(found['group_value'])} ({errors:,.0f} of its {row['group_trials']:,} {among}{mean}) against "
+        f"{percent(found['group_value'])} ({share} {row['group_trials']:,} {among}{mean}) against "
         f"{percent(found['rest_value'])} for {_rest(row)} "
         f"({in_points(found['value'], found['ci_low'], found['ci_high'])})."
     )

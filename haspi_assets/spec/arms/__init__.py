@@ -13,7 +13,12 @@ from haspi_assets.spec.arms.base import AnyArm
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
 
+
+def _kinds(base: type[AnyArm]) -> list[type[AnyArm]]:
+    return [kind for own in base.__subclasses__() for kind in _kinds(own)] or [base]
+
+
 if TYPE_CHECKING:
     Arm = AnyArm
 else:
-    Arm = Annotated[reduce(operator.or_, AnyArm.__subclasses__()), Field(discriminator="method")]
+    Arm = Annotated[reduce(operator.or_, _kinds(AnyArm)), Field(discriminator="method")]

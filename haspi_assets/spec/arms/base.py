@@ -13,13 +13,47 @@ Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 
 
+Share = Annotated[float, Field(gt=0, le=1)]
+
+
+class Costs(Section):
+    fp: Positive
+    fn: Positive
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        names = {"false_positive": "fp", "false_alarm": "fp", "false_negative": "fn", "miss": "fn"}
+        values = {names.get(key, key): own for key, own in values.items()} if isinstance(values, dict) else values
+        return super()._known_keys(values)  # type: ignore[operator]
+
+
+class OperatingPoint(Section):
+    fpr: Annotated[float, Field(gt=0, lt=1)] | None = None
+    precision: Share | None = None
+    recall: Share | None = None
+    costs: Costs | None = None
+
+    @model_validator(mode="after")
+    def _one_goal(self) -> Self:
+        if len(self.model_dump(exclude_none=True)) != 1:
+            raise ValueError("give one of `fpr`, `precision`, `recall` and `costs: {fp: 1, fn: 5}`")
+        return self
+
+    @property
+    def goal(self) -> tuple[str, float]:
+        [given] = self.model_dump(exclude_none=True).items()
+        return ("costs", self.costs.fn / self.costs.fp) if self.costs else given
+
+
 class AnyArm(Section):
     method: str
     intervention: Annotated[str, choice_of(INTERVENTIONS, "intervention")] | None = None
     axis: str | None = None
-    amount: Annotated[float, Field(gt=0, le=1)] = 1.0
+    amount: Share = 1.0
     """How far to go from the plain arm towards the full intervention."""
     parity: Literal["dpd", "tpr_gap", "fpr_gap"] = "dpd"
+    operating_point: OperatingPoint | None = None
 
     @model_validator(mode="after")
     def _intervention_applies(self) -> Self:
@@ -30,9 +64,16 @@ class AnyArm(Section):
             raise ValueError("`parity` goes with `intervention: group_thresholds`")
         if access and access not in self.offers:
             raise ValueError(f"`{self.intervention}` {access.value}")
-        if access is Access.THRESHOLDS and "threshold" in self.model_fields_set:
-            raise ValueError(f"`{self.intervention}` would retune the `threshold` that you gave: remove one of them")
+        if self.retunes and "threshold" in self.model_fields_set:
+            raise ValueError(f"`{self.retunes}` would retune the `threshold` that you gave: remove one of them")
         return self
+
+    @property
+    def retunes(self) -> str | None:
+        """The key that sets its thresholds after the model has."""
+        if self.intervention and INTERVENTIONS[self.intervention].access is Access.THRESHOLDS:
+            return self.intervention
+        return "operating_point" if self.operating_point else None
 
     @property
     def offers(self) -> set[Access]:
@@ -42,7 +83,7 @@ class AnyArm(Section):
     @property
     def fitted_on(self) -> list[str]:
         """The splits, other than test, that it needs."""
-        return ["validation"] if self.intervention else []
+        return ["validation"] if self.retunes else []
 
     @property
     def named_labels(self) -> list[str]:
@@ -52,6 +93,11 @@ class AnyArm(Section):
     @property
     def reads_texts(self) -> bool:
         return True
+
+    @property
+    def reads_tokens(self) -> bool:
+        """Whether explainers hide its encoder's tokens, rather than words."""
+        return self.reads_texts
 
     def encoders_among(self, listed: Sequence[str]) -> list[str | None]:
         """From the study's `encoders`. An arm that has none gives the one encoder None."""

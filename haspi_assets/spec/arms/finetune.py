@@ -10,7 +10,7 @@ from haspi_assets import limits
 from haspi_assets.corpora.sections import CorpusSection
 from haspi_assets.models.interventions import Access
 from haspi_assets.models.pairs import PAIR_SETS
-from haspi_assets.sections import Count, Section, Strings, distinct, listed, one_of, split_reference
+from haspi_assets.sections import Count, Reference, Section, Strings, distinct, listed, one_of, split_reference
 from haspi_assets.spec.arms.base import AnyArm, NotNegative, Positive
 
 PAIR_KEYS = ("match", "margin", "instance_weighting")
@@ -32,11 +32,6 @@ def _pairs(value: Any) -> Any:
     if not pairs:
         raise ValueError("the list of pairs is empty")
     return distinct(pairs)
-
-
-def _loss(reference: str) -> str:
-    split_reference(reference)
-    return reference
 
 
 class Training(Section):
@@ -67,7 +62,7 @@ class FinetuneArm(Training, AnyArm):
     method: Literal["finetune"]
     encoders: Strings | None = None
     pairs: Annotated[str | list[tuple[str, str]] | None, BeforeValidator(_pairs)] = None
-    loss: Annotated[str, AfterValidator(_loss)] | None = None
+    loss: Reference | None = None
     options: dict[str, JsonValue] = {}
 
     @model_validator(mode="after")

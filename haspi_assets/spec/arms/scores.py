@@ -38,7 +38,7 @@ class ScoresArm(AnyArm):
 
     @property
     def fitted_on(self) -> list[str]:
-        return ["validation"] if self.intervention or None in self.thresholds.values() else []
+        return ["validation"] if self.retunes or None in self.thresholds.values() else []
 
     @property
     def reads_texts(self) -> bool:

@@ -42,6 +42,7 @@ class Checkpoint(RunsModel, Model):
     code: Path | None = reads()
     arm: FinetuneArm = merged()
     tokenising: Tokenising = merged()
+    exclusive: bool = False
 
     def cost(self, planner: Planner) -> Cost:
         texts = readings(self.split.planned_documents(planner))
@@ -86,7 +87,9 @@ class Checkpoint(RunsModel, Model):
             )
         backbone = load_for_training(self.encoder.folder(build.planner), recipe, runtime)
         trained = finetune(
-            untrained_classifier(backbone, tokeniser, list(splits["train"].truth), recipe, seed, runtime),
+            untrained_classifier(
+                backbone, tokeniser, list(splits["train"].truth), recipe, seed, runtime, exclusive=self.exclusive
+            ),
             train,
             validation,
             recipe,
@@ -183,6 +186,7 @@ def _wire(site: ArmSite, arm: FinetuneArm) -> Fitted:
         code=arm.own_loss[0],
         arm=arm,
         tokenising=site.shared.tokenising,
+        exclusive=bool(site.study.corpus.exclusive) and arm.objective == "bce",
         **site.fitting(with_groups=bool(arm.loss)),
     )
     model = site.add(checkpoint)

@@ -161,16 +161,7 @@ def _opened(model: Path, encoded: Path) -> tuple[Any, Any]:
 def _encoded(site: ArmSite, arm: FrozenArm, part: str) -> Encoded:
     usual = LEARNED_DEPTH if _CACHES[arm.reads] is TokenStates else None
     depth = "" if arm.depth == usual else f"{slug(str(arm.depth or 'all'))}_layers"
-    shared, name = site.shared, "_".join(filter(None, [arm.reads, depth, slug(part)]))
-    step = _CACHES[arm.reads](
-        place=shared.place(name, encoder=site.encoder_name),
-        texts=shared.facet(f"texts:{part}"),
-        encoder=site.encoder,
-        tokenising=shared.tokenising,
-        layers=arm.depth,
-        part=part,
-    )
-    return shared.add(step)
+    return site.shared.encoded(_CACHES[arm.reads], str(site.encoder_name), part, arm.depth, depth)
 
 
 @wires(FrozenArm)
@@ -188,7 +179,8 @@ def _wire(site: ArmSite, arm: FrozenArm) -> Fitted:
         model = site.add(LearnedHead(place=site.place("head", seeded=True), code=arm.own_head[0], **own))
     predictions = site.add(CachedPredictions(**site.predicting(model), features=encoded))
     if arm.head == "mean":
-        return Fitted(model, predictions, own_explainers=["exact"])
+        return Fitted(model, predictions, own_explainers=["exact"], encoded=encoded)
     # Only running a user's head tells which of the two applies.
     known = {name: ["exact" if head.is_exact else "best_additive"] for name, head in HEADS.items()}
-    return Fitted(model, predictions, own_explainers=known.get(arm.head, ["exact", "best_additive"]), states=encoded)
+    explainers = known.get(arm.head, ["exact", "best_additive"])
+    return Fitted(model, predictions, own_explainers=explainers, states=encoded, encoded=encoded)

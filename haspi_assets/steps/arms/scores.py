@@ -1,6 +1,5 @@
 """A table of scores that were made elsewhere."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,18 +7,16 @@ import pandas as pd
 
 from haspi_assets.corpora.scores import read_scores, refuse_unused_ids
 from haspi_assets.engine.building import Build, Result
-from haspi_assets.engine.checks import Check
-from haspi_assets.engine.step import Step, merged, reads
+from haspi_assets.engine.step import merged, reads
 from haspi_assets.errors import InputError
 from haspi_assets.figures import basic as figures
 from haspi_assets.models.card import Card
 from haspi_assets.models.decision import Decision, fit_decisions, unscored
 from haspi_assets.spec.arms.scores import ScoresArm
-from haspi_assets.steps import model_checks
 from haspi_assets.steps.corpus import Labelled
 from haspi_assets.steps.explanations import SKIPPED_EXPLAINERS
 from haspi_assets.steps.model import THRESHOLDS, Model, threshold_table
-from haspi_assets.steps.predictions import Predictions
+from haspi_assets.steps.predictions import Predictions, ScoreChecks
 from haspi_assets.steps.wiring import ArmSite, Fitted, wires
 from warehouse.files import sha256_of
 
@@ -74,21 +71,6 @@ class GivenPredictions(Predictions):
         scores = table.reindex(columns=Card.load(model.folder).labels).to_numpy()
         rows = {name: table.index.get_indexer(split.documents["doc_id"]) for name, split in splits.items()}
         return {name: scores[own] for name, own in rows.items() if (own >= 0).all()}
-
-
-class ScoreChecks(Step):
-    """Whether the given columns look like scores for their labels."""
-
-    predictions: GivenPredictions = reads()
-
-    @property
-    def checks(self) -> Sequence[Check]:
-        return [model_checks.SCORE_RANGE, model_checks.SCORE_DIRECTION]
-
-    def build(self, build: Build) -> Result:
-        rows = build.read(self.predictions).table("predictions").dropna(subset="score")
-        results = model_checks.check_scores(rows[rows["split"] == "test"])
-        return Result(preview=pd.DataFrame(results)[["check_name", "passed", "actual"]], checks=results)
 
 
 @wires(ScoresArm)

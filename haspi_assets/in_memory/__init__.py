@@ -1,0 +1,1 @@
+"""An audit of a frame, by the functions that the steps use, with no home and no Dagster."""

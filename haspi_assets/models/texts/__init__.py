@@ -1,0 +1,1 @@
+"""Models of which only the scores for texts are known."""

@@ -1,0 +1,201 @@
+"""Scores from an HTTP endpoint: one JSON request a text."""
+
+import json
+import math
+import os
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote_plus
+
+import pandas as pd
+
+from haspi_assets.errors import InputError
+from haspi_assets.models.texts.replies import Replies, open_replies
+from haspi_assets.models.texts.scorer import TextError
+from warehouse.files import digest_of
+
+if TYPE_CHECKING:
+    import httpx
+
+FIRST_WAIT, LONGEST_WAIT = 0.5, 600
+
+
+def filled(template: Any, text: str) -> Any:
+    """The text goes into the values of a JSON document, so its quotes and braces stay text."""
+    if isinstance(template, dict):
+        return {key: filled(value, text) for key, value in template.items()}
+    if isinstance(template, list):
+        return [filled(value, text) for value in template]
+    return template.replace("{text}", text) if isinstance(template, str) else template
+
+
+def score_at(reply: Any, path: str) -> float | None:
+    """A part of the path is a key, a place in a list, or `name=value` for the item of a list that has it."""
+    for part in path.split("."):
+        name, equals, value = part.partition("=")
+        if isinstance(reply, list) and equals:
+            reply = next((own for own in reply if isinstance(own, dict) and str(own.get(name)) == value), None)
+        elif isinstance(reply, list):
+            reply = reply[int(part)] if part.isdecimal() and int(part) < len(reply) else None
+        else:
+            reply = reply.get(part) if isinstance(reply, dict) else None
+    return float(reply) if isinstance(reply, int | float) and math.isfinite(reply) else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Endpoint:
+    url: str
+    request: Any
+    scores: Mapping[str, str]
+    headers: Mapping[str, str]
+    version: str | None
+    blank: str
+    token_env: str | None
+    token_header: str | None
+    token_query: str | None
+    concurrency: int
+    timeout: float
+    retries: int
+    folder: Path
+    """Where replies are kept."""
+
+    @property
+    def _file(self) -> Path:
+        return self.folder / f"{digest_of(self.url)}.sqlite"
+
+    def _body(self, text: str) -> Any:
+        return filled(self.request, text if text.strip() else self.blank or text)
+
+    def _key(self, text: str) -> str:
+        return digest_of([self._body(text), self.headers, self.version])
+
+    def scores_in(self, reply: str) -> list[float | None]:
+        try:
+            return [score_at(json.loads(reply), path) for path in self.scores.values()]
+        except (ValueError, OverflowError):
+            return [None] * len(self.scores)
+
+    def _known(self, replies: Replies, keys: Sequence[str]) -> dict[str, str]:
+        """A reply that never gave a score may have been the server's bad moment, and is asked for again."""
+        stored = replies.find(keys).items()
+        return {key: reply for key, (reply, scored) in stored if scored or None not in self.scores_in(reply)}
+
+    def calls_for(self, texts: Sequence[str]) -> int:
+        keys = list(set(map(self._key, texts)))
+        if not self._file.exists():
+            return len(keys)
+        with open_replies(self._file) as replies:
+            return len(keys) - len(self._known(replies, keys))
+
+    def token(self) -> str:
+        token = os.environ.get(self.token_env, "").strip() if self.token_env else ""
+        if self.token_env and not (token and token.isascii() and token.isprintable()):
+            raise InputError(f"Set the environment variable {self.token_env} to the endpoint's token, on one line.")
+        return token
+
+    def __call__(self, texts: list[str]) -> pd.DataFrame:
+        keys = list(map(self._key, texts))
+        with open_replies(self._file) as replies:
+            known = self._known(replies, keys)
+            if missing := {key: text for key, text in zip(keys, texts, strict=True) if key not in known}:
+                known |= _Calls(self, replies, self.token()).post_all(
+                    {own: (text, self._body(text)) for own, text in missing.items()}
+                )
+        rows = [self.scores_in(known[key]) for key in keys]
+        for key, text, row in zip(keys, texts, rows, strict=True):
+            self.require_scores(row, known[key], text)
+        return pd.DataFrame(rows, columns=list(self.scores))
+
+    def require_scores(self, scores: list[float | None], reply: str, text: str) -> None:
+        if None in scores:
+            path = list(self.scores.values())[scores.index(None)]
+            raise TextError(f"the reply has no number at {path}: {reply[:300]}", text)
+
+
+@dataclass
+class _Calls:
+    """One batch. After a failure nothing more is sent, and what is under way is still stored."""
+
+    endpoint: Endpoint
+    replies: Replies
+    token: str = field(repr=False)
+    failed: threading.Event = field(default_factory=threading.Event)
+    not_before: float = 0
+
+    def post_all(self, requests: Mapping[str, tuple[str, Any]]) -> dict[str, str]:
+        import httpx
+
+        own, headers = self.endpoint, dict(self.endpoint.headers)
+        if self.token and not own.token_query:
+            headers |= {own.token_header: self.token} if own.token_header else {"Authorization": f"Bearer {self.token}"}
+        limits = httpx.Limits(max_connections=own.concurrency)
+        with (
+            httpx.Client(headers=headers, timeout=own.timeout, limits=limits) as client,
+            ThreadPoolExecutor(own.concurrency) as pool,
+        ):
+            futures = {key: pool.submit(self._paid_for, client, key, *request) for key, request in requests.items()}
+            try:
+                return {key: future.result() for key, future in futures.items()}
+            finally:
+                self.failed.set()
+
+    def _hidden(self, text: str) -> str:
+        for form in {self.token, quote_plus(self.token), json.dumps(self.token)[1:-1]} - {""}:
+            text = text.replace(form, "[token]")
+        return text
+
+    def _paid_for(self, client: "httpx.Client", key: str, text: str, body: Any) -> str:
+        try:
+            if (reply := self._post(client, text, body)) is not None:
+                scores = self.endpoint.scores_in(reply)
+                self.replies.store(key, reply, None not in scores)
+                self.endpoint.require_scores(scores, reply, text)
+            return reply or ""
+        except BaseException:
+            self.failed.set()
+            raise
+
+    def _post(self, client: "httpx.Client", text: str, body: Any) -> str | None:
+        """None where another call has failed first."""
+        import httpx
+
+        own, wait, problem = self.endpoint, 0.0, ""
+        url = httpx.URL(own.url).copy_merge_params({own.token_query: self.token}) if own.token_query else own.url
+        for attempt in range(own.retries + 1):
+            resume = time.monotonic() + wait
+            while not self.failed.is_set() and (left := max(resume, self.not_before) - time.monotonic()) > 0:
+                self.failed.wait(left)
+            if self.failed.is_set():
+                return None
+            wait = min(FIRST_WAIT * 2**attempt, 60)
+            try:
+                response = client.post(url, json=body)
+            except httpx.HTTPError as error:
+                problem = self._hidden(f"{type(error).__name__}: {error}")
+                continue
+            if response.is_success:
+                return self._hidden(response.text)
+            problem = f"status {response.status_code}: {self._hidden(response.text)[:300]}"
+            if response.status_code != 429 and response.status_code < 500:
+                raise TextError(problem, text)
+            if (asked := _seconds_asked(response.headers.get("Retry-After", ""))) > LONGEST_WAIT:
+                raise TextError(
+                    f"it asks to wait {asked:,.0f} s. Run again then: every reply so far is kept. {problem}", text
+                )
+            self.not_before = max(self.not_before, time.monotonic() + asked)  # for every thread
+        raise TextError(f"after {own.retries + 1} attempts, {problem}", text)
+
+
+def _seconds_asked(retry_after: str) -> float:
+    with suppress(ValueError):
+        return max(0.0, float(retry_after))
+    with suppress(ValueError):
+        return max(0.0, parsedate_to_datetime(retry_after).timestamp() - time.time())
+    return 0

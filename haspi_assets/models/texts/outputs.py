@@ -1,0 +1,103 @@
+"""What somebody else's model returned, as one score for each text and label."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.corpora.cells import canonical
+from haspi_assets.errors import InputError, suggestion
+
+
+class OutputError(Exception):
+    """The message completes a sentence that starts with the model's name."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    labels: Sequence[str]
+    positive: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For a label, the model's classes that count, where the user has named them."""
+    true_classes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For a label, the values that are positive in the corpus."""
+
+
+def score_matrix(output: Any, count: int, wanted: Wanted) -> np.ndarray:
+    """Texts × labels. A label that the model does not score is masked."""
+    table, is_named = _table(output)
+    if len(table) != count:
+        raise OutputError(f"returned {len(table):,} scores for {count:,} text{'s' * (count != 1)}")
+    try:
+        values = table.to_numpy(float, na_value=np.nan)
+    except (ValueError, TypeError):
+        raise OutputError(f"returned {table.to_numpy().tolist()[0]!r:.60}, which is no score") from None
+    scores = np.ma.masked_all((count, len(wanted.labels)))
+    sums_to_one = np.allclose(np.nan_to_num(values.sum(axis=1), nan=1), 1, atol=1e-2)
+    for label, columns in _columns(list(map(str, table.columns)), is_named, sums_to_one, wanted).items():
+        own = values[:, columns]
+        scores[:, list(wanted.labels).index(label)] = own.sum(axis=1).clip(max=1) if sums_to_one else own.max(axis=1)
+    return scores
+
+
+def _table(output: Any) -> tuple[pd.DataFrame, bool]:
+    """And whether its columns have names."""
+    if isinstance(output, pd.DataFrame | Mapping):
+        try:
+            return pd.DataFrame(output), True
+        except ValueError as error:
+            raise OutputError(f"returned columns that make no table ({error})") from None
+    if hasattr(output, "columns"):  # Polars or Arrow
+        return output.to_pandas(), True
+    if isinstance(output, list) and output and isinstance(output[0], list) and output[0] and _is_verdict(output[0][0]):
+        return pd.DataFrame([{own["label"]: own["score"] for own in row} for row in output]), True
+    if isinstance(output, list) and output and isinstance(output[0], Mapping):
+        if _is_verdict(output[0]):
+            raise OutputError("returned only each text's winning class. Call the pipeline with top_k=None")
+        return pd.DataFrame(output), True
+    try:
+        array = np.asarray(output.detach().float().cpu() if hasattr(output, "detach") else output)
+    except ValueError:
+        raise OutputError("returned rows of different lengths") from None
+    if array.ndim not in (1, 2):
+        found = f"an array of shape {array.shape}" if array.ndim else f"{output!r:.60}"
+        raise OutputError(f"returned {found}, not a score for each text")
+    return pd.DataFrame(array), False
+
+
+def _is_verdict(item: Any) -> bool:
+    return isinstance(item, Mapping) and set(item) == {"label", "score"}
+
+
+def _columns(names: list[str], is_named: bool, sums_to_one: bool, wanted: Wanted) -> dict[str, list[int]]:
+    labels, places = wanted.labels, {canonical(name): at for at, name in enumerate(names)}
+
+    def found(classes: Sequence[str]) -> list[int]:
+        return sorted({places[own] for own in map(canonical, classes) if own in places})
+
+    for name in (name for classes in wanted.positive.values() for name in classes if not found([name])):
+        raise InputError(f"the model has no class {name!r}. {suggestion(name, names)}")
+    if wanted.positive:
+        return {label: found(classes) for label, classes in wanted.positive.items()}
+    if len(labels) == len(names) and (len(names) == 1 or not is_named):
+        return {label: [at] for at, label in enumerate(labels)}
+    true = {label: wanted.true_classes.get(label, []) for label in labels}
+    # Where 0 is the corpus's positive class, a model's 1 could mean either.
+    if (
+        len(labels) == 1
+        and set(places) == {"0", "1"}
+        and sums_to_one
+        and list(map(canonical, true[labels[0]])) != ["0"]
+    ):
+        return {labels[0]: [places["1"]]}
+    if is_named and (len(labels) > 1 or set(places) != {"0", "1"}):
+        by_name = {
+            label: found([label]) or found(own) * all(found([one]) for one in own) for label, own in true.items()
+        }
+        if by_name := {label: own for label, own in by_name.items() if 0 < len(own) < max(len(names), 2)}:
+            return by_name
+    raise InputError(
+        f"say which of the model's classes counts for {labels[0]}: with `predicted_positive` in an audit, or "
+        f"`positive: {{{labels[0]}: CLASS}}` in a study. {suggestion('', names)}"
+    )

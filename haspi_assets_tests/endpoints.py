@@ -1,0 +1,50 @@
+"""A moderation API on loopback, which can be told to misbehave."""
+
+import json
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def toxicity(text):
+    return 0.1 + 0.8 * any(word in text for word in ("stupid", "cruel", "awful", "hate"))
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        with server.lock:
+            server.calls.append(
+                {"body": body, "headers": dict(self.headers), "path": self.path, "at": time.monotonic()}
+            )
+            server.open += 1
+            server.most_open, script = max(server.most_open, server.open), server.script[:1]
+            del server.script[:1]
+        status, headers, reply, delay = script[0] if script else (200, {}, None, server.delay)
+        time.sleep(delay)
+        echo = self.headers.get("Authorization")
+        content = json.dumps(reply or {"result": {"p": toxicity(json.dumps(body))}, "echo": echo}).encode()
+        with server.lock:
+            server.open -= 1
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(content)}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@contextmanager
+def endpoint():
+    """`script` holds the next answers, as (status, headers, reply, seconds of delay)."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        vars(server).update(calls=[], script=[], open=0, most_open=0, delay=0, lock=threading.Lock())
+        server.url, server.handle_error = f"http://127.0.0.1:{server.server_port}/score", lambda *arguments: None
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
