@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 # The tests' models are tiny, so two processes with a thread each beat one with two.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: install demo test test-slow bench lint format
+.PHONY: install demo test test-slow bench gpu-check lint format
 
 install: $(INSTALLED)
 
@@ -34,6 +34,10 @@ test-slow: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks
+
+# Installs nothing, so that it runs offline on a GPU host's own Python. `make gpu-check ARGS=--cpu` runs it small.
+gpu-check:
+	$(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -9,6 +9,7 @@ NAMES = [
     "pooling",
     "training",
     "kernel_shap",
+    "shapley",
     "bootstrap",
     "verdicts",
     "claims",

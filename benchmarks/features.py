@@ -11,15 +11,11 @@ from haspi_assets.encoding.backbone import mean_state, token_states
 from haspi_assets.encoding.features import write_features
 
 
-def main() -> None:
-    parser = rig.arguments(__doc__)
-    parser.set_defaults(shape="base")
-    parser.add_argument("--documents", type=int, default=19_200 if torch.cuda.is_available() else 480)
-    options = parser.parse_args()
-    device, tokeniser, runtime = options.device, rig.tokeniser(), rig.runtime_on(options.device)
+def compare(device: str, shape: str, documents: int) -> float:
+    tokeniser, runtime = rig.tokeniser(), rig.runtime_on(device)
     # Like HateXplain's posts: 30 tokens on average, of which padding to 16 doubles the number.
-    lengths = np.random.default_rng(0).gamma(3.2, 8.7, options.documents).clip(2, 126).astype(int)
-    texts, backbone, found = rig.texts(lengths), rig.backbone(options.shape, device).to(runtime.dtype), {}
+    lengths = np.random.default_rng(0).gamma(3.2, 8.7, documents).clip(2, 126).astype(int)
+    texts, backbone, found = rig.texts(lengths), rig.backbone(shape, device).to(runtime.dtype), {}
 
     @torch.inference_mode()
     def padded(own: list[str]) -> None:
@@ -41,10 +37,19 @@ def main() -> None:
     padding = (
         sum(16 * (part.max() + 2) for part in lengths[: len(lengths) // 16 * 16].reshape(-1, 16)) / (lengths + 2).sum()
     )
-    print(f"{rig.hardware(device)}; BERT-{options.shape} shape in {runtime.precision}; padding adds {padding - 1:.0%}")
+    print(f"{rig.hardware(device)}; BERT-{shape} shape in {runtime.precision}; padding adds {padding - 1:.0%}")
     for name, rate in rates.items():
         print(f"{name:24} {rate:8.1f} documents/s  {rate / rates['padded batches of 16']:5.2f}×")
     print(f"largest difference between their features: {abs(found['ours'] - found['padded']).max():.1e}")
+    return rates["ours, written to disk"] / rates["padded batches of 16"]
+
+
+def main() -> None:
+    parser = rig.arguments(__doc__)
+    parser.set_defaults(shape="base")
+    parser.add_argument("--documents", type=int, default=19_200 if torch.cuda.is_available() else 480)
+    options = parser.parse_args()
+    compare(options.device, options.shape, options.documents)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Our Kernel SHAP against shap alone and against bare forward passes: one model, one number of evaluations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 
 import numpy as np
@@ -86,6 +86,20 @@ def shap_alone(classifier: Classifier, batch: int, kind: str) -> Contender:
     return run
 
 
+def plain_loop(classifier: Classifier, batch: int) -> Contender:
+    @torch.inference_mode()
+    def run(texts: list[str]) -> int:
+        draw, backend = np.random.default_rng(0), classifier.tokeniser.backend
+        for words in map(str.split, texts):
+            masked = [" ".join(np.where(draw.random(len(words)) < 0.5, words, "[MASK]")) for _ in range(EVALUATIONS)]
+            for start in range(0, EVALUATIONS, batch):
+                given = backend(masked[start : start + batch], return_tensors="pt").to(classifier.runtime.device)
+                classifier(given["input_ids"], given["attention_mask"].bool()).cpu()
+        return EVALUATIONS * len(texts)
+
+    return run
+
+
 def mean_sufficiency(classifier: Classifier, texts: list[str]) -> float:
     engine, documents = Engine(classifier), dict(enumerate(classifier.tokeniser(texts)))
     importance = {
@@ -96,44 +110,51 @@ def mean_sufficiency(classifier: Classifier, texts: list[str]) -> float:
     return float(effects.loc[effects["metric"] == "sufficiency", "value"].mean())
 
 
-def main() -> None:
-    parser = rig.arguments(__doc__)
-    parser.add_argument("--tokens", type=int, default=480)
-    parser.add_argument("--documents", type=int, default=8 if torch.cuda.is_available() else 1)
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
+def compare(
+    device: str, shape: str, tokens: int, documents: int, rounds: int, peers: Sequence[str] = ("Kernel", "Partition")
+) -> float:
+    """Against the quickest peer."""
     classifier, texts = (
-        classifier_of(options.shape, options.device),
-        rig.texts([options.tokens - 2] * options.documents),
+        classifier_of(shape, device),
+        rig.texts([tokens - 2] * documents),
     )
     # shap gets our precision and our batch size, and also 128, its best on a GPU.
-    batch = max(1, classifier.runtime.batch_tokens // options.tokens)
+    batch = max(1, classifier.runtime.batch_tokens // tokens)
     contenders = {"bare forward passes": bare(classifier, batch), "ours": ours(classifier)}
     if find_spec("shap"):
-        for kind, size in dict.fromkeys((kind, size) for kind in ("Kernel", "Partition") for size in (batch, 128)):
+        for kind, size in dict.fromkeys((kind, size) for kind in peers for size in (batch, 128)):
             contenders[f"shap {kind}, batch {size}"] = shap_alone(classifier, size, kind)
     else:
-        print("shap is not installed, so there is no peer in this run.")
+        print("shap is not installed. In its place stands a loop that masks and tokenises texts, as shap's does.")
+        contenders["a plain loop, batch 128"] = plain_loop(classifier, 128)
     best, passes = dict.fromkeys(contenders, np.inf), {}
     for contender in contenders.values():
         contender(rig.texts([3]))  # imports and compilation
-    for _ in range(options.rounds):  # interleaved, so that a drifting clock speed touches all alike
+    for _ in range(rounds):  # interleaved, so that a drifting clock speed touches all alike
         for name, contender in contenders.items():
-            taken = rig.seconds(lambda name=name, run=contender: passes.update({name: run(texts)}), options.device)
+            taken = rig.seconds(lambda name=name, run=contender: passes.update({name: run(texts)}), device)
             best[name] = min(best[name], taken)
-    model = f"BERT-{options.shape} shape in {classifier.runtime.precision}"
-    print(f"{rig.hardware(options.device)}; {model}, {options.tokens} tokens")
+    model = f"BERT-{shape} shape in {classifier.runtime.precision}"
+    print(f"{rig.hardware(device)}; {model}, {tokens} tokens")
     for name, taken in best.items():
         rate = passes[name] / taken
         print(
             f"{name:28} {taken / len(texts):7.3f} s a document  {passes[name] // len(texts):4} passes  "
             f"{rate:7.0f} a second  ours: {passes['ours'] / best['ours'] / rate:5.2f}× this rate"
         )
-    if options.device.startswith("cuda"):
-        shift = mean_sufficiency(classifier, texts) - mean_sufficiency(
-            classifier_of(options.shape, options.device, "fp32"), texts
-        )
+    if device.startswith("cuda"):
+        shift = mean_sufficiency(classifier, texts) - mean_sufficiency(classifier_of(shape, device, "fp32"), texts)
         print(f"bf16 moves mean sufficiency by {shift:+.5f} (random weights)")
+    return min(taken for name, taken in best.items() if name not in ("ours", "bare forward passes")) / best["ours"]
+
+
+def main() -> None:
+    parser = rig.arguments(__doc__)
+    parser.add_argument("--tokens", type=int, default=480)
+    parser.add_argument("--documents", type=int, default=8 if torch.cuda.is_available() else 1)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    compare(options.device, options.shape, options.tokens, options.documents, options.rounds)
 
 
 if __name__ == "__main__":

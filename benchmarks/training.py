@@ -14,20 +14,17 @@ STRENGTH, LABELS, WARM_UP = 0.1, 10, 3
 Step = Callable[[np.ndarray, int], torch.Tensor]
 
 
-def main() -> None:
-    parser = rig.arguments(__doc__)
-    parser.add_argument("--steps", type=int, default=40 if torch.cuda.is_available() else 15)
-    options = parser.parse_args()
-    device, recipe, tokeniser = options.device, Recipe(batch_size=16, learning_rate=1e-4), rig.tokeniser()
-    batches = np.arange((WARM_UP + options.steps) * recipe.batch_size).reshape(-1, recipe.batch_size)
-    texts = rig.texts([510] * batches.size)
+def compare(device: str, shape: str, steps: int, length: int = 512, *, compiled: bool = True) -> float:
+    recipe, tokeniser = Recipe(batch_size=16, learning_rate=1e-4), rig.tokeniser()
+    batches = np.arange((WARM_UP + steps) * recipe.batch_size).reshape(-1, recipe.batch_size)
+    texts = rig.texts([length - 2] * batches.size)
     documents = tokeniser(texts)
     truth = np.random.default_rng(0).random((batches.size, LABELS)) < np.linspace(0.05, 0.4, LABELS)
     pairs = PairLoss(rig.PAIRS, "word_piece", tokeniser, texts, documents, device=device)
 
     def model(precision: str | None = None) -> torch.nn.Module:
         labels, runtime = [str(label) for label in range(LABELS)], rig.runtime_on(device, precision)
-        return untrained_classifier(rig.backbone(options.shape, device), tokeniser, labels, recipe, 0, runtime).train()
+        return untrained_classifier(rig.backbone(shape, device), tokeniser, labels, recipe, 0, runtime).train()
 
     def plain() -> Step:
         """Shares the vectorised pair loss, so that the ratio owes nothing to a slow loop over pairs."""
@@ -67,18 +64,29 @@ def main() -> None:
             torch.stack(losses).cpu().numpy(),
         )
 
-    print(f"{rig.hardware(device)}; BERT-{options.shape} shape, batches of 16 × 512, {options.steps} timed steps")
+    print(f"{rig.hardware(device)}; BERT-{shape} shape, batches of 16 × {length}, {steps} timed steps")
     results = {
         "plain fp32 loop": measure(plain()),
         "Trainer": measure(ours(False)),
-        "Trainer, compiled": measure(ours(True)),
     }
+    try:
+        results |= {"Trainer, compiled": measure(ours(True))} if compiled else {}
+    except torch._dynamo.exc.TorchDynamoException as error:  # as on a host without a C compiler
+        print(f"It cannot be compiled here: {str(error).strip().splitlines()[0]}")
     _, plain_rate, plain_curve = results["plain fp32 loop"]
     for name, (warm_up, rate, curve) in results.items():
         print(
             f"{name:18} {rate:7.1f} documents/s  {rate / plain_rate:5.2f}×  warm-up {warm_up:5.1f} s  "
             f"loss {curve[0]:.3f} → {curve[-1]:.3f}, within {np.abs(curve - plain_curve).max():.4f} of the plain loop's"
         )
+    return max(rate for name, (_, rate, _) in results.items() if name.startswith("Trainer")) / plain_rate
+
+
+def main() -> None:
+    parser = rig.arguments(__doc__)
+    parser.add_argument("--steps", type=int, default=40 if torch.cuda.is_available() else 15)
+    options = parser.parse_args()
+    compare(options.device, options.shape, options.steps)
 
 
 if __name__ == "__main__":

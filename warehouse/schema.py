@@ -64,6 +64,16 @@ VIEWS = {
         FROM explanations
         """,
     ),
+    "unit_attributions": View(
+        "One row a sentence or paragraph of an explanation, where those are the study's `unit`.",
+        f"""
+        SELECT {_MODEL_LIST}, split, explainer, doc_id, label, unit_index, unit_text, sum(value) AS value
+        FROM attributions JOIN (
+            SELECT *, unnest(range(first_word, first_word + n_words)) AS word_index FROM document_units
+        ) USING (study, doc_id, word_index)
+        GROUP BY ALL
+        """,
+    ),
     "arm_summary": View(
         "Performance and fairness of each arm, over its selected models.",
         """

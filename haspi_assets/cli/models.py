@@ -2,21 +2,26 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from haspi_assets.cli.options import Device, Fold, HomeOption, ModelArm, ModelEncoder, Seed, StudyArgument
+from haspi_assets.errors import InputError
 from haspi_assets.report import output
 from warehouse.home import Home
 
 app = typer.Typer()
 
+Unit = Literal["token", "word", "sentence", "paragraph"]
+
 
 @app.command()
 def explain(
     study: StudyArgument,
-    text: str,
+    text: Annotated[str | None, typer.Argument(help="Or name a stored text with --document.")] = None,
+    document: Annotated[str | None, typer.Option(metavar="DOC_ID", help="A document of the study.")] = None,
+    unit: Annotated[Unit | None, typer.Option(help="What is hidden and shown together. Default: the study's.")] = None,
     home_dir: HomeOption = None,
     arm: ModelArm = None,
     explainer: Annotated[str | None, typer.Option(help="Default: exact where it applies, else kernel_shap.")] = None,
@@ -28,18 +33,26 @@ def explain(
 ) -> None:
     """Give a model's verdict on a text, and each word's share of the score."""
     from haspi_assets.report.explained_text import print_verdict
-    from haspi_assets.serving.published import explain_text, find_model, open_model, study_options
+    from haspi_assets.serving.published import explain_text, find_model, open_model, stored_document, study_options
     from haspi_assets.spec.registry import name_of
     from resources.bundle import Resources
 
     home = Home.at(home_dir)
     name = name_of(study, home)
+    if (text is None) == (document is None):
+        raise InputError("Give either a text or --document DOC_ID.")
+    stored = {} if document is None else stored_document(home, name, document)
+    text, fold = str(stored.get("text", text)), stored.get("fold") if fold is None else fold
     model, resources = find_model(home, name, arm, encoder, seed, fold), Resources.of(home, device)
     classifier = open_model(home, model, resources.encoders, resources.gpu)
+    context = context or stored.get("context", "") * classifier.card.context
+    options = partial(study_options, home, name, classifier)
     used, explanation = explain_text(
-        classifier, text, context, explainer, partial(study_options, home, name, classifier)
+        classifier, text, context, explainer, options, unit=unit, paragraphs=stored.get("paragraphs")
     )
     output.say(f"{model['model_id']}, explained by {used}")
+    if stored.get("split") == "train":
+        output.say("This document is in the training split.")
     print_verdict(text, explanation, classifier.card)
     if model["needs_groups"]:
         output.say("\nThis arm has a threshold for each group (table group_thresholds). The verdict here ignores them.")

@@ -84,7 +84,7 @@ def finish(outcome: Outcome, home: Home, study: Study) -> None:
         )
     if outcome.changes:
         say(outcome.changes)
-    asked_for = study.explain.explainers if "explainers" in study.explain.model_fields_set else []
+    asked_for = study.explain.files if "explainers" in study.explain.model_fields_set else []
     print_results(home, study.name, asked_for, len(study.require))
     if outcome.broken:
         raise typer.Exit(3)

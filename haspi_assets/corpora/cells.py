@@ -28,6 +28,12 @@ def cell_text(value: Any) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
+def document_text(cell: Any) -> str:
+    """A list of texts holds a document's paragraphs."""
+    is_paragraphs = isinstance(cell, list) and all(isinstance(own, str) for own in cell)
+    return "\n\n".join(cell) if is_paragraphs else cell_text(cell)
+
+
 def as_list(cell: Any) -> Any:
     """A list, if the cell holds one as pandas, JSON or Label Studio write it; else the cell."""
     if isinstance(cell, str) and re.fullmatch(r"\s*\[\s*(['\"].*['\"]\s*|[\d, ]+)?\]\s*", cell):

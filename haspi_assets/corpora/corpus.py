@@ -52,7 +52,10 @@ class Corpus:
     """All the documents of a study."""
 
     documents: pd.DataFrame
-    """doc_id, split, part, position (within the part), text, cluster, origin; context, fold and weight if any."""
+    """doc_id, split, part, position (within the part), text, cluster, origin; and some of context, fold and weight.
+
+    `paragraphs` has the first word of each, where a source joins them with spaces.
+    """
     labels: pd.DataFrame
     """doc_id, label, value."""
     tags: pd.DataFrame
@@ -76,8 +79,8 @@ class Corpus:
             found[f"clusters:{split}"] = _digest(documents.filter(["cluster", "weight"]))
             for name, table in {"labels": self.labels, "rationales": self.rationales}.items():
                 found[f"{name}:{split}"] = _digest(table[among(table["doc_id"], documents["doc_id"])])
-            if "metadata" in documents:
-                found[f"metadata:{split}"] = _digest(documents[["metadata"]])
+            for name in documents.columns.intersection(["metadata", "paragraphs"]):
+                found[f"{name}:{split}"] = _digest(documents[[name]])
         other_scripts = [
             text for text in self.documents["text"].tolist() if not text.isascii() and UNSPACED.search(text)
         ]

@@ -1,12 +1,14 @@
 """LexGLUE's ecthr_a (Chalkidis et al. 2022): the facts of a case, and the articles found violated."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 from pathlib import Path
 
 import pandas as pd
 
 from haspi_assets.corpora.corpus import Records, Source
 from haspi_assets.corpora.tables import read_table
+from haspi_assets.encoding.words import split_words
 from haspi_assets.errors import InputError
 
 ARTICLES = ["2", "3", "5", "6", "8", "9", "10", "11", "14", "P1-1"]
@@ -23,10 +25,13 @@ def read(files: Mapping[str, Path]) -> Records:
             if not (isinstance(paragraphs, list) and isinstance(violated, list) and set(violated) <= set(range(10))):
                 raise InputError(f"{origin}: LexGLUE has a list of paragraphs and a list of label ids from 0 to 9.")
             labels = {article: str(int(index in violated)) for index, article in enumerate(ARTICLES)}
+            firsts = [0, *accumulate(len(split_words(own)) for own in paragraphs[:-1])]
             rows.append(
-                {"doc_id": f"{split}-{number}", "split": split, "text": " ".join(paragraphs), "origin": origin} | labels
+                {"doc_id": f"{split}-{number}", "split": split, "text": " ".join(paragraphs), "origin": origin}
+                | labels
+                | {"paragraphs": firsts}
             )
-    table = pd.DataFrame(rows, columns=["doc_id", "split", "text", "origin", *ARTICLES])
+    table = pd.DataFrame(rows, columns=["doc_id", "split", "text", "origin", "paragraphs", *ARTICLES])
     published = table["split"].value_counts().to_dict() == _PUBLISHED_SIZES
     notes = [] if published else [f"This is not the published copy: it has {len(table):,} cases, not 11,000."]
     return Records(table.drop(columns=ARTICLES).assign(cluster=None), table[ARTICLES], table[[]], notes=notes)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from haspi_assets.corpora.cells import cell_text
+from haspi_assets.corpora.cells import cell_text, document_text
 from haspi_assets.corpora.sections import CorpusSection
 from haspi_assets.corpora.tables import read_table
 from haspi_assets.encoding.words import is_unspaced, word_spans
@@ -23,7 +23,7 @@ def read_masks(path: Path, corpus: CorpusSection) -> pd.Series:
     column, wanted = corpus.rationales.column, corpus.named_columns
     table = read_table(path, [column, *wanted], verbatim=True, **corpus.reading)
     masks = []
-    for row, text, cell in zip(table.index, table[corpus.text].map(cell_text), table[column], strict=True):
+    for row, text, cell in zip(table.index, table[corpus.text].map(document_text), table[column], strict=True):
         where = f"{path.name}, row {row}: column {column!r}"
         spans = _spans(cell, where)
         if outside := next((span for span in spans if not 0 <= span[0] <= span[1] <= len(text)), None):

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from haspi_assets.corpora.corpus import readings
 from haspi_assets.corpora.splits import sample
-from haspi_assets.encoding.tokens import Reading
+from haspi_assets.encoding.tokens import Reading, Tokeniser, Tokens
+from haspi_assets.encoding.units import Unit, in_units, units_of
+from haspi_assets.encoding.words import normalise, word_spans
 from haspi_assets.errors import InputError, suggestion
 
 
@@ -37,3 +40,22 @@ def background(training: pd.DataFrame | None, options: Mapping[str, Any]) -> lis
     """As many training documents as the explainer's options ask for."""
     size = options.get("background", 0)
     return readings(sample(training, size, "background")) if size and training is not None else []
+
+
+def _paragraphs(documents: pd.DataFrame) -> list[Any]:
+    given = documents["paragraphs"] if "paragraphs" in documents else [None] * len(documents)
+    return [own if np.iterable(own) else None for own in given]
+
+
+def in_units_of(documents: pd.DataFrame, tokeniser: Tokeniser, unit: Unit) -> list[Tokens]:
+    rows = zip(tokeniser(readings(documents)), documents["text"], _paragraphs(documents), strict=True)
+    return [in_units(tokens, text, unit, paragraphs) for tokens, text, paragraphs in rows]
+
+
+def unit_table(documents: pd.DataFrame, unit: Unit) -> pd.DataFrame:
+    rows = []
+    for doc_id, text, paragraphs in zip(documents["doc_id"], documents["text"], _paragraphs(documents), strict=True):
+        spans = word_spans(text := normalise(text))
+        for index, first, count in zip(*np.unique(units_of(text, unit, paragraphs), True, False, True), strict=True):
+            rows.append((doc_id, index, first, count, text[spans[first][0] : spans[first + count - 1][1]]))
+    return pd.DataFrame(rows, columns=["doc_id", "unit_index", "first_word", "n_words", "unit_text"])

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from haspi_assets import limits
-from haspi_assets.corpora.cells import cell_text
+from haspi_assets.corpora.cells import cell_text, document_text
 from haspi_assets.corpora.corpus import Records
 from haspi_assets.corpora.labels import (
     read_labels,
@@ -48,7 +48,7 @@ def read_user_file(
     documents = pd.DataFrame(
         {
             "doc_id": stripped(file.id) if file.id else numbers,
-            "text": table[file.text].map(cell_text).astype("str") if file.text else "",
+            "text": table[file.text].map(document_text).astype("str") if file.text else "",
             "cluster": stripped(file.cluster),
             "split": stripped(split),
             "origin": f"{path.name}, row " + table.index.to_series().astype("str"),

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from haspi_assets.encoding.backbone import mean_state, pooled_mask, token_states
+from haspi_assets.encoding.backbone import mean_state, pooled_mask
 from haspi_assets.encoding.batching import Runtime, map_batches, pad
 from haspi_assets.encoding.feature_cache import FeatureCache
 from haspi_assets.encoding.tokens import Reading, Tokeniser, Tokens
+from haspi_assets.encoding.windows import document_states
 from haspi_assets.errors import CellError
 from haspi_assets.progress import Progress, silent
 
@@ -26,7 +27,7 @@ def encode(
 
     def mean_states(rows: np.ndarray) -> torch.Tensor:
         ids, mask = pad([documents[row].ids for row in rows], tokeniser.pad_id, runtime.device)
-        return mean_state(token_states(backbone, ids, mask), pooled_mask(ids, mask, tokeniser))
+        return mean_state(document_states(backbone, ids, mask, tokeniser, runtime), pooled_mask(ids, mask, tokeniser))
 
     lengths = np.array([len(document) for document in documents])
     order, parts, done = [], [], 0

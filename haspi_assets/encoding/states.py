@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from haspi_assets.encoding.backbone import pooled_mask, token_states
+from haspi_assets.encoding.backbone import pooled_mask
 from haspi_assets.encoding.batching import Runtime, map_in_order, pad
 from haspi_assets.encoding.features import chunk_bounds
 from haspi_assets.encoding.policy import Policy
 from haspi_assets.encoding.state_cache import StateCache
 from haspi_assets.encoding.tokens import Reading, Tokeniser, Tokens
+from haspi_assets.encoding.windows import document_states
 from haspi_assets.errors import CellError
 from haspi_assets.progress import Progress, Tally, silent
 
@@ -25,7 +26,7 @@ def _encode(documents: Sequence[Tokens], backbone: Any, tokeniser: Tokeniser, ru
     def states(rows: np.ndarray) -> list[np.ndarray]:
         ids, mask = pad([documents[row].ids for row in rows], tokeniser.pad_id, runtime.device)
         pooled = pooled_mask(ids, mask, tokeniser)
-        kept = token_states(backbone, ids, mask)[pooled].cpu().numpy()
+        kept = document_states(backbone, ids, mask, tokeniser, runtime)[pooled].cpu().numpy()
         if not np.isfinite(kept).all():
             raise CellError(f"The encoder gave values that are not finite in {runtime.precision}.")
         return np.split(kept, pooled.sum(dim=1).cumsum(dim=0)[:-1].tolist())
@@ -49,5 +50,17 @@ def write_states(
             states = _encode(tokeniser(texts[start:stop]), backbone, tokeniser, runtime, tally)
             cache.write_chunk(start, states, bf16=runtime.precision == "bf16" and not is_policy)
     if is_policy:
+        cache.write_embeddings(backbone.embeddings())
+    return cache
+
+
+def write_token_states(
+    documents: Sequence[Tokens], backbone: Any, tokeniser: Tokeniser, runtime: Runtime, folder: Path
+) -> StateCache:
+    """The same for documents that are tokens already."""
+    cache, tally = StateCache(folder), Tally(silent, len(documents), "documents")
+    for start, stop in chunk_bounds([own.text for own in documents], _CHUNK_SCALE):
+        cache.write_chunk(start, _encode(documents[start:stop], backbone, tokeniser, runtime, tally), bf16=False)
+    if isinstance(backbone, Policy):
         cache.write_embeddings(backbone.embeddings())
     return cache

@@ -15,7 +15,7 @@ from haspi_assets.errors import InputError
 
 SPECIAL = -1
 DEFAULT_MAX_LENGTH = 512
-Truncation = Literal["head", "head_tail"]
+Truncation = Literal["head", "head_tail", "windows"]
 Reading = str | tuple[str, str]
 """A text, or a context and a text."""
 
@@ -31,6 +31,10 @@ class Tokens:
     """For each token where it starts and ends in the normalised text."""
     full_length: int
     """The number of tokens before truncation."""
+    units: np.ndarray | None = None
+    """For each word of the text, the unit that it is hidden with. With none, each token is a unit."""
+    text: str = ""
+    """What `spans` refer to."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -39,6 +43,24 @@ class Tokens:
     def content(self) -> np.ndarray:
         """The positions of the tokens that are not special."""
         return np.flatnonzero(self.word_index != SPECIAL)
+
+    @cached_property
+    def players(self) -> np.ndarray:
+        """For each content token, its unit's place among those that the model reads."""
+        words = self.word_index[self.content]
+        return np.arange(len(words)) if self.units is None else np.unique(self.units[words], return_inverse=True)[1]
+
+    @property
+    def n_players(self) -> int:
+        return int(self.players.max(initial=-1)) + 1
+
+    def unit_texts(self) -> list[str]:
+        firsts = np.unique(self.players, return_index=True)[1]
+        starts, ends = self.spans[self.content].T
+        return [
+            self.text[start:end].strip()
+            for start, end in zip(starts[firsts], ends[np.r_[firsts[1:], 0] - 1], strict=True)
+        ]
 
     def overlapping(self, start: int, end: int) -> np.ndarray:
         """Which tokens hold some of these characters."""
@@ -63,6 +85,11 @@ class Tokeniser:
     def context_start(self) -> int:
         """The number of special tokens that open every input."""
         return int(self.backend("a", return_special_tokens_mask=True)["special_tokens_mask"].index(0))
+
+    @cached_property
+    def closing(self) -> int:
+        """The number of special tokens that end every input."""
+        return int(self.backend("a", return_special_tokens_mask=True)["special_tokens_mask"][::-1].index(0))
 
     @property
     def pad_id(self) -> int:
@@ -118,18 +145,19 @@ class Tokeniser:
         context = context[:-1][: max(self.max_length // 4, self.max_length - len(ids)) - 1] + context[-1:]
         kept = self._kept_positions(words, self.max_length - len(context))
         if not context:
-            return Tokens(np.array(ids)[kept], words[kept], spans[kept], len(ids))
+            return Tokens(np.array(ids)[kept], words[kept], spans[kept], len(ids), text=text)
         at = [self.context_start] * len(context)
         return Tokens(
             np.insert(np.array(ids, int)[kept], at, context),
             np.insert(words[kept], at, SPECIAL),
             np.insert(spans[kept], at, 0, axis=0),
             len(ids) + len(context),
+            text=text,
         )
 
     def _kept_positions(self, words: np.ndarray, room: int) -> np.ndarray:
         length = len(words)
-        if length <= room:
+        if length <= room or self.truncation == "windows":
             return np.arange(length)
         closing_specials = int(np.argmax(words[::-1] != SPECIAL))
         tail = room // 2 if self.truncation == "head_tail" else closing_specials

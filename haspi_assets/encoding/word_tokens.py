@@ -33,7 +33,9 @@ class WordTokeniser(Tokeniser):
         spans = word_spans(text)
         cuts = [0, *(start for start, _ in spans[1:]), len(text)]
         ids = np.array([self._id(text[start:end], end == len(text)) for start, end in pairwise(cuts)])
-        return Tokens(ids, np.arange(len(ids)) if spans else np.array([SPECIAL]), np.array(spans or [(0, 0)]), len(ids))
+        return Tokens(
+            ids, np.arange(len(ids)) if spans else np.array([SPECIAL]), np.array(spans or [(0, 0)]), len(ids), text=text
+        )
 
     def _id(self, piece: str, is_last: bool) -> int:
         """From its content, since a document's ids seed its explanation."""

@@ -35,6 +35,9 @@ def attention(engine: Engine, documents: Sequence[Tokens], options: Options) -> 
     if classifier.card.head == "iq_learn":
         raise NotApplicableError("iq_learn reads each token's prefix, not one pooled state")
 
+    if any(len(tokens) > classifier.tokeniser.max_length for tokens in documents):
+        raise NotApplicableError("attention does not reach from one window to another")
+
     def last_layer(ids: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
         layers = getattr(
             classifier.backbone(input_ids=ids, attention_mask=mask, output_attentions=True), "attentions", None

@@ -18,7 +18,7 @@ _SEARCHES = list(product(REMOVALS, METRICS, (-1, 1)))
 def aopc_bounds(engine: Engine, documents: Mapping[str, Tokens], fractions: Sequence[float], beam: int) -> pd.DataFrame:
     rows = []
     for doc_id, tokens in documents.items():
-        if len(tokens.content):
+        if tokens.n_players:
             best = _search(engine, tokens, fractions, beam)
             for removal, metric in product(REMOVALS, METRICS):
                 rows.append((doc_id, removal, f"aopc_{metric}", best[removal, metric, -1], best[removal, metric, 1]))
@@ -27,7 +27,7 @@ def aopc_bounds(engine: Engine, documents: Mapping[str, Tokens], fractions: Sequ
 
 def _search(engine: Engine, tokens: Tokens, fractions: Sequence[float], beam: int) -> dict[tuple[str, str, int], float]:
     """Grow each beam's set of top tokens by one at a time. All eight searches share the engine's batches."""
-    size = len(tokens.content)
+    size = tokens.n_players
     whole = engine.scores(Request(tokens, np.ones((1, size), bool)))
     beams = [(np.zeros((1, size), bool), np.zeros(1))] * len(_SEARCHES)
     for share in np.bincount(top_counts(size, fractions))[1:] / len(fractions):

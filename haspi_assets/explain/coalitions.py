@@ -1,7 +1,7 @@
 """Scoring coalitions: sets of tokens that stay while the others are masked."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,8 +9,7 @@ from haspi_assets.encoding.tokens import Tokens
 from haspi_assets.explain.engine import Engine, Request
 from haspi_assets.explain.explanation import Explanation
 
-COALITIONS_PER_TOKEN = 4
-"""Below this an estimate is flagged: drawn in complementary pairs, that is two equations an unknown."""
+_FEWEST_FOR_AN_ERROR = 24
 
 
 @dataclass(frozen=True)
@@ -28,15 +27,9 @@ class Game:
     def explanation(self, values: np.ndarray) -> Explanation:
         return Explanation.of_content(self.tokens, values, self.score, self.base_value, self.evaluations)
 
-    def estimate(self, values: np.ndarray) -> Explanation:
-        """An explanation that rests on a sample of coalitions, flagged if that is too small."""
-        coalitions, size = self.keep.shape
-        enough = coalitions >= min(2**size - 2, COALITIONS_PER_TOKEN * size)
-        return replace(self.explanation(values), instability=None if enough else too_few(coalitions, size))
-
-
-def too_few(coalitions: int, size: int) -> str:
-    return f"{coalitions:,} coalitions for {size:,} tokens"
+    def at_least_noisy(self, errors: np.ndarray) -> np.ndarray:
+        """A handful of coalitions cannot show their own error."""
+        return np.maximum(errors, 1) if len(self.keep) < _FEWEST_FOR_AN_ERROR else errors
 
 
 def requests_for(tokens: Tokens, keep: np.ndarray, background: Sequence[Tokens]) -> list[Request]:
@@ -55,7 +48,7 @@ def play(
     def jobs() -> Iterator[tuple[tuple[Tokens, np.ndarray, np.ndarray], list[Request]]]:
         for tokens in documents:
             keep, weights = choose(tokens)
-            whole = np.ones((1, len(tokens.content)), bool)
+            whole = np.ones((1, tokens.n_players), bool)
             yield (
                 (tokens, keep, weights),
                 [Request(tokens, whole), *requests_for(tokens, np.vstack([~whole, keep]), background)],
@@ -68,7 +61,7 @@ def play(
 
 def no_coalitions(tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
     """For explainers that need only the score and the base value."""
-    return np.zeros((0, len(tokens.content)), bool), np.zeros(0)
+    return np.zeros((0, tokens.n_players), bool), np.zeros(0)
 
 
 def of_sizes(sizes: np.ndarray, tokens: int, generator: np.random.Generator) -> np.ndarray:

@@ -25,7 +25,7 @@ _HASHED_AT_ONCE = 1024
 class Request:
     tokens: Tokens
     keep: np.ndarray
-    """A row an input, a column a content token: False where it is removed."""
+    """A row an input, a column a unit: False where it is removed."""
     delete: bool = False
     """Close the gap instead of filling it."""
     background: Tokens | None = None
@@ -73,7 +73,7 @@ class Engine:
             tokens, rows = request.tokens, slice(stop - len(request.keep), stop)
             source[index, : len(tokens)] = tokens.ids
             keep[rows, : len(tokens)] = True
-            keep[rows, tokens.content] = request.keep
+            keep[rows, tokens.content] = request.keep[:, tokens.players]
             if request.background is not None:
                 theirs = request.background.ids[request.background.content][: len(tokens.content)]
                 fill[index, tokens.content[: len(theirs)]] = theirs

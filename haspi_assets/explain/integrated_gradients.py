@@ -18,10 +18,7 @@ _TOLERATED_SHARE, _TOLERATED_ERROR = 0.05, 0.01
 def integrated_gradients(engine: Engine, documents: Sequence[Tokens], options: Options) -> Iterator[Explanation]:
     if options.gradient == "norm" and not engine.classifier.card.calibrated:
         raise NotApplicableError("`gradient: norm` needs a probability, and no label has both classes in validation")
-    classifier = engine.classifier
-    if classifier.card.head == "iq_learn" or (
-        classifier.card.head == "pretrained" and classifier.backbone.config.is_encoder_decoder
-    ):
+    if not engine.classifier.has_gradients:
         raise NotApplicableError("this model reads token ids as well as their embeddings, and ids have no gradient")
     for start in range(0, len(documents), _DOCUMENTS_AT_ONCE):
         yield from _Paths(engine, documents[start : start + _DOCUMENTS_AT_ONCE], options).explanations()

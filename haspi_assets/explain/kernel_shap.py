@@ -1,70 +1,74 @@
-"""Kernel SHAP (Lundberg and Lee 2017) over token ids. Every token keeps its value: there is no feature selection."""
+"""Shapley values on a budget: a regression that is shrunk towards what gradients and the head's own shares suggest."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
 from math import comb
 
 import numpy as np
-from scipy import linalg
 
 from haspi_assets.encoding.tokens import Tokens
 from haspi_assets.explain.coalitions import Game, of_sizes, play
 from haspi_assets.explain.engine import Engine
+from haspi_assets.explain.exact import head_shares
 from haspi_assets.explain.explanation import Explanation, generator_for
+from haspi_assets.explain.gradient_guides import gradient_guides, gradient_passes
+from haspi_assets.explain.kernel_shap_plain import draw_coalitions, regress
 from haspi_assets.explain.options import Options
+from haspi_assets.explain.shapley import deviations, equal_split, is_whole
 
 
 def kernel_shap(engine: Engine, documents: Sequence[Tokens], options: Options) -> Iterator[Explanation]:
+    classifier, passes = engine.classifier, gradient_passes(engine, options)
+    has_shares = classifier.own_explainer == "exact" and options.coalitions > 16
+    spent = passes * (1 + len(classifier.card.scored)) + has_shares
+    pairs = (options.coalitions + spent // -options.backgrounds) // 2
+
     def choose(tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
-        return draw_coalitions(len(tokens.content), options.coalitions, generator_for(tokens, "kernel_shap"))
+        size, generator = tokens.n_players, generator_for(tokens, "kernel_shap")
+        if 2**size - 2 <= options.coalitions:
+            return draw_coalitions(size, options.coalitions, generator)
+        return draw_pairs(size, pairs, generator)
 
     for game in play(engine, documents, choose, options.background):
-        yield game.estimate(_regress(game))
+        if is_whole(game):
+            yield game.explanation(regress(game))
+        else:
+            yield _estimate(engine, replace(game, evaluations=game.evaluations + spent), passes, has_shares, options)
 
 
-def draw_coalitions(tokens: int, budget: int, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """At most `budget` coalitions and their kernel weights.
+def draw_pairs(size: int, pairs: int, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Coalitions with their complements, and their kernel weights. A size that has too few is listed in full.
 
-    From the outside in, a size and its complement are listed in full while sampling would draw them that
-    often anyway. The remaining sizes are sampled in proportion to their weight, in complementary pairs.
+    Sizes are drawn by the root of their weight: midway between the kernel, and leverage (Musco and Witter 2024).
     """
-    mass = {size: 1 / (size * (tokens - size)) for size in range(1, tokens)}
-    keep, weights = [np.zeros((0, tokens), bool)], [np.zeros(0)]
-    everything = budget >= 2**tokens - 2
-    for small in range(1, tokens // 2 + 1):
-        sizes, count = {small, tokens - small}, comb(tokens, small)
-        if not everything and count > budget * mass[small] / sum(mass.values()):
+    mass, listed = {own: (own * (size - own)) ** -0.5 for own in range(1, size)}, []
+    for small in range(1, size // 2 + 1):
+        sizes, count = {small, size - small}, comb(size, small) // (1 + (2 * small == size))
+        if count >= pairs / 2 or count > 1.5 * pairs * sum(map(mass.__getitem__, sizes)) / sum(mass.values()):
             break
-        listed = np.zeros((count, tokens), bool)
-        np.put_along_axis(listed, np.array(list(combinations(range(tokens), small))), True, axis=1)
-        for size in sizes:
-            keep.append(listed if size == small else ~listed)
-            weights.append(np.full(count, mass.pop(size) / count))
-            budget -= count
-    if mass and budget >= 2:
-        total = sum(mass.values())
-        drawn = generator.choice(list(mass), budget // 2, p=np.array(list(mass.values())) / total)
-        sampled = of_sizes(drawn, tokens, generator)
-        keep += [sampled, ~sampled]
-        weights.append(np.full(2 * len(sampled), total / (2 * len(sampled))))
-    return np.vstack(keep), np.concatenate(weights)
+        chosen = np.array(list(combinations(range(size), small))[:count])
+        listed.append((chosen[..., None] == np.arange(size)).any(axis=1))
+        mass, pairs = {own: share for own, share in mass.items() if own not in sizes}, pairs - count
+    chances = np.array(list(mass.values())) / sum(mass.values())
+    places = chances.cumsum()[:-1].searchsorted((np.arange(pairs) + generator.random()) / pairs)
+    drawn = of_sizes(np.array(list(mass))[places], size, generator)
+    drawn, first, repeats = np.unique(drawn ^ ~drawn[:, :1], axis=0, return_index=True, return_counts=True)
+    keep = np.vstack([*listed, drawn])
+    shares = [1 / comb(size, own) for own in keep[: len(keep) - len(drawn)].sum(axis=1).tolist()]
+    weights = np.r_[shares, repeats / (2 * pairs * chances[places[first]])] / keep.sum(axis=1) / (~keep).sum(axis=1)
+    return np.vstack([keep, ~keep]), np.tile(weights, 2)
 
 
-def _regress(game: Game) -> np.ndarray:
-    """Weighted least squares, constrained to add up to score − base.
-
-    Solved as deviations from an equal split, so no token is singled out to absorb the constraint, and what
-    too few coalitions leave undetermined stays equally split.
-    """
-    size = game.keep.shape[1]
-    equal = np.tile((game.score - game.base_value) / max(size, 1), (size, 1))
-    if size < 2:
-        return equal
-    design = game.keep - game.keep.mean(axis=1, keepdims=True)
-    weighted = design.T * game.weights
-    gram = weighted @ design
-    gram[np.diag_indices(size)] += 1e-9 * np.trace(gram) / size
-    surplus = game.payoffs - game.base_value - game.keep @ equal
-    deviations = linalg.cho_solve(linalg.cho_factor(gram), weighted @ surplus, check_finite=False)
-    values: np.ndarray = equal + deviations - deviations.mean(axis=0)
-    return values
+def _estimate(engine: Engine, game: Game, passes: int, has_shares: bool, options: Options) -> Explanation:
+    values, errors, scored = equal_split(game), np.zeros(len(game.score)), engine.classifier.card.scored
+    guides, spreads = np.zeros((len(scored), len(values), 0)), np.ones((len(scored), len(values)))
+    if passes:
+        guides, spreads = gradient_guides(engine, game.tokens, passes, options)
+    if has_shares:
+        guides = np.dstack([guides, head_shares(engine, [game.tokens])[0].by_unit()[:, scored].T])
+    for label, spread, own in zip(scored, spreads, guides, strict=True):
+        fit, equal = deviations(game, label, spread, own), values[:, label].copy()
+        values[:, label] += fit.values
+        errors[label] = fit.error_of(values[:, label], equal)
+    return game.explanation(values).with_error(game.at_least_noisy(errors))

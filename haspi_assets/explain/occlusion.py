@@ -13,7 +13,7 @@ from haspi_assets.explain.options import Options
 
 def occlusion(engine: Engine, documents: Sequence[Tokens], options: Options) -> Iterator[Explanation]:
     def all_but_one(tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
-        return ~np.eye(len(tokens.content), dtype=bool), np.ones(len(tokens.content))
+        return ~np.eye(tokens.n_players, dtype=bool), np.ones(tokens.n_players)
 
     for game in play(engine, documents, all_but_one):
         yield game.explanation(game.score - game.payoffs)

@@ -1,18 +1,18 @@
 """shap's own Partition explainer, with the masking engine as its model."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 import shap
 
 from haspi_assets.encoding.tokens import Tokens
-from haspi_assets.explain.coalitions import no_coalitions, play, requests_for, too_few
+from haspi_assets.explain.coalitions import no_coalitions, play, requests_for
 from haspi_assets.explain.engine import Engine
 from haspi_assets.explain.explanation import Explanation
 from haspi_assets.explain.options import Options
 
 _MASKS_A_CALL = 64  # shap decides what to refine next between calls, so larger ones spend the budget less well
+_STILL_TO_MOVE = 1.0
 
 
 def span_tree(words: np.ndarray) -> np.ndarray:
@@ -47,7 +47,7 @@ class _MaskAsInput(shap.maskers.Masker):
 
 def partition_shap(engine: Engine, documents: Sequence[Tokens], options: Options) -> Iterator[Explanation]:
     for tokens in documents:
-        if len(tokens.content) > 1:
+        if tokens.n_players > 1:
             yield _explain(engine, tokens, options)
         else:  # shap needs a tree
             [game] = play(engine, [tokens], no_coalitions, options.background)
@@ -55,7 +55,7 @@ def partition_shap(engine: Engine, documents: Sequence[Tokens], options: Options
 
 
 def _explain(engine: Engine, tokens: Tokens, options: Options) -> Explanation:
-    size, known = len(tokens.content), dict[bytes, np.ndarray]()
+    size, known = tokens.n_players, dict[bytes, np.ndarray]()
 
     def payoffs(masks: np.ndarray) -> np.ndarray:
         if new := {mask.tobytes(): mask for mask in masks if mask.tobytes() not in known}:
@@ -64,19 +64,25 @@ def _explain(engine: Engine, tokens: Tokens, options: Options) -> Explanation:
         return np.array([known[mask.tobytes()] for mask in masks])
 
     explainer = shap.PartitionExplainer(
-        lambda masks: np.nan_to_num(payoffs(masks)), _MaskAsInput(tokens.word_index[tokens.content])
+        lambda masks: np.nan_to_num(payoffs(masks)),
+        _MaskAsInput(tokens.word_index[tokens.content] if tokens.units is None else np.arange(size)),
     )
-    state = np.random.get_state()  # noqa: NPY002 (shap breaks ties with NumPy's global generator)
-    np.random.seed(0)  # noqa: NPY002
-    try:
-        found = explainer(np.ones((1, size)), max_evals=options.coalitions + 2, batch_size=_MASKS_A_CALL, silent=True)
-    finally:
-        np.random.set_state(state)  # noqa: NPY002
-    score, base = payoffs(np.array([[True] * size, [False] * size]))
-    explanation = Explanation.of_content(
-        tokens, found.values[0], score, base, (len(known) - 1) * options.backgrounds + 1
-    )
-    # Each split of a span costs two coalitions, so with fewer some tokens are never told apart.
-    return replace(
-        explanation, instability=too_few(options.coalitions, size) if options.coalitions < 2 * (size - 1) else None
-    )
+
+    def values_with(coalitions: int) -> np.ndarray:
+        state = np.random.get_state()  # noqa: NPY002 (shap breaks ties with NumPy's global generator)
+        np.random.seed(0)  # noqa: NPY002
+        try:
+            found = explainer(np.ones((1, size)), max_evals=coalitions + 2, batch_size=_MASKS_A_CALL, silent=True)
+        finally:
+            np.random.set_state(state)  # noqa: NPY002
+        return np.asarray(found.values[0])
+
+    values, (score, base) = values_with(options.coalitions), payoffs(np.array([[True] * size, [False] * size]))
+    explanation = Explanation.of_content(tokens, values, score, base, (len(known) - 1) * options.backgrounds + 1)
+    if len(known) + 1 < options.coalitions and size * size <= 2 * options.coalitions:  # it had nothing left to ask
+        return explanation
+    # Nothing is sampled, so the error is judged by how far the later coalitions still moved the values.
+    moved = np.square(values - values_with(options.coalitions // 2)).sum(axis=0)
+    errors = _STILL_TO_MOVE * moved / np.square(values).sum(axis=0).clip(1e-20)
+    # Each split of a span costs two coalitions, so with fewer some units are never told apart.
+    return explanation.with_error(np.maximum(errors, 1 - options.coalitions / (2 * size - 2)))

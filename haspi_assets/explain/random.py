@@ -13,13 +13,14 @@ from haspi_assets.explain.options import Options
 
 
 def random_importance(tokens: Tokens) -> np.ndarray:
-    return generator_for(tokens, "random tokens").random(len(tokens.content), np.float32)
+    return generator_for(tokens, "random tokens").random(tokens.n_players, np.float32)
 
 
 def random(engine: Engine, documents: Sequence[Tokens], options: Options) -> Iterator[Explanation]:
     """Words and tokens are drawn apart. Summed token draws would favour rare words, which have many pieces."""
     for game in play(engine, documents, no_coalitions):
         tokens = game.tokens
-        _, word, pieces = np.unique(tokens.word_index[tokens.content], return_inverse=True, return_counts=True)
+        keys = tokens.word_index[tokens.content] if tokens.units is None else np.arange(tokens.n_players)
+        _, word, pieces = np.unique(keys, return_inverse=True, return_counts=True)
         values = (generator_for(tokens, "random words").random(len(pieces)) / pieces)[word]
         yield replace(game.explanation(values[:, None]), ranking=random_importance(tokens))

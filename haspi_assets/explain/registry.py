@@ -1,13 +1,17 @@
 """The explainers by name. Importing this loads none of them, so that a study can be planned without torch."""
 
 import importlib
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from haspi_assets.encoding.tokens import Tokens
+from haspi_assets.errors import InputError
 from haspi_assets.explain.explanation import Explanation
-from haspi_assets.explain.options import NotApplicableError, Options
+from haspi_assets.explain.options import NotApplicableError, Options, WrongValuesError
+from haspi_assets.models.own_code import blaming
 
 if TYPE_CHECKING:
     from haspi_assets.explain.engine import Engine
@@ -24,6 +28,8 @@ class Explainer:
     """The options that it reads. No other makes its results stale."""
     comes_with_head: bool = False
     """Then it is read off the head, and covers every test document."""
+    version: int = 1
+    """Raise it when the same inputs would give other rows."""
     looks_inside: bool = False
     """Whether it needs more of a model than its scores."""
 
@@ -32,7 +38,7 @@ def _sampled(tokens: int, options: Options) -> int:
     return (min(2**tokens, options.coalitions + 2) - 1) * options.backgrounds + 1
 
 
-_SAMPLING = ("coalitions", "background")
+_SAMPLING = ("coalitions", "background", "unit")
 EXPLAINERS = {
     "exact": Explainer(
         "Each word's exact share of the score, for every test document.",
@@ -42,33 +48,75 @@ EXPLAINERS = {
     "best_additive": Explainer(
         "Each word's share in the linear head nearest to this one.", lambda tokens, options: 1, comes_with_head=True
     ),
-    "kernel_shap": Explainer("Shapley values, estimated from sampled coalitions of tokens.", _sampled, _SAMPLING),
-    "partition_shap": Explainer("Owen values over nested spans of words, by the shap library.", _sampled, _SAMPLING),
+    "kernel_shap": Explainer("Shapley values, from sampled coalitions and gradients.", _sampled, _SAMPLING, version=2),
+    "kernel_shap_plain": Explainer("Shapley values, by Kernel SHAP's plain regression.", _sampled, _SAMPLING),
+    "partition_shap": Explainer(
+        "Owen values over nested spans of words, by the shap library.", _sampled, _SAMPLING, version=2
+    ),
     "integrated_gradients": Explainer(
         "The score's gradient, integrated from a baseline to the text.",
         lambda tokens, options: options.steps + 2,
         ("steps", "baseline", "gradient"),
         looks_inside=True,
     ),
-    "occlusion": Explainer("The fall in the score when one token is masked.", lambda tokens, options: tokens + 2),
+    "occlusion": Explainer(
+        "The fall in the score when one token is masked.", lambda tokens, options: tokens + 2, ("unit",)
+    ),
     "lime": Explainer(
         "A linear model fitted to masked versions of the text.",
         lambda tokens, options: (options.coalitions + 1) * options.backgrounds + 1,
         _SAMPLING,
+        version=2,
     ),
     "attention": Explainer(
         "The last layer's attention from what the head reads.", lambda tokens, options: 3, looks_inside=True
     ),
-    "random": Explainer("Seeded random values: the floor that an explainer has to beat.", lambda tokens, options: 2),
+    "random": Explainer(
+        "Seeded random values: the floor that an explainer has to beat.", lambda tokens, options: 2, ("unit",)
+    ),
 }
+_OWN = Explainer("Your own explainer.", lambda tokens, options: options.coalitions, ("background", "unit"))
+_FIRST_BUDGET = 256
+
+
+def explainer_of(name: str) -> Explainer:
+    """A name with a colon is a user's `file.py:function`."""
+    return _OWN if ":" in name else EXPLAINERS[name]
 
 
 def explain(name: str, engine: "Engine", documents: Sequence[Tokens], options: Options) -> list[Explanation]:
     """An explanation of each document, for all labels."""
-    if EXPLAINERS[name].looks_inside and engine.classifier.backbone is None:
+    if explainer_of(name).looks_inside and engine.classifier.backbone is None:
         raise NotApplicableError("this model only gives scores for texts")
-    explainer = getattr(importlib.import_module(f"haspi_assets.explain.{name}"), name)
+    module = "own" if ":" in name else name
+    explainer = getattr(importlib.import_module(f"haspi_assets.explain.{module}"), module)
+    if options.target_error is not None:
+        return [_until_accurate(partial(explain, name, engine, [tokens]), options) for tokens in documents]
     explained: Iterable[Explanation] = explainer(engine, documents, options)
-    if EXPLAINERS[name].comes_with_head or (name == "integrated_gradients" and options.gradient == "norm"):
+    if explainer_of(name).comes_with_head or (name == "integrated_gradients" and options.gradient == "norm"):
         return list(explained)
     return [explanation.settle_single_word() for explanation in explained]
+
+
+def explain_named(
+    name: str, code: Path | None, engine: "Engine", documents: Mapping[str, Tokens], options: Options
+) -> list[Explanation]:
+    """The same for documents by id. A fault of a user's explainer, whose file is `code`, is told with its place."""
+    try:
+        with blaming(code):
+            return explain(name, engine, list(documents.values()), options)
+    except WrongValuesError as error:
+        raise InputError(f"{name} {error}, for document {list(documents)[error.place]}.") from None
+
+
+def _until_accurate(explain_with: Callable[[Options], list[Explanation]], options: Options) -> Explanation:
+    """The error falls about as one over the budget, which says how much the next attempt needs."""
+    assert options.target_error
+    budget, left, evaluations = min(_FIRST_BUDGET, options.coalitions), options.coalitions, 0
+    while True:
+        [found] = explain_with(replace(options, coalitions=budget, target_error=None))
+        left, evaluations = left - budget - 2, evaluations + found.evaluations
+        if found.worst_error <= options.target_error or left <= budget:
+            return replace(found, evaluations=evaluations)
+        wanted = round(budget * max(2, 1.5 * min(found.worst_error, 1) / options.target_error))
+        budget = wanted if 3 * wanted <= left else left

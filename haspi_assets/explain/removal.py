@@ -1,6 +1,7 @@
 """What a model's probabilities do when the tokens that a ranking puts first are kept or removed."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,22 @@ def shifts(engine: Engine, whole: np.ndarray, perturbed: np.ndarray) -> np.ndarr
     return (probabilities[1:] - probabilities[0]).abs().mean(dim=1).numpy()
 
 
+def top_units(tokens: Tokens, importance: np.ndarray, fractions: Sequence[float]) -> np.ndarray:
+    """Fractions × units. Ties fall by lot."""
+    ranks = np.lexsort((generator_for(tokens, "ties").random(len(importance)), -importance)).argsort()
+    top: np.ndarray = ranks < top_counts(len(importance), fractions)[:, None]
+    return top
+
+
+def without_top(tokens: Tokens, importance: np.ndarray, fraction: float, filler: int) -> Tokens:
+    """With its top units deleted. A document that would have no token left gets `filler`."""
+    kept = np.delete(
+        np.arange(len(tokens)), tokens.content[top_units(tokens, importance, [fraction])[0][tokens.players]]
+    )
+    ids, kept = (tokens.ids[kept], kept) if len(kept) else (np.array([filler]), np.zeros(1, int))
+    return replace(tokens, ids=ids, word_index=tokens.word_index[kept], spans=tokens.spans[kept])
+
+
 def removal_effects(
     engine: Engine,
     documents: Mapping[str, Tokens],
@@ -31,10 +48,8 @@ def removal_effects(
 
     def jobs() -> Iterator[tuple[str, list[Request]]]:
         for doc_id, tokens in documents.items():
-            if size := len(tokens.content):
-                lots, counts = generator_for(tokens, "ties").random(size), top_counts(size, fractions)
-                ranks = [np.lexsort((lots, -values[doc_id])).argsort() for values in importance.values()]
-                top = np.array(ranks)[:, None] < counts[:, None]
+            if size := tokens.n_players:
+                top = np.array([top_units(tokens, values[doc_id], fractions) for values in importance.values()])
                 keep = np.stack([top, ~top]).reshape(-1, size)
                 removals = [Request(tokens, keep, delete=removal == "delete") for removal in REMOVALS]
                 yield doc_id, [Request(tokens, np.ones((1, size), bool)), *removals]

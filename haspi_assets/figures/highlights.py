@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from haspi_assets.encoding.words import split_words
+from haspi_assets.explain.explanation import MOSTLY_NOISE
 from haspi_assets.figures.basic import BLUE, GREY, ORANGE
 from haspi_assets.text import printable
 
@@ -27,6 +28,8 @@ def _lay_out(row: dict[str, Any], text: str, line: int) -> list[Piece]:
         first : first + _WORDS
     ]
     caption = f"{row['label']}: score {row['score']:.2f}, document {row['doc_id']}"
+    if row["error"] >= MOSTLY_NOISE:
+        caption = f"Mostly noise. {caption}"
     if len(shown) < len(words):
         caption += " (excerpt)"
     pieces: list[Piece] = [(line, 0, printable(caption)[:_COLUMNS], None)]

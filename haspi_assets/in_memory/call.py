@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from haspi_assets.corpora.cells import cell_text
+from haspi_assets.corpora.cells import cell_text, document_text
 from haspi_assets.corpora.frames import FRAME, as_pandas, frame_table
 from haspi_assets.errors import InputError
 from haspi_assets.in_memory.measuring import measure
@@ -125,7 +125,9 @@ def _scores(
     title = getattr(model, "__name__", None) or f"the {type(model).__name__} ‘{arm}’"
     scorer = Scorer(title, function_of(model), wanted, 4096 if hasattr(model, "classes_") else 64)
     ids = table[corpus["id"]].tolist() if "id" in corpus else range(1, len(table) + 1)
-    scores = pd.DataFrame(scorer(_texts(table[corpus["text"]]), ids), columns=list(labels)).dropna(axis=1)
+    scores = pd.DataFrame(scorer(list(map(document_text, table[corpus["text"]])), ids), columns=list(labels)).dropna(
+        axis=1
+    )
     if options.threshold is None and not gives_margins(model) and ((scores - 0.5).abs() > 0.5 + 1e-6).any(axis=None):
         raise InputError(f"{title} gives scores outside 0 to 1. Give their `threshold`.")
     return scores

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from haspi_assets.corpora.cells import cell_text, coded
+from haspi_assets.corpora.cells import cell_text, coded, document_text
 from haspi_assets.corpora.column_groups import column_groups
 from haspi_assets.corpora.labels import UNLABELLED, read_labels, require_binary
 from haspi_assets.corpora.numbers import read_weights
@@ -137,7 +137,7 @@ def _breakdown(name: str, population: Population, model: Outputs, exclusive: boo
 
 def _search(study: Study, table: pd.DataFrame, population: Population) -> Any:
     corpus = study.corpus
-    texts = list(map(cell_text, table[corpus.text].tolist())) if corpus.text else [""] * len(table)
+    texts = list(map(document_text, table[corpus.text].tolist())) if corpus.text else [""] * len(table)
     kept = {name: coded(table[name], lambda cell: cell_text(cell) or None) for name in corpus.keep or ()}
     found = candidates(texts, population.groups, pd.DataFrame(kept).astype("str"))
     return partial(find_slices, population, found=found, units=units_of(population, texts))

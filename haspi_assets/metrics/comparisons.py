@@ -34,13 +34,15 @@ def paired_changes(population: Population, pairs: Pairs) -> list[Row]:
     return rows + list(_faithfulness(population, faithfulness_differences(population, pairs)))
 
 
-def against_random(population: Population, models: Sequence[Outputs], margins: Margins) -> pd.DataFrame:
-    """Each explainer's AOPC by deletion minus a random ranking's, paired by document."""
+def against_random(
+    population: Population, models: Sequence[Outputs], margins: Margins, removal: str = "delete"
+) -> pd.DataFrame:
+    """Each explainer's AOPC minus a random ranking's, paired by document."""
     tables = [
         model.faithfulness.reindex(population.documents["doc_id"]) for model in models if model.faithfulness is not None
     ]
     columns = (
-        [column for column in tables[0] if column[0].startswith("aopc") and column[2] == "delete"] if tables else []
+        [column for column in tables[0] if column[0].startswith("aopc") and column[2] == removal] if tables else []
     )
     differences = (
         (_measure(column), np.stack([own[column] - own[column[0], "random", *column[2:]] for own in tables]))

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from haspi_assets.encoding.backbone import is_causal, pooled_mask, token_states
+from haspi_assets.encoding.backbone import is_causal, pooled_mask
 from haspi_assets.encoding.batching import Runtime, map_batches, pad
 from haspi_assets.encoding.tokens import Tokeniser, Tokens
+from haspi_assets.encoding.windows import document_states
 from haspi_assets.models.card import Card
 from haspi_assets.models.linear import LinearHead
 from haspi_assets.models.readout import FirstTokenReadout, LastTokenReadout, MeanReadout, Readout
@@ -41,7 +42,8 @@ class Classifier(torch.nn.Module):
         self, ids: torch.Tensor, mask: torch.Tensor | None, embeddings: torch.Tensor | None = None
     ) -> torch.Tensor:
         with torch.autocast(ids.device.type, torch.bfloat16, enabled=self._autocast):
-            return token_states(self.backbone, ids, mask, embeddings)
+            last = isinstance(self.readout, LastTokenReadout)
+            return document_states(self.backbone, ids, mask, self.tokeniser, self.runtime, embeddings, pool_last=last)
 
     def pooled(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         return pooled_mask(ids, mask, self.tokeniser)
@@ -71,6 +73,13 @@ class Classifier(torch.nn.Module):
         decisions = [self.card.decisions[column] for column in columns]
         slope, intercept = (scores.new_tensor([getattr(d, name) for d in decisions]) for name in ("slope", "intercept"))
         return (scores[:, columns] * slope + intercept).sigmoid()
+
+    @property
+    def has_gradients(self) -> bool:
+        """False for a model that only reads texts, or that reads token ids as well as their embeddings."""
+        if self.backbone is None or self.card.head == "iq_learn":
+            return False
+        return not (self.card.head == "pretrained" and self.backbone.config.is_encoder_decoder)
 
     @property
     def own_explainer(self) -> str | None:

@@ -99,7 +99,9 @@ def finetune(
 
     With `compiled` unset, it compiles where that pays back over the `sweep_size` models that share it.
     """
-    if compiled is None:
+    if classifier.tokeniser.truncation == "windows":  # their number differs from step to step
+        compiled = False
+    elif compiled is None:
         compiled = compilation_pays(classifier, sum(map(len, training.documents)) * recipe.epochs * sweep_size)
     trainer = Trainer(
         classifier,

@@ -18,6 +18,8 @@ from haspi_assets.progress import Progress, silent
 _AVERAGING = 0.995
 """The stored weights are an exponential average of each step's."""
 _MEASURED_DOCUMENTS = 2000
+_LONG = 1024
+"""Beyond so many tokens, batches get smaller as documents get longer."""
 _FEWEST_STEPS = 20
 """In an epoch. A small corpus gets smaller batches."""
 
@@ -45,12 +47,16 @@ def _standardisation(cache: StateCache, rows: np.ndarray, width: int) -> dict[st
     }
 
 
-def _batches(lengths: np.ndarray, size: int, epochs: int, seed: int) -> Iterator[np.ndarray]:
-    """Of similar length, so that little is padding."""
+def _batches(lengths: np.ndarray, size: int, epochs: int, seed: int) -> Iterator[tuple[np.ndarray, tuple[int, int]]]:
+    """Of similar length, so that little is padding, each with its padded shape."""
     generator = np.random.default_rng(seed)
     for _ in range(epochs):
         order = np.argsort(lengths * generator.uniform(0.9, 1.1, len(lengths)))
-        yield from (order[start : start + size] for start in generator.permutation(np.arange(0, len(order), size)))
+        for start in generator.permutation(np.arange(0, len(order), size)):
+            places = order[start : start + size]
+            width = rounded_up(max(lengths[places].max(), 16))
+            rows = size if width <= _LONG else min(size, max(1, 64 * _LONG // width))
+            yield from ((places[at : at + rows], (rows, width)) for at in range(0, len(places), rows))
 
 
 def _step_function(definition: Definition, optimiser: Any, c: float, dropout: float) -> Callable[..., Any]:
@@ -107,11 +113,12 @@ def fit_network(
     shares = np.array([(truth & known).mean(axis=0), (~truth & known).mean(axis=0)])
     balance = (1 if weights is None else weights) / np.where(truth, *shares).clip(1e-12)
     size, lengths, losses = min(schedule.batch_size, -(-len(rows) // _FEWEST_STEPS)), cache.lengths[rows], []
-    for number, places in enumerate(_batches(lengths, size, schedule.epochs, seed)):
+    batches = list(_batches(lengths, size, schedule.epochs, seed))
+    for number, (places, shape) in enumerate(batches):
         targets = (
-            np.pad(own[places], ((0, size - len(places)), (0, 0))) for own in (truth, balance.astype(np.float32))
+            np.pad(own[places], ((0, shape[0] - len(places)), (0, 0))) for own in (truth, balance.astype(np.float32))
         )
-        batch = (*cache.batch(rows[places], (size, rounded_up(max(lengths[places].max(), 16)))), *targets)
+        batch = (*cache.batch(rows[places], shape), *targets)
         carried, loss = step(carried, fixed, dropout_key, number, batch)
         losses.append(loss)
         # The step before: this one runs on while the next batch is read.
@@ -119,7 +126,7 @@ def fit_network(
             raise CellError(
                 f"Training stopped: the loss is not finite at step {max(number, 1)}. Try a lower `learning_rate`."
             )
-        progress(number + 1, schedule.epochs * -(-len(rows) // size), "steps")
+        progress(number + 1, len(batches), "steps")
     network = Network(definition, carried[1] | fixed)
     extra = {} if definition.is_exact else {"_surrogate": _nearest_additive(network, cache, rows)}
     extra["_bias"] = jnp.where(shares.all(axis=0), network.params["_bias"], jnp.nan)

@@ -13,6 +13,7 @@ from haspi_assets.encoding.batching import Runtime
 from haspi_assets.encoding.config import OWN_CODE, has_own_class, load_config
 from haspi_assets.encoding.tokens import SPECIAL, Tokeniser
 from haspi_assets.encoding.unpadded import each_as_if_alone, named
+from haspi_assets.encoding.windows import document_logits
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.models.card import Card
 from haspi_assets.models.classifier import Classifier
@@ -101,11 +102,15 @@ class PretrainedClassifier(Classifier):
         logits: torch.Tensor = self.backbone(**named(inputs), attention_mask=mask).logits
         return logits.float()
 
+    def _window(self, inputs: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return each_as_if_alone(
+            self.backbone.config, self._logits, inputs, self.readout.read(mask), padded=self._padded
+        )
+
     def forward(
         self, ids: torch.Tensor, mask: torch.Tensor, embeddings: torch.Tensor | None = None, *, padded: bool = True
     ) -> torch.Tensor:
-        inputs, read = ids if embeddings is None else embeddings, self.readout.read(mask)
-        logits = each_as_if_alone(self.backbone.config, self._logits, inputs, read, padded=self._padded)
+        logits = document_logits(self._window, ids, mask, self.tokeniser, self.runtime, embeddings)
         each, combine = (logits.sigmoid(), torch.amax) if self._independent else (logits.softmax(dim=1), torch.sum)
         outputs, none = self.card.options, torch.full_like(each[:, 0], torch.nan)
         return torch.stack(

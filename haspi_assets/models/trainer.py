@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from haspi_assets.encoding.batching import is_out_of_memory, pad, to_device
-from haspi_assets.encoding.tokens import Tokens
+from haspi_assets.encoding.tokens import SPECIAL, Tokens
 from haspi_assets.models.classifier import Classifier
 from haspi_assets.models.objectives import ChiSquare, Objective, Softmax, WeightedBce
 from haspi_assets.models.own_loss import OwnLoss
@@ -36,6 +36,7 @@ class Recipe:
     group_by_length: bool = True
     c: float = 0.5
     d: float = 0.1
+    random_masks: bool | None = None
 
 
 def epoch_batches(lengths: np.ndarray, recipe: Recipe, seed: int, epoch: int) -> list[np.ndarray]:
@@ -88,6 +89,7 @@ class Trainer:
         while True:
             # Dropout depends on seed and step alone: not on the arm, nor on where a run was resumed.
             torch.manual_seed(int(np.random.SeedSequence([seed, number]).generate_state(1)[0]))
+            self._masks = np.random.default_rng([seed, number])
             self.optimiser.zero_grad()
             try:
                 losses = self._accumulate(rows, number)
@@ -125,13 +127,20 @@ class Trainer:
             rest.backward()
         return torch.stack([task + penalty, pair]).detach()
 
+    def _ids(self, tokens: Tokens) -> np.ndarray:
+        """With random masks, half of the documents lose a uniformly drawn share of tokens (Madsen et al. 2024)."""
+        if not self.recipe.random_masks or self._masks.random() < 0.5:
+            return tokens.ids
+        hidden = (self._masks.random(len(tokens)) < self._masks.random()) & (tokens.word_index != SPECIAL)
+        return np.where(hidden, self.classifier.tokeniser.mask_id, tokens.ids)
+
     def _tensors(self, rows: np.ndarray, weights: np.ndarray) -> tuple[Any, ...]:
         tokeniser, device = self.classifier.tokeniser, self.classifier.runtime.device
         lengths = [len(self.documents[row]) for row in rows]
         width = max(lengths)
         if self._compiled:  # few distinct shapes, and ones that the kernels like
             width = min(width + -width % _COMPILED_WIDTH_STEP, tokeniser.max_length)
-        ids, mask = pad([self.documents[row].ids for row in rows], tokeniser.pad_id, device, width)
+        ids, mask = pad([self._ids(self.documents[row]) for row in rows], tokeniser.pad_id, device, width)
         targets = to_device(np.stack([self.truth[rows], weights]).astype(np.float32), device)
         # The fastest fused attention takes no mask, and a batch without padding needs none.
         return ids, mask, mask if min(lengths) < width else None, *targets

@@ -46,6 +46,7 @@ SELECT *,
 FROM changes WHERE study = $1 AND run_id = $2 AND old_value IS NOT NULL AND new_value IS NOT NULL
 ORDER BY split = 'validation', verdict <> 'worsened', p_adjusted
 """
+_WORDS_READ = "SELECT sum(n_words_read) / sum(n_words) AS share FROM truncation WHERE study = $1 AND encoder = $2"
 _SKIPPED = """
 SELECT explainer, reason, string_agg(DISTINCT arm, ', ' ORDER BY arm) AS arms
 FROM skipped_explainers WHERE study = $1 GROUP BY ALL ORDER BY ALL
@@ -97,3 +98,7 @@ def changes_in_words(home: Home, study: str, run_id: str) -> str:
     more = f"; and {len(real) - 3:,} more in the table changes" * (len(real) > 3)
     moved = f"{len(real):,} of the {len(rows):,} values that moved"
     return f"Since the last run, {moved} really changed: {'; '.join(named)}{more}."
+
+
+def words_read(home: Home, study: str, encoder: str | None) -> float | None:
+    return _rows(home, _WORDS_READ, study, encoder)[0]["share"]

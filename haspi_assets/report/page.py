@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from haspi_assets.explain.explanation import MOSTLY_NOISE
 from haspi_assets.figures import verdicts as verdict_figures
 from haspi_assets.metrics.findings import KINDS
 from haspi_assets.metrics.findings.wording import grouped
@@ -104,6 +105,7 @@ def render(results: Results, figures: list[Plate]) -> str:
         manifest=results.manifest,
         findings=grouped(tables["findings"], "kind"),
         meanings=KINDS,
+        mostly_noise=MOSTLY_NOISE,
         plates=figures,
         tables=tables,
         examples=list(_examples(results.tables["examples"])),

@@ -27,15 +27,23 @@ _QUERIES = {
                   AND metric IN ('auroc', 'macro_f1') GROUP BY ALL)
         GROUP BY ALL""",
     "disparities": "FROM disparities WHERE study = $1",
+    "words_read": """
+        SELECT encoder, sum(n_words_read) / sum(n_words) AS share FROM truncation WHERE study = $1
+        GROUP BY ALL HAVING share < 1 ORDER BY ALL""",
     "comparisons": "FROM comparisons WHERE study = $1 AND strength IS NULL",
     "faithfulness": """
         SELECT encoder, arm, split, explainer,
                avg(value) FILTER (metric = 'aopc_sufficiency') AS sufficiency,
                avg(random_value) FILTER (metric = 'aopc_sufficiency') AS random_sufficiency,
                avg(value) FILTER (metric = 'aopc_comprehensiveness') AS comprehensiveness,
-               avg(random_value) FILTER (metric = 'aopc_comprehensiveness') AS random_comprehensiveness
-        FROM faithfulness
+               avg(random_value) FILTER (metric = 'aopc_comprehensiveness') AS random_comprehensiveness,
+               any_value(error) AS error
+        FROM faithfulness LEFT JOIN (
+            SELECT coalesce(encoder, '') || arm AS own, split, explainer, median(error) AS error FROM explanations
+            WHERE study = $1 AND selected GROUP BY ALL
+        ) AS errors USING (split, explainer)
         WHERE study = $1 AND selected AND axis IS NULL AND removal = 'delete' AND explainer <> 'random'
+            AND own = coalesce(encoder, '') || arm
         GROUP BY encoder, arm, split, explainer ORDER BY explainer <> 'exact', explainer""",
     "curves": """
         SELECT encoder, arm, strength, avg(value) AS mean, min(value) AS low, max(value) AS high,
@@ -71,7 +79,7 @@ _QUERIES = {
             QUALIFY row_number() OVER (
                 PARTITION BY truth, predicted ORDER BY model_id <> $2, abs(score - threshold) DESC, doc_id, label) = 1
         )
-        SELECT encoder, arm, explainer, doc_id, label, truth, predicted, score, words, word_indices, word_values
+        SELECT encoder, arm, explainer, doc_id, label, truth, predicted, score, words, word_indices, word_values, error
         FROM shown JOIN chosen USING (doc_id, label) JOIN document_words USING (study, doc_id)
         QUALIFY row_number() OVER (
             PARTITION BY encoder, arm, doc_id, label

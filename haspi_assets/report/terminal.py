@@ -10,6 +10,7 @@ from haspi_assets.report.headline import (
     findings_of,
     headline,
     skipped_explainers,
+    words_read,
 )
 from haspi_assets.report.output import print_table, say
 from warehouse.home import Home
@@ -33,6 +34,8 @@ def print_results(home: Home, study: str, explainers: Collection[str], requireme
         say(manifest["provenance"])
     for encoder in dict.fromkeys(row["encoder"] for row in rows):
         _print_rows(encoder or "Given scores", [row for row in rows if row["encoder"] == encoder], hidden="encoder")
+        if encoder and (share := words_read(home, study, encoder)) and share < 1:
+            say(f"It reads {share:.1%} of the words.")
         _print_rows("Fairness by axis", fairness_headline(home, study, encoder))
         _print_rows("Faithfulness by deletion (AOPC)", faithfulness_headline(home, study, encoder))
     for row in skipped_explainers(home, study):

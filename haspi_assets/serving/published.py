@@ -1,25 +1,32 @@
 """Getting a published model back out of a home."""
 
-from collections.abc import Callable
-from dataclasses import asdict
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from pydantic import TypeAdapter
 
 from haspi_assets.corpora.selection import background
 from haspi_assets.encoding.batching import Runtime
+from haspi_assets.encoding.units import Unit, in_units
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.explain.engine import Engine
 from haspi_assets.explain.explanation import Explanation
-from haspi_assets.explain.options import NotApplicableError, Options, explainer_options
+from haspi_assets.explain.options import NotApplicableError, Options, WrongValuesError, explainer_options
 from haspi_assets.explain.registry import EXPLAINERS, explain
 from haspi_assets.models.card import Card
 from haspi_assets.models.classifier import Classifier
 from haspi_assets.models.opening import open_classifier
+from haspi_assets.models.own_code import blaming, load_object
 from haspi_assets.models.texts.words import WordClassifier
+from haspi_assets.sections import split_reference
 from haspi_assets.spec.arms import Arm
 from haspi_assets.spec.arms.texts import Surroundings
+from haspi_assets.spec.explain_section import ExplainSection
 from resources.encoders import Encoder, EncoderStore
 from resources.gpu import Gpu
 from warehouse.home import Home
@@ -92,23 +99,54 @@ def thresholds_by_group(home: Home, model: dict[str, Any]) -> list[dict[str, Any
 def study_options(home: Home, study: str, classifier: Classifier, explainer: str) -> Options:
     manifest = home.read_record(study, "manifest")
     first = next(cell for cell in manifest["cells"] if "documents" in cell["tables"])
-    settings = {option: manifest["explain"][option] for option in EXPLAINERS[explainer].options}
+    section = ExplainSection.model_validate(manifest["explain"])
+    settings = {"unit": section.unit} | section.options_of(explainer)
+    if ":" in explainer:
+        file, function = split_reference(explainer)
+        settings["own"] = load_own(section.files.get(explainer) or file, function)
     training = Artefact(home.store.root / first["fingerprint"]).table("documents")
     return explainer_options(settings, background(training, settings), classifier.tokeniser)
 
 
+def load_own(file: Path, function: str) -> Callable[..., Any]:
+    if not file.is_file():
+        raise InputError(f"There is no file {file}.")
+    return blaming(file)(load_object(file, function))
+
+
+def stored_document(home: Home, study: str, doc_id: str) -> dict[str, Any]:
+    """With its text, split and fold, and its context and paragraphs if it has any."""
+    cells = (cell for cell in home.read_record(study, "manifest").get("cells", []) if "documents" in cell["tables"])
+    for artefact in filter(None, (home.store.find(cell["fingerprint"]) for cell in cells)):
+        for row in artefact.table("documents").loc[lambda rows: rows["doc_id"] == doc_id].to_dict("records"):
+            return {str(key): value for key, value in row.items() if np.iterable(value) or pd.notna(value)}
+    raise InputError(f"The study {study} has no document {doc_id!r}. Their ids are in the table documents.")
+
+
 def explain_text(
-    classifier: Classifier, text: str, context: str, explainer: str | None, options: Callable[[str], Options]
+    classifier: Classifier,
+    text: str,
+    context: str,
+    explainer: str | None,
+    options: Callable[[str], Options],
+    *,
+    unit: Unit | None = None,
+    paragraphs: Sequence[int] | None = None,
 ) -> tuple[str, Explanation]:
     """By default exactly, and where the model rules that out, by Kernel SHAP."""
     name = explainer or ("exact" if classifier.own_explainer == "exact" else "kernel_shap")
-    if name not in EXPLAINERS:
+    if name not in EXPLAINERS and not re.fullmatch(r".+\.py:[^\W\d]\w*", name):
         raise InputError(f"There is no explainer {name!r}. {suggestion(name, EXPLAINERS)}")
     if not classifier.card.scored:
         raise InputError("No label has both classes in train, so there is no score to explain.")
     if context and not classifier.card.context:
         raise InputError("This model reads no context: only arms fitted with a `corpus.context` do.")
+    if (settings := options(name)).own is None and ":" in name:
+        settings = replace(settings, own=load_own(*split_reference(name)))
+    tokens = in_units(classifier.tokeniser([(context, text)])[0], text, unit or settings.unit, paragraphs)
     try:
-        return name, explain(name, Engine(classifier), classifier.tokeniser([(context, text)]), options(name))[0]
+        return name, explain(name, Engine(classifier), [tokens], settings)[0]
     except NotApplicableError as reason:
         raise InputError(f"The explainer {name} does not apply to this arm: {reason}.") from None
+    except WrongValuesError as error:
+        raise InputError(f"{name} {error}.") from None

@@ -74,6 +74,8 @@ class TextClassifier:
         if not isinstance(text, str):
             raise InputError(f"explain takes one text, not a {type(text).__name__}.")
         explanation = self._explain(text, context, explainer)[1]
+        if explanation.instability:
+            warnings.warn(f"This estimate is unstable: {explanation.instability}.", stacklevel=2)
         (read, values, special), words = explanation.by_word(), split_words(text)
         index = pd.Index([*(words[at] for at in read), "(special tokens)", "(base)"], name="word")
         return pd.DataFrame(np.vstack([values, special, explanation.base_value]), index, self.labels)

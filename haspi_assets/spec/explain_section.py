@@ -1,11 +1,15 @@
 """The `explain` section of a study file."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from haspi_assets.explain.registry import EXPLAINERS
-from haspi_assets.sections import Count, Section, Strings, distinct, listed, one_of
+from haspi_assets.encoding.units import Unit
+from haspi_assets.explain.registry import EXPLAINERS, explainer_of
+from haspi_assets.sections import Count, Section, Strings, distinct, listed, one_of, slug, split_reference
+
+Coalitions = Annotated[int, Field(ge=2, le=100_000)]
 
 OUTCOMES = {
     "true_positive": (True, True),
@@ -18,7 +22,12 @@ OUTCOMES = {
 
 def _known_explainers(names: list[str]) -> list[str]:
     for name in names:
-        one_of(name, EXPLAINERS, "explainer")
+        if ".py" in name:
+            split_reference(name)
+        else:
+            one_of(name, EXPLAINERS, "explainer")
+    if len({slug(Path(name).name).lower() for name in names}) < len(names):
+        raise ValueError("two explainers have nearly the same file name and function. Rename one")
     return names
 
 
@@ -46,13 +55,25 @@ class Where(Section):
         return self
 
 
+class Retrain(Section):
+    documents: Annotated[Count | None, _word_for("all", None)] = 2000
+    """Of each split."""
+    top_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
+
+
 class ExplainSection(Section):
     explainers: Annotated[Strings, AfterValidator(_known_explainers)] = ["exact"]
     documents: Annotated[Count | None, _word_for("all", None)] = 200
     models: Literal["selected", "all"] = "selected"
     where: Where = Where()
     background: Annotated[int, Field(ge=0, le=100), _word_for("mask", 0)] = 0
-    coalitions: Annotated[int, Field(ge=2, le=100_000)] = 512
+    coalitions: Coalitions | Literal["auto"] = 512
+    max_coalitions: Coalitions = 16_384
+    target_error: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    unit: Unit = "token"
+    retrain: Annotated[
+        Retrain | None, BeforeValidator(lambda given: {"True": {}, "False": None}.get(str(given), given))
+    ] = None
     steps: Annotated[int, Field(ge=1, le=2000)] = 50
     baseline: Literal["mask", "zero"] = "mask"
     gradient: Literal["signed", "norm"] = "signed"
@@ -65,5 +86,20 @@ class ExplainSection(Section):
     normalised_aopc: bool = False
     beam: Count = 5
 
+    @model_validator(mode="after")
+    def _cap_needs_auto(self) -> Self:
+        is_set = (self.max_coalitions, self.target_error) != (16_384, 0.05)
+        if is_set and self.coalitions != "auto":
+            raise ValueError("`max_coalitions` and `target_error` go with `coalitions: auto`")
+        return self
+
+    @property
+    def files(self) -> dict[str, Path | None]:
+        """By the name that an explainer has in the tables, a user's file."""
+        return {Path(name).name: split_reference(name)[0] if ".py" in name else None for name in self.explainers}
+
     def options_of(self, explainer: str) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in EXPLAINERS[explainer].options}
+        options = {name: getattr(self, name) for name in explainer_of(explainer).options}
+        if options.get("coalitions") == "auto":
+            options |= {"coalitions": self.max_coalitions, "target_error": self.target_error}
+        return {name: value for name, value in options.items() if (name, value) != ("unit", "token")}

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from haspi_assets import limits
 from haspi_assets.corpora.frames import is_frame, store_frame
 from haspi_assets.errors import InputError, suggestion
+from haspi_assets.sections import listed
 from haspi_assets.spec.requirements import refuse_unknown_names
 from haspi_assets.spec.schema import Study
 from haspi_assets.spec.yaml_text import parse_yaml
@@ -159,6 +160,11 @@ def _anchor_files(settings: Settings, folder: Path) -> None:
     for section in corpus:
         if isinstance(suite := section.get("expectations"), str):
             section["expectations"] = _read_suite(folder / Path(suite).expanduser())
+    for section in _sections({"explain": settings.get("explain")}):
+        if isinstance(names := listed(section.get("explainers")), list):
+            section["explainers"] = [
+                str((folder / Path(name).expanduser()).absolute()) if ".py:" in str(name) else name for name in names
+            ]
     for section in corpus + _sections(settings.get("evaluate")) + _sections(settings.get("arms")):
         for key, value in section.items():
             if isinstance(value, str) and _names_a_file(section, key, folder):

@@ -40,7 +40,7 @@ def refuse_unknown_names(study: Study, labels: Collection[str] | None = None) ->
             "split": {*study.result_splits, *({"validation"} & {*study.own_splits})},
             "label": labels,
             "axis": {axis: None for split in study.splits for axis in study.groups_of(split)},
-            "explainer": EXPLAINERS,
+            "explainer": [*EXPLAINERS, *study.explain.files],
         }
         for key, names in known.items():
             if (name := getattr(rule, key)) is None or names is None:

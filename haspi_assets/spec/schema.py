@@ -56,7 +56,7 @@ class Study(Section):
     arms: Annotated[dict[Name, Arm], Field(min_length=1)]
     reference: str | None = None
     max_length: Annotated[int, Field(ge=8)] | None = None
-    truncation: Literal["head", "head_tail"] = "head"
+    truncation: Literal["head", "head_tail", "windows"] = "head"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     fairness: FairnessSection = FairnessSection()
     counterfactuals: dict[str, Annotated[Strings, BeforeValidator(_swap_terms), AfterValidator(_swappable)]] = {}
@@ -125,6 +125,8 @@ class Study(Section):
         for name, arm in self.arms.items():
             for label in arm.named_labels:
                 self._has_label(label, f"arms.{name}")
+            if self.truncation == "windows" and not arm.reads_windows:
+                raise ValueError(f"arms.{name} cannot read in `windows`")
             if self.corpus.exclusive and arm.retunes:
                 raise ValueError(
                     f"arms.{name}: `{arm.retunes}` sets each label's threshold, and classes are `exclusive`"

@@ -104,7 +104,7 @@ class Split(Step):
         return [data_checks.POSITIVES]
 
     def outside(self, planner: Planner) -> dict[str, str]:
-        return planner.facets("words", f"metadata:{self.split}")
+        return planner.facets("words", f"metadata:{self.split}", f"paragraphs:{self.split}")
 
     def build(self, build: Build) -> Result:
         source = build.read(self.corpus)

@@ -28,6 +28,7 @@ NO_EMPTY_TEXTS = Check("no_empty_texts", "warn", "no empty texts", between(0, 0)
 RATIONALE_MASKS = Check("rationale_masks", "warn", "no rationale mask of the wrong length", between(0, 0))
 POSITIVES = Check("positives_per_label", "warn", "at least 10 positives and negatives for each label", between(10))
 UNKNOWN_TOKENS = Check("unknown_tokens", "warn", "the encoder to know 90% of the tokens", between(0, 0.1))
+WORDS_READ = Check("words_read", "warn", "the encoder to read 80% of the words", between(0.8))
 GROUP_COUNTS = Check("group_counts", "warn", "at least `fairness.min_group` documents in and outside each group")
 
 CORPUS_CHECKS = (SPLITS_NOT_EMPTY, NO_NULLS, LABEL_VALUES, NO_LEAKS, NO_EMPTY_TEXTS, RATIONALE_MASKS)

@@ -10,25 +10,41 @@ import pandas as pd
 from haspi_assets.corpora.corpus import readings
 from haspi_assets.encoding.feature_cache import FeatureCache
 from haspi_assets.encoding.state_cache import POLICY_CHANNELS, StateCache, bytes_a_token
+from haspi_assets.encoding.tokens import Tokens
+from haspi_assets.encoding.words import split_words
 from haspi_assets.engine.building import Build, Result
 from haspi_assets.engine.checks import Check
 from haspi_assets.engine.planner import Planner
 from haspi_assets.engine.step import Cost, Need, Step, hint, merged, reads
 from haspi_assets.figures import basic as figures
 from haspi_assets.steps.corpus import Corpus, Splits
-from haspi_assets.steps.data_checks import UNKNOWN_TOKENS
+from haspi_assets.steps.data_checks import UNKNOWN_TOKENS, WORDS_READ
 from haspi_assets.steps.encoder import Encoder, RunsModel, Tokenising
 from haspi_assets.steps.groups import Groups
 from warehouse.tables import Table
 
 
+def _counts(tokens: Tokens, unknown: int | None) -> tuple[int, ...]:
+    content = tokens.content
+    words = len(np.unique(tokens.word_index[content])) if len(tokens) < tokens.full_length else 0
+    return tokens.full_length, len(tokens), len(content), int(np.sum(tokens.ids[content] == unknown)), words
+
+
 class Truncation(Step):
     """How many tokens each document has, and whose documents the encoder cuts short."""
 
-    version = 2
+    version = 3
     tools = {"huggingface"}
     tables = (
-        Table("truncation", "study encoder doc_id n_tokens n_read truncated", "How much of each document is read."),
+        Table(
+            "truncation",
+            "study encoder doc_id n_tokens n_read truncated",
+            "How much of each document is read.",
+            {
+                "n_words": ("INTEGER", "The document's words."),
+                "n_words_read": ("INTEGER", "Those that the model reads, without those that truncation cuts."),
+            },
+        ),
     )
     encoder: Encoder = reads()
     groups: Groups = reads()
@@ -37,27 +53,38 @@ class Truncation(Step):
 
     @property
     def checks(self) -> Sequence[Check]:
-        return [UNKNOWN_TOKENS]
+        return [UNKNOWN_TOKENS, WORDS_READ]
 
     def build(self, build: Build) -> Result:
         tokeniser, documents = self.encoder.tokeniser(build.planner), self.split.documents(build)
         texts = readings(documents)
         unknown = tokeniser.backend.unk_token_id
         each = (own for at in range(0, len(texts), 1000) for own in tokeniser(texts[at : at + 1000]))
-        lengths, read, lost = np.transpose(
-            [(own.full_length, len(own.content), np.sum(own.ids[own.content] == unknown)) for own in each]
+        lengths, kept, read, lost, words = np.transpose([_counts(own, unknown) for own in each])
+        table = documents[["doc_id"]].assign(n_tokens=lengths, n_read=kept).reset_index(drop=True)
+        documents = documents.reset_index(drop=True)
+        table["truncated"], table["n_words"] = (
+            table["n_read"] < table["n_tokens"],
+            documents["text"].map(lambda text: len(split_words(text))),
         )
-        table = documents[["doc_id"]].assign(n_tokens=lengths, n_read=np.minimum(lengths, tokeniser.max_length))
-        table["truncated"] = table["n_read"] < table["n_tokens"]
+        table["n_words_read"] = table["n_words"].mask(table["truncated"], words)
+        share = table["n_words_read"].sum() / max(table["n_words"].sum(), 1) if table["truncated"].any() else 1
         members = self.groups.memberships(build).merge(table, on="doc_id")
         by_group = members.groupby(["axis", "group_name"])["truncated"].agg(documents="size", truncated_share="mean")
         advice = " The model cannot see those words: choose an encoder for this language."
         return Result(
             tables={"truncation": table},
-            headline={"truncated share": table["truncated"].mean(), "max_length": tokeniser.max_length},
+            headline={
+                "truncated share": table["truncated"].mean(),
+                "share of words read": share,
+                "max_length": tokeniser.max_length,
+            },
             preview=by_group.reset_index().sort_values("truncated_share", ascending=False),
             figure=figures.histograms({"documents": table["n_tokens"]}, "Tokens", mark=("limit", tokeniser.max_length)),
-            checks=[UNKNOWN_TOKENS.run(["share of unknown tokens"], [lost.sum() / max(read.sum(), 1)], advice)],
+            checks=[
+                UNKNOWN_TOKENS.run(["share of unknown tokens"], [lost.sum() / max(read.sum(), 1)], advice),
+                WORDS_READ.run(["share of words read"], [share], " `truncation: windows` reads them all."),
+            ],
         )
 
 

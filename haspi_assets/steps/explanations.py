@@ -1,6 +1,7 @@
 """Choosing documents, and explaining their scores."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,21 @@ import pandas as pd
 from haspi_assets.corpora import selection, splits
 from haspi_assets.corpora.corpus import readings
 from haspi_assets.encoding.state_cache import StateCache
+from haspi_assets.encoding.tokens import Tokeniser
+from haspi_assets.encoding.units import Unit
 from haspi_assets.engine.building import Build, Result
 from haspi_assets.engine.checks import Check, CheckResult
 from haspi_assets.engine.planner import Planner
 from haspi_assets.engine.step import Cell, Cost, Need, Step, hint, reads
 from haspi_assets.errors import InputError
 from haspi_assets.explain.explanation import Explanation, explanation_rows
-from haspi_assets.explain.options import NotApplicableError, explainer_options, require_own
-from haspi_assets.explain.registry import EXPLAINERS, explain
+from haspi_assets.explain.options import NotApplicableError, Options, explainer_options, require_own
+from haspi_assets.explain.registry import explain_named, explainer_of
 from haspi_assets.figures import basic as figures
 from haspi_assets.figures.highlights import highlighted_examples
 from haspi_assets.figures.terms import strongest_terms
 from haspi_assets.models.card import Card
+from haspi_assets.models.own_code import load_object
 from haspi_assets.progress import Tally
 from haspi_assets.spec.explain_section import OUTCOMES, Where
 from haspi_assets.steps import model_checks
@@ -45,12 +49,22 @@ class Sample(Step):
 
     tables = (
         Table("explained_documents", "study split doc_id", "The sample that every arm and explainer of a study sees."),
+        Table(
+            "document_units",
+            "study doc_id unit_index first_word n_words unit_text",
+            "The sample's sentences or paragraphs, where those are the `unit`.",
+        ),
     )
     split: Splits = reads()
     groups: Groups | None = reads()
     predictions: Need[Predictions] | None = reads()
     documents: int | None
     where: Where
+    unit: Unit = "token"
+
+    def outside(self, planner: Planner) -> dict[str, str]:
+        facets = ["words", *(f"paragraphs:{need.step.split}" for need in self.split.values())]
+        return {} if self.unit == "token" else planner.facets(*facets)
 
     def build(self, build: Build) -> Result:
         where, documents = self.where, self.split.documents(build)
@@ -64,8 +78,15 @@ class Sample(Step):
         if documents.empty:
             raise InputError("explain.where: no test document meets all its conditions.")
         chosen = splits.sample(documents.reset_index(drop=True), self.documents, "explain")
+        tables = {
+            "explained_documents": chosen.filter(
+                ["split", "doc_id", "text", "cluster", "context", "fold", "paragraphs"]
+            )
+        }
+        if self.unit in ("sentence", "paragraph"):
+            tables["document_units"] = selection.unit_table(chosen, self.unit)
         return Result(
-            tables={"explained_documents": chosen.filter(["split", "doc_id", "text", "cluster", "context", "fold"])},
+            tables=tables,
             headline={"eligible": len(documents), "chosen": len(chosen)},
             preview=chosen[["split", "doc_id", "text"]],
             figure=figures.bars(chosen["split"].value_counts(), "Documents"),
@@ -82,6 +103,18 @@ class Sample(Step):
         return splits.sample(self.split.planned_documents(planner), self.documents, "explain")
 
 
+def options_for(
+    build: Build,
+    name: str,
+    settings: Mapping[str, Any],
+    code: Path | None,
+    training: pd.DataFrame | None,
+    tokeniser: Tokeniser,
+) -> Options:
+    own = load_object(code, name.rpartition(":")[2], build.checksum(code)) if code else None
+    return explainer_options({**settings, "own": own}, selection.background(training, settings), tokeniser)
+
+
 class Explaining(RunsModel):
     """One explainer on one model."""
 
@@ -89,7 +122,7 @@ class Explaining(RunsModel):
         Table(
             "explanations",
             f"{MODEL} split explainer doc_id label score base_value residual evaluations completeness_error "
-            "instability word_indices word_values special_value",
+            "instability word_indices word_values special_value error",
             "One row an explanation. The view attributions has one row a word.",
         ),
         SKIPPED_EXPLAINERS,
@@ -99,10 +132,12 @@ class Explaining(RunsModel):
     split: Splits = reads()
     explainer: str
     options: dict[str, Any]
+    code: Path | None = reads(default=None)
+    explainer_version: int = 1
 
     @property
     def description(self) -> str:
-        return EXPLAINERS[self.explainer].description
+        return explainer_of(self.explainer).description
 
     @property
     def reader(self) -> Reader:
@@ -137,6 +172,7 @@ class Explaining(RunsModel):
                 "explanations": len(table),
                 "evaluations": table.drop_duplicates("doc_id")["evaluations"].sum(),
                 "largest residual": table["residual"].abs().max(),
+                **({"median error": table["error"].median()} if table["error"].count() else {}),
             },
             preview=terms,
             figure=figures.bars(terms.set_index("term")["mean_value"], "Mean attribution"),
@@ -150,19 +186,21 @@ class Explaining(RunsModel):
 
         engine = Engine(classifier := open_model(build, self.model, self.encoder))
         training = self.split.documents(build) if self.options.get("background") else None
-        options = explainer_options(self.options, selection.background(training, self.options), classifier.tokeniser)
-        tokens = classifier.tokeniser(readings(documents))
-        costs = [EXPLAINERS[self.explainer].passes(len(document.content), options) for document in tokens]
+        options = options_for(build, self.explainer, self.options, self.code, training, classifier.tokeniser)
+        tokens = selection.in_units_of(documents, classifier.tokeniser, options.unit)
+        costs = [explainer_of(self.explainer).passes(document.n_players, options) for document in tokens]
         tally = Tally(build.progress, sum(costs), "forward passes")
         engine.advance = tally.advance
         size = min(max(1, _SAVED_AFTER_PASSES // max(costs)), _SAVED_AFTER_DOCUMENTS)
         build.scratch.mkdir(exist_ok=True)
         for start in range(0, len(tokens), size):
             if not (path := build.scratch / f"{start}.parquet").exists():
-                explained = explain(self.explainer, engine, tokens[start : start + size], options)
-                rows = zip(documents["doc_id"].iloc[start : start + size], explained, strict=True)
+                ids = documents["doc_id"].iloc[start : start + size].tolist()
+                explained = explain_named(
+                    self.explainer, self.code, engine, dict(zip(ids, tokens[start:], strict=False)), options
+                )
                 with replacing(path) as partial:
-                    explanation_rows(rows, card.labels).to_parquet(partial)
+                    explanation_rows(zip(ids, explained, strict=True), card.labels).to_parquet(partial)
             tally.done = sum(costs[: start + size])
             yield pd.read_parquet(path)
 
@@ -236,12 +274,15 @@ class EstimatedAttributions(Explaining):
     def cost(self, planner: Planner) -> Cost:
         background = selection.background(self.split.planned_documents(planner), self.options)
         options = explainer_options(self.options, background, self.reader.tokeniser(planner))
-        explainer = EXPLAINERS[self.explainer]
+        explainer = explainer_of(self.explainer)
+        planned = self.sample.planned(planner)
+        measured = selection.in_units_of(planned.head(20), self.reader.tokeniser(planner), options.unit)
+        share = sum(own.n_players for own in measured) / max(sum(len(own.content) for own in measured), 1)
         targets = 1 if options.gradient == "norm" else planner.corpus.labels["label"].nunique()
         return self.reader.cost_of(
             planner,
-            readings(self.sample.planned(planner)),
-            lambda tokens: explainer.passes(tokens, options),
+            readings(planned),
+            lambda tokens: explainer.passes(max(round(tokens * share), 1), options),
             weight=1 + targets * ("gradient" in explainer.options),
             folds=len(self.place.folds),
         )

@@ -6,10 +6,12 @@ from typing import Any
 
 from haspi_assets.corpora.corpus import MAIN
 from haspi_assets.engine.step import Need, Step
-from haspi_assets.explain.registry import EXPLAINERS
+from haspi_assets.explain.registry import explainer_of
 from haspi_assets.metrics.plausibility import TOP_WORDS
+from haspi_assets.sections import slug
 from haspi_assets.spec import judging_sections
 from haspi_assets.spec.schema import Study
+from haspi_assets.steps.arms.frozen import FrozenHead
 from haspi_assets.steps.conclusions import Findings, Requirement
 from haspi_assets.steps.encoded import Features
 from haspi_assets.steps.explanations import (
@@ -21,6 +23,7 @@ from haspi_assets.steps.explanations import (
 )
 from haspi_assets.steps.judging import AopcBounds, Faithfulness, Plausibility
 from haspi_assets.steps.measures import Counterfactuals, Fairness, Performance
+from haspi_assets.steps.retraining import Retraining
 from haspi_assets.steps.slices import Slices
 from haspi_assets.steps.verdicts import ArmResults, Comparisons, Disparities, RandomComparisons
 from haspi_assets.steps.wiring import ArmSite, Fitted, Shared, wire
@@ -143,6 +146,7 @@ def _sample(shared: Shared, reference: Fitted) -> Sample:
         predictions=first if where.outcome else None,
         documents=study.explain.documents,
         where=where,
+        unit=study.explain.unit,
     )
     return shared.add(sample)
 
@@ -153,16 +157,19 @@ def _explain(arm: _Arm, sample: Sample) -> None:
     model = Need(fitted.model, chosen_by=None if every_strength else fitted.selection)
     place = partial(site.beside, fitted.model, every_strength=every_strength)
     explained: dict[str, Explaining] = {}
-    for name in dict.fromkeys([*fitted.own_explainers, *explain.explainers]):
+    for name in dict.fromkeys([*fitted.own_explainers, *explain.files]):
         own: dict[str, Any] = {
             "model": model,
             "encoder": encoder,
             "explainer": name,
             "options": explain.options_of(name),
         }
-        if not EXPLAINERS[name].comes_with_head:
+        if not explainer_of(name).comes_with_head:
+            own |= {"code": explain.files[name], "explainer_version": explainer_of(name).version}
             training = shared.read(["train"] if own["options"].get("background") else [])
-            explained[name] = site.add(EstimatedAttributions(place=place(name), split=training, sample=sample, **own))
+            explained[name] = site.add(
+                EstimatedAttributions(place=place(slug(name)), split=training, sample=sample, **own)
+            )
             continue
         kind, key = (Attributions, "attributions") if name == "exact" else (SurrogateAttributions, name)
         splits, applies = shared.read(study.result_splits), name in fitted.own_explainers
@@ -188,6 +195,22 @@ def _explain(arm: _Arm, sample: Sample) -> None:
                 top_words=top,
             )
         )
+    if explain.retrain and isinstance(fitted.model, FrozenHead):
+        for name, step in explained.items():
+            retraining = Retraining(
+                place=place(f"retraining_{slug(name)}"),
+                model=fitted.model,
+                encoder=site.encoder,
+                split=shared.read(["train", "test"], "labels", "clusters"),
+                code=step.code,
+                explainer=name,
+                options=step.options,
+                explainer_version=step.explainer_version,
+                unit=explain.unit,
+                retrain=explain.retrain,
+            )
+            if name != "random":
+                site.add(retraining)
     against_random = RandomComparisons(
         place=site.over_all("random_comparisons"),
         arm=arm.read,
@@ -195,6 +218,7 @@ def _explain(arm: _Arm, sample: Sample) -> None:
         split=shared.read(study.result_splits, "clusters"),
         min_group=study.fairness.min_group,
         margins=study.margins,
+        removal=fitted.removal,
     )
     arm.add(against_random)
 

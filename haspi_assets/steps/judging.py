@@ -3,14 +3,17 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 from haspi_assets.corpora.corpus import readings
+from haspi_assets.corpora.selection import in_units_of
 from haspi_assets.encoding.tokens import Tokens
 from haspi_assets.engine.building import Build, Result
 from haspi_assets.engine.planner import Planner
 from haspi_assets.engine.step import Cost, Need, Step, reads
 from haspi_assets.explain.costs import bound_passes, removal_passes
+from haspi_assets.explain.explanation import unit_importance
 from haspi_assets.figures import basic as figures
 from haspi_assets.metrics.faithfulness import COLUMNS, METRICS, summarise, with_areas
 from haspi_assets.metrics.plausibility import plausibility
@@ -34,6 +37,13 @@ def _explanations(build: Build, steps: Mapping[str, Explaining]) -> dict[str, pd
     return {name: found.table("explanations") for name, found in artefacts.items() if found.has("explanations")}
 
 
+def _importance(explanations: pd.DataFrame, tokens: Mapping[str, Tokens], unit: str) -> dict[str, np.ndarray]:
+    if unit == "token":
+        return dict(explanations.dropna(subset="importance")[["doc_id", "importance"]].to_numpy())
+    sampled = explanations[explanations["doc_id"].isin(list(tokens))].groupby("doc_id")
+    return {str(doc_id): unit_importance(rows, tokens[str(doc_id)]) for doc_id, rows in sampled}
+
+
 class Removing(RunsModel):
     """Removes the top tokens of the sampled documents."""
 
@@ -54,8 +64,10 @@ class Removing(RunsModel):
         from haspi_assets.explain.engine import Engine
 
         classifier, documents = open_model(build, self.model, self.encoder), self.sample.load(build)
-        tokens = dict(zip(documents["doc_id"], classifier.tokeniser(readings(documents)), strict=True))
-        engine, total = Engine(classifier), sum(self._passes(len(own.content)) for own in tokens.values())
+        tokens = dict(
+            zip(documents["doc_id"], in_units_of(documents, classifier.tokeniser, self.sample.unit), strict=True)
+        )
+        engine, total = Engine(classifier), sum(self._passes(own.n_players) for own in tokens.values())
         engine.advance = Tally(build.progress, total, "forward passes").advance
         return engine, tokens if classifier.card.calibrated else {}
 
@@ -114,7 +126,7 @@ class Faithfulness(Removing):
 
         (engine, tokens), documents = self._sampled(build), self.sample.load(build)
         importance = {
-            name: dict(table.dropna(subset="importance")[["doc_id", "importance"]].to_numpy())
+            name: _importance(table, tokens, self.sample.unit)
             for name, table in _explanations(build, self.explainer).items()
         }
         importance["random"] = {doc_id: random_importance(document) for doc_id, document in tokens.items()}

@@ -7,6 +7,7 @@ import pandas as pd
 
 from haspi_assets.corpora.scores import one_sided
 from haspi_assets.engine.checks import Check, CheckResult, between
+from haspi_assets.explain.explanation import UNSTABLE
 from haspi_assets.models.card import Card
 from haspi_assets.models.decision import Decision
 
@@ -29,7 +30,7 @@ REGULARISER_ACTIVITY = Check(
 STABILITY = Check(
     "stability",
     "warn",
-    "stable estimates: 4 coalitions a token (2 for partition_shap), and a completeness error within 5% or 0.01",
+    f"stable estimates: an error of at most {UNSTABLE}, and a completeness error within 5% or 0.01",
     lambda values: values == "stable",
 )
 SCORE_RANGE = Check("score_range", "warn", "scores from 0 to 1 on both sides of 0.5", lambda values: values == "both")
@@ -92,5 +93,5 @@ def check_activity(pairs: pd.DataFrame, active_share: float) -> CheckResult:
 
 def check_stability(explanations: pd.DataFrame) -> CheckResult:
     documents = explanations.drop_duplicates("doc_id")
-    advice = " Raise `explain.coalitions` or `explain.steps`."
+    advice = " Set `explain.coalitions: auto`, choose a larger `explain.unit`, or raise `explain.steps`."
     return STABILITY.run("document " + documents["doc_id"], documents["instability"].fillna("stable"), advice)

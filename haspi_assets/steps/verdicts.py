@@ -147,18 +147,19 @@ class RandomComparisons(OverModels):
             "random_comparisons",
             "study encoder arm split explainer removal metric delta ci_low ci_high p_adjusted margin higher_is_better "
             "verdict detectable reliable n_seeds reason",
-            "Each explainer's AOPC by deletion against a random ranking's, paired by document.",
+            "Each explainer's AOPC against a random ranking's, paired by document. By mask after training with masks.",
             {"delta": ("DOUBLE", "The explainer's value minus the random ranking's.")},
         ),
     )
     min_group: int
     margins: MarginsSection
+    removal: str = "delete"
 
     def build(self, build: Build) -> Result:
         table = by_split(
             {
                 split: against_random(
-                    own, list(self.arm.outputs(build, split, own)[None].values()), self.margins.margins
+                    own, list(self.arm.outputs(build, split, own)[None].values()), self.margins.margins, self.removal
                 )
                 for split, own in self.populations(build, Reliability(self.min_group)).items()
             }

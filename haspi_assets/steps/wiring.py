@@ -144,6 +144,8 @@ class Fitted:
     """By file, the cached token states that a learned head's own explainer reads."""
     encoded: Mapping[str, Encoded] = field(default_factory=dict)
     """By file, whatever it has cached of its encoder."""
+    removal: str = "delete"
+    """How its explainers are held against a random ranking: by `mask`, if it was trained with masks."""
 
 
 @dataclass(frozen=True)

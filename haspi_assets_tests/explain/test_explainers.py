@@ -11,7 +11,8 @@ from sklearn.metrics.pairwise import cosine_distances
 from transformers import AutoModel
 
 from haspi_assets.explain.explanation import explanation_rows
-from haspi_assets.explain.kernel_shap import draw_coalitions
+from haspi_assets.explain.kernel_shap import draw_pairs
+from haspi_assets.explain.kernel_shap_plain import draw_coalitions
 from haspi_assets.explain.lime import draw_neighbours
 from haspi_assets.explain.options import NotApplicableError, Options
 from haspi_assets.explain.partition_shap import span_tree
@@ -73,6 +74,13 @@ def test_sampled_kernel_shap_keeps_every_token_and_approaches_shaps_exhaustive_v
     [explanation] = explained("kernel_shap", classifier, [LONGER], coalitions=1000)
     assert np.count_nonzero(explanation.values[:, 0]) == size > 10
     assert np.abs(explanation.values[content] - oracle).mean() < 0.05 * np.abs(oracle).mean()
+
+
+@pytest.mark.parametrize(("tokens", "pairs"), [(3, 1), (5, 14), (9, 200), (12, 100), (40, 256), (510, 205)])
+def test_pairs_stay_in_budget_and_weigh_about_as_the_kernel_does(tokens, pairs):
+    keep, weights = draw_pairs(tokens, pairs, np.random.default_rng(0))
+    assert len(np.unique(keep, axis=0)) == len(keep) <= 2 * pairs
+    assert weights.sum() == pytest.approx(sum(1 / (size * (tokens - size)) for size in range(1, tokens)), rel=0.1)
 
 
 @pytest.mark.parametrize(("tokens", "budget"), [(2, 2), (5, 29), (9, 510), (12, 100), (40, 512), (510, 512), (7, 3)])
@@ -224,7 +232,7 @@ def test_unstable_estimates_fail_the_check(classifier):
         return check_stability(explanation_rows([("d", explained(name, classifier, [text], **options)[0])], "ab"))
 
     assert check("kernel_shap", LONGER)["passed"]
-    assert "512 coalitions for 510 tokens" in check("kernel_shap", "kind words " * 300)["actual"]
+    assert "mostly noise" in check("kernel_shap_plain", LONGER * 4, coalitions=112)["actual"]
     assert not check("partition_shap", LONGER, coalitions=8)["passed"]
     assert check("integrated_gradients", LONGER)["passed"]
     assert "completeness error" in check("integrated_gradients", LONGER, steps=1, baseline="zero")["actual"]

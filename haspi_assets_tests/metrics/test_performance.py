@@ -73,5 +73,6 @@ def test_a_large_split_resampled_by_counts_has_the_intervals_of_one_resampled_by
     by_rows = measure(truth, scores, [0.5])
     assert by_counts["value"].equals(by_rows["value"])
     assert not by_counts["ci_low"].equals(by_rows["ci_low"])
+    by_counts, by_rows = by_counts.dropna(subset="value"), by_rows.dropna(subset="value")
     for end in ("ci_low", "ci_high"):
         assert ((by_counts[end] - by_rows[end]).abs() < 0.25 * (by_rows["ci_high"] - by_rows["ci_low"])).all()

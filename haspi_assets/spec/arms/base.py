@@ -99,6 +99,10 @@ class AnyArm(Section):
         """Whether explainers hide its encoder's tokens, rather than words."""
         return self.reads_texts
 
+    @property
+    def reads_windows(self) -> bool:
+        return True
+
     def encoders_among(self, listed: Sequence[str]) -> list[str | None]:
         """From the study's `encoders`. An arm that has none gives the one encoder None."""
         return [None]

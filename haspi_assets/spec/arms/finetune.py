@@ -10,7 +10,17 @@ from haspi_assets import limits
 from haspi_assets.corpora.sections import CorpusSection
 from haspi_assets.models.interventions import Access
 from haspi_assets.models.pairs import PAIR_SETS
-from haspi_assets.sections import Count, Reference, Section, Strings, distinct, listed, one_of, split_reference
+from haspi_assets.sections import (
+    Count,
+    Reference,
+    Section,
+    Strings,
+    distinct,
+    listed,
+    one_of,
+    split_reference,
+    unless_given,
+)
 from haspi_assets.spec.arms.base import AnyArm, NotNegative, Positive
 
 PAIR_KEYS = ("match", "margin", "instance_weighting")
@@ -44,6 +54,7 @@ class Training(Section):
     weight_decay: NotNegative = 0.01
     lora: Annotated[Count | None, BeforeValidator(lambda rank: {"True": 16, "False": None}.get(str(rank), rank))] = None
     group_by_length: bool = True
+    random_masks: bool | None = unless_given()
     compile: bool | None = None
     c: Positive = 0.5
     d: NotNegative = 0.1

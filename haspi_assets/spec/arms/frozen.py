@@ -63,6 +63,10 @@ class FrozenArm(AnyArm):
         return HEADS[self.head].reads if self.head in HEADS else "token_states"
 
     @property
+    def reads_windows(self) -> bool:
+        return self.reads != "policy_states"
+
+    @property
     def idle_keys(self) -> set[str]:
         learning = {"epochs", "learning_rate", "batch_size", "weight_decay", "dropout", "options"}
         if self.head == "mean":

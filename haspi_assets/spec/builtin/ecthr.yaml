@@ -31,7 +31,7 @@ arms:
   scm_standalone: {method: finetune, pairs: scm, match: standalone}
 reference: baseline
 explain:                            # as published; days on a CPU, so see `haspi-assets plan ecthr` first
-  explainers: [kernel_shap, integrated_gradients, random]
+  explainers: [kernel_shap_plain, kernel_shap, integrated_gradients, random]
   documents: 200
   coalitions: 512
   background: 10

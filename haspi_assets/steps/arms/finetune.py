@@ -194,4 +194,10 @@ def _wire(site: ArmSite, arm: FinetuneArm) -> Fitted:
         site.add(RegulariserActivity(place=site.beside(model, "regulariser_activity"), model=model))
     predictions = site.add(EncoderPredictions(**site.predicting(model), encoder=site.encoder))
     selection = site.add(Selection(place=site.place("selection", seeded=True), models=model)) if arm.strengths else None
-    return Fitted(model, predictions, selection, ["exact"] if arm.objective == "chi2" else [])
+    return Fitted(
+        model,
+        predictions,
+        selection,
+        ["exact"] if arm.objective == "chi2" else [],
+        removal="mask" if arm.random_masks else "delete",
+    )

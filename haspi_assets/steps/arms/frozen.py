@@ -4,13 +4,15 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from haspi_assets.corpora.corpus import MAIN
 from haspi_assets.encoding.feature_cache import FeatureCache
 from haspi_assets.encoding.state_cache import StateCache
+from haspi_assets.encoding.tokens import Tokens
 from haspi_assets.engine.building import Build, Result
 from haspi_assets.engine.checks import Check
 from haspi_assets.engine.step import merged, reads
@@ -34,6 +36,9 @@ from haspi_assets.steps.model import THRESHOLDS, TRAINING_CURVE, Model, curve_ta
 from haspi_assets.steps.predictions import Predictions
 from haspi_assets.steps.wiring import ArmSite, Fitted, wires
 
+if TYPE_CHECKING:
+    from haspi_assets.models.classifier import Classifier
+
 _CACHES: dict[str, type[Encoded]] = {step.kind: step for step in (Features, TokenStates, PolicyStates)}
 
 
@@ -43,6 +48,12 @@ class FrozenHead(Model):
     arm: FrozenArm = merged()
     tokenising: Tokenising = merged()
 
+    def refitted_scores(
+        self, classifier: "Classifier", tokens: Sequence[Tokens], truth: pd.DataFrame, folder: Path, seed: int
+    ) -> np.ndarray:
+        """A new head of this kind is fitted on the first documents, which `truth` has, and scores the others."""
+        raise NotImplementedError
+
 
 class Head(FrozenHead):
     """The mean χ² head, solved in closed form and folded into one linear map. Its threshold is from validation."""
@@ -50,6 +61,20 @@ class Head(FrozenHead):
     @property
     def checks(self) -> Sequence[Check]:
         return [model_checks.FOLD_ERROR]
+
+    def refitted_scores(
+        self, classifier: "Classifier", tokens: Sequence[Tokens], truth: pd.DataFrame, folder: Path, seed: int
+    ) -> np.ndarray:
+        from haspi_assets.encoding.features import encode
+        from haspi_assets.models.mean_head import fit_mean_head
+
+        arm, runtime = self.arm, classifier.runtime
+        train, test = np.split(encode(tokens, classifier.backbone, classifier.tokeniser, runtime), [len(truth)])
+        chunks, known = [(train, truth.to_numpy(bool, na_value=False))], truth.notna().to_numpy(float)
+        fit = fit_mean_head(
+            lambda: chunks, components=arm.components, c=arm.c, d=arm.d, precision=runtime.precision, weights=known
+        )
+        return fit.fold().scores(test)
 
     def build(self, build: Build) -> Result:
         from haspi_assets.models.mean_head import fit_mean_head
@@ -94,6 +119,22 @@ class LearnedHead(FrozenHead):
 
     tables = (THRESHOLDS, TRAINING_CURVE)
     code: Path | None = reads()
+
+    def refitted_scores(
+        self, classifier: "Classifier", tokens: Sequence[Tokens], truth: pd.DataFrame, folder: Path, seed: int
+    ) -> np.ndarray:
+        from haspi_assets.encoding.states import write_token_states
+        from haspi_assets.models.network_training import Schedule, fit_network
+
+        cache = write_token_states(tokens, classifier.backbone, classifier.tokeniser, classifier.runtime, folder)
+        schedule = Schedule(**{field.name: getattr(self.arm, field.name) for field in fields(Schedule)})
+        (train, test), definition = (
+            np.split(np.arange(len(tokens)), [len(truth)]),
+            classifier.readout.network.definition,
+        )
+        actual, known = truth.to_numpy(bool, na_value=False), truth.notna().to_numpy(float)
+        network, _ = fit_network(definition, cache, train, actual, schedule, seed, weights=known)
+        return network.cached_scores(cache, test)
 
     def build(self, build: Build) -> Result:
         from haspi_assets.models.network import OWN_HEAD, Definition

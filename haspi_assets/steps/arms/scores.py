@@ -79,7 +79,7 @@ def _wire(site: ArmSite, arm: ScoresArm) -> Fitted:
         place=site.place("scores"),
         scores=arm.path,
         arm=arm.reading_beside(site.study.corpus),
-        explainers=site.study.explain.explainers,
+        explainers=list(site.study.explain.files),
         **site.fitting(site.scored),
     )
     predictions = site.add(GivenPredictions(**site.predicting(model := site.add(scores))))

@@ -1,0 +1,95 @@
+"""Does the card give the CPU's results, and how fast is it? Random weights, so it needs no network."""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from benchmarks import features, kernel_shap, rig, training
+from haspi_assets.encoding.features import encode
+from haspi_assets.explain.engine import Engine
+from haspi_assets.explain.options import Options
+from haspi_assets.explain.registry import explain
+from haspi_assets.explain.removal import removal_effects
+from haspi_assets.models.classifier import Classifier
+from haspi_assets.models.finetune import untrained_classifier
+from haspi_assets.models.pair_loss import PairLoss
+from haspi_assets.models.trainer import Recipe, Trainer
+
+TOLERANCES = {"fp32": 0.005, "bf16": 0.15}
+"""For the size of the difference from the CPU in fp32, over the size of what varies in the result."""
+TARGETS = {"features": 7.0, "training": 4.5, "Kernel SHAP": 10.0}
+EXPLAINERS = ("exact", "kernel_shap", "kernel_shap_plain", "integrated_gradients", "occlusion", "lime", "attention")
+TEXTS = rig.texts([4, 9, 17, 30, 12, 6, 22, 40])
+
+
+def _model(device: str, precision: str, *, learns: bool = False) -> Classifier:
+    """Without dropout, whose draws differ between devices."""
+    runtime, recipe = rig.runtime_on(device, precision), Recipe(objective="chi2")
+    made = untrained_classifier(rig.backbone("tiny", device), rig.tokeniser(), ["a", "b"], recipe, 0, runtime)
+    if learns:
+        return made
+    return Classifier(made.backbone.to(runtime.dtype), made.readout, made.tokeniser, made.card, runtime).requires_grad_(
+        False
+    )
+
+
+def results(device: str, precision: str) -> Iterator[tuple[str, np.ndarray]]:
+    model = _model(device, precision)
+    documents = model.tokeniser(TEXTS)
+    yield "features", encode(documents, model.backbone, model.tokeniser, model.runtime)
+    for name in EXPLAINERS:
+        explained = explain(name, Engine(model), documents[:3], Options(coalitions=128, steps=8))
+        yield name, np.concatenate([own.values for own in explained])
+    learner, truth = _model(device, precision, learns=True), np.arange(2 * len(TEXTS)).reshape(-1, 2) % 3 == 0
+    pairs = PairLoss(rig.PAIRS, "standalone", learner.tokeniser, TEXTS, documents, device=device)
+    recipe = Recipe(objective="chi2", learning_rate=1e-4)
+    trainer = Trainer(learner, documents, truth, recipe, pair_loss=pairs, strength=0.1)
+    yield "training", torch.stack([trainer.step(np.arange(len(TEXTS)), 0, step) for step in range(8)]).cpu().numpy()
+    scorer = kernel_shap.classifier_of("tiny", device, precision)
+    ranks = {"first": {str(at): -np.arange(len(own.content)) for at, own in enumerate(documents)}}
+    effects = removal_effects(Engine(scorer), dict(zip(ranks["first"], documents, strict=True)), ranks, [0.1, 0.5])
+    yield "faithfulness", effects["value"].to_numpy()
+
+
+def agrees(device: str, precisions: list[str]) -> bool:
+    expected, passed = dict(results("cpu", "fp32")), True
+    for precision in precisions:
+        for name, found in results(device, precision):
+            apart = np.linalg.norm(found - expected[name]) / np.linalg.norm(
+                expected[name] - expected[name].mean(axis=0)
+            )
+            passed &= (is_near := bool(apart <= (most := TOLERANCES[precision])))
+            print(f"{'agrees ' if is_near else 'DIFFERS'} {name:21} in {precision}: {apart:.1e} (at most {most})")
+    return passed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cpu", action="store_true", help="run it small on the CPU, which only shows that it runs")
+    small = parser.parse_args().cpu
+    if not (small or torch.cuda.is_available()):
+        sys.exit("torch finds no CUDA card, so nothing was checked. --cpu runs the check small on the CPU.")
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    device, shape = ("cpu", "tiny") if small else ("cuda", "base")
+    has_bf16 = small or torch.cuda.get_device_capability()[0] >= 8
+    print(rig.hardware(device))
+    passed = agrees(device, ["fp32", "bf16"] if has_bf16 else ["fp32"])
+    ratios = {
+        "features": features.compare(device, shape, 64 if small else 19_200),
+        "training": training.compare(device, shape, 1 if small else 30, 16 if small else 512, compiled=not small),
+        "Kernel SHAP": kernel_shap.compare(
+            device, shape, 20 if small else 480, 1 if small else 4, 1, peers=["Partition"]
+        ),
+    }
+    for name, ratio in ratios.items():
+        outcome = "the target is for a GPU" if small else "met" if ratio >= TARGETS[name] else "MISSED"
+        print(f"{name:12} {ratio:5.2f}× its peer; target {TARGETS[name]:g}×: {outcome}")
+    sys.exit(0 if passed else "Some results differ from the CPU's.")
+
+
+if __name__ == "__main__":
+    main()
