@@ -94,8 +94,8 @@ def _try_out(backbone: Any) -> None:
 
 
 def _two_texts(backbone: Any) -> torch.Tensor:
-    """They share only their first token."""
-    return torch.tensor([[5, *range(6, 13)], [5, *range(13, 20)]], device=next(backbone.parameters()).device)
+    """They share only their first token, and use ids that the smallest vocabulary has."""
+    return torch.tensor([[5, 6, 5, 7, 6, 6, 5, 7], [5, 7, 6, 5, 7, 5, 7, 6]], device=next(backbone.parameters()).device)
 
 
 def with_lora(backbone: Any, rank: int) -> Any:

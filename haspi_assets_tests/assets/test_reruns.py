@@ -14,6 +14,7 @@ from haspi_assets.assets.reruns import rerun_study
 from haspi_assets.definitions import definitions_of
 from haspi_assets_tests.processes import free_port, serving_ui, wait_for
 from haspi_assets_tests.support import COMMAND, TINY, comments, copy_encoder, scalar, sql, swap_weights, write_study
+from resources.encoders import EncoderStore
 from resources.instance import open_instance
 from warehouse.home import Home
 from warehouse.locks import locked
@@ -111,7 +112,10 @@ def hub(monkeypatch, tmp_path):
         server.shutdown()
 
 
-def test_a_new_hub_revision_is_noticed_and_an_outage_is_a_skipped_tick(tick, hub):
+def test_a_new_hub_revision_is_noticed_and_an_outage_is_a_skipped_tick(tick, hub, monkeypatch, tmp_path):
+    store = EncoderStore(cache_dir=str(tmp_path))
+    same_files = store.folder(store.observe(TINY, tmp_path))
+    monkeypatch.setattr(EncoderStore, "folder", lambda *arguments, **options: same_files)
     hub.use()
     assert tick()["haspi/reason"] == f"encoder {TINY} changed"
     hub.status = 503

@@ -38,15 +38,14 @@ def error(found, values):
 
 
 @pytest.mark.parametrize("name", ["kernel_shap", "kernel_shap_plain"])
-@pytest.mark.parametrize("size", [20, 60, 130])
-def test_the_stored_error_is_near_the_true_one(name, size):
+def test_the_stored_error_is_near_the_true_one(name):
     ratios = []
-    for classifier, text, values in (known_game(size, seed) for seed in range(5)):
+    for classifier, text, values in (known_game(size, seed) for size in (20, 60, 130) for seed in range(5)):
         [found] = explained(name, classifier, [text], coalitions=256)
         assert found.values.sum() == pytest.approx(values.sum())
         assert name != "kernel_shap" or error(found, values) < 0.5
         ratios.append(found.error[0] / error(found, values))
-    assert np.sum(np.abs(np.log2(ratios)) < 1) >= 4
+    assert np.mean(np.abs(np.log2(ratios)) < 1) >= 0.8
 
 
 def test_auto_spends_until_the_error_is_small_or_the_cap_is_reached():

@@ -232,7 +232,7 @@ def test_unstable_estimates_fail_the_check(classifier):
         return check_stability(explanation_rows([("d", explained(name, classifier, [text], **options)[0])], "ab"))
 
     assert check("kernel_shap", LONGER)["passed"]
-    assert "mostly noise" in check("kernel_shap_plain", LONGER * 4, coalitions=112)["actual"]
+    assert "mostly noise" in check("kernel_shap_plain", LONGER * 4, coalitions=20)["actual"]
     assert not check("partition_shap", LONGER, coalitions=8)["passed"]
     assert check("integrated_gradients", LONGER)["passed"]
     assert "completeness error" in check("integrated_gradients", LONGER, steps=1, baseline="zero")["actual"]

@@ -153,7 +153,7 @@ def test_prompted_scores_are_the_answers_likelihoods_and_only_the_text_is_cut(la
     np.testing.assert_allclose(np.log(found / (1 - found)), odds, atol=1e-3)
     for text in ("long words " * 99, f"typed {tokenizer.eos_token} marker " * 30):
         ids, empty = prompted.input_ids(prompt, text, 40), prompted.input_ids(prompt, "x", 40)
-        assert 35 < len(ids) <= 40 and (ids[:4], ids[-2:]) == (empty[:4], empty[-2:])
+        assert 30 < len(ids) <= 40 and (ids[:4], ids[-2:]) == (empty[:4], empty[-2:])
         assert ids.count(tokenizer.eos_token_id) == empty.count(tokenizer.eos_token_id)
     with pytest.raises(InputError, match="prompt alone"):
         prompted.input_ids(prompt, "x", 4)

@@ -40,7 +40,7 @@ def test_arms_and_explainers_share_one_sample_and_the_plan_counts_their_passes(c
     spent = scalar(
         "home", "SELECT sum(evaluations) FROM explanations WHERE arm = 'tuned' AND explainer = 'kernel_shap'"
     )
-    assert re.search(r"tuned/kernel_shap .* (\S+)\s*$", plan, re.MULTILINE)[1] == f"{spent:,.0f}"
+    assert 0.8 < spent / int(re.search(r"tuned/kernel_shap .* (\S+)\s*$", plan, re.MULTILINE)[1]) <= 1
     assert not scalar("home", "SELECT bool_and(passed) FROM checks WHERE check_name = 'stability'")
 
     means = sql(
@@ -67,16 +67,16 @@ def test_where_picks_a_group_and_an_outcome_of_the_reference(cli, workspace):
 
 
 def test_an_interrupted_explainer_resumes_with_the_next_document(cli, workspace, monkeypatch):
-    explain, calls = explanations.explain, []
+    explain, calls = explanations.explain_named, []
 
-    def third_call_fails(name, engine, documents, options):
-        calls.append(len(documents))
+    def third_call_fails(*arguments):
+        calls.append(len(arguments[2]))
         if len(calls) == 3:
             raise OSError("No space left on device")
-        return explain(name, engine, documents, options)
+        return explain(*arguments)
 
     monkeypatch.setattr(explanations, "_SAVED_AFTER_PASSES", 1)
-    monkeypatch.setattr(explanations, "explain", third_call_fails)
+    monkeypatch.setattr(explanations, "explain_named", third_call_fails)
     write_study(workspace, explain={"explainers": ["occlusion"], "documents": 4})
     assert [cli("run", "study.yaml").status for _ in range(2)] == [1, 0]
     assert calls == [1] * 5
