@@ -196,16 +196,16 @@ def _explain(arm: _Arm, sample: Sample) -> None:
             )
         )
     if explain.retrain and isinstance(fitted.model, FrozenHead):
-        for name, step in explained.items():
+        for name, source in explained.items():
             retraining = Retraining(
                 place=place(f"retraining_{slug(name)}"),
                 model=fitted.model,
                 encoder=site.encoder,
                 split=shared.read(["train", "test"], "labels", "clusters"),
-                code=step.code,
+                code=source.code,
                 explainer=name,
-                options=step.options,
-                explainer_version=step.explainer_version,
+                options=source.options,
+                explainer_version=source.explainer_version,
                 unit=explain.unit,
                 retrain=explain.retrain,
             )

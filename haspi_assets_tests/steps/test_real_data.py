@@ -11,6 +11,7 @@ from haspi_assets_tests.support import DATA, ROOT, TINY, needs_data, scalar, sql
 pytestmark = needs_data
 
 
+@pytest.mark.slow
 def test_hatexplain_with_the_tiny_encoder(cli, tmp_path):
     run = cli(
         "run", "hatexplain", "--data-dir", DATA / "hatexplain", "--encoder", TINY, "--arm", "linear", "--home", tmp_path
@@ -38,6 +39,7 @@ def test_hatexplain_with_the_tiny_encoder(cli, tmp_path):
         assert value == pytest.approx(oracle(rows["truth"], rows["predicted"], sensitive_features=inside))
 
 
+@pytest.mark.slow
 def test_a_head_trained_on_davidson_is_audited_on_hatecheck(cli, tmp_path):
     files = DATA / "ordinary-files"
     hatecheck = {
