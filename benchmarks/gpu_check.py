@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from haspi_assets.explain.options import Options
 from haspi_assets.explain.registry import explain
 from haspi_assets.explain.removal import removal_effects
 from haspi_assets.models.classifier import Classifier
+from haspi_assets.models.decision import Decision
 from haspi_assets.models.finetune import untrained_classifier
 from haspi_assets.models.pair_loss import PairLoss
 from haspi_assets.models.trainer import Recipe, Trainer
@@ -32,7 +34,8 @@ def _model(device: str, precision: str, *, learns: bool = False) -> Classifier:
     made = untrained_classifier(rig.backbone("tiny", device), rig.tokeniser(), ["a", "b"], recipe, 0, runtime)
     if learns:
         return made
-    return Classifier(made.backbone.to(runtime.dtype), made.readout, made.tokeniser, made.card, runtime).requires_grad_(
+    card = replace(made.card, decisions=[Decision(label, 0.0, slope=1.0) for label in made.card.labels])
+    return Classifier(made.backbone.to(runtime.dtype), made.readout, made.tokeniser, card, runtime).requires_grad_(
         False
     )
 
@@ -49,9 +52,8 @@ def results(device: str, precision: str) -> Iterator[tuple[str, np.ndarray]]:
     recipe = Recipe(objective="chi2", learning_rate=1e-4)
     trainer = Trainer(learner, documents, truth, recipe, pair_loss=pairs, strength=0.1)
     yield "training", torch.stack([trainer.step(np.arange(len(TEXTS)), 0, step) for step in range(8)]).cpu().numpy()
-    scorer = kernel_shap.classifier_of("tiny", device, precision)
     ranks = {"first": {str(at): -np.arange(len(own.content)) for at, own in enumerate(documents)}}
-    effects = removal_effects(Engine(scorer), dict(zip(ranks["first"], documents, strict=True)), ranks, [0.1, 0.5])
+    effects = removal_effects(Engine(model), dict(zip(ranks["first"], documents, strict=True)), ranks, [0.1, 0.5])
     yield "faithfulness", effects["value"].to_numpy()
 
 

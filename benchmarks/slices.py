@@ -55,7 +55,7 @@ def power(tweets: pd.Series, audits: int, size: int, seed: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--audits", type=int, default=400)
+    parser.add_argument("--audits", type=int, default=300)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--tweets", type=Path, default=TWEETS)
     options = parser.parse_args()

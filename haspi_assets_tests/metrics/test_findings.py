@@ -204,3 +204,8 @@ def test_a_split_without_the_group_or_without_groups_is_not_passed_over():
     )
     assert judged.set_index("split")["met"].to_dict() == {"test": True, "more": False, "bare": None}
     assert findings(models=[(None, "arm")], splits=["bare"])["kind"].tolist() == ["not_checked"]
+
+
+def test_a_missed_gap_is_no_larger_than_the_rests_rate_leaves_room_for():
+    row = said(a=(200, 196, 300, 30), b=(600, 582, 900, 90)).query("metric == 'fpr_gap' and group_name == 'a'").iloc[0]
+    assert row["kind"] == "no_evidence" and row["ci_high"] <= row["detectable"] < 0.05

@@ -60,7 +60,7 @@ def error_finding(row: Row, names: Names) -> Row:
         )
         return found | {"sentence": sentence, "needed": row["needed"], "weight": found.get("value", 0)}
     if kind == "no_evidence":
-        missed = min(max(row["detectable"] or 1, found["ci_high"]), 1)
+        missed = max(min(row["detectable"] or 1, 1 - found["rest_value"]), found["ci_high"])
         sentence = f"No evidence that {model} has more {what}: {rates} "
         if row["found"]:  # fewer, though not once those with more are left out
             sentence += "It has fewer, but that may only be because others in the rest have more."
