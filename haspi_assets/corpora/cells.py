@@ -15,6 +15,9 @@ import pandas as pd
 MISSING = {"", "nan", "null", "na", "n/a", "#n/a"}
 """How empty cells are spelt, as `canonical` has them."""
 _BOOLEANS = dict.fromkeys(["true", "yes", "t", "y"], "1") | dict.fromkeys(["false", "no", "f", "n"], "0")
+_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d++"""
+_NUMPY_TYPE = r"([\[ ])np\.\w+(?=\()"
+_LIST = re.compile(rf"\s*\[\s*(?:(?:(?:{_ITEM})|np\.\w+\((?:{_ITEM})\))\s*+,?\s*+)*\]\s*")
 
 
 def cell_text(value: Any) -> str:
@@ -35,10 +38,10 @@ def document_text(cell: Any) -> str:
 
 
 def as_list(cell: Any) -> Any:
-    """A list, if the cell holds one as pandas, JSON or Label Studio write it; else the cell."""
-    if isinstance(cell, str) and re.fullmatch(r"\s*\[\s*(['\"].*['\"]\s*|[\d, ]+)?\]\s*", cell):
+    """A list, if the cell holds one as pandas, NumPy, JSON or Label Studio write it; else the cell."""
+    if isinstance(cell, str) and _LIST.fullmatch(cell):
         with suppress(ValueError, SyntaxError):
-            return ast.literal_eval(cell.strip())
+            return [ast.literal_eval(item) for item in re.findall(_ITEM, re.sub(_NUMPY_TYPE, r"\1", cell))]
     if isinstance(cell, str) and re.match(r'\s*\{\s*"choices"', cell):
         with suppress(ValueError):
             cell = json.loads(cell)
@@ -52,6 +55,11 @@ def number_of(text: str) -> float | None:
     except ValueError:
         return None
     return number if math.isfinite(number) else None
+
+
+def as_written(numbers: np.ndarray) -> np.ndarray:
+    """Short floats as the decimals that they print as. Widened bit by bit, 0.7 would fall below a threshold of 0.7."""
+    return numbers.astype(str).astype(float)
 
 
 def canonical(cell: Any) -> str:

@@ -1,5 +1,6 @@
 """Groups from a table's columns: names, bins of a number, or a column for each identity."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
@@ -31,7 +32,7 @@ def column_groups(table: pd.DataFrame, axis: str, rule: GroupRule, path: Path) -
         return _identities(table[rule.columns], rule.at_least, path).astype("category"), []
     if rule.bins:
         return _binned(cells, rule.bins, rule.unknown or (), path), []
-    (codes, values), unknown = distinct(cells), set(map(canonical, rule.unknown or ()))
+    (codes, values), unknown = distinct(cells), {_loosely(cell_text(own)) for own in rule.unknown or ()}
     lists, rows = [_names(cell, rule.separator, unknown) for cell in values], np.bincount(codes).tolist()
     lists = _spelt_alike(lists, rows, axis, str(cells.name))
     empty = sum(n for n, own, cell in zip(rows, lists, values, strict=True) if not (own or isinstance(cell, list)))
@@ -58,12 +59,17 @@ def _names(cell: Any, separator: str | None, unknown: Collection[str]) -> Names:
     items = [cell_text(item) for item in (cell if isinstance(cell, list) else [cell])]
     parts = [part for item in items for part in (item.split(separator) if separator else [item])]
     names = [name for part in parts if (name := " ".join(normalise(part).split()))]
-    known: Names = [name for name in names if canonical(name) not in unknown]
+    known: Names = [name for name in names if _loosely(name) not in unknown]
     return known or ([None] if names or "" in unknown else [])
 
 
 def _same(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold()
+
+
+def _loosely(name: str) -> str:
+    """Not `canonical`, for which the groups F and N both mean no."""
+    return re.sub(r"\.0*$", "", _same(name).strip()) or name.strip()
 
 
 def _is_measurement(values: Collection[str]) -> bool:
@@ -106,6 +112,10 @@ def _notes(sizes: Counter[str | None], empty: int, column: str, axis: str, rule:
     counts = {name: count for name, count in sizes.most_common() if name is not None}
     if unknown := sizes[None]:
         yield f"{unknown:,} rows have an unknown group on {axis}, and are in neither a group nor the rest."
+    elif missed := [own for own in rule.unknown or () if cell_text(own)]:
+        yield f"Column {column!r} never holds {' or '.join(map(repr, missed))}, so no row's group is unknown."
+    if not counts:
+        yield f"Column {column!r} names no group, so nothing is compared on {axis}."
     doubtful = [
         f"{count:,} {'holds' if count == 1 else 'hold'} {name!r}, which is taken as a group"
         for name, count in counts.items()
@@ -120,7 +130,7 @@ def _notes(sizes: Counter[str | None], empty: int, column: str, axis: str, rule:
         yield f"Of the rows in column {column!r}, {'; '.join(doubtful)}. {advice}"
     alike = defaultdict(list)
     for name in counts:
-        alike[term_of(_same(name)).strip() if number_of(name) is None else name].append(name)
+        alike[term_of(_same(name)).strip() if number_of(name) is None else _loosely(name)].append(name)
     for spellings in (own for own in alike.values() if len(own) > 1):
         yield f"On {axis}, {' and '.join(map(repr, spellings))} differ only in punctuation, yet are two groups."
 

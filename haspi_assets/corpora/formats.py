@@ -14,6 +14,7 @@ import pydantic_core
 import webencodings
 
 from haspi_assets import limits
+from haspi_assets.corpora.cells import as_written
 from haspi_assets.corpora.delimited import HEADER_SEARCH_ROWS, delimited_rows, with_newlines
 from haspi_assets.errors import InputError, suggestion
 
@@ -131,7 +132,11 @@ def _parquet(path: Path) -> tuple[list[str], Rows]:
         table = pq.read_table(path)
     except pa.ArrowException as error:
         raise InputError(f"{path} is not a Parquet file: {error}") from None
-    return table.column_names, [list(row) for row in zip(*(column.to_pylist() for column in table), strict=True)]
+    columns = (
+        pa.array(as_written(own.to_numpy()), from_pandas=True) if own.type in (pa.float16(), pa.float32()) else own
+        for own in table.columns
+    )
+    return table.column_names, [list(row) for row in zip(*(own.to_pylist() for own in columns), strict=True)]
 
 
 def _worksheet(path: Path, fit: Fit, sheet: str | None) -> Rows:

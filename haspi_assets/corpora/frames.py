@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from haspi_assets import limits
-from haspi_assets.corpora.cells import cell_text
+from haspi_assets.corpora.cells import as_written, cell_text
 from haspi_assets.corpora.tables import column_key, inside
 from haspi_assets.errors import InputError, suggestion
 from warehouse.files import sha256_of
@@ -19,7 +19,7 @@ FRAME = Path("the frame")
 
 
 def is_frame(value: Any) -> bool:
-    return isinstance(value, pd.DataFrame) or hasattr(value, "__arrow_c_stream__")
+    return isinstance(value, pd.DataFrame) or (hasattr(value, "__arrow_c_stream__") and not hasattr(value, "dtype"))
 
 
 def as_pandas(frame: Any) -> pd.DataFrame:
@@ -30,10 +30,14 @@ def as_pandas(frame: Any) -> pd.DataFrame:
         if not is_frame(frame):
             advice = " Collect it first." if hasattr(frame, "collect") else ""
             raise InputError(f"Expected a pandas, Polars or Arrow frame, not a {type(frame).__name__}.{advice}")
-        frame = (frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)).to_pandas()
+        frame = (frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)).to_pandas(
+            integer_object_nulls=True
+        )
     if not 0 < len(frame) <= limits.ROWS:
         raise InputError(f"The frame has {len(frame):,} rows. It needs from 1 to {limits.ROWS:,}.")
-    levels = {name: frame.index.get_level_values(name) for name in frame.index.names if isinstance(name, str)}
+    levels = {
+        name: frame.index.get_level_values(at) for at, name in enumerate(frame.index.names) if isinstance(name, str)
+    }
     table = frame.set_axis(list(map(cell_text, frame.columns)), axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1))
     return table.assign(**{name: values for name, values in levels.items() if name not in table})
 
@@ -65,6 +69,8 @@ def _column(frame: pd.DataFrame, name: str) -> pd.Series | None:
 
 def _plain(cells: pd.Series) -> pd.Series:
     """Arrays, tuples and sets in cells become lists."""
+    if cells.dtype.kind == "f" and (size := getattr(cells.dtype, "itemsize", 8)) < 8:
+        return pd.Series(as_written(cells.to_numpy(f"f{size}", na_value=np.nan)), cells.index)
     if isinstance(cells.dtype, pd.ArrowDtype | pd.SparseDtype):
         cells = pd.Series(cells.tolist(), cells.index)
     if cells.dtype != object or pd.api.types.infer_dtype(cells) == "string":

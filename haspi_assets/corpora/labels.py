@@ -53,13 +53,13 @@ def label_notes(file: str, label: str, rule: LabelRule, counts: Counts) -> Itera
     left_out, negatives = ([own for own in counts if label_of(own[0], rule) == value] for value in (UNLABELLED, "0"))
     if left_out:
         count = f"{sum(rows for _, rows in left_out):,} of {sum(rows for _, rows in counts):,} rows of {file}"
-        yield f"{count} are unlabelled for {label}, and are left out of it: {_listed(left_out)}."
+        yield f"{count} are unlabelled for {label}, and are left out of it: {listed(left_out)}."
     if rule.positive and rule.negative is None and negatives and not is_binary([cell for cell, _ in counts]):
         advice = "If some mean “not labelled”, give `negative`."
-        yield f"Taken as negative for {label} in {file}: {_listed(negatives)}. {advice}"
+        yield f"Taken as negative for {label} in {file}: {listed(negatives)}. {advice}"
 
 
-def _listed(counts: Counts) -> str:
+def listed(counts: Counts) -> str:
     texts = Counter[str]()
     for cell, rows in counts:
         texts[cell_text(cell).strip()[:40]] += rows
@@ -71,7 +71,7 @@ def _items(counts: Counts) -> Counter[str]:
     """Those in a cell that holds a list count one by one."""
     items = Counter[str]()
     for cell, rows in counts:
-        for item in (listed or [""]) if isinstance(listed := as_list(cell), list) else [listed]:
+        for item in (own or [""]) if isinstance(own := as_list(cell), list) else [own]:
             items[cell_text(item).strip()] += rows
     return items
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from haspi_assets.corpora.cells import canonical, cell_text, distinct, each, number_of, plain_numbers
+from haspi_assets.corpora.cells import canonical, cell_text, counted, distinct, each, number_of, plain_numbers
 from haspi_assets.corpora.corpus import among
-from haspi_assets.corpora.labels import label_of, refuse_near_miss
+from haspi_assets.corpora.labels import label_of, listed, refuse_near_miss
 from haspi_assets.corpora.numbers import with_points
 from haspi_assets.corpora.sections import CorpusSection, ScoreRule
 from haspi_assets.corpora.tables import read_table
@@ -18,8 +18,10 @@ from haspi_assets.corpora.user_file import require_distinct_ids
 from haspi_assets.errors import InputError
 
 
-def read_scores(path: Path, settings: Mapping[str, Any], required: pd.Series, optional: pd.Series) -> pd.DataFrame:
-    """Documents × labels, indexed by id. The `optional` ids are kept if the file has them all."""
+def read_scores(
+    path: Path, settings: Mapping[str, Any], required: pd.Series, optional: pd.Series
+) -> tuple[pd.DataFrame, list[str]]:
+    """Documents × labels, indexed by id; and notes. The `optional` ids are kept if the file has them all."""
     rules, id_column = {label: ScoreRule(**rule) for label, rule in settings["scores"].items()}, settings["id"]
     columns = [name for rule in rules.values() for name in (rule.column, rule.confidence, id_column) if name]
     table = read_table(path, columns, names=settings["columns"], sheet=settings["sheet"], encoding=settings["encoding"])
@@ -37,7 +39,17 @@ def read_scores(path: Path, settings: Mapping[str, Any], required: pd.Series, op
         among(rows["doc_id"], pd.concat([required, optional]) if among(optional, rows["doc_id"]).all() else required)
     ]
     scores = {label: score_column(path, table.loc[rows.index], rule) for label, rule in rules.items()}
-    return pd.DataFrame(scores).set_axis(rows["doc_id"])
+    return pd.DataFrame(scores).set_axis(rows["doc_id"]), verdict_notes(table.loc[rows.index], rules)
+
+
+def verdict_notes(table: pd.DataFrame, rules: Mapping[str, ScoreRule]) -> list[str]:
+    """Where several classes count as negative, one of them may be a call that failed."""
+    if len(rules) > 1 or not (rule := next(iter(rules.values()))).positive:
+        return []
+    negatives = [own for own in counted(table[rule.column]) if label_of(own[0], rule) == "0"]
+    if len({canonical(cell) for cell, _ in negatives}) < 2:
+        return []
+    return [f"Taken as negative verdicts in column {rule.column!r}: {listed(negatives)}."]
 
 
 def score_column(path: Path, table: pd.DataFrame, rule: ScoreRule) -> pd.Series:

@@ -82,8 +82,9 @@ def signed_gaps(disparities: pd.DataFrame) -> "Figure | None":
     for place, group in enumerate(groups):
         own = rows[(rows[keys] == list(group)).all(axis=1)]
         _heading(axes, place * step, [group[at] for at in named])
-        truth = own.loc[own["metric"] == "base_rate_gap", "signed_gap"].iloc[0]
-        axes.plot(truth, place * step + 1.2, "D", color="black", fillstyle="none", markersize=5, gid="true labels")
+        truth = own.loc[own["metric"] == "base_rate_gap", "signed_gap"]
+        for gap in truth.head(1):  # there is none where all documents have one class
+            axes.plot(gap, place * step + 1.2, "D", color="black", fillstyle="none", markersize=5, gid="true labels")
         for index, model in enumerate(models):
             for row in own[(own["metric"] == "dpd") & (own["model"] == model)].to_dict("records"):
                 y = place * step + 1.8 + 0.6 * index

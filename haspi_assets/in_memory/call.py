@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from haspi_assets.corpora.cells import cell_text, document_text
+from haspi_assets.corpora.cells import canonical, cell_text, document_text
 from haspi_assets.corpora.frames import FRAME, as_pandas, frame_table
 from haspi_assets.errors import InputError
 from haspi_assets.in_memory.measuring import measure
 from haspi_assets.in_memory.result import AuditResult
-from haspi_assets.models.texts.objects import function_of, gives_margins
+from haspi_assets.models.texts.objects import function_of, gives_margins, picks_one_class, refuse_own_threshold
 from haspi_assets.models.texts.outputs import Wanted
 from haspi_assets.models.texts.scorer import Scorer
 from haspi_assets.spec.auditing import Audit
@@ -37,6 +37,12 @@ def _names(keyword: str, value: Any) -> list[str]:
     if isinstance(value, pd.Series | np.ndarray) and len(value) and not isinstance(next(iter(value)), str):
         raise InputError(f"`{keyword}` takes the name of a column, not its values: frame.assign({keyword}=values).")
     return _texts(value)
+
+
+def _one(keyword: str, value: Any) -> str:
+    if len(names := _names(keyword, value)) != 1:
+        raise InputError(f"`{keyword}` takes one column, not {len(names)}.")
+    return names[0]
 
 
 def audit(
@@ -76,9 +82,9 @@ def audit(
     if not (models or _listed(predicted)) or (models and text is None):
         raise InputError("Give a column as `predicted`, or a `model` and the column of its `text`.")
     given = {"text": text, "id": id, "cluster": cluster, "weight": weight}
-    corpus: Settings = {key: _names(key, own)[0] for key, own in given.items() if own is not None}
+    corpus: Settings = {key: _one(key, own) for key, own in given.items() if own is not None}
     options = Audit(
-        truth=_names("truth", truth)[0],
+        truth=_one("truth", truth),
         predicted=_names("predicted", predicted),
         groups=_names("groups", groups),
         positive=_texts(positive),
@@ -103,14 +109,17 @@ def audit(
     unscored = {"method": "scores", "scores": dict.fromkeys(labels, options.truth)}
     names = arm_names([*arms, *map(str, models)])[len(arms) :]
     options.study(path, name, labels, arms | dict.fromkeys(names, unscored), corpus)
+    if threshold is None and len(labels) > 1 and any(map(picks_one_class, models.values())):
+        options = replace(options, exclusive=True)
     for arm, own in zip(names, models.values(), strict=True):
         scores = _scores(own, arm, table, corpus, labels, options)
         table = table.assign(**{f"{arm}: {label}": cells.to_numpy() for label, cells in scores.items()})
+        columns_of = {label: {"column": f"{arm}: {label}"} for label in scores}
         cut = threshold if threshold is not None else 0 if gives_margins(own) else 0.5
-        arms[arm] = {"method": "scores", "scores": {label: f"{arm}: {label}" for label in scores}, "threshold": cut}
+        arms[arm] = {"method": "scores", "scores": columns_of, "threshold": cut}
         if threshold is None and len(labels) > 1 and np.allclose(scores.sum(axis=1), 1, atol=1e-2):
             options = replace(options, exclusive=True)  # its most probable class is its verdict
-    result = measure(options.study(path, name, labels, arms, corpus), path, table)
+    result = measure(options.study(path, name, labels, options.on_one_scale(path, table, arms), corpus), path, table)
     for note in result.notes:
         warnings.warn(note, stacklevel=2)
     return result
@@ -121,8 +130,11 @@ def _scores(
 ) -> pd.DataFrame:
     """Of the labels that it scores."""
     named = dict.fromkeys(labels, options.predicted_positive) if options.predicted_positive and len(labels) == 1 else {}
-    wanted = Wanted(list(labels), named, {label: rule.get("positive", []) for label, rule in labels.items()})
+    true = {label: rule.get("positive", []) for label, rule in labels.items()}
+    wanted = Wanted(list(labels), named, true, options.exclusive)
     title = getattr(model, "__name__", None) or f"the {type(model).__name__} ‘{arm}’"
+    if options.threshold is None:
+        refuse_own_threshold(model, title)
     scorer = Scorer(title, function_of(model), wanted, 4096 if hasattr(model, "classes_") else 64)
     ids = table[corpus["id"]].tolist() if "id" in corpus else range(1, len(table) + 1)
     scores = pd.DataFrame(scorer(list(map(document_text, table[corpus["text"]])), ids), columns=list(labels)).dropna(
@@ -130,4 +142,6 @@ def _scores(
     )
     if options.threshold is None and not gives_margins(model) and ((scores - 0.5).abs() > 0.5 + 1e-6).any(axis=None):
         raise InputError(f"{title} gives scores outside 0 to 1. Give their `threshold`.")
+    if not named and list(map(canonical, options.positive)) == ["0"] and scores.isin([0, 1]).all(axis=None):
+        raise InputError(f"{title} returns 0 and 1, and the positive class is 0. Pass its verdicts as `predicted`.")
     return scores

@@ -12,7 +12,7 @@ from haspi_assets.corpora.cells import cell_text, coded, document_text
 from haspi_assets.corpora.column_groups import column_groups
 from haspi_assets.corpora.labels import UNLABELLED, read_labels, require_binary
 from haspi_assets.corpora.numbers import read_weights
-from haspi_assets.corpora.scores import score_column
+from haspi_assets.corpora.scores import score_column, verdict_notes
 from haspi_assets.corpora.user_file import require_distinct_ids
 from haspi_assets.errors import InputError
 from haspi_assets.in_memory.result import AuditResult
@@ -112,6 +112,7 @@ def measure(study: Study, path: Path, table: pd.DataFrame) -> AuditResult:
             own["comparisons"] = compared.assign(reference=study.reference_arm, reference_encoder=None)
         for name, rows in (own | (search([model]) if search else {})).items():
             parts[name].append(rows.assign(encoder=None, arm=arm, split="test"))
+        notes += verdict_notes(table, arms[arm].scores)
         areas = own["performance"].loc[lambda rows: rows["metric"] == "auroc"]
         checks = check_scores({} if exclusive else model.scores, dict(zip(areas["label"], areas["value"], strict=True)))
         notes += [f"‘{arm}’: {check['detail']}" for check in checks if not check["passed"]]

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from haspi_assets.errors import InputError, suggestion
+from haspi_assets.metrics.findings import with_kind
 from haspi_assets.spec.schema import Study
 from haspi_assets.steps import TABLES
 from haspi_assets.text import printable
@@ -89,8 +90,6 @@ class AuditResult:
 
     def __repr__(self) -> str:
         rows = self.findings
-        lines = [
-            f"- {kind.replace('_', ' ').capitalize()}: {own}" for kind, own in rows[["kind", "sentence"]].to_numpy()
-        ]
+        lines = [f"- {with_kind(kind, own)}" for kind, own in rows[["kind", "sentence"]].to_numpy()]
         more = [f"{len(lines) - _SHOWN:,} more are in .findings."] * (len(lines) > _SHOWN)
         return printable("\n".join([f"An audit of {self.documents:,} documents", *lines[:_SHOWN], *more]))

@@ -17,6 +17,7 @@ from haspi_assets.metrics.verdicts import holm
 
 RISE_TO_SEE = 0.2
 """`needed` is for a gap of this size."""
+ONE_CLUSTER = "one side lies in a single cluster"
 _NUMBERS = ["signed_gap", "ci_low", "ci_high", "group_value", "rest_value", "detectable"]
 COLUMNS = {
     **dict.fromkeys(["metric", "label", "axis", "group_name", "reason", "against"], "str"),
@@ -87,7 +88,7 @@ def _objection(population: Population, label: str, rate: str, tally: Tally, plac
         )
     if lacking := population.missing_positives(label, [rate]):
         return f"the label has fewer than {population.reliability.min_positives} positives", lacking
-    return ("one side lies in a single cluster", 1) if tally.clusters(place, rate) < 2 else (None, 0)
+    return (ONE_CLUSTER, 1) if tally.clusters(place, rate) < 2 else (None, 0)
 
 
 def _add_power(rows: list[Row], metric: str, gaps: RateGaps, alpha: float) -> None:

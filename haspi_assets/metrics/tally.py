@@ -51,7 +51,8 @@ class Tally:
         """Why the gap in these rates has no value for the group at `place`."""
         sides = ("the group", "the rest")
         if 0 in (sizes := list(self.sizes[:, place])):
-            return f"{sides[sizes.index(0)]} has no documents in this split"
+            weighted = "" if self._population.weights is None else " with a weight above 0"
+            return f"{sides[sizes.index(0)]} has no documents in this split{weighted}"
         if rates == ("base",):
             return None if self._has_both_classes else "the label has one class in this split"
         for name in () if self._objection else rates:

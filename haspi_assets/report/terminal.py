@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
+from haspi_assets.metrics.findings import with_kind
 from haspi_assets.report.headline import (
     fairness_headline,
     faithfulness_headline,
@@ -71,6 +72,6 @@ def _print_findings(findings: list[dict[str, Any]], study: str, requirements: in
         elif kind == "requirement_met" or seen[kind] <= _FINDINGS_SHOWN.get(kind, 3):
             more = counts[kind] - seen[kind] if seen[kind] == _FINDINGS_SHOWN.get(kind, 3) else 0
             rest = f" [{more:,} more of this kind]" if more and kind != "requirement_met" else ""
-            say(f"- {kind.replace('_', ' ').capitalize()}: {row['sentence']}{rest}", style="red" * (kind == "harmed"))
+            say(f"- {with_kind(kind, row['sentence'])}{rest}", style="red" * (kind == "harmed"))
     query = f"SELECT kind, sentence FROM findings WHERE study = '{study}' ORDER BY rank"
     say(f'All {len(findings):,}: haspi-assets sql "{query}"')

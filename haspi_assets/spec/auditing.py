@@ -7,9 +7,11 @@ from pathlib import Path
 import pandas as pd
 
 from haspi_assets import limits
-from haspi_assets.corpora.cells import canonical, distinct, number_of, plain_numbers
+from haspi_assets.corpora.cells import canonical, cell_text, distinct, number_of, plain_numbers
 from haspi_assets.corpora.labels import classes_in, is_binary
 from haspi_assets.corpora.numbers import with_points
+from haspi_assets.corpora.scores import score_column
+from haspi_assets.corpora.sections import ScoreRule
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.spec.inferring import arm_names, label_rules, read_columns
 from haspi_assets.spec.loading import Settings, validate
@@ -44,7 +46,8 @@ class Audit:
         """`corpus` has further keys of that section."""
         table = read_columns(path, self.columns, corpus)
         labels = self.labels(path, table)
-        return Request(self.study(path.resolve(), name, labels, self.arms(path, table, labels), corpus), "", {})
+        arms = self.on_one_scale(path, table, self.arms(path, table, labels))
+        return Request(self.study(path.resolve(), name, labels, arms, corpus), "", {})
 
     def labels(self, path: Path, table: pd.DataFrame) -> Settings:
         return label_rules(path, table[self.truth], self.positive, self.negative, self.truth_at_least)
@@ -58,6 +61,20 @@ class Audit:
             name: {"method": "scores", "scores": self._scores(path, table, own, labels), "threshold": threshold}
             for name, own in zip(["predictions"] if len(columns) == 1 else arm_names(columns), columns, strict=True)
         }
+
+    def on_one_scale(self, path: Path, table: pd.DataFrame, arms: Settings) -> Settings:
+        """One threshold is for one kind of score. Verdicts that stand beside scores stay as they are."""
+        if self.threshold is None or len(arms) == 1:
+            return arms
+        rules = {name: ScoreRule(**next(iter(arm["scores"].values()))) for name, arm in arms.items()}
+        columns = {name: score_column(path, table, rule) for name, rule in rules.items()}
+        shares = {name: own.between(0, 1).all() for name, own in columns.items() if not own.isin([0, 1]).all()}
+        if len(kinds := {bool(is_share): name for name, is_share in shares.items()}) > 1:
+            raise InputError(
+                f"{kinds[True]!r} has scores from 0 to 1 and {kinds[False]!r} has others, so one threshold cannot be "
+                "for both. Compare their verdicts, or give each its own in a study."
+            )
+        return {name: arm if name in shares else arm | {"threshold": 0.5} for name, arm in arms.items()}
 
     def group_rules(self) -> Settings:
         unknown = {"unknown": list(self.unknown_group)} if self.unknown_group else {}
@@ -94,6 +111,8 @@ class Audit:
                 raise InputError(f"{path}: column {name!r} never holds {wanted!r}. {suggestion(wanted, found)}")
             confidence = {"confidence": self.confidence} if self.confidence else {}
             return dict.fromkeys(labels, column | {"positive": list(self.predicted_positive)} | confidence)
+        if self.threshold and self.threshold > 1 and cell_text(cells.iloc[0]).strip().endswith("%"):
+            raise InputError(f"{path}: column {name!r} holds percentages. Give the threshold {self.threshold / 100:g}.")
         plain = plain_numbers(cells := with_points(path, cells))
         if plain is not None and len(first := plain.head(20 * limits.LABELS).unique()) > limits.LABELS:
             cells = pd.Series([plain.min(), plain.max(), *first[: limits.LABELS]])  # they are no classes
@@ -109,9 +128,10 @@ class Audit:
         if self.threshold is None and not yes_no and names_classes and not self.predicted_positive:
             return {label: column | {"positive": rule["positive"]} for label, rule in labels.items()}
         if len(labels) > 1:
+            such = f", such as {min(values - classes)!r}" if values - classes else ""
             raise InputError(
                 f"{path}: column {self.truth!r} has the classes {', '.join(list(labels)[:6])}, and column "
-                f"{name!r} holds other values. Say which class it predicts with --positive, and if some "
+                f"{name!r} holds other values{such}. Say which class it predicts with --positive, and if some "
                 "rows are unlabelled, which is --negative."
             )
         if values and all(number is None for number in numbers):

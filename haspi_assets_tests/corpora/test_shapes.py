@@ -34,7 +34,7 @@ def read(name, content, **options):
     Path(name).write_bytes((gzip.compress if name.endswith(".gz") else bytes)(content.encode()))
     study = Audit(**{"truth": "y", "predicted": ["p"], "groups": ["g"]} | options).request(Path(name), "t", {}).study
     corpus, arm = planner_for(study, Home.at()).corpus, study.arms["predictions"]
-    scores = read_scores(arm.path, arm.model_dump(), *[corpus.documents["doc_id"]] * 2)
+    scores, _ = read_scores(arm.path, arm.model_dump(), *[corpus.documents["doc_id"]] * 2)
     return corpus.labels["value"].tolist(), scores.iloc[:, 0].tolist(), corpus.tags["group_name"].tolist(), corpus.notes
 
 

@@ -93,3 +93,9 @@ def _unmeasured(gaps: list[Row], names: Names, models: Models, unbuilt: Models, 
             continue
         for own in (row | {"split": split} for split in splits if (encoder, arm, split) not in measured):
             yield own | {"sentence": f"No gap of {names.subject(own)} was measured: no document is in a group."}
+
+
+def with_kind(kind: str, sentence: str) -> str:
+    """For a list in a terminal."""
+    heading = kind.replace("_", " ").capitalize()
+    return sentence if sentence.startswith(heading) else f"{heading}: {sentence}"

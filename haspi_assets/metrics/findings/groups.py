@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from haspi_assets.metrics.disparities import RISE_TO_SEE
+from haspi_assets.metrics.disparities import ONE_CLUSTER, RISE_TO_SEE
 from haspi_assets.metrics.findings.wording import Names, Row, about, group_of, grouped, in_points, percent, points
 from haspi_assets.metrics.gaps import ERRORS
 from haspi_assets.metrics.proportions import ALPHA
@@ -55,9 +55,8 @@ def error_finding(row: Row, names: Names) -> Row:
         cause = f"{row['reason'][0].upper()}{row['reason'][1:]}. " if row["reason"] else ""
         sentence = f"Too few documents to tell whether {model} has more {what}. {cause}"
         sentence += f"So far: {rates} " if rates else ""
-        sentence += (
-            f"It takes about {row['needed']:,} more {error.among} to see a gap of {RISE_TO_SEE * 100:.0f} points."
-        )
+        more = f"about {row['needed']:,} more {error.among} to see a gap of {RISE_TO_SEE * 100:.0f} points"
+        sentence += f"It takes {'documents from more clusters' if row['reason'] == ONE_CLUSTER else more}."
         return found | {"sentence": sentence, "needed": row["needed"], "weight": found.get("value", 0)}
     if kind == "no_evidence":
         missed = max(min(row["detectable"] or 1, 1 - found["rest_value"]), found["ci_high"])

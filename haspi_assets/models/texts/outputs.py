@@ -22,6 +22,7 @@ class Wanted:
     """For a label, the model's classes that count, where the user has named them."""
     true_classes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For a label, the values that are positive in the corpus."""
+    exclusive: bool = False
 
 
 def score_matrix(output: Any, count: int, wanted: Wanted) -> np.ndarray:
@@ -32,13 +33,27 @@ def score_matrix(output: Any, count: int, wanted: Wanted) -> np.ndarray:
     try:
         values = table.to_numpy(float, na_value=np.nan)
     except (ValueError, TypeError):
-        raise OutputError(f"returned {table.to_numpy().tolist()[0]!r:.60}, which is no score") from None
+        raise OutputError(
+            f"returned {table.to_numpy().tolist()[0]!r:.60}, which is no score or verdict of 1 or 0"
+        ) from None
     scores = np.ma.masked_all((count, len(wanted.labels)))
     sums_to_one = np.allclose(np.nan_to_num(values.sum(axis=1), nan=1), 1, atol=1e-2)
-    for label, columns in _columns(list(map(str, table.columns)), is_named, sums_to_one, wanted).items():
+    is_pair = sums_to_one or np.array_equal(values, -values[:, ::-1])  # probabilities, or one margin from each side
+    chosen = _columns(names := list(map(str, table.columns)), is_named, is_pair, wanted)
+    if wanted.exclusive and (winners := set(values.argmax(axis=1)).difference(*chosen.values())):
+        raise InputError(unknown_class(names[min(winners)], wanted.labels))
+    for label, columns in chosen.items():
         own = values[:, columns]
         scores[:, list(wanted.labels).index(label)] = own.sum(axis=1).clip(max=1) if sums_to_one else own.max(axis=1)
     return scores
+
+
+def unknown_class(name: str, labels: Sequence[str]) -> str:
+    """Leaving that class out would hand each of its texts to another, and hide the error."""
+    return (
+        f"it can predict {name!r}, which is none of the exclusive classes {', '.join(labels[:6])}. Audit one class at "
+        "a time with `positive`, or in a study, give that class a label too."
+    )
 
 
 def _table(output: Any) -> tuple[pd.DataFrame, bool]:
@@ -70,7 +85,7 @@ def _is_verdict(item: Any) -> bool:
     return isinstance(item, Mapping) and set(item) == {"label", "score"}
 
 
-def _columns(names: list[str], is_named: bool, sums_to_one: bool, wanted: Wanted) -> dict[str, list[int]]:
+def _columns(names: list[str], is_named: bool, is_pair: bool, wanted: Wanted) -> dict[str, list[int]]:
     labels, places = wanted.labels, {canonical(name): at for at, name in enumerate(names)}
 
     def found(classes: Sequence[str]) -> list[int]:
@@ -81,15 +96,17 @@ def _columns(names: list[str], is_named: bool, sums_to_one: bool, wanted: Wanted
     if wanted.positive:
         return {label: found(classes) for label, classes in wanted.positive.items()}
     if len(labels) == len(names) and (len(names) == 1 or not is_named):
+        if list(labels) == sorted(labels, key=str.casefold) != sorted(labels):
+            raise InputError(
+                f"its columns have no names, and could stand for {', '.join(labels[:4])} or, as Python sorts them, for "
+                f"{', '.join(sorted(labels)[:4])}. Return a frame or dicts with the classes' names."
+            )
         return {label: [at] for at, label in enumerate(labels)}
+    if len(names) == 1 and not is_named:
+        raise InputError(f"it returns one number a text, for {len(labels)} labels. Return a column for each.")
     true = {label: wanted.true_classes.get(label, []) for label in labels}
     # Where 0 is the corpus's positive class, a model's 1 could mean either.
-    if (
-        len(labels) == 1
-        and set(places) == {"0", "1"}
-        and sums_to_one
-        and list(map(canonical, true[labels[0]])) != ["0"]
-    ):
+    if len(labels) == 1 and set(places) == {"0", "1"} and is_pair and list(map(canonical, true[labels[0]])) != ["0"]:
         return {labels[0]: [places["1"]]}
     if is_named and (len(labels) > 1 or set(places) != {"0", "1"}):
         by_name = {

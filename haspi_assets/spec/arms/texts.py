@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, JsonValue, model_validator
 from haspi_assets.errors import InputError
 from haspi_assets.models.own_code import load_object
 from haspi_assets.models.texts.endpoint import Endpoint, filled
-from haspi_assets.models.texts.objects import function_of, gives_margins, load_skops
+from haspi_assets.models.texts.objects import function_of, gives_margins, load_skops, refuse_own_threshold
 from haspi_assets.models.texts.outputs import Wanted
 from haspi_assets.models.texts.scorer import Scorer
 from haspi_assets.sections import Count, Reference, Strings, Word, split_reference
@@ -116,12 +116,12 @@ class SklearnArm(TextArm):
     def function_in(self, surroundings: Surroundings) -> Function:
         if not self.model.is_file() or sha256_of(self.model) != surroundings.sha256:
             raise InputError(f"{self.model} has changed or is gone. Run the study again.")
-        if (
-            gives_margins(estimator := load_skops(self.model, self.trusted))
-            and self.threshold is None
-            and not self.retunes
-        ):
-            raise InputError(f"{self.model} gives margins, not probabilities. Give a `threshold`: its own is 0.")
+        estimator = load_skops(self.model, self.trusted)
+        if self.threshold is None and not self.retunes:
+            refuse_own_threshold(estimator, str(self.model))
+            if gives_margins(estimator):
+                several = ", with `exclusive: true` under `corpus`" * (len(getattr(estimator, "classes_", ())) > 2)
+                raise InputError(f"{self.model} gives margins, not probabilities. Give `threshold: 0`{several}.")
         return function_of(estimator)
 
     @property

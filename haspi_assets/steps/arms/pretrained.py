@@ -14,6 +14,7 @@ from haspi_assets.errors import InputError
 from haspi_assets.figures import basic as figures
 from haspi_assets.models.card import Card
 from haspi_assets.models.decision import Decision, unscored
+from haspi_assets.models.texts.outputs import unknown_class
 from haspi_assets.spec.arms.pretrained import PretrainedArm
 from haspi_assets.steps.encoder import Encoder, Tokenising, is_stale
 from haspi_assets.steps.model import Model, threshold_table
@@ -44,6 +45,7 @@ class Pretrained(Model):
     encoder: Encoder = reads()
     arm: PretrainedArm = merged()
     tokenising: Tokenising = merged()
+    exclusive: bool | None = None
 
     @property
     def checks(self) -> Sequence[Check]:
@@ -71,6 +73,9 @@ class Pretrained(Model):
         with self._naming_the_arm():
             folder = self.encoder.folder(build.planner, weights=False)
             outputs = outputs_of(folder, labels, self.arm.positive)
+            spare = set(classifier_config(folder).id2label).difference(*outputs.values())
+            if self.exclusive and spare and len(outputs) == len(labels):
+                raise InputError(unknown_class(classifier_config(folder).id2label[min(spare)], labels))
             assumed_softmax = activation_of(classifier_config(folder), activation) == "softmax" and not activation
         cuts = given if isinstance(given, dict) else dict.fromkeys(labels, given)
         decisions = [Decision(label, cuts.get(label, 0.5)) if label in outputs else unscored(label) for label in labels]
@@ -97,7 +102,6 @@ class Pretrained(Model):
 @wires(PretrainedArm)
 def _wire(site: ArmSite, arm: PretrainedArm) -> Fitted:
     place, tokenising = site.place("model"), site.shared.tokenising
-    model = site.add(
-        Pretrained(place=place, encoder=site.encoder, arm=arm, tokenising=tokenising, **site.fitting(["test"]))
-    )
+    own = site.fitting(["test"]) | {"exclusive": site.study.corpus.exclusive or None}
+    model = site.add(Pretrained(place=place, encoder=site.encoder, arm=arm, tokenising=tokenising, **own))
     return Fitted(model, site.add(EncoderPredictions(**site.predicting(model), encoder=site.encoder)))

@@ -1,5 +1,6 @@
 """A table of scores that were made elsewhere."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 
 from haspi_assets.corpora.scores import read_scores, refuse_unused_ids
 from haspi_assets.engine.building import Build, Result
+from haspi_assets.engine.checks import Check
 from haspi_assets.engine.step import merged, reads
 from haspi_assets.errors import InputError
 from haspi_assets.figures import basic as figures
@@ -20,6 +22,8 @@ from haspi_assets.steps.predictions import Predictions, ScoreChecks
 from haspi_assets.steps.wiring import ArmSite, Fitted, wires
 from warehouse.files import sha256_of
 
+VERDICT_CLASSES = Check("verdict_classes", "warn", "one class beside the positive ones, in a column of verdicts")
+
 
 class Scores(Model):
     """A table of scores by document id. A threshold that is not given comes from validation."""
@@ -29,13 +33,18 @@ class Scores(Model):
     arm: ScoresArm = merged()
     explainers: list[str]
 
+    @property
+    def checks(self) -> Sequence[Check]:
+        return [VERDICT_CLASSES]
+
     def build(self, build: Build) -> Result:
         splits, thresholds = self.split.load(build), self.arm.thresholds
         labels = self.labels(splits, list(thresholds))
         ids = {name: split.documents["doc_id"] for name, split in splits.items()}
         refuse_unused_ids(build.planner.study.corpus, self.arm.id)
         optional = ids.pop("validation") if "validation" in ids and not self.arm.fitted_on else ids["test"]
-        table = read_scores(self.scores, self.arm.model_dump(), pd.concat(ids.values()).drop_duplicates(), optional)
+        required = pd.concat(ids.values()).drop_duplicates()
+        table, notes = read_scores(self.scores, self.arm.model_dump(), required, optional)
         if sha256_of(self.scores) != build.checksum(self.scores):
             raise InputError(f"{self.scores} changed while the study was running. Run it again.")
 
@@ -58,6 +67,7 @@ class Scores(Model):
             },
             headline={"documents": len(table)},
             preview=threshold_table(card),
+            checks=[VERDICT_CLASSES.result(not notes, " ".join(notes) or "no more than one.")],
             figure=figures.histograms({"documents": table.iloc[:, 0]}, f"Score for {table.columns[0]}"),
         )
 

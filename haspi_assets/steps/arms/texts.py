@@ -1,6 +1,7 @@
 """A model that only scores texts: a function, a scikit-learn pipeline, a prompted model or an endpoint."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -110,6 +111,7 @@ class TextPredictions(Predictions):
     def scores(self, build: Build, splits: dict[str, Labelled]) -> dict[str, np.ndarray]:
         labels, arm, found = Card.load(build.read(self.model).folder).labels, self.model.arm, {}
         scorer = self.model.scorer(build, labels)
+        scorer = replace(scorer, wanted=replace(scorer.wanted, exclusive=bool(self.exclusive)))
         for name, split in splits.items():
             found[name] = scorer(split.documents["text"].tolist(), split.documents["doc_id"].tolist(), build.progress)
             for label, own in zip(labels, found[name].T, strict=True):
