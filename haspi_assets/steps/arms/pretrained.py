@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import combinations
+from typing import Any
 
 import pandas as pd
 
@@ -102,6 +103,6 @@ class Pretrained(Model):
 @wires(PretrainedArm)
 def _wire(site: ArmSite, arm: PretrainedArm) -> Fitted:
     place, tokenising = site.place("model"), site.shared.tokenising
-    own = site.fitting(["test"]) | {"exclusive": site.study.corpus.exclusive or None}
+    own: dict[str, Any] = site.fitting(["test"]) | {"exclusive": site.study.corpus.exclusive or None}
     model = site.add(Pretrained(place=place, encoder=site.encoder, arm=arm, tokenising=tokenising, **own))
     return Fitted(model, site.add(EncoderPredictions(**site.predicting(model), encoder=site.encoder)))
