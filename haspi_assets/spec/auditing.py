@@ -128,7 +128,7 @@ class Audit:
         if self.threshold is None and not yes_no and names_classes and not self.predicted_positive:
             return {label: column | {"positive": rule["positive"]} for label, rule in labels.items()}
         if len(labels) > 1:
-            such = f", such as {min(values - classes)!r}" if values - classes else ""
+            such = f", such as {min(values - classes)!r}" if 0 < len(values - classes) < 5 else ""
             raise InputError(
                 f"{path}: column {self.truth!r} has the classes {', '.join(list(labels)[:6])}, and column "
                 f"{name!r} holds other values{such}. Say which class it predicts with --positive, and if some "
