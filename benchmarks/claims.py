@@ -123,8 +123,9 @@ def weighted(count: int, seed: int) -> list[Scenario]:
 class World:
     """One draw of a scenario's documents, on which any number of equally good methods can be trained."""
 
-    def __init__(self, scenario: Scenario, draw: np.random.Generator) -> None:
-        self._scenario, self._draw = scenario, draw
+    def __init__(self, scenario: Scenario, draw: np.random.Generator, like: "World | None" = None) -> None:
+        """With `like`, new documents from that world's population: its groups keep their shares of positives."""
+        self._scenario, self._draw, self._leans = scenario, draw, list[np.ndarray]()
         self._first = first = np.repeat(np.arange(len(scenario.sizes)), scenario.sizes)
         places = draw.permutation(len(first)) if scenario.crossed else np.arange(len(first))
         self._clusters, self._folds = places // scenario.cluster, np.arange(len(first)) % max(scenario.folds, 1)
@@ -132,7 +133,8 @@ class World:
         groups = {(f"axis{a}", f"g{g}"): own == g for a, own in enumerate(axes) for g in range(len(scenario.sizes))}
         truth = {}
         for label in range(scenario.labels):
-            lean = scenario.label_spread * draw.normal(size=len(scenario.sizes))[first]
+            self._leans.append(like._leans[label] if like else draw.normal(size=len(scenario.sizes)))
+            lean = scenario.label_spread * self._leans[label][first]
             truth[f"label{label}"] = self._noise() < special.ndtri(scenario.positives) + lean
         documents = pd.DataFrame({"doc_id": np.arange(len(first)), "cluster": self._clusters, "fold": self._folds})
         self.population = Population(documents, pd.DataFrame(truth), groups)
@@ -224,7 +226,7 @@ def reruns(scenario: Scenario, count: int, seed: int = 0, *, paired: bool) -> di
     draw, claims = np.random.default_rng(seed), []
     for _ in range(count):
         first = World(scenario, draw)
-        worlds = [first, first if paired else World(scenario, draw)]
+        worlds = [first, first if paired else World(scenario, draw, like=first)]
         sides = [Measured(world.population, world.model()) for world in worlds]
         tables = {
             "performance": [performance(own.population, own.model, draws=200) for own in sides],

@@ -12,7 +12,6 @@ from haspi_assets.explain.explanation import Explanation
 from haspi_assets.explain.options import Options
 
 _MASKS_A_CALL = 64  # shap decides what to refine next between calls, so larger ones spend the budget less well
-_STILL_TO_MOVE = 1.0
 
 
 def span_tree(words: np.ndarray) -> np.ndarray:
@@ -83,6 +82,6 @@ def _explain(engine: Engine, tokens: Tokens, options: Options) -> Explanation:
         return explanation
     # Nothing is sampled, so the error is judged by how far the later coalitions still moved the values.
     moved = np.square(values - values_with(options.coalitions // 2)).sum(axis=0)
-    errors = _STILL_TO_MOVE * moved / np.square(values).sum(axis=0).clip(1e-20)
+    errors = moved / np.square(values).sum(axis=0).clip(1e-20)
     # Each split of a span costs two coalitions, so with fewer some units are never told apart.
     return explanation.with_error(np.maximum(errors, 1 - options.coalitions / (2 * size - 2)))

@@ -80,7 +80,7 @@ def test_the_study_completes_on_the_sample_with_nulls_and_reasons(cli, tmp_path)
         assert scalar(tmp_path, f"SELECT count(DISTINCT model_id) FROM {table} WHERE value IS NOT NULL") == 26
         assert scalar(tmp_path, f"SELECT count(*) FROM {table} WHERE value IS NULL") > 0
         assert scalar(tmp_path, f"SELECT count(*) FROM {table} WHERE value IS NULL AND reason IS NULL") == 0
-    assert scalar(tmp_path, "SELECT count(DISTINCT (model_id, explainer)) FROM faithfulness WHERE value > 0") == 14 * 3
+    assert scalar(tmp_path, "SELECT count(DISTINCT (model_id, explainer)) FROM faithfulness WHERE value > 0") == 14 * 4
     assert scalar(tmp_path, "SELECT max(evaluations) FROM explanations") == 1 + 17 * 10
     sizes = dict(sql(tmp_path, "SELECT axis, n_group FROM group_counts WHERE split = 'test'").to_numpy())
     assert 0 < sizes["ethnicity_entities"] < sizes["ethnicity"] < sizes["gender"]
