@@ -70,7 +70,7 @@ def test_an_interrupted_explainer_resumes_with_the_next_document(cli, workspace,
     explain, calls = explanations.explain_named, []
 
     def third_call_fails(*arguments):
-        calls.append(len(arguments[2]))
+        calls.append(len(arguments[3]))
         if len(calls) == 3:
             raise OSError("No space left on device")
         return explain(*arguments)

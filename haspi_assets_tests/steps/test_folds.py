@@ -49,6 +49,7 @@ def test_folds_with_lambdas_are_refused(tmp_path):
         load_study(write_study(tmp_path, arms={"scm": {"method": "finetune", "pairs": "scm"}}, folds=3))
 
 
+@pytest.mark.slow
 def test_a_study_with_folds_a_context_and_a_learned_head(cli, tmp_path):
     table = comments(150).assign(parent="Who is the mayor?", thread=np.arange(150) // 3)
     table.head(30).to_csv(tmp_path / "more.csv")

@@ -10,6 +10,7 @@ from haspi_assets_tests.support import DATA, TINY, comments, example, needs_data
 FILLER = "The court met on Monday. It heard both sides at length.\n\n"
 
 
+@pytest.mark.slow
 def test_windows_find_the_last_word_and_a_users_explainer_takes_every_test(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     table = comments(200).iloc[5:]

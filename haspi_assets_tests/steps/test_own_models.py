@@ -119,6 +119,7 @@ def test_a_model_that_is_no_classifier_or_has_other_classes_is_refused(cli, work
 
 
 @needs_data
+@pytest.mark.slow
 def test_the_how_to_fails_a_release(cli, encoders, tmp_path, monkeypatch):
     """Its study file, with two small random models and synthetic scores in the place of real ones."""
     monkeypatch.chdir(tmp_path)

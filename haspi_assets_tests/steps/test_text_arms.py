@@ -74,6 +74,7 @@ def test_operating_points_are_set_on_validation_served_and_train_nothing(cli, wo
     assert "fpr 0.001 cannot be reached on validation: it takes 1,000 negatives" in finished.out
 
 
+@pytest.mark.slow
 def test_every_kind_of_arm_predicts_exactly_one_class(tmp_path):
     table = comments(360).iloc[5:]
     table["kind"] = np.select(
