@@ -140,7 +140,7 @@ def compare(
         rate = passes[name] / taken
         print(
             f"{name:28} {taken / len(texts):7.3f} s a document  {passes[name] // len(texts):4} passes  "
-            f"{rate:7.0f} a second  ours: {passes['ours'] / best['ours'] / rate:5.2f}× this rate"
+            f"{rate:7.0f} a second  ours: {taken / best['ours']:5.2f}× as fast"
         )
     if device.startswith("cuda"):
         shift = mean_sufficiency(classifier, texts) - mean_sufficiency(classifier_of(shape, device, "fp32"), texts)
