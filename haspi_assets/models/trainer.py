@@ -56,6 +56,15 @@ def compilation_pays(classifier: Classifier, tokens: int) -> bool:
     return classifier.runtime.device.startswith("cuda") and parameters * tokens > _COMPILE_BREAK_EVEN
 
 
+def _with_sparse_lookups(classifier: Classifier) -> bool:
+    """On a CPU, a new gradient of the whole vocabulary for each pass takes half of a small model's step."""
+    table = classifier.backbone.get_input_embeddings()
+    if not (classifier.runtime.device == "cpu" and type(table) is torch.nn.Embedding and table.weight.requires_grad):
+        return False
+    table.sparse, table.weight.grad = True, torch.zeros_like(table.weight)
+    return True
+
+
 class Trainer:
     def __init__(
         self,
@@ -83,6 +92,7 @@ class Trainer:
         self._pair_loss, self._strength, self._compiled = pair_loss, strength, compiled
         self._own_loss, self._part_size = own_loss, recipe.batch_size
         self._forward: Any = _compiled_losses if compiled else _document_losses
+        self._keeps_gradients = not compiled and _with_sparse_lookups(classifier)
 
     def step(self, rows: np.ndarray, seed: int, number: int) -> torch.Tensor:
         """Returns the task loss and the pair loss, still on the device so that nothing waits for them."""
@@ -90,7 +100,7 @@ class Trainer:
             # Dropout depends on seed and step alone: not on the arm, nor on where a run was resumed.
             torch.manual_seed(int(np.random.SeedSequence([seed, number]).generate_state(1)[0]))
             self._masks = np.random.default_rng([seed, number])
-            self.optimiser.zero_grad()
+            self.optimiser.zero_grad(set_to_none=not self._keeps_gradients)
             try:
                 losses = self._accumulate(rows, number)
                 break
