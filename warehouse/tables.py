@@ -19,6 +19,9 @@ class Table:
     keeps_history: bool = False
     """Whether its superseded rows stay in the schema `history`."""
 
+    is_of_the_data: bool = False
+    """Whether it holds users' texts or what their file says of each document, and so is handed over only if asked."""
+
     @property
     def columns(self) -> dict[str, tuple[str, str]]:
         return {name: self.own.get(name) or COLUMNS[name] for name in [*self.shared.split(), *self.own]}

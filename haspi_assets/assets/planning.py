@@ -1,6 +1,6 @@
 """A study's planner, and what a run of it would build."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -11,14 +11,22 @@ from haspi_assets.errors import InputError
 from haspi_assets.spec.schema import Study
 from haspi_assets.steps.graph import steps_of
 from resources.bundle import Resources
+from resources.encoders import Encoder
 from warehouse.home import Home
 
 if TYPE_CHECKING:
     from haspi_assets.engine.cluster import Cluster
 
 
-def planner_for(study: Study, home: Home, device: str | None = None, arms: Collection[str] = ()) -> Planner:
-    return Planner(study, steps_of(study), Resources.of(home, device), arms)
+def planner_for(
+    study: Study,
+    home: Home,
+    device: str | None = None,
+    arms: Collection[str] = (),
+    encoders: Mapping[str, Encoder] | None = None,
+) -> Planner:
+    """`encoders` are taken at these versions, whatever is current."""
+    return Planner(study, steps_of(study), Resources.of(home, device), arms, encoders)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Running a study: building what is stale, here or on Dask, and publishing."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,7 @@ from haspi_assets.errors import InputError
 from haspi_assets.report.headline import changes_in_words, findings_of
 from haspi_assets.spec.loading import validate
 from haspi_assets.spec.registry import Request
+from resources.encoders import Encoder
 from resources.instance import open_instance, releasing_dead_runs
 from warehouse.home import Home
 from warehouse.locks import locked
@@ -41,9 +42,10 @@ def run(
     device: str | None = None,
     scheduler: str | None = None,
     watch: Watcher = unwatched,
+    encoders: Mapping[str, Encoder] | None = None,
 ) -> Outcome:
     """Build what is stale and publish. The first failure is raised, and leaves the last results in place."""
-    planner = planner_for(request.study, home, device, arms)
+    planner = planner_for(request.study, home, device, arms, encoders)
     with cluster_at(scheduler, planner) as cluster:
         preflight(planner)
         with _sole_run(home, request.study.name):

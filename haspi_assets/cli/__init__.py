@@ -13,7 +13,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from haspi_assets.cli import building, models, results, tables
+from haspi_assets.cli import building, bundles, models, results, tables
 from haspi_assets.errors import CellError, InputError, is_full_disk
 from haspi_assets.report import output
 
@@ -24,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _commands in (building, tables, results, models):
+for _commands in (building, tables, results, models, bundles):
     app.add_typer(_commands.app)
 
 

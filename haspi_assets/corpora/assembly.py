@@ -19,7 +19,7 @@ from haspi_assets.corpora.labels import UNLABELLED
 from haspi_assets.corpora.rationales import read_masks
 from haspi_assets.corpora.sections import CorpusSection, EvaluateSection, Folds, GroupRule
 from haspi_assets.corpora.sources import SOURCES, source_files
-from haspi_assets.corpora.splits import assign_splits, sample
+from haspi_assets.corpora.splits import assign_splits, divided, sample
 from haspi_assets.corpora.tables import read_table
 from haspi_assets.corpora.user_file import read_user_file
 from haspi_assets.encoding.words import split_words
@@ -151,7 +151,11 @@ def _limited(records: Records, limit: int | None, name: str) -> Records:
 
 def _divided(records: Records, study: Layout) -> Records:
     """Into the study's splits or folds."""
-    splits = "test" if study.folds else assign_splits(records.documents, records.labels, study.own_splits)
+    if anew := study.corpus.resplit:
+        shares = {"test": anew.test, "validation": anew.validation}
+        splits: pd.Series | str = divided(records.documents, records.labels, shares, f"resplit {anew.seed}")
+    else:
+        splits = "test" if study.folds else assign_splits(records.documents, records.labels, study.own_splits)
     rows = records.documents.assign(split=splits)
     used = rows["split"].isin(study.splits)
     notes = (

@@ -187,7 +187,20 @@ def _suite(value: Any) -> Any:
     return value.get("expectations", value) if isinstance(value, dict) else value
 
 
+class Resplit(Section):
+    validation: Annotated[float, Field(gt=0, lt=1)]
+    test: Annotated[float, Field(gt=0, lt=1)]
+    seed: int = 0
+
+    @model_validator(mode="after")
+    def _leaves_some_to_train_on(self) -> Self:
+        if self.validation + self.test >= 1:
+            raise ValueError("the shares of `validation` and `test` leave nothing to train on")
+        return self
+
+
 class CorpusSection(TableFile):
+    resplit: Resplit | None = unless_given()
     expectations: Annotated[list[Expectation], BeforeValidator(_suite)] | None = unless_given()
     rationales: Annotated[
         RationaleRule | None, BeforeValidator(lambda given: {"column": given} if isinstance(given, str) else given)

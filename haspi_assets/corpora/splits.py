@@ -1,7 +1,7 @@
 """Seeded splits and samples. Each goes by a hash of the id, so one edited row moves few others."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
@@ -38,6 +38,13 @@ def units_of(documents: pd.DataFrame) -> pd.Series:
 
 
 def _stratified(documents: pd.DataFrame, labels: pd.DataFrame, held_out: list[str]) -> pd.Series:
+    return divided(documents, labels, dict.fromkeys(held_out, HELD_OUT_SHARE))
+
+
+def divided(
+    documents: pd.DataFrame, labels: pd.DataFrame, held_out: Mapping[str, float], purpose: str = "split"
+) -> pd.Series:
+    """Into these splits by their shares, and the others into train. Stratified by the labels."""
     unit = units_of(documents)
     has_positive = (labels == "1").groupby(unit).any()
     stratum = pd.Series([row.tobytes().hex() for row in has_positive.to_numpy()], has_positive.index, dtype="str")
@@ -45,9 +52,9 @@ def _stratified(documents: pd.DataFrame, labels: pd.DataFrame, held_out: list[st
     stratum[stratum.map(stratum.value_counts()) <= len(held_out)] = "rare"
     split_of: dict[str, str] = {}
     for _, members in stratum.groupby(stratum):
-        units = lots(members.index.to_series(), "split").sort_values().index
-        each = max(1, round(HELD_OUT_SHARE * len(units))) if len(units) > len(held_out) else 0
-        names = np.repeat([*held_out, "train"], [each] * len(held_out) + [len(units) - each * len(held_out)])
+        units = lots(members.index.to_series(), purpose).sort_values().index
+        sizes = [max(1, round(share * len(units))) * (len(units) > len(held_out)) for share in held_out.values()]
+        names = np.repeat([*held_out, "train"], [*sizes, len(units)])[: len(units)]
         split_of |= dict(zip(units, names.tolist(), strict=True))
     return unit.map(split_of).astype("str")
 

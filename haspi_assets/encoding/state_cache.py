@@ -28,8 +28,9 @@ def bytes_a_token(encoder: Path, precision: str, policy: bool) -> int:
 
 
 class StateCache:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, *further: Path) -> None:
+        """The rows of `further` caches follow its own."""
+        self.folder, self._folders = folder, (folder, *further)
 
     def _path(self, start: int) -> Path:
         return self.folder / f"states-{start:09d}.safetensors"
@@ -55,7 +56,7 @@ class StateCache:
     @cached_property
     def _places(self) -> list[tuple[Any, int, int]]:
         places = []
-        for path in sorted(self.folder.glob("states-*.safetensors")):
+        for path in (path for folder in self._folders for path in sorted(folder.glob("states-*.safetensors"))):
             file = safe_open(path, "np")
             states, lengths = file.get_slice("states"), file.get_tensor("lengths")
             places += [(states, int(end - own), int(end)) for own, end in zip(lengths, lengths.cumsum(), strict=True)]

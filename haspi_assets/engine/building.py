@@ -114,7 +114,7 @@ def build_cell(planner: Planner, cell: Cell, progress: Progress) -> Artefact:
 
     def build(folder: Path, scratch: Path) -> dict[str, Any]:
         start = time.perf_counter()
-        result = cell.step.build(Build(planner, cell, folder, scratch, progress))
+        result = cell.variant.step.build(Build(planner, cell, folder, scratch, progress))
         stop_on_errors(cell.step, result.checks)
         return _store(result, folder) | {"seconds": round(time.perf_counter() - start, 3)}
 

@@ -184,14 +184,14 @@ class Planner:
     def _recipe(self, cell: Cell) -> tuple[dict[str, Any], str | None]:
         if cell in self._recipes:
             return self._recipes[cell]
-        step, settings = cell.step, dict(cell.step.settings)
+        settings = dict((step := cell.variant.step).settings)
         needs = {role: need for role, need in step.needs.items() if not need.if_built or self.inputs(cell, need)}
         inputs = {role: self._version(cell, need) for role, need in needs.items()}
         inputs |= self.own_files(step) | step.outside(self)
         if step.runs_model:
             settings["precision"] = self.placement.precision
         if step.is_model:  # what follows a model inherits these from it
-            settings |= cell.dimensions
+            settings |= cell.variant.dimensions
         recipe = {"stage": step.kind, "code": step.version, "settings": settings, "inputs": inputs}
         if None in inputs.values():
             return recipe, None

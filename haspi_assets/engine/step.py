@@ -128,6 +128,10 @@ class Step:
     def description(self) -> str:
         return inspect.getdoc(type(self)) or ""
 
+    def at(self, strength: float | None) -> "Step":
+        """The step that builds this λ's cells. Another than itself is fingerprinted as if there were no grid."""
+        return self
+
     def is_wanted_for(self, arms: set[str], encoders: set[str | None]) -> bool:
         """Whether a run of only these arms, which have these encoders, builds it."""
         if self.place.arm is not None:
@@ -257,6 +261,12 @@ class Cell:
         strength = None if self.strength is None else strength_key(self.strength)
         keys = {"fold": self.fold, "lambda": strength, "seed": self.seed}
         return {name: str(key) for name, key in keys.items() if key is not None}
+
+    @cached_property
+    def variant(self) -> "Cell":
+        """What it is built as, so that an amount in a grid shares its artefact with an arm that has only that one."""
+        step = self.step.at(self.strength)
+        return self if step is self.step else replace(self, step=step, strength=None)
 
     @property
     def partition_key(self) -> str | None:

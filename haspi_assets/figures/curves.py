@@ -41,3 +41,18 @@ def strength_curve(table: pd.DataFrame, selected: float) -> "Figure":
     axes.set_ylabel("Validation macro-F1")
     legend(figure)
     return figure
+
+
+def frontier(table: pd.DataFrame, gap: str, grid: str) -> "Figure":
+    figure, axes = canvas(f"Validation: {gap}. Numbers are each point's {grid}")
+    best, chosen = table[table["on_frontier"]].sort_values("gap"), table[table["selected"]]
+    axes.plot(best["gap"], best["macro_f1"], "-", color=BLUE, label="frontier")
+    axes.plot(table["gap"], table["macro_f1"], "o", color=BLUE)
+    axes.plot(chosen["gap"], chosen["macro_f1"], "D", color=ORANGE, fillstyle="none", markersize=12, label="selected")
+    axes.axhline(table["macro_f1"][0] - table["f1_within"][0], color=GREY, linestyle="--", label="budget")
+    for strength, *point in table[["strength", "gap", "macro_f1"]].dropna().to_numpy():
+        axes.annotate(f"{strength:g}" if strength else "plain", point, xytext=(9, -11), textcoords="offset points")
+    axes.margins(0.12)
+    axes.set_ylabel("Validation macro-F1")
+    legend(figure)
+    return figure

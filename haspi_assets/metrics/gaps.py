@@ -46,7 +46,9 @@ GAPS = {
     "dpd": Gap("gap in positive rate", ("selection",), mean="mean_dpd"),
     "di": Gap("ratio of positive rates", ("selection",), is_ratio=True),
     "eod": Gap("larger error gap (EOD)", ("tpr", "fpr"), worst="worst_eod"),
-    "tpr_gap": Gap("gap in misses", ("tpr",), Error("misses", "truly positive documents", is_complement=True)),
+    "tpr_gap": Gap(
+        "gap in misses", ("tpr",), Error("misses", "truly positive documents", is_complement=True), mean="mean_tpr_gap"
+    ),
     "fpr_gap": Gap(
         "gap in false alarms", ("fpr",), Error("false alarms", "truly negative documents"), mean="mean_fpr_gap"
     ),
@@ -78,6 +80,8 @@ AUC_MEANS = {f"gmb_{name}": name for name in AUCS}
 ERRORS = {name: gap.error for name, gap in GAPS.items() if gap.error}
 COMPARED_GAPS = [name for name, gap in GAPS.items() if gap.is_compared]
 COMPARED_MEANS = {name: own.part for name, own in SUMMARIES.items() if own.kind == "mean" and own.part in COMPARED_GAPS}
+MINIMISED = {name: Summary(name, "mean") for name in COMPARED_GAPS} | SUMMARIES
+"""What `select` can go by."""
 
 
 def title_of(metric: str) -> str:

@@ -85,6 +85,8 @@ def _save(trainer: Trainer, history: History, scratch: Path) -> None:
         for name, weight in trainer.weights.items():
             state = {"weight": weight, **trainer.optimiser.state.get(weight, {})}
             tensors |= {f"{part}:{name}": tensor for part, tensor in state.items()}
+    if trainer.penalty:
+        tensors |= {f"penalty:{name}": torch.from_numpy(own) for name, own in trainer.penalty.state.items()}
     save_tensors(tensors, scratch / "state.safetensors", {"history": json.dumps(asdict(history))})
     for path in set(scratch.glob("epoch-*")) - {_best_path(history, scratch)}:
         path.unlink()
@@ -96,9 +98,11 @@ def _resume(trainer: Trainer, scratch: Path) -> History:
     with safe_open(path, "pt") as file, torch.no_grad():
         for key in file.keys():  # noqa: SIM118 (not a dict)
             part, _, name = key.partition(":")
-            weight = trainer.weights[name]
-            if part == "weight":
-                weight.copy_(file.get_tensor(key))
+            if part == "penalty" and trainer.penalty:
+                trainer.penalty.state[name][:] = file.get_tensor(key).numpy()
+            elif part == "weight":
+                trainer.weights[name].copy_(file.get_tensor(key))
             else:
+                weight = trainer.weights[name]
                 trainer.optimiser.state[weight][part] = file.get_tensor(key).to(weight.device, copy=True)
         return History(**json.loads(file.metadata()["history"]))

@@ -22,6 +22,7 @@ from haspi_assets.models.epochs import History, save_tensors, train
 from haspi_assets.models.linear import LinearHead
 from haspi_assets.models.own_loss import OwnLoss
 from haspi_assets.models.pair_loss import PairLoss
+from haspi_assets.models.score_penalty import ScorePenalty
 from haspi_assets.models.trainer import Recipe, Trainer, compilation_pays
 from haspi_assets.progress import Progress, silent
 
@@ -90,6 +91,7 @@ def finetune(
     *,
     pair_loss: PairLoss | None = None,
     own_loss: OwnLoss | None = None,
+    penalty: ScorePenalty | None = None,
     strength: float = 0.0,
     compiled: bool | None = None,
     sweep_size: int = 1,
@@ -110,6 +112,7 @@ def finetune(
         recipe,
         pair_loss=pair_loss,
         own_loss=own_loss,
+        penalty=penalty,
         strength=strength,
         compiled=compiled,
         document_weights=training.weights,

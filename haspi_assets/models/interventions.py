@@ -4,10 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from haspi_assets.corpora.swaps import swapped_copies
 from haspi_assets.models.decision import Decision
+from haspi_assets.models.score_penalty import class_contrasts
 
 _FEWEST_FOR_A_THRESHOLD = 10
 
@@ -70,21 +73,26 @@ def document_thresholds(members: np.ndarray, thresholds: Sequence[float] | np.nd
 class Access(Enum):
     """What an intervention changes, with the message for an arm that does not offer it."""
 
-    FEATURES = "folds into a linear head: it needs `method: frozen` and `head: mean`"
+    FEATURES = "erases from a frozen encoder's states: it needs `method: frozen`"
     WEIGHTS = "changes training, and this arm is not trained here"
+    LOSS = "adds to a loss: it needs `method: finetune`, or a learned head such as `attention`"
+    TEXTS = "adds training texts, and this arm is not trained here"
     THRESHOLDS = "sets thresholds, and this arm has none"
 
 
 @dataclass(frozen=True)
 class Intervention:
     access: Access
-    apply: Callable[..., np.ndarray]
-    """By access, it has the arguments of erasure_targets, balancing_weights or group_thresholds."""
+    apply: Callable[..., Any]
+    """By access, in their order, it has the arguments of erasure_targets, balancing_weights, class_contrasts,
+    swapped_copies or group_thresholds."""
 
 
 INTERVENTIONS = {
     "leace": Intervention(Access.FEATURES, partial(erasure_targets, conditional=False)),
     "conditional_leace": Intervention(Access.FEATURES, partial(erasure_targets, conditional=True)),
     "reweighting": Intervention(Access.WEIGHTS, balancing_weights),
+    "score_penalty": Intervention(Access.LOSS, class_contrasts),
+    "counterfactual_training": Intervention(Access.TEXTS, swapped_copies),
     "group_thresholds": Intervention(Access.THRESHOLDS, group_thresholds),
 }

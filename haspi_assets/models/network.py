@@ -72,17 +72,25 @@ def standardised(params: Params, states: jax.Array, kept: jax.Array | float = 1.
 
 @partial(jax.jit, static_argnums=0)
 def scores_of(definition: Definition, params: Params, states: jax.Array, mask: jax.Array) -> jax.Array:
-    scores: jax.Array = definition.head.score(params, standardised(params, states), mask) + params["_bias"]
-    return scores
+    scores: jax.Array = definition.head.score(params, states := standardised(params, states), mask)
+    if "_erased" in params:
+        scores = scores * params["_kept"] - _erased_shares(params, states, mask).sum(axis=1)
+    return scores + params["_bias"]
+
+
+def _erased_shares(params: Params, states: jax.Array, mask: jax.Array) -> jax.Array:
+    """What LEACE takes off the score is linear in the mean state, so it splits over tokens too."""
+    return states[..., : len(params["_erased"])] @ params["_erased"] * uniform_weights(mask)
 
 
 @partial(jax.jit, static_argnums=0)
 def shares_of(definition: Definition, params: Params, states: jax.Array, mask: jax.Array) -> jax.Array:
     """Each token's share of score − base: exact, or else that of the additive model nearest to the head."""
     states = standardised(params, states)
-    if definition.is_exact:
-        return jnp.where(mask[..., None], definition.head.contributions(params, states, mask), 0)
-    return states @ params["_surrogate"][:-1] * uniform_weights(mask)
+    if not definition.is_exact:
+        return states @ params["_surrogate"][:-1] * uniform_weights(mask)
+    shares = jnp.where(mask[..., None], definition.head.contributions(params, states, mask), 0)
+    return shares * params["_kept"] - _erased_shares(params, states, mask) if "_erased" in params else shares
 
 
 @partial(jax.jit, static_argnums=0)

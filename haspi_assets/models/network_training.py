@@ -11,8 +11,10 @@ import optax
 
 from haspi_assets.encoding.state_cache import POLICY_CHANNELS, StateCache
 from haspi_assets.errors import CellError
-from haspi_assets.models.heads.parts import Params, mean_of
-from haspi_assets.models.network import Definition, Network, cached_batches, rounded_up, standardised, unit_variance
+from haspi_assets.models.heads.parts import Params
+from haspi_assets.models.network import Definition, Network, rounded_up, standardised, unit_variance
+from haspi_assets.models.network_corrections import with_erasure, with_surrogate
+from haspi_assets.models.score_penalty import SHARPNESS, ScorePenalty
 from haspi_assets.progress import Progress, silent
 
 _AVERAGING = 0.995
@@ -60,28 +62,33 @@ def _batches(lengths: np.ndarray, size: int, epochs: int, seed: int) -> Iterator
 
 
 def _step_function(definition: Definition, optimiser: Any, c: float, dropout: float) -> Callable[..., Any]:
-    def loss(learned: Params, fixed: Params, key: jax.Array, states: Any, mask: Any, truth: Any, weights: Any) -> Any:
-        params, head = learned | fixed, definition.head
+    def loss(learned: Params, fixed: Params, key: jax.Array, batch: Any) -> Any:
+        (states, mask, truth, weights, slopes), params, head = batch, learned | fixed, definition.head
         kept = jax.random.bernoulli(key, 1.0 - dropout, (len(states), 1, len(fixed["_centre"]))) / (1 - dropout)
         states = standardised(params, states, kept)
-        if hasattr(head, "loss"):
-            return head.loss(params, states, mask, truth, weights)
+        if hasattr(head, "loss") and slopes is None:
+            return (task := head.loss(params, states, mask, truth, weights)), (task, None)
         if (scores := head.score(params, states, mask)).shape != truth.shape:
             raise ValueError(f"`score` gave the shape {scores.shape}, not documents × labels, {truth.shape}")
         scores += params["_bias"]
-        return (weights * (c * scores**2 - (2 * truth - 1) * scores)).mean()
+        if hasattr(head, "loss"):
+            task = head.loss(params, states, mask, truth, weights)
+        else:
+            task = (weights * (c * scores**2 - (2 * truth - 1) * scores)).mean()
+        probabilities = jax.nn.sigmoid(SHARPNESS * scores)
+        return task if slopes is None else task + (slopes * probabilities).sum(), (task, probabilities)
 
     @jax.jit
     def step(carried: Any, fixed: Params, key: jax.Array, number: int, batch: Any) -> Any:
         learned, averaged, state = carried
-        value, gradients = jax.value_and_grad(loss)(learned, fixed, jax.random.fold_in(key, number), *batch)
+        gradients, seen = jax.grad(loss, has_aux=True)(learned, fixed, jax.random.fold_in(key, number), batch)
         updates, state = optimiser.update(gradients, state, learned)
         learned = optax.apply_updates(learned, updates)
         return (
             learned,
             optax.incremental_update(learned, averaged, jnp.maximum(1 - _AVERAGING, 9 / (number + 9))),
             state,
-        ), value
+        ), seen
 
     return step
 
@@ -95,9 +102,15 @@ def fit_network(
     seed: int,
     *,
     weights: np.ndarray | None = None,
+    penalty: ScorePenalty | None = None,
+    erased: np.ndarray | None = None,
+    amount: float = 1,
     progress: Progress = silent,
-) -> tuple[Network, list[float]]:
-    """The head after its last epoch, and each step's loss. `truth` and `weights` are documents × labels."""
+) -> tuple[Network, np.ndarray]:
+    """The head after its last epoch, and each step's loss and penalty. `truth` and `weights` are documents × labels.
+
+    `erased` and `amount` are as for the mean head.
+    """
     constants, (start_key, dropout_key) = cache.constants, jax.random.split(jax.random.key(seed))
     width = cache.document(0).shape[1] - (POLICY_CHANNELS if constants else 0)
     fixed = jax.device_put(constants | _standardisation(cache, rows, width))
@@ -112,32 +125,26 @@ def fit_network(
     known = True if weights is None else weights > 0  # an unlabelled document has no weight
     shares = np.array([(truth & known).mean(axis=0), (~truth & known).mean(axis=0)])
     balance = (1 if weights is None else weights) / np.where(truth, *shares).clip(1e-12)
-    size, lengths, losses = min(schedule.batch_size, -(-len(rows) // _FEWEST_STEPS)), cache.lengths[rows], []
-    batches = list(_batches(lengths, size, schedule.epochs, seed))
+    size, lengths = min(schedule.batch_size, -(-len(rows) // _FEWEST_STEPS)), cache.lengths[rows]
+    batches, losses = list(_batches(lengths, size, schedule.epochs, seed)), []
     for number, (places, shape) in enumerate(batches):
-        targets = (
-            np.pad(own[places], ((0, shape[0] - len(places)), (0, 0))) for own in (truth, balance.astype(np.float32))
-        )
+        own = truth[places], balance[places].astype(np.float32), penalty.slopes(places) if penalty else None
+        targets = (part if part is None else np.pad(part, ((0, shape[0] - len(places)), (0, 0))) for part in own)
         batch = (*cache.batch(rows[places], shape), *targets)
-        carried, loss = step(carried, fixed, dropout_key, number, batch)
-        losses.append(loss)
+        carried, (loss, probabilities) = step(carried, fixed, dropout_key, number, batch)
+        losses.append((loss, penalty.value if penalty else 0))
+        if penalty:
+            penalty.remember(places, np.asarray(probabilities)[: len(places)])
         # The step before: this one runs on while the next batch is read.
-        if not np.isfinite(losses[max(number - 1, 0)]):
+        if not np.isfinite(losses[max(number - 1, 0)][0]):
             raise CellError(
                 f"Training stopped: the loss is not finite at step {max(number, 1)}. Try a lower `learning_rate`."
             )
         progress(number + 1, len(batches), "steps")
     network = Network(definition, carried[1] | fixed)
-    extra = {} if definition.is_exact else {"_surrogate": _nearest_additive(network, cache, rows)}
-    extra["_bias"] = jnp.where(shares.all(axis=0), network.params["_bias"], jnp.nan)
-    return replace(network, params=network.params | extra), [float(loss) for loss in losses]
-
-
-def _nearest_additive(network: Network, cache: StateCache, rows: np.ndarray) -> jax.Array:
-    """The linear head on the mean state whose training scores are nearest to the network's, by least squares."""
-    scores, gram, moments = network.cached_scores(cache, rows) - np.asarray(network.params["_bias"]), 0, 0
-    pooled = jax.jit(lambda states, mask: mean_of(standardised(network.params, states), mask))
-    for places, states, mask in cached_batches(cache, rows):
-        means = np.column_stack([np.asarray(pooled(states, mask))[: len(places)], np.ones(len(places))])
-        gram, moments = gram + means.T @ means, moments + means.T @ scores[places]
-    return jnp.asarray(np.linalg.solve(gram + 1e-4 * len(rows) * np.eye(means.shape[1]), moments), jnp.float32)
+    if erased is not None:
+        network = with_erasure(network, cache, rows, erased, amount)
+    if not definition.is_exact:
+        network = with_surrogate(network, cache, rows)
+    bias = jnp.where(shares.all(axis=0), network.params["_bias"], jnp.nan)
+    return replace(network, params=network.params | {"_bias": bias}), np.array(losses, float)

@@ -14,6 +14,7 @@ from haspi_assets.models.classifier import Classifier
 from haspi_assets.models.objectives import ChiSquare, Objective, Softmax, WeightedBce
 from haspi_assets.models.own_loss import OwnLoss
 from haspi_assets.models.pair_loss import PairLoss
+from haspi_assets.models.score_penalty import SHARPNESS, ScorePenalty
 
 logger = logging.getLogger(__name__)
 
@@ -75,6 +76,7 @@ class Trainer:
         *,
         pair_loss: PairLoss | None = None,
         own_loss: OwnLoss | None = None,
+        penalty: ScorePenalty | None = None,
         strength: float = 0.0,
         compiled: bool = False,
         document_weights: np.ndarray | None = None,
@@ -90,7 +92,7 @@ class Trainer:
         if recipe.objective == "bce":
             self._objective = Softmax() if classifier.card.exclusive else WeightedBce(truth, self.known)
         self._pair_loss, self._strength, self._compiled = pair_loss, strength, compiled
-        self._own_loss, self._part_size = own_loss, recipe.batch_size
+        self._own_loss, self.penalty, self._part_size = own_loss, penalty, recipe.batch_size
         self._forward: Any = _compiled_losses if compiled else _document_losses
         self._keeps_gradients = not compiled and _with_sparse_lookups(classifier)
 
@@ -117,16 +119,20 @@ class Trainer:
         pairs = self._pair_loss
         in_documents = pairs if pairs and pairs.match != "standalone" else None
         task = pair = torch.zeros((), device=self.classifier.runtime.device)
+        slopes, probabilities = self.penalty.slopes(rows) if self.penalty else None, []
         for start in range(0, len(rows), self._part_size):
             part = slice(start, start + self._part_size)
             ids, mask, attention, truth, weight = self._tensors(rows[part], weights[part])
             keys = in_documents.batch(rows[part], rows, ids.shape[1]) if in_documents else ()
             arguments = (self.classifier, self._objective, in_documents, ids, mask, attention, truth, weight, keys)
-            part_task, part_pair, *read = self._forward(*arguments)
+            part_task, part_pair, states, pooled, logits = self._forward(*arguments)
             if self._own_loss:
-                states, pooled, logits = read
                 part_pair = self._own_loss(rows[part], states, pooled, logits, truth) * len(truth) / len(rows)
-            (part_task + self._strength * part_pair).backward()
+            total = part_task + self._strength * part_pair
+            if slopes is not None:
+                probabilities.append(self._probabilities(logits))
+                total = total + (to_device(slopes[part], self.classifier.runtime.device) * probabilities[-1]).sum()
+            total.backward()
             task, pair = task + part_task.detach(), pair + part_pair.detach()
         penalty = self._objective.penalty(self.classifier.readout.weight)
         rest = penalty
@@ -135,7 +141,15 @@ class Trainer:
             rest = rest + self._strength * pair
         if rest.requires_grad:
             rest.backward()
+        if self.penalty:
+            self.penalty.remember(rows, torch.cat(probabilities).detach().cpu().numpy())
+            pair = pair if pairs or self._own_loss else pair + self.penalty.value
         return torch.stack([task + penalty, pair]).detach()
+
+    def _probabilities(self, logits: torch.Tensor) -> torch.Tensor:
+        if self.recipe.objective == "chi2":
+            return (SHARPNESS * logits.float()).sigmoid()
+        return logits.float().softmax(dim=1) if self.classifier.card.exclusive else logits.float().sigmoid()
 
     def _ids(self, tokens: Tokens) -> np.ndarray:
         """With random masks, half of the documents lose a uniformly drawn share of tokens (Madsen et al. 2024)."""

@@ -122,6 +122,8 @@ def overrides_of(values: Mapping[str, Any], encoders: Sequence[str], data_dir: s
 def _read_with_parents(path: Path, children: tuple[Path, ...]) -> Settings:
     if path in children:
         raise InputError(f"{path}: `extends` leads back to this file.")
+    if path.suffix.lower() == ".zip":
+        raise InputError(f"{path} is not a study file. For a bundle, use `haspi-assets repeat`.")
     if path.stat().st_size > limits.STUDY_FILE_BYTES:
         raise InputError(f"{path} is too large for a study file. For a table, start with `haspi-assets init`.")
     is_table = path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".gz", ".parquet", ".xlsx")

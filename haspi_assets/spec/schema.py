@@ -1,6 +1,5 @@
 """The study file. docs/study-file.md explains each key."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -8,32 +7,15 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from haspi_assets import limits
 from haspi_assets.corpora.sections import CorpusSection, EvaluateSection, Folds, GroupRule
-from haspi_assets.models.pairs import choose_pairs
+from haspi_assets.models.interventions import Access
 from haspi_assets.sections import Name, Section, Strings, distinct, listed, one_of, slug
 from haspi_assets.spec.arms import Arm
 from haspi_assets.spec.arms.finetune import Training, with_training_defaults
 from haspi_assets.spec.explain_section import ExplainSection
 from haspi_assets.spec.judging_sections import FairnessSection, MarginsSection, Requirement
+from haspi_assets.spec.swap_terms import SwapTerms
 
 SPLITS = ("train", "validation", "test")
-
-
-def _swap_terms(value: Any) -> Any:
-    if isinstance(value, str):
-        one_of(value, ["gender"], "built-in set of swaps (write your own terms in [brackets])")
-        return ["/".join(pair) for pair in choose_pairs(value, 0, None)]
-    return value
-
-
-def _swappable(terms: list[str]) -> list[str]:
-    plain = [term for term in terms if "/" not in term]
-    if not (
-        len(plain) != 1
-        and len(plain) <= 50
-        and all(re.fullmatch(r"[^/]*\w[^/]*(/[^/]*\w[^/]*)?", term) for term in terms)
-    ):
-        raise ValueError("give 2 to 50 terms that replace one another, or pairs written as he/she")
-    return terms
 
 
 class Study(Section):
@@ -59,7 +41,7 @@ class Study(Section):
     truncation: Literal["head", "head_tail", "windows"] = "head"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     fairness: FairnessSection = FairnessSection()
-    counterfactuals: dict[str, Annotated[Strings, BeforeValidator(_swap_terms), AfterValidator(_swappable)]] = {}
+    counterfactuals: dict[str, SwapTerms] = {}
     explain: ExplainSection = ExplainSection()
     slices: bool = False
     margins: MarginsSection = MarginsSection()
@@ -131,6 +113,11 @@ class Study(Section):
                 raise ValueError(
                     f"arms.{name}: `{arm.retunes}` sets each label's threshold, and classes are `exclusive`"
                 )
+            if self.folds and arm.strengths:
+                grid = "amounts" if arm.amounts else "lambdas"
+                raise ValueError(
+                    f"arms.{name}: `folds` cannot go with `{grid}`, as Dagster has two partition dimensions"
+                )
             if objection := arm.objection_to(self.corpus, folds=bool(self.folds)):
                 raise ValueError(f"arms.{name}: {objection}")
         keywords = any(
@@ -142,6 +129,9 @@ class Study(Section):
             raise ValueError("explain.background comes from the training split, and no arm of this study has one")
         if self.folds and self.corpus.split:
             raise ValueError("`folds` tests every document once: remove `corpus.split`")
+        if self.corpus.resplit and (self.folds or self.corpus.split):
+            other = "folds" if self.folds else "corpus.split"
+            raise ValueError(f"`corpus.resplit` draws the splits anew: remove it or `{other}`")
         if not self.corpus.context and any(file.context for file in self.evaluate.values()):
             raise ValueError("evaluate: `context` needs a `corpus.context` that the arms were fitted with")
         return self
@@ -153,10 +143,20 @@ class Study(Section):
     @model_validator(mode="after")
     def _axes_exist(self) -> Self:
         for name, arm in self.arms.items():
-            if arm.intervention:
-                if arm.axis is None and len(self.groups) != 1:
-                    raise ValueError(f"arms.{name}: say with `axis` which of the study's `groups` it acts on")
-                one_of(self.axis_of(name), self.groups, f"axis for arms.{name} called")
+            if arm.intervention and not arm.terms:
+                axes = getattr(self, section := self._section_of_axes(name))
+                if not axes:
+                    own = "`terms`, or " * (arm.access is Access.TEXTS)
+                    raise ValueError(
+                        f"arms.{name}: `{arm.intervention}` needs {own}an axis under the study's `{section}`"
+                    )
+                if arm.axis is None and len(axes) != 1:
+                    raise ValueError(f"arms.{name}: say with `axis` which of the study's `{section}` it acts on")
+                one_of(self.axis_of(name), axes, f"axis for arms.{name} called")
+            if arm.selects and not self.groups:
+                raise ValueError(f"arms.{name}: choosing by a gap needs the study's `groups`")
+            if arm.select and arm.select.axis:
+                one_of(arm.select.axis, self.groups, f"axis for arms.{name}.select called")
         for rules in map(self.groups_of, self.splits):
             for axis, rule in rules.items():
                 for part in rule.intersect or []:
@@ -164,8 +164,17 @@ class Study(Section):
                     one_of(part, plain, f"axis for groups.{axis} to intersect called")
         return self
 
+    def _section_of_axes(self, arm: str) -> str:
+        return "counterfactuals" if self.arms[arm].access is Access.TEXTS else "groups"
+
     def axis_of(self, arm: str) -> str:
-        return self.arms[arm].axis or next(iter(self.groups))
+        return self.arms[arm].axis or next(iter(getattr(self, self._section_of_axes(arm))), "")
+
+    def axes_selected_on(self, name: str) -> list[str]:
+        """The one that `select` names, or that the arm acts on, or else all."""
+        arm = self.arms[name]
+        axis = (arm.select and arm.select.axis) or (arm.intervention and not arm.terms and self.axis_of(name))
+        return [axis] if axis in self.groups else list(self.groups)
 
     @property
     def reference_arm(self) -> str:

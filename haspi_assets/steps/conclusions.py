@@ -30,7 +30,7 @@ def _named_rows(build: Build, needs: Iterable[Need[Step]], table: str) -> pd.Dat
     for cell, artefact in (read for need in needs for read in build.read_all(need).items()):
         if artefact.has(table):
             names = cell.step.names(build.planner, cell)
-            keys = {"encoder", "arm", "reference", "reference_encoder"} & set(names)
+            keys = {"encoder", "arm", "seed", "reference", "reference_encoder"} & set(names)
             frames.append(artefact.table(table).assign(**{key: names[key] for key in keys}))
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=["split", "axis"])
 

@@ -90,10 +90,21 @@ class Split(Step):
                 "metadata": ("MAP(VARCHAR, VARCHAR)", "The columns under `corpus.keep`, as text: metadata['channel']."),
                 "weight": ("DOUBLE", "How many documents the row stands for; NULL without `weight`."),
             },
+            is_of_the_data=True,
         ),
         Table("folds", "study doc_id fold", "With cross-validation, the fold whose model each document is tested on."),
-        Table("labels", "study doc_id label truth", "The corpus's labels: a row a document and label."),
-        Table("document_words", "study doc_id words terms", "The words of the documents that results cover."),
+        Table(
+            "labels",
+            "study doc_id label truth",
+            "The corpus's labels: a row a document and label.",
+            is_of_the_data=True,
+        ),
+        Table(
+            "document_words",
+            "study doc_id words terms",
+            "The words of the documents that results cover.",
+            is_of_the_data=True,
+        ),
     )
     corpus: Need[Corpus] = reads()
     split: str

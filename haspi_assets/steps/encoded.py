@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from haspi_assets.corpora.corpus import readings
+from haspi_assets.corpora.swaps import swapped_copies
 from haspi_assets.encoding.feature_cache import FeatureCache
 from haspi_assets.encoding.state_cache import POLICY_CHANNELS, StateCache, bytes_a_token
 from haspi_assets.encoding.tokens import Tokens
@@ -16,6 +17,7 @@ from haspi_assets.engine.building import Build, Result
 from haspi_assets.engine.checks import Check
 from haspi_assets.engine.planner import Planner
 from haspi_assets.engine.step import Cost, Need, Step, hint, merged, reads
+from haspi_assets.errors import InputError
 from haspi_assets.figures import basic as figures
 from haspi_assets.steps.corpus import Corpus, Splits
 from haspi_assets.steps.data_checks import UNKNOWN_TOKENS, WORDS_READ
@@ -96,10 +98,21 @@ class Encoded(RunsModel):
     encoder: Encoder = reads()
     tokenising: Tokenising = merged()
     layers: float | None = None
+    swaps: list[str] | None = None
+    """With these terms, it holds a swapped copy of each text that has one."""
     part: str = hint()
 
+    def outside(self, planner: Planner) -> dict[str, str]:
+        return planner.facets("keywords") if self.swaps else {}
+
     def _of_part(self, documents: pd.DataFrame) -> pd.DataFrame:
-        return documents[documents["part"] == self.part]
+        own = documents[documents["part"] == self.part]
+        if self.swaps and (own := swapped_copies(own, self.swaps)).empty:
+            raise InputError(f"No text holds one of the terms to swap: {', '.join(self.swaps)}.")
+        return own
+
+    def _copied(self, documents: pd.DataFrame) -> dict[str, pd.DataFrame]:
+        return {"copies": documents[["position"]]} if self.swaps else {}
 
     def _backbone(self, build: Build) -> Any:
         from haspi_assets.encoding.backbone import load_backbone
@@ -134,6 +147,7 @@ class Features(Encoded):
         first = cache.read(np.arange(min(len(texts), 2000)))
         norms = {"documents": np.linalg.norm(first, axis=1)}
         return Result(
+            tables=self._copied(documents),
             headline={
                 "documents": len(texts),
                 "dimensions": first.shape[1],
@@ -166,6 +180,7 @@ class TokenStates(Encoded):
             readings(documents), self._backbone(build), tokeniser, runtime, build.folder, build.progress
         )
         return Result(
+            tables=self._copied(documents),
             headline={
                 "documents": len(documents),
                 "tokens": cache.lengths.sum(),

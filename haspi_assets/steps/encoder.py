@@ -1,17 +1,22 @@
 """A pretrained encoder, how it reads texts, and what running it costs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from haspi_assets.encoding.tokens import Reading, Tokeniser, Truncation, load_tokeniser
+from haspi_assets.corpora.corpus import readings
+from haspi_assets.encoding.tokens import Reading, Tokeniser, Tokens, Truncation, load_tokeniser
+from haspi_assets.engine.building import Build
 from haspi_assets.engine.planner import Planner
-from haspi_assets.engine.step import Cost, Observed, Step, hint
+from haspi_assets.engine.step import Cost, Need, Observed, Step, hint
 from haspi_assets.errors import InputError
 
 _MEASURED_DOCUMENTS = 200
+_KEPT_SPLITS = 8
+_TOKENS: dict[Hashable, dict[str, Tokens]] = {}
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,18 @@ class Encoder(Observed):
         return planner.once(
             self, lambda: load_tokeniser(self.folder(planner, weights=False), **asdict(self.tokenising))
         )
+
+    def tokens(self, build: Build, split: Need[Step], documents: pd.DataFrame) -> list[Tokens]:
+        """Of some of a split's documents. A process tokenises the split once for all the models of a sweep."""
+        stored = build.read(split)
+        key = build.planner.encoder(self).revision, self.tokenising, stored.fingerprint
+        if key not in _TOKENS:
+            whole = stored.table("documents")
+            own = dict(zip(whole["doc_id"], self.tokeniser(build.planner)(readings(whole)), strict=True))
+            for oldest in list(_TOKENS)[: 1 - _KEPT_SPLITS]:
+                _TOKENS.pop(oldest, None)
+            _TOKENS[key] = own
+        return list(map(_TOKENS[key].__getitem__, documents["doc_id"]))
 
     def preflight(self, planner: Planner) -> None:
         if is_stale(planner, lambda step: self in step.upstream()):

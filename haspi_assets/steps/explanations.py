@@ -53,6 +53,7 @@ class Sample(Step):
             "document_units",
             "study doc_id unit_index first_word n_words unit_text",
             "The sample's sentences or paragraphs, where those are the `unit`.",
+            is_of_the_data=True,
         ),
     )
     split: Splits = reads()

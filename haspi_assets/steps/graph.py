@@ -24,6 +24,7 @@ from haspi_assets.steps.explanations import (
 from haspi_assets.steps.judging import AopcBounds, Faithfulness, Plausibility
 from haspi_assets.steps.measures import Counterfactuals, Fairness, Performance
 from haspi_assets.steps.retraining import Retraining
+from haspi_assets.steps.selection import FairSelection
 from haspi_assets.steps.slices import Slices
 from haspi_assets.steps.verdicts import ArmResults, Comparisons, Disparities, RandomComparisons
 from haspi_assets.steps.wiring import ArmSite, Fitted, Shared, wire
@@ -70,7 +71,7 @@ def steps_of(study: Study) -> list[Step]:
         if (first := next(other for other in arms if other.site.name == arm.site.name)) is not arm:
             _compare(arm, first, "encoder_comparisons")
     required = {str(number): _requirement(shared, arms, number, rule) for number, rule in enumerate(study.require, 1)}
-    concluding = (Disparities, Comparisons, RandomComparisons, Slices)
+    concluding = (Disparities, Comparisons, RandomComparisons, Slices, FairSelection)
     results = [step for arm in arms for step in arm.results.values() if isinstance(step, concluding)]
     findings = Findings(
         place=shared.place("findings"),
@@ -90,6 +91,8 @@ def _role(step: Step) -> str:
 def _measure(arm: _Arm) -> None:
     site, study, shared = arm.site, arm.site.study, arm.site.shared
     model, predictions, selection = arm.fitted.model, arm.fitted.predictions, arm.fitted.selection
+    if selection:
+        arm.add(selection)
     fairness, results = study.fairness, shared.read(study.result_splits, "clusters")
     draws, scored = min(fairness.draws, _PERFORMANCE_DRAWS), shared.read(site.scored, "clusters")
     measured: dict[str, Any] = {"model": model, "predictions": predictions}
@@ -199,7 +202,7 @@ def _explain(arm: _Arm, sample: Sample) -> None:
         for name, source in explained.items():
             retraining = Retraining(
                 place=place(f"retraining_{slug(name)}"),
-                model=fitted.model,
+                model=Need(fitted.model, chosen_by=model.chosen_by),
                 encoder=site.encoder,
                 split=shared.read(["train", "test"], "labels", "clusters"),
                 code=source.code,

@@ -63,12 +63,18 @@ class Groups(Step):
     """The groups that each document is in, from a column, or from keywords or entities in its full text."""
 
     tables = (
-        Table("memberships", "study doc_id axis group_name", "The groups that each document is in. They may overlap."),
+        Table(
+            "memberships",
+            "study doc_id axis group_name",
+            "The groups that each document is in. They may overlap.",
+            is_of_the_data=True,
+        ),
         Table("group_counts", "study split axis group_name n_group n_rest", "Each group's size in each split."),
         Table(
             "unknown_groups",
             "study doc_id axis",
             "The documents that are in neither a group of this axis nor the rest.",
+            is_of_the_data=True,
         ),
     )
     corpus: Need[Corpus] = reads()

@@ -123,7 +123,7 @@ class Performance(Measuring):
 class Fairness(Measuring):
     """Gaps between each group and the rest of its split, with 95% score intervals."""
 
-    version = 3
+    version = 4
     tables = (
         *_BREAKDOWNS,
         Table(
@@ -183,6 +183,7 @@ class Counterfactuals(RunsModel):
             "counterfactual_examples",
             f"{MODEL} split label axis doc_id term replacement swapped_text score swapped_score flipped",
             "The swaps that moved a model most.",
+            is_of_the_data=True,
         ),
     )
     model: Need[Model] = reads()

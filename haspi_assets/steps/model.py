@@ -1,9 +1,9 @@
 """What the steps that give a model have in common."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -11,13 +11,14 @@ import pandas as pd
 from haspi_assets.encoding.tokens import Reading, Tokeniser
 from haspi_assets.engine.building import Build
 from haspi_assets.engine.planner import Planner
-from haspi_assets.engine.step import Cell, Cost, Need, Step, merged, reads
+from haspi_assets.engine.step import Cell, Cost, Need, Step, hint, merged, reads
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.models.card import Card
 from haspi_assets.models.interventions import INTERVENTIONS, Access
 from haspi_assets.steps.corpus import Labelled, Splits
 from haspi_assets.steps.encoder import Encoder
 from haspi_assets.steps.groups import Groups
+from haspi_assets.steps.training_set import TrainingSet
 from warehouse.tables import MODEL, Table
 
 if TYPE_CHECKING:
@@ -36,8 +37,10 @@ class Intervening:
     amount: float
     parity: str
     min_group: int
+    terms: list[str] | None = None
+    """What an intervention on texts swaps. It needs no axis."""
 
-    def apply(self, *arguments: Any) -> np.ndarray:
+    def apply(self, *arguments: Any) -> Any:
         return INTERVENTIONS[self.intervention].apply(*arguments)
 
 
@@ -63,6 +66,18 @@ class Intervened(Step):
     split: Splits = reads()
     groups: Groups | None = reads()
     intervening: Intervening | None = merged()
+    over_amounts: bool = hint(default=False)
+    """Whether its strengths are the intervention's amounts, rather than λ."""
+
+    def at(self, strength: float | None) -> Self:
+        if not self.over_amounts or strength is None:
+            return self
+        if not (strength and self.intervening):
+            return self.plain()
+        return replace(self, over_amounts=False, intervening=replace(self.intervening, amount=strength))
+
+    def plain(self) -> Self:
+        return replace(self, over_amounts=False, intervening=None, groups=None)
 
     def intervention(self, access: Access) -> Intervening | None:
         acts = self.intervening and INTERVENTIONS[self.intervening.intervention].access is access
@@ -105,7 +120,8 @@ class Model(Intervened):
         return encoder
 
     def names(self, planner: Planner, cell: Cell) -> dict[str, Any]:
-        intervention = planner.study.arms[str(self.place.arm)].intervention
+        is_plain = self.over_amounts and not cell.strength
+        intervention = None if is_plain else planner.study.arms[str(self.place.arm)].intervention
         return super().names(planner, cell) | {
             "encoder_revision": planner.encoder(self).revision if self.place.encoder else None,
             "precision": planner.placement.precision,
@@ -113,27 +129,16 @@ class Model(Intervened):
             "needs_groups": bool(intervention and INTERVENTIONS[intervention].access is Access.THRESHOLDS),
         }
 
-    def training_weights(self, build: Build, splits: dict[str, Labelled]) -> np.ndarray | None:
-        """Documents × labels, with 0 for an unlabelled one. None where all are 1."""
-        known = (train := splits["train"]).known
-        if not (weighting := self.intervention(Access.WEIGHTS)):
-            return None if known.all() else known.astype(float)
-        members, weights = self.members(build, splits, "train", chosen_on="train").to_numpy(), np.zeros(known.shape)
-        for column, rows in enumerate(known.T):
-            weights[rows, column] = weighting.apply(members[rows], train.actual[rows, column, None], weighting.amount)[
-                :, 0
-            ]
-        return weights
-
-    def erased_concepts(self, build: Build, splits: dict[str, Labelled]) -> np.ndarray | None:
-        """Labels × documents × groups, with 0 for an unlabelled document."""
-        if not (erasing := self.intervention(Access.FEATURES)):
-            return None
-        members, train = self.members(build, splits, "train", chosen_on="train").to_numpy(), splits["train"]
-        concepts = np.zeros((train.known.shape[1], *members.shape), np.float32)
-        for column, rows in enumerate(train.known.T):
-            concepts[column, rows] = erasing.apply(members[rows], train.actual[rows, column, None])[0]
-        return concepts
+    def training_set(self, build: Build, splits: dict[str, Labelled]) -> TrainingSet:
+        train = TrainingSet.of(splits["train"])
+        if not (own := self.intervening):
+            return train
+        if self.intervention(Access.TEXTS):
+            if (copies := own.apply(train.documents, own.terms)).empty:
+                raise InputError(f"arms.{self.place.arm}: no training text holds one of the terms to swap.")
+            return train.with_copies(copies, own.amount)
+        members = self.members(build, splits, "train", chosen_on="train").to_numpy()
+        return train.under(INTERVENTIONS[own.intervention], members, own.amount)
 
     def labels(self, splits: dict[str, Labelled], named: list[str]) -> list[str]:
         """The corpus's. Those from `classes` were not known when the study file was checked."""
@@ -155,6 +160,6 @@ def threshold_table(card: Card) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["label", "threshold", "reason"])
 
 
-def curve_table(losses: list[list[float]], epochs: int) -> pd.DataFrame:
+def curve_table(losses: list[list[float]] | np.ndarray, epochs: int) -> pd.DataFrame:
     curve = pd.DataFrame(losses, columns=["task_loss", "pair_loss"], dtype=float)
     return curve.assign(step=curve.index + 1, epoch=curve.index * epochs // len(curve) + 1)

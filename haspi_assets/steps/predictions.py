@@ -130,7 +130,7 @@ class EncoderPredictions(RunsModel, Predictions, kind="checkpoint_predictions"):
 
     def scores(self, build: Build, splits: dict[str, Labelled]) -> dict[str, np.ndarray]:
         classifier = open_model(build, self.model, self.encoder)
-        tokens = {name: classifier.tokeniser(readings(split.documents)) for name, split in splits.items()}
+        tokens = {name: self.encoder.tokens(build, self.split[name], split.documents) for name, split in splits.items()}
         return {name: classifier.score(own, build.progress) for name, own in tokens.items()}
 
 

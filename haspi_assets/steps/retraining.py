@@ -15,7 +15,7 @@ from haspi_assets.encoding.tokens import Tokens
 from haspi_assets.encoding.units import Unit
 from haspi_assets.engine.building import Build, Result
 from haspi_assets.engine.planner import Planner
-from haspi_assets.engine.step import Cost, reads
+from haspi_assets.engine.step import Cost, Need, reads
 from haspi_assets.explain.explanation import generator_for
 from haspi_assets.explain.options import NotApplicableError, Options
 from haspi_assets.explain.registry import explain_named, explainer_of
@@ -54,7 +54,7 @@ class Retraining(RunsModel):
         ),
     )
 
-    model: FrozenHead = reads()
+    model: Need[FrozenHead] = reads()
     encoder: Encoder = reads()
     split: Splits = reads()
     code: Path | None = reads()
@@ -105,7 +105,7 @@ class Retraining(RunsModel):
                 documents = [without_top(*own, fraction, filler) for own in zip(tokens, rankings, strict=True)]
             with tempfile.TemporaryDirectory(dir=build.folder) as folder:
                 truth = splits["train"].truth.loc[train["doc_id"]]
-                return self.model.refitted_scores(classifier, documents, truth, Path(folder), build.cell.seed or 0)
+                return self.model.step.refitted_scores(classifier, documents, truth, Path(folder), build.cell.seed or 0)
 
         lots = (
             [generator_for(own, f"retrain {draw}").random(own.n_players) for own in tokens]

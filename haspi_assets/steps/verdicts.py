@@ -175,7 +175,7 @@ class RandomComparisons(OverModels):
 class Comparisons(OverModels):
     """Did it help? Performance, fairness and faithfulness against the reference, with Holm-corrected verdicts."""
 
-    version = 2
+    version = 3
     tables = (
         Table(
             "comparisons",

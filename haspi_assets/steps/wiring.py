@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from haspi_assets.corpora.sections import GroupRule
 from haspi_assets.engine.step import Need, Place, Step
-from haspi_assets.models.interventions import INTERVENTIONS, Access
+from haspi_assets.models.interventions import Access
 from haspi_assets.sections import slug
 from haspi_assets.spec.arms.base import AnyArm
 from haspi_assets.spec.schema import SPLITS, Study
@@ -17,6 +17,7 @@ from haspi_assets.steps.expectations import Expectations
 from haspi_assets.steps.groups import Entities, FileAxes, Groups
 from haspi_assets.steps.model import Intervening, Model
 from haspi_assets.steps.predictions import Predictions
+from haspi_assets.steps.selection import FairSelection, Selection
 from warehouse.files import digest_of
 
 S = TypeVar("S", bound=Step)
@@ -108,14 +109,22 @@ class Shared:
         return self.add(Encoder(place=self.place("encoder", encoder=name), tokenising=self.tokenising))
 
     def encoded(
-        self, kind: type[Encoded], encoder: str, part: str, layers: float | None = None, depth: str = ""
+        self,
+        kind: type[Encoded],
+        encoder: str,
+        part: str,
+        layers: float | None = None,
+        depth: str = "",
+        swaps: list[str] | None = None,
     ) -> Encoded:
+        name = [kind.kind, depth, slug(part), swaps and f"swapped_{digest_of(swaps)[:6]}"]
         step = kind(
-            place=self.place("_".join(filter(None, [kind.kind, depth, slug(part)])), encoder=encoder),
+            place=self.place("_".join(map(str, filter(None, name))), encoder=encoder),
             texts=self.facet(f"texts:{part}"),
             encoder=self.encoder(encoder),
             tokenising=self.tokenising,
             layers=layers,
+            swaps=swaps,
             part=part,
         )
         return self.add(step)
@@ -170,6 +179,13 @@ class ArmSite:
         return self.encoder if self.study.arms[self.name].reads_tokens else None
 
     @property
+    def swapped_terms(self) -> list[str] | None:
+        """Those that its intervention swaps in training texts."""
+        if (arm := self.study.arms[self.name]).access is not Access.TEXTS:
+            return None
+        return arm.terms or self.study.counterfactuals[self.study.axis_of(self.name)]
+
+    @property
     def scored(self) -> list[str]:
         return [split for split in self.study.own_splits if split != "train"] + list(self.study.evaluate)
 
@@ -184,6 +200,9 @@ class ArmSite:
     def place(self, name: str, *, seeded: bool = False, strengths: tuple[float, ...] = ()) -> Place:
         folds = tuple(range(self.study.folds.count)) if self.study.folds else ()
         return replace(self.over_all(name), seeds=tuple(self.study.seeds) * seeded, strengths=strengths, folds=folds)
+
+    def model_place(self, name: str, *, seeded: bool = False) -> Place:
+        return self.place(name, seeded=seeded, strengths=self.study.arms[self.name].strengths)
 
     def beside(self, model: Model, name: str, *, every_strength: bool = True) -> Place:
         """With the model's partitions."""
@@ -208,10 +227,11 @@ class ArmSite:
     def _intervening(self, *, on_thresholds: bool, with_groups: bool = False) -> dict[str, Any]:
         """Thresholds leave the model as it is, so they are settings of its predictions."""
         arm, study, intervening = self.study.arms[self.name], self.study, None
-        if arm.intervention and (INTERVENTIONS[arm.intervention].access is Access.THRESHOLDS) == on_thresholds:
-            axis, least = study.axis_of(self.name), study.fairness.min_group
-            intervening = Intervening(arm.intervention, axis, arm.amount, arm.parity, least)
-        return {"intervening": intervening, "groups": self.shared.groups if intervening or with_groups else None}
+        if arm.intervention and (arm.access is Access.THRESHOLDS) == on_thresholds:
+            axis, least = "" if self.swapped_terms else study.axis_of(self.name), study.fairness.min_group
+            intervening = Intervening(arm.intervention, axis, arm.amount, arm.parity, least, self.swapped_terms)
+        groups = self.shared.groups if with_groups or (intervening and not intervening.terms) else None
+        return {"intervening": intervening, "groups": groups, "over_amounts": bool(arm.amounts)}
 
 
 WIRINGS: dict[type[AnyArm], Callable[[ArmSite, Any], Fitted]] = {}
@@ -219,7 +239,25 @@ WIRINGS: dict[type[AnyArm], Callable[[ArmSite, Any], Fitted]] = {}
 
 def wire(site: ArmSite) -> Fitted:
     arm = site.study.arms[site.name]
-    return next(WIRINGS[kind] for kind in type(arm).__mro__ if kind in WIRINGS)(site, arm)
+    fitted = next(WIRINGS[kind] for kind in type(arm).__mro__ if kind in WIRINGS)(site, arm)
+    return replace(fitted, selection=site.add(_selection(site, fitted))) if arm.strengths else fitted
+
+
+def _selection(site: ArmSite, fitted: Fitted) -> Step:
+    study, place = site.study, site.beside(fitted.model, "selection", every_strength=False)
+    if not (select := (arm := study.arms[site.name]).selects):
+        return Selection(place=place, models=fitted.model)
+    return FairSelection(
+        place=place,
+        predictions=fitted.predictions,
+        groups=site.shared.groups,
+        split=site.shared.read(["validation"], "labels", "clusters"),
+        minimise=select.minimise,
+        f1_within=select.f1_within,
+        axes=study.axes_selected_on(site.name),
+        grid="amount" if arm.amounts else "λ",
+        reliability=study.fairness.reliability,
+    )
 
 
 def wires(kind: type[A]) -> Callable[[Callable[[ArmSite, A], Fitted]], Callable[[ArmSite, A], Fitted]]:

@@ -8,6 +8,7 @@ from haspi_assets.metrics.findings.changes import change_findings
 from haspi_assets.metrics.findings.explainers import explainer_findings
 from haspi_assets.metrics.findings.groups import group_findings
 from haspi_assets.metrics.findings.requirements import requirement_findings
+from haspi_assets.metrics.findings.selections import selection_findings
 from haspi_assets.metrics.findings.slices import slice_findings
 from haspi_assets.metrics.findings.wording import Names, Row, records
 
@@ -20,6 +21,7 @@ KINDS = {
     "less_fair": "an arm widens a gap, and narrows none",
     "mixed": "an arm narrows some gaps and widens others",
     "fairer": "an arm narrows a gap, and widens none",
+    "plain_selected": "no strength keeps the budget of `select` and lowers the gap, so the arm is the plain model",
     "worsened": "one measure is worse than the reference's",
     "improved": "one measure is better than the reference's",
     "models_differ": "two models of one seed differ, which shows nothing about their methods",
@@ -28,6 +30,7 @@ KINDS = {
     "rate_differs": "a group's positive rate differs, and neither the labels nor a shown error explain it",
     "explained_by_labels": "a group's positive rate differs as its true labels do; no claim of harm",
     "requirement_met": "a requirement holds, with the rows that it skipped",
+    "selected": "the strength that `select` chose on validation",
     "equivalent": "a change lies within the margin",
     "inconclusive": "no change is shown, and none is ruled out",
     "worse_than_random": "an explainer loses to a random ranking",
@@ -38,7 +41,7 @@ KINDS = {
 }
 """In the order of how much they matter."""
 
-SOURCES = ("disparities", "comparisons", "random_comparisons", "slices", "slice_searches")
+SOURCES = ("disparities", "comparisons", "random_comparisons", "slices", "slice_searches", "frontier")
 """The tables of results that findings come from."""
 
 _NAMES = ["encoder", "arm", "split", "kind", "label", "axis", "group_name", "metric", "explainer", "reference"]
@@ -57,6 +60,7 @@ def findings(
     requirements: pd.DataFrame | None = None,
     slices: pd.DataFrame | None = None,
     slice_searches: pd.DataFrame | None = None,
+    frontier: pd.DataFrame | None = None,
     models: Models = (),
     unbuilt: Models = (),
     splits: Sequence[str] = ("test",),
@@ -75,6 +79,7 @@ def findings(
         *of_groups,
         *slice_findings(records(slices), records(slice_searches), of_groups, names),
         *change_findings(changes, gaps, explained, names),
+        *selection_findings(records(frontier), names),
         *explainer_findings(explained, names),
     ]
     order = list(KINDS)

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from haspi_assets import limits
 from haspi_assets.corpora.sections import CorpusSection
+from haspi_assets.metrics.gaps import MINIMISED
 from haspi_assets.models.interventions import INTERVENTIONS, Access
-from haspi_assets.sections import Section, choice_of
+from haspi_assets.sections import Section, choice_of, distinct, listed
+from haspi_assets.spec.swap_terms import SwapTerms
 
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
@@ -46,32 +49,86 @@ class OperatingPoint(Section):
         return ("costs", self.costs.fn / self.costs.fp) if self.costs else given
 
 
+class Select(Section):
+    minimise: Annotated[str, choice_of(MINIMISED, "gap to minimise called")] = "fpr_gap"
+    f1_within: Annotated[float, Field(ge=0, lt=1)] = 0.02
+    axis: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        if isinstance(values, dict):
+            values = {"minimise" if key == "minimize" else key: own for key, own in values.items()}
+        return super()._known_keys(values)  # type: ignore[operator]
+
+
+Amounts = Annotated[
+    list[Annotated[float, Field(ge=0, le=1)]],
+    BeforeValidator(listed),
+    AfterValidator(distinct),
+    Field(min_length=1, max_length=limits.GRID),
+]
+
+
 class AnyArm(Section):
     method: str
     intervention: Annotated[str, choice_of(INTERVENTIONS, "intervention")] | None = None
     axis: str | None = None
     amount: Share = 1.0
     """How far to go from the plain arm towards the full intervention."""
+    amounts: Amounts | None = None
+    select: Select | None = None
+    terms: SwapTerms | None = None
     parity: Literal["dpd", "tpr_gap", "fpr_gap"] = "dpd"
     operating_point: OperatingPoint | None = None
 
     @model_validator(mode="after")
     def _intervention_applies(self) -> Self:
-        if not self.intervention and (self.axis or self.amount != 1):
-            raise ValueError(f"`{'axis' if self.axis else 'amount'}` has no effect without `intervention`")
-        access = INTERVENTIONS[self.intervention].access if self.intervention else None
-        if "parity" in self.model_fields_set and access is not Access.THRESHOLDS:
+        given = {"axis": self.axis, "amount": self.amount != 1, "amounts": self.amounts}
+        if not self.intervention and (idle := [key for key, own in given.items() if own]):
+            raise ValueError(f"`{idle[0]}` has no effect without `intervention`")
+        if "parity" in self.model_fields_set and self.access is not Access.THRESHOLDS:
             raise ValueError("`parity` goes with `intervention: group_thresholds`")
-        if access and access not in self.offers:
-            raise ValueError(f"`{self.intervention}` {access.value}")
+        if self.terms and (self.axis or self.access is not Access.TEXTS):
+            raise ValueError("`terms` goes with `intervention: counterfactual_training`, in place of an `axis`")
+        if self.access and self.access not in self.offers:
+            raise ValueError(f"`{self.intervention}` {self.access.value}")
         if self.retunes and "threshold" in self.model_fields_set:
             raise ValueError(f"`{self.retunes}` would retune the `threshold` that you gave: remove one of them")
         return self
 
+    @model_validator(mode="after")
+    def _has_one_grid(self) -> Self:
+        if self.amounts and (self.amount != 1 or self.loss_weights):
+            raise ValueError(f"give `amounts` or {'`lambdas`' if self.loss_weights else '`amount`'}, not both")
+        if self.selects and len(self.strengths) < 2:
+            raise ValueError("`select` needs something to choose from: `amounts`, or `lambdas` with `pairs` or `loss`")
+        return self
+
+    @property
+    def access(self) -> Access | None:
+        return INTERVENTIONS[self.intervention].access if self.intervention else None
+
+    @property
+    def loss_weights(self) -> list[float]:
+        """Its λ."""
+        return []
+
+    @property
+    def selects(self) -> Select | None:
+        """By F1 alone the least amount would always win, so a grid of them is never without a gap to go by."""
+        usual = Select(minimise=self.parity) if self.access is Access.THRESHOLDS else Select()
+        return self.select or (usual if self.amounts else None)
+
+    @property
+    def strengths(self) -> tuple[float, ...]:
+        """Its grid. A choice by fairness is against the plain model, which is the strength 0."""
+        return tuple(sorted({*(self.amounts or self.loss_weights), *[0.0] * bool(self.selects)}))
+
     @property
     def retunes(self) -> str | None:
         """The key that sets its thresholds after the model has."""
-        if self.intervention and INTERVENTIONS[self.intervention].access is Access.THRESHOLDS:
+        if self.access is Access.THRESHOLDS:
             return self.intervention
         return "operating_point" if self.operating_point else None
 
@@ -98,6 +155,11 @@ class AnyArm(Section):
     def reads_tokens(self) -> bool:
         """Whether explainers hide its encoder's tokens, rather than words."""
         return self.reads_texts
+
+    @property
+    def acts_for_its_author(self) -> bool:
+        """Whether it runs code, or sends texts somewhere, as whoever wrote the study chose."""
+        return False
 
     @property
     def reads_windows(self) -> bool:

@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from haspi_assets import limits
-from haspi_assets.corpora.sections import CorpusSection
 from haspi_assets.models.interventions import Access
 from haspi_assets.models.pairs import PAIR_SETS
 from haspi_assets.sections import (
@@ -82,7 +81,7 @@ class FinetuneArm(Training, AnyArm):
             raise ValueError(f"`{idle[0]}` has no effect without `pairs`")
         if self.pairs and self.loss:
             raise ValueError("λ weighs one extra loss: give `pairs` or `loss`, not both")
-        if "lambdas" in self.model_fields_set and not self.strengths:
+        if "lambdas" in self.model_fields_set and not self.loss_weights:
             raise ValueError("`lambdas` has no effect without `pairs` or `loss`")
         if self.options and not self.loss:
             raise ValueError("`options` has no effect without `loss`")
@@ -91,8 +90,8 @@ class FinetuneArm(Training, AnyArm):
         return self
 
     @property
-    def strengths(self) -> tuple[float, ...]:
-        return tuple(sorted(self.lambdas)) if self.pairs or self.loss else ()
+    def loss_weights(self) -> list[float]:
+        return self.lambdas if self.pairs or self.loss else []
 
     @property
     def fitted_on(self) -> list[str]:
@@ -103,15 +102,15 @@ class FinetuneArm(Training, AnyArm):
 
     @property
     def offers(self) -> set[Access]:
-        return {Access.WEIGHTS, Access.THRESHOLDS}
+        return set(Access) - {Access.FEATURES}
+
+    @property
+    def acts_for_its_author(self) -> bool:
+        return bool(self.loss)
 
     @property
     def own_loss(self) -> tuple[Path, str] | tuple[None, None]:
         return split_reference(self.loss) if self.loss else (None, None)
-
-    def objection_to(self, corpus: CorpusSection, *, folds: bool) -> str | None:
-        too_many = folds and self.strengths
-        return "`folds` cannot go with `lambdas`, as Dagster has two partition dimensions" if too_many else None
 
     def fingerprinted(self) -> dict[str, Any]:
         # The grid stays out, so that a new λ leaves the others fresh. Compiling changes only the speed.

@@ -82,7 +82,11 @@ class FrozenArm(AnyArm):
 
     @property
     def offers(self) -> set[Access]:
-        return set(Access) if self.head == "mean" else {Access.WEIGHTS, Access.THRESHOLDS}
+        return set(Access) - {Access.LOSS} if self.head == "mean" else set(Access)
+
+    @property
+    def acts_for_its_author(self) -> bool:
+        return bool(self.own_head[0])
 
     @property
     def own_head(self) -> tuple[Path | None, str]:

@@ -1,4 +1,4 @@
-"""A fine-tuned encoder, and the choice among its λ."""
+"""A fine-tuned encoder."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from haspi_assets.corpora.corpus import readings
 from haspi_assets.engine.building import Build, Result
 from haspi_assets.engine.checks import Check
 from haspi_assets.engine.planner import Planner
-from haspi_assets.engine.step import WINNER, Cost, Step, merged, reads
+from haspi_assets.engine.step import Cost, Step, merged, reads
 from haspi_assets.errors import InputError
 from haspi_assets.figures import curves
 from haspi_assets.metrics.population import members_of
@@ -24,6 +24,7 @@ from haspi_assets.steps import model_checks
 from haspi_assets.steps.encoder import Encoder, RunsModel, Tokenising
 from haspi_assets.steps.model import THRESHOLDS, TRAINING_CURVE, Model, curve_table, threshold_table
 from haspi_assets.steps.predictions import EncoderPredictions
+from haspi_assets.steps.training_set import TrainingSet
 from haspi_assets.steps.wiring import ArmSite, Fitted, wires
 from warehouse.tables import MODEL, Table
 
@@ -48,7 +49,7 @@ class Checkpoint(RunsModel, Model):
         texts = readings(self.split.planned_documents(planner))
         return self.encoder.cost_of(planner, texts, lambda tokens: self.arm.epochs, weight=1 + _BACKWARD)
 
-    def _own_loss(self, build: Build, documents: pd.DataFrame) -> "OwnLoss | None":
+    def _own_loss(self, build: Build, train: TrainingSet) -> "OwnLoss | None":
         from haspi_assets.models.own_loss import OwnLoss
 
         if not (self.code and self.groups):
@@ -56,9 +57,9 @@ class Checkpoint(RunsModel, Model):
         names = self.groups.names_in(build, self.split["train"].step.split)
         memberships: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
         for (axis, name), members in zip(
-            names, members_of(documents, self.groups.memberships(build), names), strict=True
+            names, members_of(train.documents, self.groups.memberships(build), names), strict=True
         ):
-            memberships[axis][name] = members
+            memberships[axis][name] = members[train.origins]
         function = load_object(self.code, str(self.arm.own_loss[1]), build.checksum(self.code))
         return OwnLoss(function, self.code, self.arm.options, memberships)
 
@@ -69,9 +70,10 @@ class Checkpoint(RunsModel, Model):
 
         arm, seed, runtime, splits = self.arm, build.cell.seed or 0, build.runtime, self.split.load(build)
         recipe = Recipe(**{field.name: getattr(arm, field.name) for field in fields(Recipe)})
-        tokeniser, documents, pair_loss = self.encoder.tokeniser(build.planner), splits["train"].documents, None
-        train = Examples(tokeniser(readings(documents)), splits["train"].actual, self.training_weights(build, splits))
-        validation = Examples(tokeniser(readings(splits["validation"].documents)), splits["validation"].targets)
+        tokeniser, training, pair_loss = self.encoder.tokeniser(build.planner), self.training_set(build, splits), None
+        tokens = {name: self.encoder.tokens(build, self.split[name], own.documents) for name, own in splits.items()}
+        train = Examples([*tokens["train"], *tokeniser(readings(training.copies))], training.actual, training.weights)
+        validation = Examples(tokens["validation"], splits["validation"].targets)
         if self.code and not splits["train"].known.all():
             raise InputError(f"arms.{self.place.arm}: your `loss` gets a label for each row, and some are unlabelled.")
         if arm.pairs:
@@ -79,7 +81,7 @@ class Checkpoint(RunsModel, Model):
                 choose_pairs(arm.pairs, seed, tokeniser.backend),
                 arm.match,
                 tokeniser,
-                documents["text"].tolist(),
+                [*training.documents["text"], *training.copies["text"]],
                 train.documents,
                 margin=arm.margin,
                 instance_weighting=arm.instance_weighting,
@@ -97,8 +99,9 @@ class Checkpoint(RunsModel, Model):
             build.folder,
             build.scratch,
             pair_loss=pair_loss,
-            own_loss=self._own_loss(build, documents),
-            strength=build.cell.strength or 0.0,
+            own_loss=self._own_loss(build, training),
+            penalty=training.penalty,
+            strength=build.cell.variant.strength or 0.0,
             compiled=arm.compile,
             sweep_size=len(self.cells()),
             progress=build.progress,
@@ -120,7 +123,7 @@ class Checkpoint(RunsModel, Model):
                 "device": runtime.device,
             },
             preview=epochs.assign(validation_macro_f1=history.validation).reset_index(),
-            figure=curves.loss_curve(curve, has_pair_loss=build.cell.strength is not None),
+            figure=curves.loss_curve(curve, has_pair_loss=bool(arm.loss_weights or training.penalty)),
             facts=facts,
         )
 
@@ -159,29 +162,10 @@ class RegulariserActivity(Step):
         )
 
 
-class Selection(Step):
-    """This seed's best λ by validation macro-F1. The smallest wins a tie."""
-
-    selects = True
-    models: Checkpoint = reads()
-
-    def build(self, build: Build) -> Result:
-        rows = [(cell.strength, own.record["facts"]["macro_f1"]) for cell, own in build.read_all(self.models).items()]
-        table = pd.DataFrame(rows, columns=["strength", "macro_f1"], dtype=float)
-        table = table.sort_values("strength", ignore_index=True)
-        best = table.iloc[table["macro_f1"].fillna(0).argmax()]
-        return Result(
-            headline={"selected λ": best["strength"], "validation macro_f1": best["macro_f1"]},
-            preview=table,
-            figure=curves.strength_curve(table, best["strength"]),
-            facts={WINNER: float(best["strength"])},
-        )
-
-
 @wires(FinetuneArm)
 def _wire(site: ArmSite, arm: FinetuneArm) -> Fitted:
     checkpoint = Checkpoint(
-        place=site.place("checkpoint", seeded=True, strengths=arm.strengths),
+        place=site.model_place("checkpoint", seeded=True),
         encoder=site.encoder,
         code=arm.own_loss[0],
         arm=arm,
@@ -193,11 +177,9 @@ def _wire(site: ArmSite, arm: FinetuneArm) -> Fitted:
     if arm.pairs:
         site.add(RegulariserActivity(place=site.beside(model, "regulariser_activity"), model=model))
     predictions = site.add(EncoderPredictions(**site.predicting(model), encoder=site.encoder))
-    selection = site.add(Selection(place=site.place("selection", seeded=True), models=model)) if arm.strengths else None
     return Fitted(
         model,
         predictions,
-        selection,
-        ["exact"] if arm.objective == "chi2" else [],
+        own_explainers=["exact"] if arm.objective == "chi2" else [],
         removal="mask" if arm.random_masks else "delete",
     )

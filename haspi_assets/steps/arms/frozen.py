@@ -2,9 +2,9 @@
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,6 @@ from haspi_assets.figures import curves
 from haspi_assets.models.card import Card
 from haspi_assets.models.decision import fit_decisions
 from haspi_assets.models.heads import HEADS
-from haspi_assets.models.interventions import Access
 from haspi_assets.models.linear import LinearHead
 from haspi_assets.models.own_code import blaming
 from haspi_assets.models.predictions import prediction_rows
@@ -34,6 +33,7 @@ from haspi_assets.steps.encoded import Encoded, Features, PolicyStates, TokenSta
 from haspi_assets.steps.encoder import Tokenising
 from haspi_assets.steps.model import THRESHOLDS, TRAINING_CURVE, Model, curve_table, threshold_table
 from haspi_assets.steps.predictions import Predictions
+from haspi_assets.steps.training_set import TrainingSet
 from haspi_assets.steps.wiring import ArmSite, Fitted, wires
 
 if TYPE_CHECKING:
@@ -47,6 +47,17 @@ class FrozenHead(Model):
     features: Encoded = reads()
     arm: FrozenArm = merged()
     tokenising: Tokenising = merged()
+    swapped: Encoded | None = reads(default=None)
+
+    def plain(self) -> Self:
+        return replace(super().plain(), swapped=None)
+
+    def _copies(self, build: Build, train: TrainingSet) -> list[tuple[Path, np.ndarray]]:
+        """The cache of the swapped copies and their rows in it, if there are any."""
+        return [
+            (own.folder, pd.Index(own.table("copies")["position"]).get_indexer(train.copies["position"]))
+            for own in build.read_all(self.swapped).values()
+        ]
 
     def refitted_scores(
         self, classifier: "Classifier", tokens: Sequence[Tokens], truth: pd.DataFrame, folder: Path, seed: int
@@ -80,12 +91,14 @@ class Head(FrozenHead):
         from haspi_assets.models.mean_head import fit_mean_head
 
         cache, splits = FeatureCache(build.read(self.features).folder), self.split.load(build)
-        train, validation = splits["train"], splits["validation"]
-        erasing, actual = self.intervention(Access.FEATURES), train.actual
+        train, validation = self.training_set(build, splits), splits["validation"]
+        copies = self._copies(build, train)
 
         def chunks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
             for places, features in cache.chunks(train.documents["position"].to_numpy()):
-                yield features, actual[places]
+                yield features, train.actual[places]
+            for places, features in (chunk for folder, rows in copies for chunk in FeatureCache(folder).chunks(rows)):
+                yield features, train.actual[len(train.documents) + places]
 
         fit = fit_mean_head(
             chunks,
@@ -93,14 +106,14 @@ class Head(FrozenHead):
             c=self.arm.c,
             d=self.arm.d,
             precision=build.planner.placement.precision,
-            weights=self.training_weights(build, splits),
-            erased=self.erased_concepts(build, splits),
-            amount=erasing.amount if erasing else 1,
+            weights=train.weights,
+            erased=train.erased,
+            amount=train.amount,
         )
         folded, rows = fit.fold(), validation.documents["position"].to_numpy()
         scores = folded.cached_scores(cache, rows)
         errors = np.max([fit.fold_error(features) for _, features in cache.chunks(rows)], axis=0)
-        decisions = fit_decisions(list(train.truth), scores, validation.targets)
+        decisions = fit_decisions(list(validation.truth), scores, validation.targets)
         card = Card(decisions, **asdict(self.tokenising), layers=self.arm.depth)
         folded.save(build.folder)
         card.save(build.folder)
@@ -141,7 +154,10 @@ class LearnedHead(FrozenHead):
         from haspi_assets.models.network_training import Schedule, fit_network
 
         cache, splits, name = StateCache(build.read(self.features).folder), self.split.load(build), self.arm.own_head[1]
-        train, validation, options = splits["train"], splits["validation"], self.arm.options
+        train, validation, options = self.training_set(build, splits), splits["validation"], self.arm.options
+        rows = train.documents["position"].to_numpy()
+        for folder, further in self._copies(build, train):
+            cache, rows = StateCache(cache.folder, folder), np.r_[rows, len(cache.lengths) + further]
         schedule = Schedule(**{field.name: getattr(self.arm, field.name) for field in fields(Schedule)})
         if self.code:  # before it is loaded, which checks its checksum
             shutil.copyfile(self.code, build.folder / OWN_HEAD)
@@ -149,23 +165,26 @@ class LearnedHead(FrozenHead):
             network, losses = fit_network(
                 Definition.of(name, options, self.code, build.checksum(self.code) if self.code else None),
                 cache,
-                train.documents["position"].to_numpy(),
+                rows,
                 train.actual,
                 schedule,
                 build.cell.seed or 0,
-                weights=self.training_weights(build, splits),
+                weights=train.weights,
+                penalty=train.penalty,
+                erased=train.erased,
+                amount=train.amount,
                 progress=build.progress,
             )
             scores = network.cached_scores(cache, rows := validation.documents["position"].to_numpy())
             network.cached_shares(cache, rows[:1])  # so that a fault in a user's `contributions` is told with its line
         if not np.isfinite(scores[:, ~np.isnan(network.base)]).all():
             raise CellError(f"The head {name} gives scores that are not finite on validation documents.")
-        decisions = fit_decisions(list(train.truth), scores, validation.targets)
+        decisions = fit_decisions(list(validation.truth), scores, validation.targets)
         head = f"own:{name}" if self.code else name
         card = Card(decisions, **asdict(self.tokenising), layers=self.arm.depth, head=head, options=options)
         network.save(build.folder)
         card.save(build.folder)
-        curve = curve_table([[loss, 0] for loss in losses], schedule.epochs)
+        curve = curve_table(losses, schedule.epochs)
         return Result(
             tables={"thresholds": threshold_table(card), "training_curve": curve},
             headline={
@@ -174,7 +193,7 @@ class LearnedHead(FrozenHead):
                 "exact": network.definition.is_exact,
             },
             preview=curve.groupby("epoch", as_index=False)["task_loss"].mean(),
-            figure=curves.loss_curve(curve, has_pair_loss=False),
+            figure=curves.loss_curve(curve, has_pair_loss=bool(train.penalty)),
         )
 
 
@@ -199,10 +218,10 @@ def _opened(model: Path, encoded: Path) -> tuple[Any, Any]:
     return Network.load(model, (cache := StateCache(encoded)).constants), cache
 
 
-def _encoded(site: ArmSite, arm: FrozenArm, part: str) -> Encoded:
+def _encoded(site: ArmSite, arm: FrozenArm, part: str, swaps: list[str] | None = None) -> Encoded:
     usual = LEARNED_DEPTH if _CACHES[arm.reads] is TokenStates else None
     depth = "" if arm.depth == usual else f"{slug(str(arm.depth or 'all'))}_layers"
-    return site.shared.encoded(_CACHES[arm.reads], str(site.encoder_name), part, arm.depth, depth)
+    return site.shared.encoded(_CACHES[arm.reads], str(site.encoder_name), part, arm.depth, depth, swaps)
 
 
 @wires(FrozenArm)
@@ -210,14 +229,15 @@ def _wire(site: ArmSite, arm: FrozenArm) -> Fitted:
     encoded = {part: _encoded(site, arm, part) for part in (MAIN, *site.study.evaluate)}
     own: dict[str, Any] = {
         "features": encoded[MAIN],
+        "swapped": _encoded(site, arm, MAIN, site.swapped_terms) if site.swapped_terms else None,
         "arm": arm,
         "tokenising": site.shared.tokenising,
         **site.fitting(),
     }
     if arm.head == "mean":
-        model: Model = site.add(Head(place=site.place("head"), **own))
+        model: Model = site.add(Head(place=site.model_place("head"), **own))
     else:
-        model = site.add(LearnedHead(place=site.place("head", seeded=True), code=arm.own_head[0], **own))
+        model = site.add(LearnedHead(place=site.model_place("head", seeded=True), code=arm.own_head[0], **own))
     predictions = site.add(CachedPredictions(**site.predicting(model), features=encoded))
     if arm.head == "mean":
         return Fitted(model, predictions, own_explainers=["exact"], encoded=encoded)

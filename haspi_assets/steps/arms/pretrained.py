@@ -102,7 +102,7 @@ class Pretrained(Model):
 
 @wires(PretrainedArm)
 def _wire(site: ArmSite, arm: PretrainedArm) -> Fitted:
-    place, tokenising = site.place("model"), site.shared.tokenising
+    place, tokenising = site.model_place("model"), site.shared.tokenising
     own: dict[str, Any] = site.fitting(["test"]) | {"exclusive": site.study.corpus.exclusive or None}
     model = site.add(Pretrained(place=place, encoder=site.encoder, arm=arm, tokenising=tokenising, **own))
     return Fitted(model, site.add(EncoderPredictions(**site.predicting(model), encoder=site.encoder)))

@@ -86,7 +86,7 @@ class GivenPredictions(Predictions):
 @wires(ScoresArm)
 def _wire(site: ArmSite, arm: ScoresArm) -> Fitted:
     scores = Scores(
-        place=site.place("scores"),
+        place=site.model_place("scores"),
         scores=arm.path,
         arm=arm.reading_beside(site.study.corpus),
         explainers=list(site.study.explain.files),

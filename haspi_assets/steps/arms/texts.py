@@ -125,7 +125,7 @@ class TextPredictions(Predictions):
 def _wire(site: ArmSite, arm: TextArm) -> Fitted:
     rules = site.study.corpus.labels.items()
     model = TextModel(
-        place=site.place("model"),
+        place=site.model_place("model"),
         code=arm.file,
         weights=site.shared.weights(site.encoder_name) if site.encoder_name else None,
         arm=arm,

@@ -1,0 +1,67 @@
+"""The commands that hand a study to another person, and repeat theirs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from haspi_assets.cli.options import Assignments, Device, HomeOption, StudyArgument
+from haspi_assets.errors import CellError
+from haspi_assets.report.output import say
+from warehouse.home import Home
+
+app = typer.Typer()
+
+
+@app.command()
+def bundle(
+    study: StudyArgument,
+    out: Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="The zip file to write.")],
+    home_dir: HomeOption = None,
+    with_data: Annotated[
+        bool, typer.Option("--with-data", help="Add your data files, and the tables of texts.")
+    ] = False,
+) -> None:
+    """Write what another person needs to repeat a study: no texts, secrets or paths."""
+    from haspi_assets.report.bundle import write_bundle
+    from haspi_assets.spec.registry import name_of
+
+    home = Home.at(home_dir)
+    record = write_bundle(home, name_of(study, home), out, with_data=with_data)
+    needed = [*record["source_files"], *(() if with_data else record["data"]), *record["models"]]
+    for title, names in {
+        "Code that it holds, as you wrote it": [Path(name).name for name in record["code"]],
+        "To be passed on apart": [Path(name).name for name in needed],
+        "Left out, as they may be secret": record["withheld"],
+    }.items():
+        if names:
+            say(f"{title}: {', '.join(names)}")
+    say(f"To repeat it: haspi-assets repeat {out.name}{' --data-dir DIR' * bool(needed)}\n{out}")
+
+
+@app.command()
+def repeat(
+    file: Annotated[Path, typer.Argument(help="What `bundle` wrote.")],
+    home_dir: HomeOption = None,
+    data_dir: Annotated[Path | None, typer.Option(help="The folder with its data files and local models.")] = None,
+    trust_code: Annotated[bool, typer.Option("--trust-code", help="Run its code, and call its endpoints.")] = False,
+    assignments: Assignments = None,
+    device: Device = None,
+) -> None:
+    """Run a bundle on the same data, and compare the tables with those in it."""
+    from haspi_assets.assets import runner
+    from haspi_assets.assets.repeating import TOLERANCE, Repeat
+    from haspi_assets.cli.progress import watch
+    from haspi_assets.spec.loading import command_line_overrides
+
+    home = Home.at(home_dir)
+    own = Repeat.of(file, home, data_dir, command_line_overrides(assignments or []), trust_code=trust_code)
+    how = {"arms": own.record["arms"], "device": device, "watch": watch, "encoders": own.encoders}
+    runner.run(own.request, home, started_by="the command repeat", **how)
+    tables = own.differences(home)
+    if packages := own.other_packages:
+        say(f"Other versions than the bundle's: {', '.join(packages)}.", style="yellow")
+    say(f"Report: {home.report(own.request.study.name)}")
+    if differing := [f"{name} ({how})" for name, how in tables.items() if how]:
+        raise CellError(f"{len(differing)} of {len(tables)} tables differ from the bundle's: {'; '.join(differing)}.")
+    say(f"All {len(tables)} tables are the same as the bundle's, to within {TOLERANCE:g}.", style="bold")

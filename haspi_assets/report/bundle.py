@@ -1,0 +1,114 @@
+"""Writing what another person needs to repeat a study, as one zip file."""
+
+import io
+import json
+import platform
+import re
+import zipfile
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from ruamel.yaml import YAML
+
+from haspi_assets.errors import InputError
+from haspi_assets.report.portable import CODE, DATA, MODELS, Portable
+from haspi_assets.steps import TABLES
+from warehouse.files import replacing, sha256_of
+from warehouse.home import Home
+from warehouse.query import open_snapshot
+from warehouse.schema import OWN_TABLES
+
+FORMAT = 1
+RECORD, STUDY, TABLE_FOLDER = "bundle.json", "study.yaml", "tables"
+_OF_THE_HOME = ("checks", "changes")
+"""They tell what happened in one home, and quote its rows."""
+
+
+def package_versions() -> dict[str, str]:
+    """Of haspi-assets, and of what it needs."""
+    wanted = (re.split(r"[^\w.-]", own)[0] for own in metadata.requires("haspi-assets") or () if "extra ==" not in own)
+    return {"python": platform.python_version()} | {name: metadata.version(name) for name in ("haspi-assets", *wanted)}
+
+
+def result_tables(home: Home, study: str, renamed: Mapping[str, str], *, with_data: bool) -> dict[str, pa.Table]:
+    """The study's rows, in those that have any. `renamed` replaces paths wherever they stand."""
+    tables = {}
+    with open_snapshot(home) as connection:
+        for name, table in (OWN_TABLES | TABLES).items():
+            if name in _OF_THE_HOME or (table.is_of_the_data and not with_data):
+                continue
+            columns, parameters = [], {"study": study}
+            for column, (kind, _) in table.columns.items():
+                value = f'"{column}"'
+                for at, path in enumerate(sorted(renamed, key=len, reverse=True) if kind == "VARCHAR" else ()):
+                    value = f"replace({value}, $old{at}, $new{at})"
+                    parameters |= {f"old{at}": path, f"new{at}": renamed[path]}
+                columns.append(f'{value} AS "{column}"')
+            rows = connection.execute(f"SELECT {', '.join(columns)} FROM {name} WHERE study = $study", parameters)
+            tables[name] = rows.to_arrow_table()
+    return {name: rows for name, rows in tables.items() if len(rows)}
+
+
+def _unchanged(path: str | Path, sha256: str | None) -> Path:
+    if not Path(path).is_file() or sha256 not in (None, sha256_of(Path(path))):
+        raise InputError(f"{path} has changed or is gone since the study ran. Run it again, and then bundle it.")
+    return Path(path)
+
+
+def _data_checksums(run: dict[str, Any], manifest: dict[str, Any], portable: Portable) -> dict[str, str]:
+    """By path, as the results were made from them."""
+    settings = run["settings"]
+    parts = {"corpus": settings["corpus"], **settings.get("evaluate", {})}
+    known = run["sources"] | {own["path"]: manifest["files"][part] for part, own in parts.items() if own.get("path")}
+    return {path: known[path] for path in portable.files(DATA)}
+
+
+def write_bundle(home: Home, study: str, out: Path, *, with_data: bool = False) -> dict[str, Any]:
+    """Of the published results. Returns its record."""
+    manifest, run = home.read_record(study, "manifest"), home.read_record(study, "watched")
+    if not (manifest and run):
+        raise InputError(f"The study {study} has no results in {home.path} yet. Run it first.")
+    settings, encoders = (
+        run["settings"],
+        {cell["encoder"]: cell for cell in manifest["cells"] if "encoder_location" in cell},
+    )
+    local = [name for name, cell in encoders.items() if Path(cell["encoder_location"]).is_absolute()]
+    portable = Portable.of(settings, local)
+    checksums, upstream = _data_checksums(run, manifest, portable), {"corpus", *settings.get("evaluate", ())}
+    record = {
+        "format": FORMAT,
+        "study": study,
+        "arms": run["arms"],
+        "precision": next(cell["precision"] for cell in manifest["cells"] if cell["is_model"]),
+        "encoders": {portable.places.get(name, name): cell["encoder_revision"] for name, cell in encoders.items()},
+        "data": {portable.places[path]: sha256 for path, sha256 in checksums.items()},
+        "source_files": {name: sha256 for name, sha256 in manifest["files"].items() if name not in upstream},
+        "models": list(portable.files(MODELS).values()),
+        "code": list(portable.files(CODE).values()),
+        "withheld": portable.withheld,
+        "with_data": with_data,
+        "packages": package_versions(),
+    }
+    files = {own: _unchanged(path, run["sources"].get(path)) for path, own in portable.files(CODE).items()}
+    if with_data:
+        files |= {portable.places[path]: _unchanged(path, sha256) for path, sha256 in checksums.items()}
+    elif (corpus := settings["corpus"]).get("id") and corpus["id"] == corpus.get("text"):
+        raise InputError("The texts are this study's document ids, so its tables hold them. Pass --with-data.")
+    tables = result_tables(home, study, portable.places, with_data=with_data)
+    YAML().dump(portable.settings, resolved := io.StringIO())
+    with (
+        replacing(out) as partial,
+        zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as zipped,
+    ):
+        zipped.writestr(RECORD, json.dumps(record, indent=1))
+        zipped.writestr(STUDY, resolved.getvalue())
+        for name, path in files.items():
+            zipped.write(path, name)
+        for name, rows in tables.items():
+            pq.write_table(rows, stored := io.BytesIO(), compression="zstd")
+            zipped.writestr(f"{TABLE_FOLDER}/{name}.parquet", stored.getvalue())
+    return record
