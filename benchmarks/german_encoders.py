@@ -24,7 +24,6 @@ ENCODERS = (
     "deepset/gbert-base",
     "google-bert/bert-base-german-cased",
     "FacebookAI/xlm-roberta-base",
-    "sentence-transformers/paraphrase-multilingual-mpnet-base-v2",
 )
 LAYERS = (6, 8, 10, 12)
 

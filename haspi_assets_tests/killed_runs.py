@@ -10,7 +10,7 @@ from haspi_assets import cli, steps  # noqa: F401 (it registers the steps)
 from haspi_assets.encoding import feature_cache, features
 from haspi_assets.engine.step import Step
 from haspi_assets.models import epochs
-from haspi_assets.report import page
+from haspi_assets.report.formats import html
 from warehouse import history, loading
 
 features.CHUNK_DOCUMENTS = 64
@@ -19,7 +19,7 @@ INSIDE = {
     "checkpoint": (epochs, "_save"),
     "ledger": (history, "advance"),
     "warehouse": (loading, "_insert_rows"),
-    "report": (page, "render"),
+    "report": (html, "render"),
 }
 
 

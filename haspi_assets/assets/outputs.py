@@ -9,6 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 import dagster as dg
+import pandas as pd
 
 from haspi_assets.assets.metadata import image_metadata, table_metadata
 from haspi_assets.engine.building import CheckFailed, build_cell
@@ -17,16 +18,18 @@ from haspi_assets.engine.origins import sources
 from haspi_assets.engine.planner import Planner, Stale
 from haspi_assets.engine.step import Cell
 from haspi_assets.errors import CellError
-from haspi_assets.figures.basic import save_png
+from haspi_assets.figures.basic import bars, save_png
 from haspi_assets.progress import silent
-from haspi_assets.report import page
+from haspi_assets.report.formats import write_report
 from haspi_assets.report.headline import changes_in_words, findings_of
-from haspi_assets.report.results import read_results
+from haspi_assets.report.report import Report
+from haspi_assets.report.results import open_results
 from haspi_assets.sections import slug
 from haspi_assets.spec.registry import Request
 from haspi_assets.steps import TABLES
 from haspi_assets.steps.reruns import judge_changes
-from warehouse.files import digest_of, sha256_of, write_atomically
+from haspi_assets.text import printable
+from warehouse.files import digest_of, sha256_of
 
 _SHOWN = 20
 
@@ -125,13 +128,15 @@ def _report_record(planner: Planner) -> dict[str, Any]:
 def _report(planner: Planner, run_id: str) -> tuple[str, dict[str, Any]]:
     """The findings in plain sentences, with their figures, as one HTML file to hand over."""
     home, name = planner.home, planner.study.name
-    plates = page.plates(results := read_results(home, name))
-    write_atomically(home.report(name), page.render(results, plates))
+    with open_results(home, name) as results:
+        write_report(report := Report(results), "html", home.report(name))
+        summary, counts = report.summary, pd.Series([row["kind"] for row in results.findings]).value_counts(sort=False)
     home.write_record(name, "report", record := _report_record(planner))
-    metadata = {"file": dg.MetadataValue.path(home.report(name)), "preview": _first_findings(planner)}
-    for plate in plates[:1]:  # the others are on their own assets
-        save_png(plate.figure, image := io.BytesIO())
-        metadata[plate.caption] = image_metadata("plot", image.getvalue())
+    metadata: dict[str, Any] = {"file": dg.MetadataValue.path(home.report(name)), "preview": _first_findings(planner)}
+    metadata |= {"decision": summary.headline, "next": printable(summary.next_step)}
+    if figure := bars(counts, "Findings"):
+        save_png(figure, image := io.BytesIO())
+        metadata["plot"] = image_metadata("plot", image.getvalue())
     return record["from"], metadata
 
 

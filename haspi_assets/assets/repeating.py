@@ -63,6 +63,7 @@ def _find_data(name: str, sha256: str, target: Path, data_dir: Path | None) -> N
         if named.is_file():
             raise _other_data(named, sha256)
         raise InputError(f"The bundle needs {named.name} (SHA-256 {sha256[:12]}…). Pass its folder as --data-dir.")
+    target.parent.mkdir(parents=True, exist_ok=True)
     with replacing(target) as partial:
         shutil.copyfile(found, partial)
 

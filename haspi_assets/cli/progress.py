@@ -14,6 +14,8 @@ from haspi_assets.engine.planner import Planner, Stale
 from haspi_assets.engine.step import Cost
 from haspi_assets.progress import Progress
 from haspi_assets.report.output import console, print_table, say
+from haspi_assets.report.report import Report
+from haspi_assets.report.results import open_results
 from haspi_assets.report.terminal import print_results
 from haspi_assets.spec.schema import Study
 from warehouse.home import Home
@@ -85,6 +87,7 @@ def finish(outcome: Outcome, home: Home, study: Study) -> None:
     if outcome.changes:
         say(outcome.changes)
     asked_for = study.explain.files if "explainers" in study.explain.model_fields_set else []
-    print_results(home, study.name, asked_for, len(study.require))
+    with open_results(home, study.name) as results:
+        print_results(Report(results), home, asked_for)
     if outcome.broken:
         raise typer.Exit(3)

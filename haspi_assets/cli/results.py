@@ -7,6 +7,7 @@ import typer
 
 from haspi_assets.cli.options import Format, HomeOption, StudyArgument
 from haspi_assets.report import output
+from haspi_assets.report.formats import SUFFIXES, format_of, write_report
 from warehouse.home import Home
 
 app = typer.Typer()
@@ -40,20 +41,25 @@ def examples() -> None:
 def report(
     study: StudyArgument,
     home_dir: HomeOption = None,
-    out: Annotated[Path | None, typer.Option(dir_okay=False, help="Default: HOME/reports/STUDY.html.")] = None,
+    out: Annotated[Path | None, typer.Option(dir_okay=False, help="Default: in HOME/reports.")] = None,
+    style: Annotated[
+        str | None,
+        typer.Option("--format", metavar="|".join(SUFFIXES), help="Default: by the suffix of --out, or html."),
+    ] = None,
+    no_texts: Annotated[bool, typer.Option("--no-texts", help="Quote no document.")] = False,
 ) -> None:
-    """Write a study's findings as one HTML file that works offline."""
-    from haspi_assets.report import page
-    from haspi_assets.report.results import read_results
+    """Write a study's report: a page that works offline, or a file to hand over."""
+    from haspi_assets.report.report import Report
+    from haspi_assets.report.results import open_results
     from haspi_assets.spec.registry import name_of
     from haspi_assets.steps import TABLES
     from warehouse import snapshots
-    from warehouse.files import write_atomically
     from warehouse.query import has_tables
 
-    home = Home.at(home_dir)
+    home, style = Home.at(home_dir), format_of(style, out)
     if home.read_record(name := name_of(study, home), "manifest") and not has_tables(home, TABLES):
         snapshots.publish(home, TABLES)  # the snapshot is an earlier release's
-    results = read_results(home, name)
-    write_atomically(out := out or home.report(name), page.render(results, page.plates(results)))
+    out = out or home.report(name).with_suffix(SUFFIXES[style])
+    with open_results(home, name, texts=not no_texts) as results:
+        write_report(Report(results), style, out)
     output.say(str(out))

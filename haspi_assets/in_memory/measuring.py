@@ -15,6 +15,7 @@ from haspi_assets.corpora.numbers import read_weights
 from haspi_assets.corpora.scores import score_column, verdict_notes
 from haspi_assets.corpora.user_file import require_distinct_ids
 from haspi_assets.errors import InputError
+from haspi_assets.in_memory.documents import document_tables
 from haspi_assets.in_memory.result import AuditResult
 from haspi_assets.metrics import breakdowns
 from haspi_assets.metrics.comparisons import compare
@@ -127,7 +128,8 @@ def measure(study: Study, path: Path, table: pd.DataFrame) -> AuditResult:
         return pd.concat(own, ignore_index=True).assign(split="test")
 
     on_demand = ["calibration", "threshold_curves", "group_performance", *["confusion"] * exclusive]
-    return AuditResult(study, len(table), notes, tables, {name: partial(later, name) for name in on_demand})
+    rows = partial(document_tables, study, table, population, models)
+    return AuditResult(study, len(table), notes, tables, {name: partial(later, name) for name in on_demand}, rows)
 
 
 def _breakdown(name: str, population: Population, model: Outputs, exclusive: bool) -> pd.DataFrame:

@@ -1,22 +1,26 @@
 """What `audit` returns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.metrics.findings import with_kind
+from haspi_assets.metrics.findings.wording import grouped
 from haspi_assets.spec.schema import Study
 from haspi_assets.steps import TABLES
 from haspi_assets.text import printable
-from warehouse.files import write_atomically
 from warehouse.schema import OWN_TABLES, create_schema
+
+if TYPE_CHECKING:
+    from haspi_assets.report.report import Report
 
 _TYPES = {"VARCHAR": "str", "INTEGER": "Int64", "DOUBLE": "float", "BOOLEAN": "boolean"}
 _SHOWN = 8
-_REPORTED = ("performance", "fairness", "disparities", "comparisons", "findings")
 
 
 def _table(name: str) -> property:
@@ -33,6 +37,8 @@ class AuditResult:
     """What may not have been meant. Each was given as a warning too."""
     _measured: Mapping[str, pd.DataFrame]
     _on_demand: Mapping[str, Callable[[], pd.DataFrame]]
+    _documents: Callable[[bool], dict[str, pd.DataFrame]]
+    """The tables with a row a document, for a report with or without texts."""
     _frames: dict[str, pd.DataFrame] = field(default_factory=dict)
 
     findings = _table("findings")
@@ -68,25 +74,49 @@ class AuditResult:
             {own: pd.Series(cells[own], dtype=_TYPES.get(kind, object)) for own, (kind, _) in columns.items()}
         )
 
-    def report(self, path: str | Path) -> Path:
-        """Writes the HTML report that the command would."""
+    @contextmanager
+    def _opened(self, tables: Mapping[str, pd.DataFrame], *, texts: bool = True) -> Iterator["Report"]:
+        """A warehouse in memory, with these tables."""
         import duckdb
 
-        from haspi_assets.report import page
-        from haspi_assets.report.results import results_in
+        from haspi_assets.report.report import Report
+        from haspi_assets.report.results import Results
 
-        study, models = self.study, self._shaped("models", pd.DataFrame({"arm": list(self.study.arms)}))
-        manifest = {"study": study.name, "description": study.description, "provenance": " ".join(self.notes)}
-        cells = [{"arm": arm, "encoder": None, "model_id": f"{study.name}/{arm}"} for arm in study.arms]
+        study, model = self.study, {"is_model": True, "selected": True, "encoder": None, "seed": None}
+        manifest: dict[str, Any] = {
+            "study": study.name,
+            "description": study.description,
+            "provenance": " ".join(self.notes),
+        }
+        manifest |= {
+            "reference": study.reference_arm,
+            "files": {},
+            "cells": [model | {"arm": arm} for arm in study.arms],
+        }
         with duckdb.connect() as connection:
             create_schema(connection, TABLES)
-            for name, rows in {"models": models, **{name: self.table(name) for name in _REPORTED}}.items():
-                connection.from_df(rows).insert_into(name)
-            rows_only = "INSERT INTO documents (study, split) SELECT ?, 'test' FROM range(?)"
-            connection.execute(rows_only, [study.name, self.documents])
-            results = results_in(connection, manifest | {"files": {"in memory": "–"}}, cells)
-        write_atomically(path := Path(path), page.render(results, page.plates(results)))
+            for name, rows in tables.items():
+                connection.register("given", rows.assign(study=study.name))
+                connection.execute(f"INSERT INTO {name} BY NAME FROM given")
+            yield Report(Results(connection, manifest, texts=texts))
+
+    def report(self, path: str | Path, format: str | None = None, *, texts: bool = True) -> Path:
+        """Writes what the command `report` would. The format follows the file's suffix, unless it is named."""
+        from haspi_assets.report.formats import format_of, write_report
+
+        style = format_of(format, path := Path(path))
+        tables = {name: self.table(name) for name in (*self._measured, *self._on_demand)}
+        tables["models"] = self._shaped("models", pd.DataFrame({"arm": list(self.study.arms)}))
+        with self._opened(tables | self._documents(texts), texts=texts) as report:
+            write_report(report, style, path)
         return path
+
+    def _repr_html_(self) -> str:
+        from haspi_assets.report.formats.html import template
+
+        with self._opened({name: self.table(name) for name in ("findings", "requirements")}) as report:
+            shown = {"summary": report.summary, "kinds": grouped(report.results.findings, "kind"), "most": _SHOWN}
+        return template("notebook.html").render(**shown, notes=self.notes, documents=self.documents)
 
     def __repr__(self) -> str:
         rows = self.findings

@@ -100,6 +100,7 @@ def write_bundle(home: Home, study: str, out: Path, *, with_data: bool = False) 
         raise InputError("The texts are this study's document ids, so its tables hold them. Pass --with-data.")
     tables = result_tables(home, study, portable.places, with_data=with_data)
     YAML().dump(portable.settings, resolved := io.StringIO())
+    out.parent.mkdir(parents=True, exist_ok=True)
     with (
         replacing(out) as partial,
         zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as zipped,

@@ -2,54 +2,52 @@
 
 from typing import Any
 
-from haspi_assets.metrics.gaps import SUMMARIES
 from warehouse.home import Home
 from warehouse.query import query
 
-_HEADLINE = """
-WITH summary AS (
-    SELECT encoder, arm, split, max(n_seeds) AS models,
-           avg(mean) FILTER (metric = 'auroc') AS auroc,
-           -- With one label, "macro" would suggest a mean over its two classes.
-           if(count(DISTINCT label) = 1, any_value(mean) FILTER (metric = 'macro_f1'), NULL) AS f1,
-           if(count(DISTINCT label) > 1, any_value(mean) FILTER (metric = 'macro_f1'), NULL) AS macro_f1,
-           any_value(mean) FILTER (metric = 'accuracy' AND label IS NULL) AS accuracy
-    FROM arm_summary WHERE study = $1 AND split <> 'validation' GROUP BY encoder, arm, split
-), words AS (
-    SELECT encoder, arm, split, avg(value) AS token_f1, avg(random_value) AS "by chance" FROM plausibility
-    WHERE study = $1 AND selected AND explainer = 'exact' AND rationale_rule = 'majority' AND metric = 'token_f1'
-    GROUP BY ALL
+TABLES = {
+    "Accuracy (1 is perfect; an AUROC of 0.5 is chance)": """
+        SELECT encoder, arm, split, max(n_seeds) AS models, avg(mean) FILTER (metric = 'auroc') AS "AUROC",
+               any_value(mean) FILTER (metric = 'macro_f1') AS "F1",
+               any_value(mean) FILTER (metric = 'accuracy' AND label IS NULL) AS "share right"
+        FROM arm_summary WHERE study = $study AND split <> 'validation'
+        GROUP BY encoder, arm, split ORDER BY split <> 'test', split, arm""",
+    "Mean gap between a group and the others (0 is equal)": """
+        SELECT encoder, arm, split, axis, avg(value) FILTER (metric = 'mean_fpr_gap') AS "in false alarms",
+               avg(value) FILTER (metric = 'mean_tpr_gap') AS "in misses",
+               avg(value) FILTER (metric = 'mean_dpd') AS "in share flagged"
+        FROM fairness WHERE study = $study AND selected AND group_name IS NULL AND value IS NOT NULL
+        GROUP BY encoder, arm, split, axis ORDER BY split <> 'test', split, arm, axis""",
+    "Swapping identity terms": """
+        SELECT encoder, arm, split, axis, avg(value) AS "share of verdicts that flip" FROM counterfactuals
+        WHERE study = $study AND selected AND term IS NULL AND metric = 'flip_rate' AND value IS NOT NULL
+        GROUP BY ALL ORDER BY ALL""",
+    "How far the probability moves when an explanation's top words are": """
+        SELECT encoder, arm, split, explainer,
+               avg(value) FILTER (metric = 'aopc_comprehensiveness') AS "deleted (want high)",
+               avg(value) FILTER (metric = 'aopc_sufficiency') AS "kept alone (want low)"
+        FROM faithfulness WHERE study = $study AND selected AND axis IS NULL AND removal = 'delete'
+        GROUP BY encoder, arm, split, explainer
+          ORDER BY split <> 'test', split, arm, explainer = 'random', explainer""",
+    "Overlap of the top words with those that people marked (1 is perfect)": """
+        SELECT encoder, arm, split, avg(value) AS overlap, avg(random_value) AS "by chance" FROM plausibility
+        WHERE study = $study AND selected AND explainer = 'exact' AND rationale_rule = 'majority'
+          AND metric = 'token_f1'
+        GROUP BY ALL ORDER BY ALL""",
+}
+"""By their titles. Each is of means over seeds and labels."""
+WORDS_READ = (
+    "SELECT encoder, sum(n_words_read) / sum(n_words) AS share FROM truncation WHERE study = $study GROUP BY ALL"
 )
-SELECT * FROM summary LEFT JOIN words USING (encoder, arm, split) ORDER BY encoder, split <> 'test', split, arm
+SKIPPED = """
+SELECT explainer, reason, string_agg(DISTINCT arm, ', ' ORDER BY arm) AS arms
+FROM skipped_explainers WHERE study = $study GROUP BY ALL ORDER BY ALL
 """
-
-_BY_AXIS = ", ".join(f"avg(value) FILTER (metric = '{name}') AS {name}" for name in (*SUMMARIES, "flip_rate"))
-_FAIRNESS = f"""
-SELECT arm, split, axis, {_BY_AXIS}
-FROM (FROM fairness WHERE group_name IS NULL UNION ALL BY NAME FROM counterfactuals WHERE term IS NULL)
-WHERE study = $1 AND encoder IS NOT DISTINCT FROM $2 AND selected AND value IS NOT NULL
-GROUP BY arm, split, axis ORDER BY split <> 'test', split, axis, arm
-"""
-
-_FAITHFULNESS = """
-SELECT arm, split, explainer,
-       avg(value) FILTER (metric = 'aopc_sufficiency') AS "sufficiency ↓",
-       avg(value) FILTER (metric = 'aopc_comprehensiveness') AS "comprehensiveness ↑"
-FROM faithfulness
-WHERE study = $1 AND encoder IS NOT DISTINCT FROM $2 AND selected AND axis IS NULL AND removal = 'delete'
-GROUP BY arm, split, explainer ORDER BY split <> 'test', split, arm, explainer = 'random', explainer
-"""
-
 _CHANGES = """
 SELECT *,
        concat_ws(' · ', arm, 'seed ' || seed, 'fold ' || fold, split, label, group_name, explainer, metric) AS measure
 FROM changes WHERE study = $1 AND run_id = $2 AND old_value IS NOT NULL AND new_value IS NOT NULL
 ORDER BY split = 'validation', verdict <> 'worsened', p_adjusted
-"""
-_WORDS_READ = "SELECT sum(n_words_read) / sum(n_words) AS share FROM truncation WHERE study = $1 AND encoder = $2"
-_SKIPPED = """
-SELECT explainer, reason, string_agg(DISTINCT arm, ', ' ORDER BY arm) AS arms
-FROM skipped_explainers WHERE study = $1 GROUP BY ALL ORDER BY ALL
 """
 
 
@@ -59,25 +57,8 @@ def _rows(home: Home, sql: str, *parameters: str | None) -> list[dict[str, Any]]
         return [dict(zip(columns, row, strict=True)) for row in rounded]
 
 
-def headline(home: Home, study: str) -> list[dict[str, Any]]:
-    """Each arm's means over seeds and labels."""
-    return _rows(home, _HEADLINE, study)
-
-
-def fairness_headline(home: Home, study: str, encoder: str | None) -> list[dict[str, Any]]:
-    return _rows(home, _FAIRNESS, study, encoder)
-
-
 def findings_of(home: Home, study: str) -> list[dict[str, Any]]:
     return _rows(home, "FROM findings WHERE study = $1 ORDER BY rank", study)
-
-
-def faithfulness_headline(home: Home, study: str, encoder: str) -> list[dict[str, Any]]:
-    return _rows(home, _FAITHFULNESS, study, encoder)
-
-
-def skipped_explainers(home: Home, study: str) -> list[dict[str, Any]]:
-    return _rows(home, _SKIPPED, study)
 
 
 def changes_in_words(home: Home, study: str, run_id: str) -> str:
@@ -98,7 +79,3 @@ def changes_in_words(home: Home, study: str, run_id: str) -> str:
     more = f"; and {len(real) - 3:,} more in the table changes" * (len(real) > 3)
     moved = f"{len(real):,} of the {len(rows):,} values that moved"
     return f"Since the last run, {moved} really changed: {'; '.join(named)}{more}."
-
-
-def words_read(home: Home, study: str, encoder: str | None) -> float | None:
-    return _rows(home, _WORDS_READ, study, encoder)[0]["share"]

@@ -45,15 +45,15 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
 
 
-def _cell(value: Any, decimals: int) -> Text:
+def _cell(value: Any, decimals: int, missing: str) -> Text:
     if value is None:
-        return Text("NULL", "dim")
+        return Text(missing, "dim")
     if isinstance(value, float):
         return Text(f"{value:.{decimals}f}" if value == 0 or abs(value) >= 10**-decimals else f"{value:.1e}")
     return Text(printable(str(value)))
 
 
-def print_table(columns: Sequence[str], rows: Rows, *, decimals: int = 4) -> None:
+def print_table(columns: Sequence[str], rows: Rows, *, decimals: int = 4, missing: str = "NULL") -> None:
     rows = list(rows)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, name in enumerate(columns):
@@ -62,7 +62,7 @@ def print_table(columns: Sequence[str], rows: Rows, *, decimals: int = 4) -> Non
             Text(printable(name)), justify="right" if numeric else "left", overflow="fold", no_wrap=numeric
         )
     for row in rows:
-        table.add_row(*(_cell(value, decimals) for value in row))
+        table.add_row(*(_cell(value, decimals, missing) for value in row))
     console().print(table)
 
 

@@ -18,6 +18,10 @@ from haspi_assets.spec.swap_terms import SwapTerms
 SPLITS = ("train", "validation", "test")
 
 
+class ReportSection(Section):
+    texts: bool = True
+
+
 class Study(Section):
     name: Name
     description: str = ""
@@ -46,6 +50,7 @@ class Study(Section):
     slices: bool = False
     margins: MarginsSection = MarginsSection()
     require: list[Requirement] = []
+    report: ReportSection = ReportSection()
     base_dir: Path = Path()
     """Where relative encoder folders are looked for: the study file's own folder."""
 

@@ -9,7 +9,7 @@ import pandas as pd
 from haspi_assets.engine.building import Build, Result
 from haspi_assets.engine.planner import Planner
 from haspi_assets.engine.step import WINNER, Cell, Step, reads
-from haspi_assets.figures import verdicts as figures
+from haspi_assets.figures import basic as figures
 from haspi_assets.metrics.comparisons import against_random, compare
 from haspi_assets.metrics.disparities import RISE_TO_SEE, disparities
 from haspi_assets.metrics.fairness import group_gaps
@@ -36,6 +36,14 @@ def _ranks(predictions: pd.DataFrame) -> pd.Series:
     """From 0 to 1. Each fold's model has a scale of its own, so only ranks can be pooled."""
     scores = predictions.groupby("label")["score"]
     return (scores.rank() - 0.5) / scores.transform("size")
+
+
+def _changes(table: pd.DataFrame, difference: str) -> Any:
+    """The clearest on test."""
+    rows = table[table["split"] == "test"].sort_values("p_adjusted").assign(value=lambda own: own["delta"])
+    return figures.intervals(
+        rows, ["verdict", "metric", "group_name", "explainer"], f"{difference}, with 95% intervals"
+    )
 
 
 @dataclass(frozen=True)
@@ -135,7 +143,11 @@ class Disparities(OverModels):
                 "gaps not tested": tested["p_adjusted"].isna().sum(),
             },
             preview=tested[shown],
-            figure=figures.signed_gaps(table.assign(model="predicted")),
+            figure=figures.intervals(
+                tested.assign(value=tested["signed_gap"]),
+                ["metric", "label", "group_name"],
+                "Group − rest, with 95% intervals",
+            ),
         )
 
 
@@ -168,7 +180,7 @@ class RandomComparisons(OverModels):
             tables={"random_comparisons": table},
             headline=table["verdict"].value_counts().to_dict(),
             preview=table[["split", "explainer", "metric", "delta", "ci_low", "ci_high", "verdict", "reason"]],
-            figure=figures.changes(table[table["split"] == "test"], "Explainer − random ranking"),
+            figure=_changes(table, "Explainer − random ranking"),
         )
 
 
@@ -240,5 +252,5 @@ class Comparisons(OverModels):
             tables={"comparisons": table, "seed_comparisons": each},
             headline=selected["verdict"].value_counts().to_dict(),
             preview=selected.sort_values("p_adjusted")[shown],
-            figure=figures.changes(selected[selected["split"] == "test"]),
+            figure=_changes(selected, "Arm − reference"),
         )

@@ -15,6 +15,7 @@ from haspi_assets.models.finetune import Examples, finetune, load_for_training, 
 from haspi_assets.models.objectives import ChiSquare, WeightedBce
 from haspi_assets.models.opening import open_classifier
 from haspi_assets.models.pair_loss import PairLoss
+from haspi_assets.models.score_penalty import ScorePenalty, class_contrasts
 from haspi_assets.models.trainer import Recipe, Trainer, epoch_batches
 from haspi_assets_tests.support import comments, explained
 
@@ -105,10 +106,15 @@ def test_a_resumed_run_repeats_no_finished_epoch_and_ends_with_the_same_weights(
         if done == 15:
             raise KeyboardInterrupt
 
-    _, whole = fit(encoders["bert"], tmp_path / "whole", recipe)
+    def trained(name, **options):
+        penalty = ScorePenalty(class_contrasts(np.array([["She" in text] for text in TEXTS[48:]]), TRUTH[48:]), 1)
+        return fit(encoders["bert"], tmp_path / name, recipe, penalty=penalty, **options)[1]
+
+    whole = trained("whole")
+    assert whole.history.losses[-1][1] > 0
     with pytest.raises(KeyboardInterrupt):
-        fit(encoders["bert"], tmp_path / "cut", recipe, progress=interrupt)
-    _, resumed = fit(encoders["bert"], tmp_path / "cut", recipe, progress=lambda done, *_: steps.append(done))
+        trained("cut", progress=interrupt)
+    resumed = trained("cut", progress=lambda done, *_: steps.append(done))
     assert steps == list(range(13, 19))
     assert resumed.history == whole.history
     assert weights(tmp_path / "cut") == weights(tmp_path / "whole")

@@ -7,6 +7,7 @@ from haspi_assets.metrics.findings.wording import Names, Row, about, group_of, g
 from haspi_assets.metrics.gaps import parts_of, title_of
 from haspi_assets.metrics.verdicts import family_of
 
+LABELS_DIFFER = "The true labels differ too, so this alone makes neither arm the fairer."
 _CHANGES = ("improved", "worsened")
 _SCORES = {"auroc": "AUROC", "f1": "F1", "macro_f1": "F1"}
 
@@ -31,7 +32,7 @@ def change_findings(changes: list[Row], gaps: list[Row], explained: list[Row], n
                 continue
             finding = _change(row, *pair)
             if row["in_labels"]:
-                finding["sentence"] += " The true labels differ too, so this alone makes neither arm the fairer."
+                finding["sentence"] += f" {LABELS_DIFFER}"
             elif finding["kind"] == "improved" and row["group_name"] is not None:
                 key = tuple(row[key] for key in ("encoder", "arm", "split", "label", "axis", "group_name"))
                 finding["sentence"] += _what_remains(row, signed.get(key, []))

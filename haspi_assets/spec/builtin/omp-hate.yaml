@@ -8,4 +8,4 @@ encoders: [deepset/gbert-base]
 max_length: 512
 arms:
   linear: {method: frozen, head: mean}
-  pooled: {method: frozen, head: attention}
+  pooled: {method: frozen, head: attention, layers: 6}   # chosen on the validation split of RP-Mod

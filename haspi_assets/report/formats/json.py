@@ -1,0 +1,54 @@
+"""The report for programs. docs/report.schema.json has its shape."""
+
+import json
+import math
+from typing import Any
+
+from haspi_assets.report.report import Report
+from haspi_assets.report.sections.accuracy import PERFORMANCE
+from haspi_assets.report.sections.record import FAILED_CHECKS, MODELS, SIZES
+
+VERSION = 1
+"""Raise it when a key is removed or changes its meaning."""
+_TABLES = {
+    "performance": PERFORMANCE,
+    "disparities": "SELECT * EXCLUDE (study) FROM disparities WHERE study = $study",
+    "comparisons": "SELECT * EXCLUDE (study, strength) FROM comparisons WHERE study = $study AND strength IS NULL",
+    "frontier": "SELECT * EXCLUDE (study) FROM frontier WHERE study = $study",
+    "slices": "SELECT * EXCLUDE (study) FROM slices WHERE study = $study",
+}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(own) for key, own in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def render(report: Report) -> str:
+    results, summary, gates = report.results, report.summary, report.gates
+    is_whole = bool(gates) and len(gates) >= results.manifest.get("requirements", 0)
+    listed = ("seeds", "strengths")
+    shape = {
+        "version": VERSION,
+        "made_by": report.made_by,
+        **{key: results.manifest[key] for key in ("study", "description", "provenance", "reference")},
+        "requirements_hold": all(gate.holds for gate in gates) and (is_whole or None),
+        "summary": {"headline": summary.headline, "next_step": summary.next_step},
+        "requirements": [
+            {key: getattr(gate, key) for key in ("requirement", "holds", "sentence", "failing", "skipped")}
+            for gate in gates
+        ],
+        "findings": results.findings,
+        "warnings": [row | ({} if results.texts else {"detail": None}) for row in results.rows(FAILED_CHECKS)],
+        "models": [
+            row | {key: [own for own in row[key] or () if own is not None] for key in listed}
+            for row in results.by_model(MODELS)
+        ],
+        "documents": {row["split"]: row["documents"] for row in results.rows(SIZES)},
+        "files": results.manifest["files"],
+        "tables": {name: results.rows(query) for name, query in _TABLES.items()},
+    }
+    return json.dumps(_plain(shape), indent=1, allow_nan=False) + "\n"

@@ -1,0 +1,76 @@
+"""A workbook with a sheet for each of the study's tables."""
+
+import io
+import json
+import math
+from typing import Any
+
+import xlsxwriter
+
+from haspi_assets.report.report import Report
+from haspi_assets.report.words import clipped
+from haspi_assets.steps import TABLES
+from haspi_assets.text import printable
+from warehouse.schema import OWN_TABLES
+
+_MOST_ROWS, _MOST_CHARACTERS = 200_000, 32_000
+_FIRST = ("findings", "requirements", "disparities", "performance", "fairness", "comparisons")
+_OF_SINGLE_WORDS = ("document_words", "explanations")
+
+
+class _Writer:
+    def __init__(self, file: io.BytesIO) -> None:
+        self.book = xlsxwriter.Workbook(file, {"in_memory": True})
+        # Text stays text even after its cell is edited.
+        self._bold, self._quoted = self.book.add_format({"bold": True}), self.book.add_format({"quote_prefix": True})
+
+    def _cell(self, sheet: Any, row: int, column: int, value: Any) -> None:
+        if isinstance(value, bool):
+            sheet.write_boolean(row, column, value)
+        elif isinstance(value, int | float) and math.isfinite(value):
+            sheet.write_number(row, column, value)
+        elif value is not None:
+            text = json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else str(value)
+            text = clipped(printable(text), _MOST_CHARACTERS)
+            style = self._quoted if text.lstrip().startswith(("=", "+", "-", "@")) else None
+            if text.startswith("<r>") and text.endswith("</r>"):  # the library would take it for its own rich text
+                sheet.write_rich_string(row, column, text[0], text[1], text[2:])
+            else:
+                sheet.write_string(row, column, text, style)
+
+    def fill(self, sheet: Any, columns: list[str], rows: list[Any]) -> None:
+        sheet.write_row(0, 0, columns, self._bold)
+        sheet.freeze_panes(1, 0)
+        sheet.autofilter(0, 0, len(rows), len(columns) - 1)
+        for column, name in enumerate(columns):
+            longest = max((len(row[column]) for row in rows[:200] if isinstance(row[column], str)), default=8)
+            sheet.set_column(column, column, min(max(longest, len(name) + 3) + 1, 90))
+        for place, row in enumerate(rows, 1):
+            for column, value in enumerate(row):
+                self._cell(sheet, place, column, value)
+
+
+def render(report: Report) -> bytes:
+    results, writer, tables = report.results, _Writer(file := io.BytesIO()), TABLES | OWN_TABLES
+    contents, glossary = writer.book.add_worksheet("contents"), []
+    listed: list[list[Any]] = [["", None, f"{results.study}: {report.summary.headline} Made by {report.made_by}."]]
+    for name in dict.fromkeys([*_FIRST, *tables]):
+        table, own = tables[name], f"FROM {name} WHERE study = $study"
+        [[count]] = results.connection.execute(results.sql(f"SELECT count(*) {own}")).fetchall()
+        if not count or name in _OF_SINGLE_WORDS or (not results.texts and (table.is_of_the_data or name == "checks")):
+            continue
+        if count > _MOST_ROWS:
+            listed.append([name, count, f"Left out, as it has over {_MOST_ROWS:,} rows: query it. {table.comment}"])
+            continue
+        order = " ORDER BY rank" * (name == "findings")
+        writer.fill(
+            writer.book.add_worksheet(name),
+            list(table.columns),
+            results.connection.execute(results.sql(own + order)).fetchall(),
+        )
+        listed.append([name, count, table.comment])
+        glossary += [[name, column, comment] for column, (_, comment) in table.columns.items()]
+    writer.fill(contents, ["sheet", "rows", "about"], listed)
+    writer.fill(writer.book.add_worksheet("columns"), ["sheet", "column", "meaning"], glossary)
+    writer.book.close()
+    return file.getvalue()

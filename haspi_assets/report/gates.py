@@ -1,0 +1,66 @@
+"""Each requirement with its outcome and its rows."""
+
+import re
+from dataclasses import dataclass
+
+from haspi_assets.metrics.findings.wording import Row, grouped
+from haspi_assets.report.results import Results
+from haspi_assets.report.words import capital, measure, title
+
+_NO_FINDING = {
+    "harmed": "No group may be harmed",
+    "favoured": "No group may be favoured",
+    "worsened": "Nothing may be worse than in the reference",
+}
+
+
+@dataclass(frozen=True)
+class Gate:
+    requirement: str
+    """As the study wrote it."""
+    holds: bool
+    sentence: str
+    rows: list[Row]
+
+    @property
+    def failing(self) -> list[Row]:
+        """Those that are known to be beyond the limit come first, and the furthest of them."""
+        rows = [row for row in self.rows if row["met"] is False]
+        way = 1 if " at least " in self.requirement and " at most " not in self.requirement else -1
+        return sorted(rows, key=lambda row: (row["tested_value"] is None, way * abs(row["tested_value"] or 0)))
+
+    @property
+    def skipped(self) -> list[Row]:
+        return [row for row in self.rows if row["met"] is None]
+
+    @property
+    def is_exceeded(self) -> bool:
+        """Rather than broken only by what could not be checked."""
+        return any(row["tested_value"] is not None for row in self.failing)
+
+    @property
+    def in_words(self) -> str:
+        if found := re.match(r"no finding ‘(\w+)’(.*)", self.requirement, re.DOTALL):
+            return _NO_FINDING[found[1]] + found[2]
+        metric, _, limit = self.requirement.partition(" ")
+        return capital(f"{title(metric)} must be {limit}")
+
+
+def subject(row: Row) -> str:
+    model = f"‘{row['model']}’" if row["model"] else ""
+    split = f"({row['split']})" if row["split"] not in (None, "test") else ""
+    return ": ".join(filter(None, [f"{model} {split}".strip(), measure(row)]))
+
+
+def gates(results: Results) -> list[Gate]:
+    """The broken ones first."""
+    rows, found = grouped(results.by_model("FROM requirements WHERE study = $study"), "requirement"), []
+    for finding in results.findings:
+        if finding["kind"] in ("requirement_broken", "requirement_met"):
+            sentence, holds = finding["sentence"], finding["kind"] == "requirement_met"
+            named = (name for (name,) in rows if sentence.startswith(f"Expected {name}. Actual: "))
+            requirement = next(named, sentence.removeprefix("Expected ").partition(". Actual: ")[0])
+            # Two that differ only in `missing` have one sentence, and their rows stand together.
+            own = [row for row in rows.get((requirement,), []) if not (holds and row["met"] is False)]
+            found.append(Gate(requirement, holds, sentence, list({tuple(row.values()): row for row in own}.values())))
+    return found

@@ -1,0 +1,92 @@
+"""What a section of the report is made of. The page and the LaTeX file lay out the same tables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from haspi_assets.metrics.findings.wording import Row
+
+View = Mapping[str, str]
+"""Some of model, split, label and axis: what has to be picked for a part to show."""
+PICKED = ("model", "split", "label", "axis")
+KINDS_IN_WORDS = {
+    "requirement_broken": "broken requirement",
+    "seeds_differ": "harmed in these seeds",
+    "no_evidence": "no harm shown",
+    "too_few": "too few to tell",
+    "plain_selected": "plain model kept",
+    "selected": "chosen strength",
+}
+
+
+def kind_in_words(kind: str) -> str:
+    return KINDS_IN_WORDS.get(kind) or kind.replace("_", " ")
+
+
+def view_of(row: Row) -> View:
+    return {key: row[key] for key in PICKED if row.get(key) is not None}
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    value: float | None = None
+    """What it sorts by. A cell with one is a number."""
+    anchor: str = ""
+    """What it links to."""
+    is_bad: bool = False
+
+
+@dataclass(frozen=True)
+class Body:
+    rows: Sequence[Sequence[Cell]]
+    view: View = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    headings: Sequence[str]
+    bodies: Sequence[Body]
+    note: str = ""
+
+    @classmethod
+    def of(cls, caption: str, rows: Sequence[Mapping[str, Cell | str | None]], note: str = "") -> "Table":
+        """Without the columns that are empty."""
+        headings = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
+        cells = [[own if isinstance(own, Cell) else Cell(own or "") for own in map(row.get, headings)] for row in rows]
+        return cls(caption, headings, [Body(cells)] if cells else [], note)
+
+
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    """Its point, as a sentence."""
+    chart: tuple[str, ...]
+    """A function of charts.py, and its arguments."""
+    rows: Sequence[Mapping[str, Any]]
+    sql: str
+    view: View = field(default_factory=dict)
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Section:
+    anchor: str
+    title: str
+    note: str = ""
+    figures: Sequence[Figure] = ()
+    tables: Sequence[Table] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.figures or any(table.bodies for table in self.tables))
+
+
+def rounded(value: float | None, scale: float = 1) -> float | None:
+    return None if value is None else float(f"{value * scale:.4g}")
+
+
+def interval_row(name: str, row: Row, key: str, mark: str, said: str, scale: float = 1) -> dict[str, Any]:
+    """For the chart `intervals`. `mark` is one of its four."""
+    numbers = {"value": row[key], "low": row["ci_low"], "high": row["ci_high"]}
+    return {"name": name, "said": said, "mark": mark} | {own: rounded(value, scale) for own, value in numbers.items()}

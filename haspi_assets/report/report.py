@@ -1,0 +1,35 @@
+"""All that a report says, from which each format takes what it needs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+
+from haspi_assets.report.gates import Gate, gates
+from haspi_assets.report.parts import Section
+from haspi_assets.report.results import Results
+from haspi_assets.report.sections import SECTIONS
+from haspi_assets.report.sections.record import FAILED_CHECKS
+from haspi_assets.report.summary import Summary, summarise
+
+
+@dataclass(frozen=True)
+class Report:
+    results: Results
+
+    @cached_property
+    def gates(self) -> list[Gate]:
+        return gates(self.results)
+
+    @cached_property
+    def summary(self) -> Summary:
+        results, warnings = self.results, len(self.results.rows(FAILED_CHECKS))
+        required = results.manifest.get("requirements", 0)
+        return summarise(results.findings, self.gates, results.models, required=required, warnings=warnings)
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        return [section for make in SECTIONS if (section := make(self.results))]
+
+    @property
+    def made_by(self) -> str:
+        return f"haspi-assets {version('haspi-assets')}"

@@ -1,0 +1,21 @@
+"""The report's sections. Each makes its tables and figures from its own queries."""
+
+from collections.abc import Callable
+
+from haspi_assets.report.parts import Section
+from haspi_assets.report.results import Results
+from haspi_assets.report.sections import accuracy, explanations, fixes, groups, record
+
+SECTIONS: list[Callable[[Results], Section]] = [
+    record.requirements,
+    groups.groups,
+    accuracy.reliability,
+    groups.slices,
+    fixes.fixes,
+    accuracy.accuracy,
+    explanations.explanations,
+    explanations.swaps,
+    record.changes,
+    record.checks,
+    record.measured,
+]

@@ -1,0 +1,104 @@
+"""How well each model classifies, whether its probabilities hold, and which classes it confuses."""
+
+from collections.abc import Iterator
+
+from haspi_assets.metrics.findings.wording import grouped, percent, points
+from haspi_assets.report.parts import Cell, Figure, Section, Table, rounded, view_of
+from haspi_assets.report.results import Results
+from haspi_assets.report.words import capital, clipped, title, with_interval
+
+PERFORMANCE = """
+    SELECT encoder, arm, split, label, metric, avg(value) AS value, avg(ci_low) AS ci_low, avg(ci_high) AS ci_high,
+           count(value) AS models
+    FROM performance WHERE study = $study AND selected AND split <> 'validation'
+    GROUP BY encoder, arm, split, label, metric
+      ORDER BY split <> 'test', split, label NULLS FIRST, metric, encoder, arm"""
+_CALIBRATION = """
+    SELECT encoder, arm, split, label, bin, sum(n) AS n,
+           sum(n * mean_score) / sum(n) AS mean_score, sum(n * positive_rate) / sum(n) AS positive_rate
+    FROM calibration WHERE study = $study AND $first_seed AND axis IS NULL AND split <> 'validation'
+    GROUP BY ALL ORDER BY ALL"""
+_CONFUSION = """
+    SELECT encoder, arm, split, truth, predicted, sum(n) AS n, sum(weight) AS weight
+    FROM confusion WHERE study = $study AND $first_seed AND axis IS NULL AND split <> 'validation'
+    GROUP BY ALL ORDER BY ALL"""
+_SHOWN = ("auroc", "f1", "precision", "recall", "accuracy", "ece")
+_MOST_CLASSES, _FEWEST_IN_A_BIN = 12, 30
+
+
+def accuracy(results: Results) -> Section:
+    rows = []
+    for (model, split, label), own in grouped(results.by_model(PERFORMANCE), "model", "split", "label").items():
+        if label is not None or results.has_several_labels:
+            known = {
+                row["metric"].removeprefix("macro_"): Cell(with_interval(row), row["value"])
+                for row in own
+                if row["value"] is not None
+            }
+            names = {"Model": model, "Split": split, "Label": "all, as a mean" if label is None else label}
+            rows.append(names | {capital(title(metric)): known.get(metric) for metric in _SHOWN})
+    note = (
+        "AUROC is how often a document with the label scores above one without: 0.5 is chance. F1 balances "
+        "precision and "
+        "recall, and 1 is perfect. Brackets are 95% intervals over documents; for several seeds or folds, "
+        "the mean of theirs."
+    )
+    return Section("accuracy", "Accuracy", tables=[Table.of("How well each model classifies", rows, note)])
+
+
+def _calibration(results: Results) -> Iterator[Figure]:
+    for rows in grouped(results.rows(_CALIBRATION), "model", "split", "label").values():
+        point = "Too few documents to judge its probabilities"
+        if full := [row for row in rows if row["n"] >= _FEWEST_IN_A_BIN]:
+            worst = max(full, key=lambda row: abs(row["mean_score"] - row["positive_rate"]))
+            point = (
+                "Its probabilities are off by up to "
+                f"{points(abs(worst['mean_score'] - worst['positive_rate']), signed=False)} points: "
+            )
+            point += f"where it says {percent(worst['mean_score'])}, {percent(worst['positive_rate'])} have the label"
+        shown = [{"x": rounded(row["mean_score"]), "y": rounded(row["positive_rate"]), "n": row["n"]} for row in rows]
+        sql = results.narrowed(_CALIBRATION, rows[0], "encoder", "arm", "split", "label")
+        note = (
+            f"On the dashed line they would be exact. The title is about bins of {_FEWEST_IN_A_BIN} documents or more."
+        )
+        yield Figure(point, ("calibration",), shown, sql, view_of(rows[0]), note)
+
+
+def _confusion(results: Results) -> Iterator[Figure]:
+    for rows in grouped(results.rows(_CONFUSION), "model", "split").values():
+        totals = {name: sum(row["weight"] for row in own) or 1 for (name,), own in grouped(rows, "truth").items()}
+        wrong = sorted(
+            (row for row in rows if row["truth"] != row["predicted"] and row["n"]), key=lambda row: -row["weight"]
+        )
+        point = "It confuses no classes"
+        if wrong:
+            truth, predicted = (clipped(wrong[0][key], 40) for key in ("truth", "predicted"))
+            point = (
+                f"Its commonest mistake takes “{truth}” for “{predicted}”: "
+                f"{percent(wrong[0]['weight'] / totals[wrong[0]['truth']])} of that class"
+            )
+        kept = list(dict.fromkeys([*(row[key] for row in wrong for key in ("truth", "predicted")), *totals]))[
+            :_MOST_CLASSES
+        ]
+        shown = [
+            {key: row[key] for key in ("truth", "predicted", "n")}
+            | {"share": rounded(row["weight"] / totals[row["truth"]])}
+            for row in rows
+            if row["truth"] in kept and row["predicted"] in kept
+        ]
+        note = "Numbers are documents." + f" These are the {len(kept)} most confused of {len(totals)} classes." * (
+            len(kept) < len(totals)
+        )
+        yield Figure(
+            point,
+            ("confusion",),
+            shown,
+            results.narrowed(_CONFUSION, rows[0], "encoder", "arm", "split"),
+            view_of(rows[0]),
+            note,
+        )
+
+
+def reliability(results: Results) -> Section:
+    figures = [*_confusion(results), *_calibration(results)]
+    return Section("calibration", "Scores", "Of the model that is picked above, in its first seed.", figures)

@@ -1,0 +1,125 @@
+"""Each arm against its reference, and what each strength of a fix costs."""
+
+from collections.abc import Iterator
+
+from haspi_assets.metrics.findings.wording import Row, grouped
+from haspi_assets.metrics.gaps import MINIMISED
+from haspi_assets.report.parts import Cell, Figure, Section, Table, interval_row, rounded
+from haspi_assets.report.results import Results
+from haspi_assets.report.words import capital, counted, joined, measure, number, with_interval
+
+COMPARISONS = """
+    SELECT encoder, arm, reference_encoder, reference, split, metric, label, axis, group_name, explainer, removal,
+           delta, ci_low, ci_high, p_adjusted, verdict, models_verdict, detectable, higher_is_better
+    FROM comparisons
+    WHERE study = $study AND strength IS NULL AND delta IS NOT NULL AND top_fraction IS NULL AND metric <> 'f1'
+      AND (group_name IS NULL AND coalesce(removal, 'delete') = 'delete' OR verdict IN ('improved', 'worsened'))
+    ORDER BY group_name IS NOT NULL, explainer NULLS FIRST, axis NULLS FIRST, metric, label, p_adjusted"""
+_FRONTIER = """
+    SELECT encoder, arm, grid, metric, strength, avg(gap) AS gap, avg(macro_f1) AS macro_f1,
+           any_value(f1_within) AS f1_within, count(*) FILTER (selected) AS seeds_selected
+    FROM frontier WHERE study = $study GROUP BY ALL ORDER BY ALL"""
+_STRENGTHS = """
+    SELECT encoder, arm, strength, avg(value) FILTER (metric = 'macro_f1') AS macro_f1,
+           avg(value) FILTER (metric = 'mean_fpr_gap') AS gap, count(DISTINCT seed) FILTER (selected) AS seeds_selected
+    FROM (FROM performance UNION ALL BY NAME FROM fairness)
+    WHERE study = $study AND strength IS NOT NULL AND split = 'test' AND arm NOT IN (SELECT arm
+      FROM frontier WHERE study = $study)
+    GROUP BY ALL ORDER BY ALL"""
+MARKS = {"improved": "good", "worsened": "bad"}
+_VERDICTS = {"equivalent": "no change that matters"}
+_MOST_CHANGES = 400
+
+
+def _verdict(row: Row) -> str:
+    if row["models_verdict"] in MARKS:
+        return f"{row['models_verdict']} in its one seed"
+    return str(_VERDICTS.get(row["verdict"], row["verdict"]))
+
+
+def _against(results: Results, rows: list[Row]) -> Figure:
+    first, counts = rows[0], {verdict: sum(row["verdict"] == verdict for row in rows) for verdict in MARKS}
+    moved = [
+        f"{verb} {counted(counts[own], 'measure')}"
+        for own, verb in zip(MARKS, ("improves", "worsens"), strict=True)
+        if counts[own]
+    ]
+    point = f"Against ‘{first['against']}’, ‘{first['model']}’ {joined(moved) or 'is not shown to differ'}"
+    shown = [
+        interval_row(
+            capital(measure(row, with_label=results.has_several_labels)),
+            row,
+            "delta",
+            MARKS.get(row["verdict"], "none"),
+            f"{number(row['delta'], '+')}, {_verdict(row)}",
+        )
+        for row in sorted(rows, key=lambda row: row["verdict"] not in MARKS)[:_MOST_CHANGES]
+    ]
+    sql = results.narrowed(COMPARISONS, first, "encoder", "arm", "reference_encoder", "reference", "split")
+    return Figure(
+        point + f" on {first['split']}" * (first["split"] != "test"),
+        ("intervals", "Change, with its 95% interval"),
+        shown,
+        sql,
+    )
+
+
+def _points(rows: list[Row]) -> list[Row]:
+    return [
+        {"x": rounded(row["gap"]), "y": rounded(row["macro_f1"]), "strength": row["strength"]}
+        | {"name": f"{row['strength']:g}" if row["strength"] else "plain", "chosen": row["seeds_selected"] > 0}
+        for row in rows
+        if None not in (row["gap"], row["macro_f1"])
+    ]
+
+
+def _strengths(results: Results) -> Iterator[Figure]:
+    for query in (_FRONTIER, _STRENGTHS):
+        for (model,), rows in grouped(results.by_model(query), "model").items():
+            if len(shown := _points(rows)) < 2:
+                continue
+            gap, grid = MINIMISED[rows[0].get("metric", "fpr_gap")].title, rows[0].get("grid", "λ")
+            least, most, split = shown[0], shown[-1], "validation" if query is _FRONTIER else "test"
+            if query is _FRONTIER and not least["strength"]:
+                least["least"] = rounded(rows[0]["macro_f1"] - rows[0]["f1_within"])
+            point = (
+                f"‘{model}’: from the least {grid} to the most, the gap goes from {number(least['x'])} to "
+                f"{number(most['x'])}"
+            )
+            point += f", and F1 from {number(least['y'])} to {number(most['y'])}"
+            note = (
+                f"Means over seeds, on {split}, with no test of the differences. ◇ marks what a seed chose on "
+                "validation."
+            )
+            yield Figure(
+                point,
+                ("frontier", capital(gap), "least F1 allowed" * ("least" in least)),
+                shown,
+                results.narrowed(query, rows[0], "encoder", "arm"),
+                note=note,
+            )
+
+
+def fixes(results: Results) -> Section:
+    pairs = grouped(results.by_model(COMPARISONS), "model", "against", "split").values()
+    rows = [
+        {
+            "Model": row["model"],
+            "Against": row["against"],
+            "Split": row["split"],
+            "Measure": capital(measure(row, with_label=results.has_several_labels)),
+            "Change [95% interval]": Cell(with_interval(row, "delta", "+"), row["delta"]),
+            "Verdict": Cell(_verdict(row), is_bad=row["verdict"] == "worsened"),
+            "Could have missed": Cell(number(size) if (size := row["detectable"]) < 1 else "any change", size),
+        }
+        for own in pairs
+        for row in own[:_MOST_CHANGES]
+    ]
+    note = (
+        "Lower is better for gaps and sufficiency, and higher for all else. Single groups appear where a "
+        "change is shown. "
+        "Verdicts are corrected for the number of tests and intervals are not, so an interval may leave out "
+        "0 with no change shown."
+    )
+    figures = [*(_against(results, own) for own in pairs), *_strengths(results)]
+    return Section("fixes", "Fixes", note, figures, [Table.of("Each model against its reference", rows)])

@@ -1,0 +1,141 @@
+"""The requirements, what a re-run changed, the checks that failed, and what was measured."""
+
+from haspi_assets.metrics.findings.wording import Row, percent
+from haspi_assets.report.gates import gates, subject
+from haspi_assets.report.headline import WORDS_READ
+from haspi_assets.report.parts import Cell, Section, Table
+from haspi_assets.report.results import Results
+from haspi_assets.report.summary import is_error_gap
+from haspi_assets.report.words import capital, measure, number, with_interval
+
+FAILED_CHECKS = """
+    SELECT check_name, severity, count(*) AS cells, arg_min(asset, rowid) AS asset, arg_min(detail, rowid) AS detail
+    FROM checks WHERE study = $study AND NOT passed AND check_name <> 'requirement' GROUP BY ALL ORDER BY 2, 1"""
+MODELS = """
+    SELECT encoder, arm, any_value(encoder_revision) AS revision, list(DISTINCT seed ORDER BY seed) AS seeds,
+           list(DISTINCT strength ORDER BY strength) FILTER (selected) AS strengths, count(DISTINCT fold) AS folds,
+           max(intervention) AS intervention, bool_or(needs_groups AND selected) AS needs_groups
+    FROM models WHERE study = $study GROUP BY encoder, arm ORDER BY min(rowid)"""
+SIZES = "SELECT split, count(*) AS documents FROM documents WHERE study = $study GROUP BY ALL ORDER BY 2 DESC, 1"
+_CHANGES = """
+    SELECT *, new_value - old_value AS delta FROM changes
+    WHERE study = $study AND old_value IS NOT NULL AND new_value IS NOT NULL AND split <> 'validation'
+      AND changed_at = (SELECT max(changed_at) FROM changes WHERE study = $study)
+    ORDER BY p_adjusted NULLS LAST, abs(delta) DESC"""
+_REAL = ("improved", "worsened", "changed")
+_MOST_ROWS = 500
+
+
+def requirements(results: Results) -> Section:
+    def place(row: Row) -> tuple[str, ...]:
+        return tuple(row[key] for key in ("model", "split", "label", "axis", "group_name"))
+
+    found, failing = gates(results), []
+    ranks = {(*place(row), row["metric"]): row["rank"] for row in results.findings if is_error_gap(row)}
+    ranks |= {(*key[:-1], None): rank for key, rank in reversed(ranks.items())}
+    for gate in found:
+        for row in [*gate.failing, *gate.skipped][:_MOST_ROWS]:
+            rank = ranks.get((*place(row), row["metric"])) or ranks.get((*place(row), None))
+            failing.append(
+                {
+                    "Where": Cell(subject(row) or "everywhere", anchor=f"f{rank}" if rank else ""),
+                    "Outcome": Cell("skipped" if row["met"] is None else "fails", is_bad=row["met"] is False),
+                    "Why": row["reason"],
+                    "Requirement": gate.in_words,
+                }
+            )
+    outcomes = [
+        {"Outcome": Cell("holds" if gate.holds else "broken", is_bad=not gate.holds), "Requirement": gate.in_words}
+        | {
+            name: Cell(f"{len(own):,}", len(own))
+            for name, own in {"Rows": gate.rows, "Failing": gate.failing, "Skipped": gate.skipped}.items()
+        }
+        for gate in found
+    ]
+    is_cut = any(len(gate.failing) + len(gate.skipped) > _MOST_ROWS for gate in found)
+    rows = Table.of("Rows that fail or were skipped", failing, f"The first {_MOST_ROWS} of each requirement." * is_cut)
+    return Section("requirements", "Requirements", tables=[Table.of("What the study requires", outcomes), rows])
+
+
+def changes(results: Results) -> Section:
+    if not (moved := results.rows(_CHANGES)):
+        return Section("changes", "Changes")
+    real = [row for row in moved if row["verdict"] in _REAL]
+    rows = [
+        {
+            "Model": row["model"]
+            + "".join(f", {key} {row[key]:g}" for key in ("seed", "strength", "fold") if row[key] is not None),
+            "Split": row["split"],
+            "Measure": capital(measure(row)),
+            "Before": Cell(number(row["old_value"]), row["old_value"]),
+            "After": Cell(number(row["new_value"]), row["new_value"]),
+            "Change [95% interval]": Cell(with_interval(row, "delta", "+"), row["delta"]),
+            "Verdict": Cell(row["verdict"] or "not tested", is_bad=row["verdict"] == "worsened"),
+            "Cause": row["cause"],
+        }
+        for row in (real or moved[:10])[:_MOST_ROWS]
+    ]
+    note = (
+        f"The last run that replaced results was on {moved[0]['changed_at']:%Y-%m-%d at %H:%M} UTC. Of the "
+        f"{len(moved):,} "
+    )
+    note += (
+        f"values that moved, {len(real):,} are shown to have really changed."
+        if real
+        else "values that moved, none is shown to have really changed."
+    )
+    return Section(
+        "changes",
+        "Changes",
+        note,
+        tables=[Table.of("Changes since the run before" if real else "The clearest moves", rows)],
+    )
+
+
+def checks(results: Results) -> Section:
+    rows = [
+        {
+            "Check": Cell(row["check_name"].replace("_", " "), is_bad=row["severity"] == "error"),
+            "Where": row["asset"].partition("/")[2] + f" and {row['cells'] - 1} more" * (row["cells"] > 1),
+            "What it found": row["detail"] if results.texts else None,  # it may quote a cell
+        }
+        for row in results.rows(FAILED_CHECKS)
+    ]
+    return Section("checks", "Warnings", tables=[Table.of("Checks on the data and models that failed", rows)])
+
+
+def measured(results: Results) -> Section:
+    def listed(values: list[float | None] | None) -> str:
+        return ", ".join(f"{value:.10g}" for value in values or () if value is not None)
+
+    read = {row["encoder"]: row["share"] for row in results.rows(WORDS_READ)}
+    models = [
+        {
+            "Arm": row["arm"],
+            "Encoder": row["encoder"],
+            "Revision": (row["revision"] or "")[:12],
+            "Words read": read.get(row["encoder"]) and percent(read[row["encoder"]]),
+            "Seeds": listed(row["seeds"]),
+            "Folds": listed([row["folds"] or None]),
+            "Chosen λ or amount": listed(row["strengths"]),
+            "Fix": row["intervention"]
+            and (
+                f"{row['intervention']}, which {'needs' if row['needs_groups'] else 'does not need'} group "
+                "membership to predict"
+            ),
+        }
+        for row in results.by_model(MODELS)
+    ]
+    files = [{"File": name, "SHA-256": sha256} for name, sha256 in results.manifest["files"].items()]
+    sizes = ", ".join(f"{row['documents']:,} {row['split']}" for row in results.rows(SIZES))
+    about = " ".join(filter(None, [results.manifest["description"], results.manifest["provenance"]]))
+    note = (
+        f"{about} Documents: {sizes}. A claim is a test at the 5% level, after Holm's correction over every "
+        "test that could "
+        "give the same claim about that model and split. Intervals are not corrected. They count the chance "
+        "in documents, "
+        "clusters, folds and seeds. “No harm shown” and “too few to tell” do not mean “fair”."
+    )
+    return Section(
+        "measured", "What was measured", note.strip(), tables=[Table.of("Models", models), Table.of("Data", files)]
+    )

@@ -1,0 +1,64 @@
+"""What the first screen decides, in the terminal and on the page."""
+
+import json
+
+import numpy as np
+import pytest
+from rich.cells import cell_len
+
+from haspi_assets import audit
+from haspi_assets_tests.report.conftest import AWKWARD, posts
+
+FRAME = posts(["north", "middle", "south"], 400)
+SMALL = FRAME.assign(who=np.where(FRAME.index < 8, "tiny", FRAME["who"]))
+
+
+def summary(frame, tmp_path, **options):
+    result = audit(frame, truth="toxic", **{"groups": "who"} | options)
+    return " ".join(json.loads(result.report(tmp_path / "r.json").read_bytes())["summary"].values())
+
+
+@pytest.mark.parametrize(
+    ("frame", "options", "said"),
+    [
+        (FRAME, {"predicted": "live"}, "2 groups get more errors than others. Read the false alarms for “north”"),
+        (FRAME, {"predicted": ["live", "fixed"]}, "Weigh ‘fixed’ against its cost"),
+        (FRAME, {"predicted": "live", "require": "auroc>=0.6"}, "The requirement holds, but 2 groups get more errors"),
+        (FRAME, {"predicted": "live", "require": "fpr_gap<=0.2"}, "Do not release: 1 of 1 requirement is broken. Hold"),
+        (
+            FRAME,
+            {"predicted": "fixed", "require": "fpr_gap<=0.2"},
+            "The requirement holds, and no group is shown to be",
+        ),
+        (FRAME, {"predicted": "fixed", "groups": ()}, "No group could be tested."),
+        (SMALL, {"predicted": "fixed"}, "but 1 group could not be fully tested. Collect more documents for “tiny”"),
+        (SMALL, {"predicted": "fixed", "require": "no_finding=harmed"}, "requirement could not be checked. Hold"),
+    ],
+)
+def test_the_headline_and_the_next_step(frame, options, said, tmp_path):
+    assert said in summary(frame, tmp_path, **options)
+
+
+def test_where_there_is_nothing_to_find_the_headline_claims_no_more_than_the_findings(tmp_path):
+    claims = []
+    for seed in range(20):
+        result = audit(posts("abcdef", 80, seed), truth="toxic", predicted="fixed", groups="who")
+        claims.append("more errors than others" in result._repr_html_())
+        assert claims[-1] == result.findings["kind"].eq("harmed").any()
+    assert sum(claims) <= 2
+
+
+def test_a_run_ends_on_one_plain_screen_with_the_broken_requirements_first(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frame = posts(AWKWARD, 80)
+    frame.assign(live=np.where(frame["who"].isin(AWKWARD[-5:]) & ~frame["toxic"], 0.9, frame["live"])).to_csv("p.csv")
+    options = "--truth", "toxic", "--predicted", "live", "--predicted", "fixed", "--group", "who"
+    finished = cli("audit", "p.csv", *options, "--require", "fpr_gap<=0.2", "--require", "no_finding=harmed")
+    screen = finished.out[finished.out.index("Do not release") :].splitlines()
+    assert (finished.status, "\x1b" in finished.out + finished.err) == (3, False)
+    assert len(screen) < 24
+    assert max(map(cell_len, screen)) <= 80
+    titles = [line.split(" (")[0].split(":")[0] for line in screen if line[:1].isalpha()]
+    assert titles[1:4] == ["Broken requirements", "Who is harmed", "Did a change help?"]
+    assert screen[-2] == "Open: haspi-home/reports/p-audit.html"
+    assert "_" not in finished.out[finished.out.index("Accuracy") : finished.out.index("Warehouse")]
