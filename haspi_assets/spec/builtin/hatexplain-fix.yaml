@@ -9,22 +9,22 @@ encoders: [intfloat/e5-base-v2]
 seeds: [42, 13, 7]
 max_length: 128
 arms:
-  plain: {method: frozen, head: attention}
-  penalised:
+  plain: &plain
     method: frozen
     head: attention
+    operating_point: {fpr: 0.2}     # the same for all, so that no arm narrows a gap by flagging less
+  penalised:
+    <<: *plain
     intervention: score_penalty
     amounts: [0.125, 0.25, 0.5, 1]
     select: {minimise: fpr_gap, f1_within: 0.02}
   erased:
-    method: frozen
-    head: attention
+    <<: *plain
     intervention: conditional_leace
     amounts: [0.25, 0.5]
     select: {minimise: fpr_gap, f1_within: 0.02}
   swapped:
-    method: frozen
-    head: attention
+    <<: *plain
     intervention: counterfactual_training
     terms: [muslims, jews, christians, blacks, whites, asians, arabs, gays, women, refugees, immigrants]
 explain: {documents: 40}
