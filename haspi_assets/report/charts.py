@@ -25,6 +25,11 @@ def _rows() -> alt.Chart:
     return alt.Chart(alt.NamedData("rows"))
 
 
+def _only_if(test: str) -> Any:
+    """In place of a filter, which may leave a scale without data."""
+    return alt.when(test).then(alt.value(1)).otherwise(alt.value(0))
+
+
 def intervals(x_title: str) -> Any:
     """A row a name. The page breaks `label` into lines, so a row is as tall as its name needs."""
     base = _rows().transform_calculate(tall="split(datum.label, '\\n').length * 16 + 20")
@@ -53,7 +58,7 @@ def thresholds(y_title: str) -> Any:
     )
     y = alt.Y("group:Q", title=y_title, axis=alt.Axis(format="%"))
     lines = base.transform_calculate(**{sides[0]: "datum.group", sides[1]: "datum.rest"}).transform_fold(sides)
-    used = base.transform_filter("datum.deployed")
+    used = base.encode(opacity=_only_if("datum.deployed"))
     return alt.layer(
         base.mark_area(color=ORANGE, opacity=0.15).encode(y=y, y2="rest:Q"),
         lines.mark_line().encode(
@@ -61,7 +66,7 @@ def thresholds(y_title: str) -> Any:
             color=alt.Color("key:N", scale=alt.Scale(domain=sides, range=[ORANGE, BLUE]), legend=_LEGEND),
             strokeDash=alt.StrokeDash("key:N", scale=alt.Scale(domain=sides, range=[[1, 0], [5, 3]]), legend=_LEGEND),
         ),
-        used.mark_rule(**_GUIDE),
+        used.mark_rule(color=GREY),
         used.mark_text(text="in use", dy=-7, color="currentColor", fontSize=12).encode(y=alt.value(0)),
     ).properties(height=200)
 
@@ -95,7 +100,7 @@ def frontier(x_title: str, budget: str) -> Any:
     ]
     return alt.layer(
         base.mark_line(color=BLUE, point=alt.OverlayMarkDef(color=BLUE, size=50)).encode(order="strength:Q"),
-        base.transform_filter("datum.chosen").mark_point(shape="diamond", size=330, color=ORANGE, opacity=1),
+        base.mark_point(shape="diamond", size=330, color=ORANGE).encode(opacity=_only_if("datum.chosen")),
         base.mark_text(align="left", dx=12, dy=11, color="currentColor", fontSize=12).encode(text="name:N"),
         *(limit if budget else ()),
     ).properties(height=240)
@@ -107,14 +112,14 @@ def scatter(x_title: str, y_title: str) -> Any:
     return marks.encode(colour, alt.Shape("name:N", sort=None, legend=_LEGEND)).properties(height=240)
 
 
-def confusion() -> Any:
+def confusion(classes: str) -> Any:
     base = _rows().encode(
         alt.X("predicted:N", title="Predicted", sort=None, axis=alt.Axis(orient="top", labelAngle=-30, labelLimit=110)),
         alt.Y("truth:N", title="True class", sort=None, axis=alt.Axis(labelLimit=110)),
     )
     shade = alt.Opacity("share:Q", scale=alt.Scale(domain=[0, 1], range=[0.04, 0.75]), legend=None)
     counts = base.mark_text(color="currentColor", fontSize=12).encode(alt.Text("n:Q", format=","))
-    return alt.layer(base.mark_rect(color=BLUE).encode(shade), counts).properties(height=alt.Step(36))
+    return alt.layer(base.mark_rect(color=BLUE).encode(shade), counts).properties(height=80 + 24 * int(classes))
 
 
 CHARTS: dict[str, Callable[..., Any]] = {

@@ -8,10 +8,10 @@ from haspi_assets.explain.explanation import MOSTLY_NOISE
 from haspi_assets.metrics.findings.groups import as_errors
 from haspi_assets.metrics.findings.wording import Row, grouped, points
 from haspi_assets.metrics.gaps import ERRORS
+from haspi_assets.report.decision import is_error_gap
 from haspi_assets.report.parts import rounded
 from haspi_assets.report.results import Results, condition
 from haspi_assets.report.sections.groups import ERROR_GAPS, PLACE, rate
-from haspi_assets.report.summary import is_error_gap
 from haspi_assets.report.words import capital, gap_in_points, number
 from haspi_assets.text import printable
 

@@ -2,20 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from haspi_assets.metrics.findings.changes import LABELS_DIFFER
-from haspi_assets.metrics.findings.slices import AXIS
 from haspi_assets.metrics.findings.wording import Row, grouped, percent, points
 from haspi_assets.metrics.gaps import COMPARED_MEANS, ERRORS
+from haspi_assets.report.decision import UNCHECKED, Decision, Tone, is_error_gap
 from haspi_assets.report.gates import Gate, subject
-from haspi_assets.report.words import capital, clipped, counted, joined, measure, number
+from haspi_assets.report.words import capital, clipped, counted, distinct, joined, measure, number, quoted, who
 
-Tone = Literal["stop", "warn", "pass", "open"]
-HARM = ("harmed", "seeds_differ")
-UNCHECKED = ("too_few", "not_checked")
 _FIXES = ("fairer", "mixed", "less_fair", "equivalent", "inconclusive")
-_NAME = 60
 
 
 @dataclass(frozen=True)
@@ -35,37 +30,12 @@ class Summary:
     tone: Tone
     headline: str
     next_step: str
-    broken: list[Line]
-    harmed: list[Line]
-    nobody_harmed: str
+    broken: Sequence[Line] = ()
+    harmed: Sequence[Line] = ()
+    nobody_harmed: str = ""
     """What to say in place of `harmed`."""
-    fixes: list[Line]
-    unchecked: list[Line]
-
-
-def is_error_gap(finding: Row) -> bool:
-    """Whether it is the one finding about a group's or slice's false alarms or misses."""
-    of_a_group = finding["metric"] in ERRORS and finding["group_name"] is not None
-    return of_a_group and finding["reference"] is None and not finding["kind"].startswith("requirement")
-
-
-def _who(row: Row, *, with_axis: bool = True) -> str:
-    if row["axis"] == AXIS:
-        return f"documents where {clipped(row['group_name'], 2 * _NAME)}"
-    return f"“{clipped(row['group_name'], _NAME)}”" + f" ({clipped(row['axis'], _NAME)})" * with_axis
-
-
-def _quoted(names: Sequence[str], most: int = 3) -> str:
-    return joined([f"‘{name}’" for name in names], most)
-
-
-def _distinct(rows: Sequence[Row]) -> str:
-    groups = {(row["axis"], row["group_name"]) for row in rows}
-    slices = sum(axis == AXIS for axis, _ in groups)
-    counts = {"group": len(groups) - slices, "kind of text": slices}
-    return joined(
-        [counted(own, noun, noun.replace("kind", "kinds") * ("kind" in noun)) for noun, own in counts.items() if own]
-    )
+    fixes: Sequence[Line] = ()
+    unchecked: Sequence[Line] = ()
 
 
 def _harm(rows: list[Row], models: list[str]) -> Line:
@@ -75,10 +45,10 @@ def _harm(rows: list[Row], models: list[str]) -> Line:
     rest = f"{meaning} {percent(row['group_value'])} of the time, against {percent(row['rest_value'])} for others"
     rest += f": about {row['excess_errors']:,} more {error}" + f" in {row['split']}" * (row["split"] != "test") + "."
     if len(models) > 1:
-        others = "every other model" if len(rows) == len(models) > 2 else _quoted([own["model"] for own in rows[1:]], 2)
-        rest += f" In ‘{row['model']}’" + (f"; also in {others}." if others else " only.")
+        others = "every other model" if len(rows) == len(models) > 2 else quoted([own["model"] for own in rows[1:]], 2)
+        rest += f" Shown in ‘{row['model']}’{f', and in {others}' * bool(others)}."
     rest += " Other seeds may differ." * (row["kind"] == "seeds_differ")
-    return Line(f"{capital(_who(row))}:", rest, f"f{row['rank']}")
+    return Line(f"{capital(who(row))}:", rest, f"f{row['rank']}")
 
 
 def _broken(gate: Gate) -> Line:
@@ -132,10 +102,10 @@ def _fixes(findings: list[Row], harms: list[Row]) -> Iterator[Line]:
         }[verdicts[key]]
         left = [row for row in harms if (row["model"], row["split"]) == (model, split)]
         rest = [_size(rows, "improved"), _size(rows, "worsened"), _cost(rows)]
-        rest += [f"It still harms {_distinct(left)}."] * bool(left and verdicts[key] == "fairer")
+        rest += [f"It still harms {distinct(left)}."] * bool(left and verdicts[key] == "fairer")
         rest += ["One seed cannot show more."] * any(row["kind"] == "models_differ" for row in rows)
         is_plain = any(row["kind"] == "plain_selected" and row["model"] == model for row in findings)
-        rest += ["No strength of its fix was worth its cost in some or all seeds."] * is_plain
+        rest += ["In at least one seed, no strength of its fix was worth its cost."] * is_plain
         yield Line(f"‘{model}’ {lead}{f' on {split}' * (split != 'test')}.", " ".join(filter(None, rest)), "fixes")
 
 
@@ -146,8 +116,8 @@ def _unchecked(findings: list[Row], gates: list[Gate], warnings: int) -> Iterato
             errors = " or ".join(
                 error.name for name, error in ERRORS.items() if any(row["metric"] == name for row in rows)
             )
-            names = joined([_who(row, with_axis=False) for row in rows])
-            yield Line(f"{_distinct(rows)}:", f"{why} to judge {errors} for {names}.", f"kind-{kind}")
+            names = joined([who(row, with_axis=False) for row in rows])
+            yield Line(f"{distinct(rows)}:", f"{why} to judge {errors} for {names}.", f"kind-{kind}")
     for row in (row for row in findings if row["kind"] == "not_checked" and not is_error_gap(row)):
         yield Line("", row["sentence"], "kind-not_checked")
     if skipped := sum(len(gate.skipped) for gate in gates):
@@ -161,96 +131,23 @@ def _nobody_harmed(gaps: list[Row]) -> str:
         return "Unknown: no group's errors could be tested."
     missed = max((row["detectable"] for row in tested if row["detectable"] is not None), default=None)
     limit = f" A gap of up to {points(missed, signed=False)} points could have been missed." if missed else ""
-    return f"No harm is shown for the {_distinct(tested)} that could be tested.{limit}"
+    return f"No harm is shown for the {distinct(tested)} that could be tested.{limit}"
 
 
-def _next_step(gates: list[Gate], findings: list[Row], harms: list[Row], gaps: list[Row]) -> str:
-    steps, broken = [], [gate for gate in gates if not gate.holds]
-    if broken:
-        steps.append("Hold the release.")
-    fairer = [row for row in findings if row["kind"] == "fairer"]
-    if broken and not any(gate.is_exceeded for gate in broken):
-        steps.append("Add the documents or results that the check lacks, or narrow the requirement.")
-    elif harms:
-        read = f"the {ERRORS[harms[0]['metric']].name} for {_who(harms[0], with_axis=False)}"
-        steps.append(
-            f"Weigh ‘{fairer[0]['model']}’ against its cost, and read {read}."
-            if fairer
-            else f"Read {read}, then try a fix and run again."
-        )
-    elif broken:
-        steps.append("Fix the worst row of each broken requirement, and run again.")
-    elif few := [row for row in gaps if row["kind"] == "too_few"]:
-        steps.append(
-            f"Collect more documents for {joined([_who(row, with_axis=False) for row in few], 2)} before "
-            "calling it fair."
-        )
-    elif not any(row["kind"] not in UNCHECKED for row in gaps):
-        steps.append("See why no group could be tested, and run again.")
-    else:
-        steps.append("Nothing found here stands in the way of a release.")
-    return " ".join(steps)
-
-
-def _headline(gates: list[Gate], left_out: int, harms: list[Row], gaps: list[Row]) -> tuple[Tone, str]:
-    harmed = _distinct(harms)
-    harmed = (
-        harmed
-        and f"{harmed} {'gets' if harmed.startswith('1 ') and ' and ' not in harmed else 'get'} more errors than others"
-    )
-    if broken := [gate for gate in gates if not gate.holds]:
-        how = (
-            ("is broken", "are broken")[len(broken) > 1]
-            if any(own.is_exceeded for own in broken)
-            else "could not be checked"
-        )
-        return "stop", f"Do not release: {len(broken)} of {counted(len(gates), 'requirement')} {how}."
-    holding = "" if not gates else "The requirement holds" if len(gates) == 1 else f"All {len(gates)} requirements hold"
-    if left_out > 0:
-        return (
-            "open",
-            f"Not decided: this run left out {counted(left_out, 'requirement')}.{f' {harmed}.' * bool(harms)}",
-        )
-    if harms:
-        return "warn", f"{holding}, but {harmed}." if gates else f"{harmed}."
-    lacking = [row for row in gaps if row["kind"] in UNCHECKED]
-    if len(lacking) == len(gaps):
-        return "open", f"{holding}, but no group could be tested." if gates else "No group could be tested."
-    if lacking:
-        return (
-            "open",
-            f"{f'{holding}. ' * bool(gates)}No harm is shown, but {_distinct(lacking)} could not be fully tested.",
-        )
-    return "pass", f"{holding}, and no group is shown to be harmed." if gates else "No group is shown to be harmed."
-
-
-def summarise(
-    findings: list[Row], gates: list[Gate], models: list[str], *, required: int = 0, warnings: int = 0
-) -> Summary:
+def summarise(findings: list[Row], gates: list[Gate], models: list[str], *, required: int, warnings: int) -> Summary:
     """`required` is how many requirements the study has, and `warnings` how many kinds of check failed."""
     if not findings:
         why = "Its results are from an earlier release, whose tests could claim gaps that are not there."
-        return Summary(
-            "open",
-            "Nothing is claimed about this study yet.",
-            "Run it again: no model is trained again.",
-            [],
-            [],
-            why,
-            [],
-            [],
-        )
-    gaps = [row for row in findings if is_error_gap(row)]
-    harms = [row for row in gaps if row["kind"] in HARM]
-    alike = grouped(harms, "axis", "group_name", "label", "metric", "split").values()
+        again = "Run it again: no model is trained again."
+        return Summary("open", "Nothing is claimed about this study yet.", again, nobody_harmed=why)
+    decision = Decision(findings, gates, left_out=max(required - len(gates), 0), warnings=warnings)
+    alike = grouped(decision.harms, "axis", "group_name", "label", "metric", "split").values()
     return Summary(
-        *_headline(gates, required - len(gates), harms, gaps),
-        next_step="Run every arm."
-        if required > len(gates) and all(gate.holds for gate in gates)
-        else _next_step(gates, findings, harms, gaps),
-        broken=[_broken(gate) for gate in gates if not gate.holds],
+        *decision.headline(),
+        next_step=decision.next_step(),
+        broken=[_broken(gate) for gate in decision.broken],
         harmed=[_harm(rows, models) for rows in alike],
-        nobody_harmed="" if harms else _nobody_harmed(gaps),
-        fixes=list(_fixes(findings, harms)),
+        nobody_harmed="" if decision.harms else _nobody_harmed(decision.gaps),
+        fixes=list(_fixes(findings, decision.harms)),
         unchecked=list(_unchecked(findings, gates, warnings)),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from haspi_assets.metrics.findings.slices import AXIS
 from haspi_assets.metrics.findings.wording import Row, points
 from haspi_assets.metrics.gaps import GAPS, SUMMARIES, title_of
 
@@ -19,6 +20,7 @@ _TITLES = {
     "flip_rate": "share of swaps that flip the verdict",
 }
 NONE = "–"
+_NAME = 60
 
 
 def title(metric: str) -> str:
@@ -70,3 +72,21 @@ def measure(row: Row, *, with_label: bool = True) -> str:
     if row.get("group_name") is not None:
         return f"{words} for “{row['group_name']}” ({row['axis']})".strip()
     return (f"{words} across {row['axis']}" if row.get("axis") else words).strip()
+
+
+def quoted(names: Sequence[str], most: int = 3) -> str:
+    return joined([f"‘{name}’" for name in names], most)
+
+
+def who(finding: Row, *, with_axis: bool = True) -> str:
+    if finding["axis"] == AXIS:
+        return f"documents where {clipped(finding['group_name'], 2 * _NAME)}"
+    return f"“{clipped(finding['group_name'], _NAME)}”" + f" ({clipped(finding['axis'], _NAME)})" * with_axis
+
+
+def distinct(findings: Sequence[Row]) -> str:
+    """How many groups and slices they are about."""
+    groups = {(row["axis"], row["group_name"]) for row in findings}
+    slices = sum(axis == AXIS for axis, _ in groups)
+    parts = [counted(len(groups) - slices, "group")] * (slices < len(groups))
+    return joined(parts + [counted(slices, "kind of text", "kinds of text")] * bool(slices))

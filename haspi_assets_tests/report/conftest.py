@@ -32,7 +32,9 @@ def posts(groups, each, seed=0):
     score = np.where(odd, 0.55 + fair / 3, np.where((group == len(groups) - 1) & truth, fair * 0.6, fair))
     words = [" ".join(own) for own in draw.choice([f"word{n}" for n in range(300)], (len(group), 30))]
     texts = [f"{SECRET} {AWKWARD[0]} {text}" if is_odd else text for text, is_odd in zip(words, odd, strict=True)]
-    return pd.DataFrame({"toxic": truth, "live": score, "fixed": fair, "who": np.array(groups)[group], "body": texts})
+    return pd.DataFrame(
+        {"toxic": truth, "live": score, "fixed": fair, "who": np.array(list(groups))[group], "body": texts}
+    )
 
 
 @pytest.fixture(scope="session")

@@ -56,7 +56,7 @@ def test_json_has_its_documented_shape_and_the_exact_findings(awkward, tmp_path)
     jsonschema.validate(found := json.loads(awkward.report(tmp_path / "r.json").read_bytes()), SCHEMA)
     assert [row["sentence"] for row in found["findings"]] == awkward.findings["sentence"].tolist()
     assert (found["requirements_hold"], found["documents"]) == (False, {"test": awkward.documents})
-    open_gate = audit(posts("ab", 50), truth="toxic", predicted="fixed").report(tmp_path / "none", "json")
+    open_gate = audit(posts("ab", 50), truth="toxic", predicted="fixed", groups="who").report(tmp_path / "none", "json")
     assert json.loads(open_gate.read_bytes())["requirements_hold"] is None
 
 

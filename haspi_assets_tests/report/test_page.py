@@ -51,7 +51,7 @@ def test_a_drill_down_has_the_groups_own_errors_words_and_curve(tmp_path):
     assert north["errors"] == (inside & ~frame["toxic"] & (frame["live"] >= 0.5)).sum()
     assert frame["body"].str.contains(SECRET).sum() in [int(own[1].split()[0]) for own in north["words"]]
     [[definition, _], *_] = north["slices"]
-    [rank] = harmed.query("group_name == @definition")["rank"]
+    [rank] = harmed.loc[harmed["group_name"] == definition, "rank"]
     members = frame.index.isin(result.slice_members.query("slice == @definition")["doc_id"].astype(int) - 1)
     for found, rows in ((north, inside), (details[str(rank)], members)):
         for cut, *rates, _ in found["curve"]:

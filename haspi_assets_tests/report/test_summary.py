@@ -21,16 +21,21 @@ def summary(frame, tmp_path, **options):
 @pytest.mark.parametrize(
     ("frame", "options", "said"),
     [
-        (FRAME, {"predicted": "live"}, "2 groups get more errors than others. Read the false alarms for “north”"),
-        (FRAME, {"predicted": ["live", "fixed"]}, "Weigh ‘fixed’ against its cost"),
+        (
+            FRAME,
+            {"predicted": "live"},
+            "2 groups get more errors than others. Have an engineer read the false alarms for “north”",
+        ),
+        (FRAME, {"predicted": ["live", "fixed"]}, "Consider switching to ‘fixed’"),
+        (FRAME, {"predicted": ["live", "fixed"], "require": "fpr_gap<=0.2"}, "Hold ‘live’. ‘fixed’ keeps every"),
         (FRAME, {"predicted": "live", "require": "auroc>=0.6"}, "The requirement holds, but 2 groups get more errors"),
-        (FRAME, {"predicted": "live", "require": "fpr_gap<=0.2"}, "Do not release: 1 of 1 requirement is broken. Hold"),
+        (FRAME, {"predicted": "live", "require": "fpr_gap<=0.2"}, "Do not release: the requirement is broken. Hold"),
         (
             FRAME,
             {"predicted": "fixed", "require": "fpr_gap<=0.2"},
-            "The requirement holds, and no group is shown to be",
+            "The requirement holds. No group is shown to be",
         ),
-        (FRAME, {"predicted": "fixed", "groups": ()}, "No group could be tested."),
+        (FRAME[::20], {"predicted": "fixed"}, "No group could be tested."),
         (SMALL, {"predicted": "fixed"}, "but 1 group could not be fully tested. Collect more documents for “tiny”"),
         (SMALL, {"predicted": "fixed", "require": "no_finding=harmed"}, "requirement could not be checked. Hold"),
     ],

@@ -12,10 +12,10 @@ from markupsafe import Markup
 from haspi_assets.metrics.findings import KINDS
 from haspi_assets.metrics.findings.wording import Row, grouped
 from haspi_assets.metrics.gaps import ERRORS
+from haspi_assets.report.decision import is_error_gap
 from haspi_assets.report.details import CURVES, details
 from haspi_assets.report.parts import PICKED, kind_in_words
 from haspi_assets.report.report import Report
-from haspi_assets.report.summary import is_error_gap
 from haspi_assets.report.words import capital
 from haspi_assets.text import printable
 

@@ -18,12 +18,15 @@ _CALIBRATION = """
            sum(n * mean_score) / sum(n) AS mean_score, sum(n * positive_rate) / sum(n) AS positive_rate
     FROM calibration WHERE study = $study AND $first_seed AND axis IS NULL AND split <> 'validation'
     GROUP BY ALL ORDER BY ALL"""
+_ECE = """
+    SELECT encoder, arm, split, label, avg(value) AS ece FROM performance
+    WHERE study = $study AND $first_seed AND metric = 'ece' GROUP BY ALL"""
 _CONFUSION = """
     SELECT encoder, arm, split, truth, predicted, sum(n) AS n, sum(weight) AS weight
     FROM confusion WHERE study = $study AND $first_seed AND axis IS NULL AND split <> 'validation'
     GROUP BY ALL ORDER BY ALL"""
 _SHOWN = ("auroc", "f1", "precision", "recall", "accuracy", "ece")
-_MOST_CLASSES, _FEWEST_IN_A_BIN = 12, 30
+_MOST_CLASSES = 12
 
 
 def accuracy(results: Results) -> Section:
@@ -47,20 +50,17 @@ def accuracy(results: Results) -> Section:
 
 
 def _calibration(results: Results) -> Iterator[Figure]:
-    for rows in grouped(results.rows(_CALIBRATION), "model", "split", "label").values():
-        point = "Too few documents to judge its probabilities"
-        if full := [row for row in rows if row["n"] >= _FEWEST_IN_A_BIN]:
-            worst = max(full, key=lambda row: abs(row["mean_score"] - row["positive_rate"]))
-            point = (
-                "Its probabilities are off by up to "
-                f"{points(abs(worst['mean_score'] - worst['positive_rate']), signed=False)} points: "
-            )
-            point += f"where it says {percent(worst['mean_score'])}, {percent(worst['positive_rate'])} have the label"
+    errors = grouped(results.rows(_ECE), "model", "split", "label")
+    for key, rows in grouped(results.rows(_CALIBRATION), "model", "split", "label").items():
+        known = errors.get(key, [{"ece": None}])[0]["ece"]
+        point = (
+            f"On average its probabilities are off by {points(known, signed=False)} points"
+            if known is not None
+            else "Its probabilities"
+        )
         shown = [{"x": rounded(row["mean_score"]), "y": rounded(row["positive_rate"]), "n": row["n"]} for row in rows]
         sql = results.narrowed(_CALIBRATION, rows[0], "encoder", "arm", "split", "label")
-        note = (
-            f"On the dashed line they would be exact. The title is about bins of {_FEWEST_IN_A_BIN} documents or more."
-        )
+        note = "On the dashed line they would be exact. Larger points have more documents, and small ones are noisy."
         yield Figure(point, ("calibration",), shown, sql, view_of(rows[0]), note)
 
 
@@ -91,7 +91,7 @@ def _confusion(results: Results) -> Iterator[Figure]:
         )
         yield Figure(
             point,
-            ("confusion",),
+            ("confusion", str(len(kept))),
             shown,
             results.narrowed(_CONFUSION, rows[0], "encoder", "arm", "split"),
             view_of(rows[0]),

@@ -119,7 +119,7 @@ def fixes(results: Results) -> Section:
         "Lower is better for gaps and sufficiency, and higher for all else. Single groups appear where a "
         "change is shown. "
         "Verdicts are corrected for the number of tests and intervals are not, so an interval may leave out "
-        "0 with no change shown."
+        "0 and still be inconclusive."
     )
     figures = [*(_against(results, own) for own in pairs), *_strengths(results)]
     return Section("fixes", "Fixes", note, figures, [Table.of("Each model against its reference", rows)])

@@ -3,9 +3,9 @@
 from haspi_assets.metrics.findings.slices import AXIS
 from haspi_assets.metrics.findings.wording import Row, grouped, percent, points
 from haspi_assets.metrics.gaps import ERRORS
+from haspi_assets.report.decision import HARM, UNCHECKED
 from haspi_assets.report.parts import Body, Cell, Figure, Section, Table, interval_row, kind_in_words, view_of
 from haspi_assets.report.results import Results
-from haspi_assets.report.summary import HARM, UNCHECKED
 from haspi_assets.report.words import NONE, capital, clipped, counted, gap_in_points
 
 PLACE = ("encoder", "arm", "split", "label", "axis")

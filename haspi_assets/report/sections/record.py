@@ -1,11 +1,11 @@
 """The requirements, what a re-run changed, the checks that failed, and what was measured."""
 
 from haspi_assets.metrics.findings.wording import Row, percent
+from haspi_assets.report.decision import is_error_gap
 from haspi_assets.report.gates import gates, subject
 from haspi_assets.report.headline import WORDS_READ
 from haspi_assets.report.parts import Cell, Section, Table
 from haspi_assets.report.results import Results
-from haspi_assets.report.summary import is_error_gap
 from haspi_assets.report.words import capital, measure, number, with_interval
 
 FAILED_CHECKS = """
