@@ -33,7 +33,7 @@ def test_the_examples_with_a_frame(tmp_path):
             {"label": label, "score": (label + 2 * draw.random(200)) / 3, "community": ["a", "b"] * 100}
         )
     }
-    exec(example("python.md", "frame") + example("python.md", "dict"), names)
+    exec(example("python.md", "frame") + example("python.md", "dict") + example("python.md", "arrays"), names)
     assert len(names["result"].findings) == 5
     assert (tmp_path / "audit.html").exists() and (tmp_path / "haspi-home/reports/mine.html").exists()
 

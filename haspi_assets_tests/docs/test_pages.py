@@ -1,20 +1,12 @@
-"""The manual's links lead somewhere, and its studies, queries and lists match the product."""
+"""The manual's links lead somewhere, and its queries and lists match the product."""
 
 import re
 
-import pytest
-
-from haspi_assets import load_study
 from haspi_assets.spec.loading import BUILT_IN
 from haspi_assets.steps import TABLES
-from haspi_assets_tests.support import ROOT, example, sql
+from haspi_assets_tests.docs.manual import PAGES, read
+from haspi_assets_tests.support import ROOT, sql
 from warehouse.schema import OWN_TABLES, VIEWS
-
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
-
-
-def read(page):
-    return page.read_text(encoding="utf-8")
 
 
 def test_links_lead_to_a_file_and_a_heading():
@@ -26,12 +18,6 @@ def test_links_lead_to_a_file_and_a_heading():
         if anchor:
             headings = re.findall(r"^#+ (.+)", read(target).lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings], page.name
-
-
-@pytest.mark.parametrize("name", ["transfer", "my-scm"])
-def test_the_example_studies_load(name, tmp_path):
-    (tmp_path / "study.yaml").write_text(example("study-file.md", f"{name}.yaml"), encoding="utf-8")
-    assert load_study(tmp_path / "study.yaml").name == name
 
 
 def test_the_queries_run(built):

@@ -1,0 +1,222 @@
+"""The manual's commands and study files, run as they stand. Only their size is cut, and their data is synthetic."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from junitparser import JUnitXml
+
+from haspi_assets import run_study
+from haspi_assets.assets import ui
+from haspi_assets.engine.step import Step, reads
+from haspi_assets.spec import loading
+from haspi_assets.spec.yaml_text import parse_yaml
+from haspi_assets_tests.docs.manual import BLOCKS, commands
+from haspi_assets_tests.processes import free_port, listens, running, wait_for
+from haspi_assets_tests.support import COMMAND, DATA, ROOT, TINY, comments, example, needs_data, sql, write_study
+
+COMMANDS = list(commands())
+OURS = [(page, words[1:]) for page, words in COMMANDS if words[0] == "haspi-assets"]
+ON_REAL_DATA = ("results.md", "benchmarks.md", "methods.md")
+SOURCES = {"hatexplain": "hatexplain", "ecthr": "ecthr-sample", "rpmod": "rpmod", "omp": "omp"}
+ELSEWHERE = {
+    "release.yaml": "steps/test_own_models.py",
+    "compared.yaml": "docs/test_examples.py",
+    "shapes": "docs/test_examples.py",
+    "notebook": "docs/test_examples.py",
+    "frame": "docs/test_examples.py",
+    "dict": "docs/test_examples.py",
+    "arrays": "docs/test_examples.py",
+    **dict.fromkeys(["mine.py", "peak.py"], "steps/test_own_methods.py"),
+    "leave_out.py": "steps/test_long_documents.py",
+    **dict.fromkeys(
+        ["study", "step", "transfer.yaml", "my-scm.yaml", ".github/workflows/fairness.yaml"], "docs/test_commands.py"
+    ),
+}
+"""The named blocks, and the tests that run them."""
+
+
+def test_nothing_in_the_manual_is_left_unrun():
+    for block in BLOCKS:
+        if block.language == "python" or (block.language == "yaml" and block.name):
+            assert (
+                f'"{block.name.removesuffix(".yaml")}'
+                in (ROOT / "haspi_assets_tests" / ELSEWHERE[block.name]).read_text()
+            )
+        else:
+            assert block.language in ("sh", "sql", "yaml"), block
+    assert {words[0] for _, words in COMMANDS} <= {
+        "haspi-assets",
+        "make",
+        "source",
+        "pytest",
+        "python",
+        "dagster",
+        "dask",
+    }
+
+
+def table():
+    rows, draw = comments(), np.random.default_rng(0)
+    return rows.assign(
+        label=rows["toxic"],
+        score=(rows["toxic"] + 2 * draw.random(len(rows))) / 3,
+        community=draw.choice(["north", "south"], len(rows)),
+        channel=draw.choice(["web", "app"], len(rows)),
+        kind=rows["toxic"].map({0: "fine", 1: "rude"}),
+        age=draw.integers(18, 90, len(rows)),
+        spans="[[0, 2]]",
+    )
+
+
+@pytest.fixture
+def small(monkeypatch, tmp_path, encoders):
+    """A new folder with the files that the manual names, in which every study is cut down as it is loaded."""
+    validate = loading.validate
+
+    def cut_down(settings, origin):
+        if not any(arm["method"] in ("frozen", "finetune") for arm in settings["arms"].values()):
+            return validate(settings, origin)
+        corpus = {"limit": 120 if settings.get("folds") else 40}
+        corpus |= {
+            "data_dir": str(DATA / own) for name, own in SOURCES.items() if name in settings["corpus"].get("source", "")
+        }
+        changes = {"corpus": corpus, "seeds": [1], "max_length": 32, "precision": "fp32", "encoders": [TINY]}
+        changes |= {"explain": {"documents": 2, "coalitions": 8, "steps": 2, "background": 0}}
+        changes |= {"fairness": {"draws": 100, "min_group": 2}, "finetune": {"epochs": 1, "lambdas": [0.1]}}
+        changes |= {"evaluate": {name: {"limit": 60} for name in settings.get("evaluate", ())}}
+        changes |= {"groups": {"ethnicity_entities": None}, "arms": {}}
+        for name, arm in settings["arms"].items():
+            changes["arms"][name] = {"encoders": [str(encoders["gpt2"])] if arm.get("head") == "iq_learn" else None}
+            changes["arms"][name] |= {"epochs": 1} if arm.get("head", "mean") != "mean" else {}
+        return validate(loading.overlay(settings, changes), origin)
+
+    monkeypatch.setattr(loading, "validate", cut_down)
+    monkeypatch.chdir(tmp_path)
+    for name in ("predictions", "comments", "posts"):
+        table().to_csv(f"{name}.csv", index=False)
+    (tmp_path / "benchmarks").symlink_to(ROOT / "benchmarks")
+    return tmp_path
+
+
+def write_release(folder):
+    arms = {"live": {"method": "scores", "path": "comments.csv", "scores": {"toxic": "score"}, "threshold": 0.5}}
+    write_study(folder, table(), name="release", arms=arms, require=[{"metric": "auroc", "min": 0.99}]).rename(
+        "release.yaml"
+    )
+
+
+@pytest.mark.slow
+def test_the_commands_of_the_guides(cli, small, monkeypatch):
+    monkeypatch.setattr(ui, "serve", lambda *arguments: None)  # cli/test_demo.py serves it
+    monkeypatch.setattr(ui, "require_servable", lambda *arguments: None)
+    write_release(small)
+    exec(example("python.md", "study"), {})
+    for page, words in OURS:
+        if page not in ON_REAL_DATA and "--scheduler" not in words:
+            finished = cli(*words)
+            assert finished.status == (3 if "release.yaml" in words else 0), (words, finished.err)
+
+
+@needs_data
+@pytest.mark.slow
+@pytest.mark.parametrize("words", [words for page, words in OURS if page in ON_REAL_DATA], ids=" ".join)
+def test_the_commands_that_repeat_a_result(cli, small, words):
+    finished = cli(*words)
+    assert finished.status == 0, finished.err
+    assert sql("haspi-home", "FROM performance WHERE value IS NOT NULL").size
+
+
+@needs_data
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["transfer.yaml", "my-scm.yaml"])
+def test_the_whole_study_files(small, name):
+    shutil.copytree(DATA / "ordinary-files", small, dirs_exist_ok=True)
+    (small / name).write_text(example("study-file.md", name), encoding="utf-8")
+    assert len(run_study(name, arms=["baseline", "scm"] if "scm" in name else ()).sql("FROM fairness"))
+
+
+@pytest.mark.slow
+def test_the_parts_of_study_files(small):
+    for name in ("mine.py", "peak.py"):
+        Path(name).write_text(example("own-methods.md", name))
+    base = {
+        "name": "part",
+        "corpus": {"path": "comments.csv", "text": "body", "labels": ["toxic"]},
+        "groups": {"community": {"column": "community"}},
+        "evaluate": {"hatecheck": {"path": "posts.csv"}},
+        "arms": {"linear": {"method": "frozen"}, "erased": {"method": "frozen", "intervention": "leace"}},
+    }
+    for block in (block for block in BLOCKS if block.language == "yaml" and not block.name):
+        part = parse_yaml(block.code, block.page)
+        study = base | part if "path" in part.get("corpus", {}) else loading.overlay(base, part)
+        assert len(run_study(study).sql("FROM findings")), block
+
+
+@pytest.mark.slow
+def test_the_ci_job_fails_and_still_posts_its_summary(small):
+    write_release(small)
+    (small / "gh").write_text('#!/bin/sh\ncp "$5" "comment-$3.md"\n')  # a stand-in
+    (small / "gh").chmod(0o755)
+    steps = parse_yaml(example("report.md", ".github/workflows/fairness.yaml"), "job")["jobs"]["fairness"]["steps"]
+    environment = os.environ | {"PATH": f"{small}:{Path(COMMAND).parent}:{os.environ['PATH']}", "PULL_REQUEST": "7"}
+    scripts = [step["run"] for step in steps if step.get("run", "").startswith("haspi-assets")]
+    assert [subprocess.run(["bash", "-ec", own], env=environment, check=False).returncode for own in scripts] == [3, 0]
+    assert "Do not release" in (small / "comment-7.md").read_text(encoding="utf-8")
+    assert JUnitXml.fromfile("fairness.xml").failures == 1
+
+
+@pytest.mark.slow
+def test_the_cluster(cli, small):
+    port = str(free_port())
+
+    def here(words):
+        own = [word.replace("HOST", "127.0.0.1").replace("8786", port).replace("8787", "0") for word in words]
+        return [word.replace("/shared/home", str(small / "home")) for word in own]
+
+    scheduler, *workers = (
+        [Path(COMMAND).with_name("dask"), *here(words[1:])] for _, words in COMMANDS if words[0] == "dask"
+    )
+    loopback = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard", "--no-nanny"]
+    [run] = (here(words) for _, words in OURS if "--scheduler" in words)
+    write_release(small)
+    with running(scheduler):
+        wait_for(lambda: listens(int(port)))
+        with running(workers[0] + loopback), running(workers[1] + loopback):
+            assert cli(*(word.replace("ecthr", "release.yaml") for word in run)).status == 3
+    assert len(sql(small / "home", "FROM fairness"))
+
+
+@pytest.mark.slow
+def test_the_tools_know_their_targets_and_options():
+    """CI runs make's own targets, and the benchmarks take minutes each, so these are only started."""
+    for words in {tuple(words) for _, words in COMMANDS}:
+        command = {
+            "make": ["make", "--dry-run", *words[1:]],
+            "pytest": [sys.executable, "-m", *words, "--collect-only"],
+            "python": [sys.executable, *words[1:], "--help"],
+            "dagster": [Path(COMMAND).with_name("dagster"), "definitions", "validate", *words[2:]],
+        }.get(words[0])
+        if command:
+            subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
+
+
+def test_the_example_of_a_step_builds_its_table(workspace, monkeypatch):
+    from haspi_assets.assets import planning
+    from haspi_assets.engine.building import Build, Result, build_cell
+    from haspi_assets.engine.step import Cell
+    from haspi_assets.steps.predictions import Predictions
+    from warehouse.home import Home
+    from warehouse.tables import MODEL, Table
+
+    monkeypatch.setattr(Step, "subclasses", [])
+    names = {own.__name__: own for own in (Step, reads, Build, Result, Predictions, Table)} | {"MODEL": MODEL}
+    exec(example("../CONTRIBUTING.md", "step"), names := names | {"__name__": __name__})
+    planner = planning.planner_for(loading.load_study("study.yaml"), Home.at("home"))
+    [scored] = (step for step in planner.steps if isinstance(step, Predictions))
+    step = names["Abstentions"](place=scored.place, predictions=scored, width=1e9)
+    assert build_cell(planner, Cell(step), lambda *progress: None).table("abstentions")["n"].tolist() == [60, 60]
