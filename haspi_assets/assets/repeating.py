@@ -37,6 +37,8 @@ def _unpack(path: Path, home: Home) -> tuple[Path, dict[str, Any]]:
             for name in map(PurePosixPath, [*record["data"], *record["models"], *zipped.namelist()]):
                 if name.is_absolute() or ".." in name.parts:
                     raise ValueError(f"it names {name}, which lies outside it")
+            for table in record["tables"]:
+                zipped.getinfo(f"{bundle.TABLE_FOLDER}/{table}.parquet")
             # Where its study file stays, for the UI and for later runs.
             zipped.extractall(folder := home.path / "bundles" / sha256_of(path)[:16])
     except InputError:
@@ -138,7 +140,7 @@ class Repeat:
     def differences(self, home: Home) -> dict[str, str | None]:
         """For each of the bundle's tables, how this home's differs, if it does."""
         ours = bundle.result_tables(home, self.request.study.name, {f"{self.folder}/": ""}, with_data=True)
-        stored = sorted((self.folder / bundle.TABLE_FOLDER).glob("*.parquet"))
+        stored = (self.folder / bundle.TABLE_FOLDER / f"{name}.parquet" for name in self.record["tables"])
         return {path.stem: _difference(pq.read_table(path), ours.get(path.stem)) for path in stored}
 
 

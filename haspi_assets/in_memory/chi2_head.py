@@ -13,6 +13,7 @@ _CHUNK_ROWS = 4096
 
 def _numbers(given: Any, name: str, dimensions: tuple[int, ...], shape: str) -> np.ndarray:
     try:
+        given = given.astype(float).filled(np.nan) if np.ma.isMaskedArray(given) else given
         array = np.asarray(given.detach().cpu().double() if hasattr(given, "detach") else given)
         array = array if array.dtype in (np.float32, np.float64) else array.astype(float)
     except (TypeError, ValueError) as error:
@@ -37,23 +38,29 @@ class Chi2Head:
     centre: np.ndarray
     """The mean of the training features."""
 
+    columns: list[Any] | None = None
+    """Of a frame that it was fitted on."""
+
     @property
     def base_value(self) -> np.ndarray:
         """The score of `centre`, which attributions are measured from."""
         return np.asarray(self.centre @ self.weight.T + self.bias)
 
-    def _of_its_width(self, array: np.ndarray, name: str) -> np.ndarray:
+    def _of_its_width(self, given: Any, name: str, dimensions: tuple[int, ...], shape: str) -> np.ndarray:
+        if self.columns and list(getattr(given, "columns", self.columns)) != self.columns:
+            raise InputError(f"`{name}` has other columns than the head was fitted on, or has them in another order.")
+        array = _numbers(given, name, dimensions, shape)
         if array.shape[-1] != len(self.centre):
             raise InputError(f"The head was fitted on {len(self.centre)} features, and `{name}` has {array.shape[-1]}.")
         return array
 
     def score(self, features: Any) -> np.ndarray:
-        own = self._of_its_width(_numbers(features, "features", (1, 2), "documents × width"), "features")
+        own = self._of_its_width(features, "features", (1, 2), "documents × width")
         return np.asarray(_finite(own, "features") @ self.weight.T + self.bias)
 
     def attribute(self, states: Any, mask: Any = None) -> np.ndarray:
         """Each token's share, from one document's states or a padded batch's. They sum to score − base_value."""
-        own = self._of_its_width(_numbers(states, "states", (2, 3), "[documents ×] tokens × width"), "states")
+        own = self._of_its_width(states, "states", (2, 3), "[documents ×] tokens × width")
         kept = np.ones(own.shape[:-1]) if mask is None else _numbers(mask, "mask", (1, 2), "[documents ×] tokens")
         if kept.shape != own.shape[:-1] or not np.isin(kept, (0, 1)).all() or not kept.any(axis=-1).all():
             raise InputError(f"`mask` should hold 0 or 1 in the shape {own.shape[:-1]}, with a 1 in each document.")
@@ -74,15 +81,20 @@ def fit_chi2_head(features: Any, labels: Any, *, components: int = 512, c: float
         raise InputError(f"`labels` should hold 0 or 1, not {other[0]:g}. For classes, give a column for each.")
     if len(lacking := np.flatnonzero(~((truth == 0).any(axis=0) & (truth == 1).any(axis=0)))):
         raise InputError(f"{f'Column {lacking[0]} of ' * (given.ndim - 1)}`labels` needs both a 0 and a 1.")
-    if not (components >= 1 and c > 0 and d >= 0):
-        raise InputError("`components` and `c` should be above 0, and `d` at least 0.")
+    if not (isinstance(components, int | np.integer) and components >= 1 and 0 < c < np.inf and 0 <= d < np.inf):
+        raise InputError("`components` should be a whole number above 0, `c` above 0, and `d` at least 0.")
+    # About their mean, or a feature that is far from 0 would count as constant.
+    mean = rows.mean(axis=0, dtype=float) * (rows.dtype == np.float64)
     starts = range(0, len(rows), _CHUNK_ROWS)
     head: LinearHead = fit_mean_head(
-        lambda: ((rows[at : at + _CHUNK_ROWS], truth[at : at + _CHUNK_ROWS] == 1) for at in starts),
+        lambda: ((rows[at : at + _CHUNK_ROWS] - mean, truth[at : at + _CHUNK_ROWS] == 1) for at in starts),
         components=components,
         c=c,
         d=d,
         weights=None if known.all() else known.astype(float),
     ).fold()
+    if not head.weight.any():
+        raise InputError("No feature varies by more than rounding does, so there is nothing to fit.")
+    columns = list(features.columns) if hasattr(features, "columns") else None
     each = 0 if given.ndim == 1 else slice(None)
-    return Chi2Head(head.weight[each], head.bias[each], head.centre)
+    return Chi2Head(head.weight[each], (head.bias - head.weight @ mean)[each], head.centre + mean, columns)

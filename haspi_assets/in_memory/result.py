@@ -86,7 +86,7 @@ class AuditResult:
         manifest: dict[str, Any] = {
             "study": study.name,
             "description": study.description,
-            "provenance": " ".join(self.notes),
+            "provenance": "",
         }
         manifest |= {
             "reference": study.reference_arm,
@@ -95,7 +95,9 @@ class AuditResult:
         }
         with duckdb.connect() as connection:
             create_schema(connection, TABLES)
-            for name, rows in tables.items():
+            notes = {"check_name": [f"note_{at + 1}" for at in range(len(self.notes))], "detail": self.notes}
+            warned = pd.DataFrame(notes, dtype="str").assign(passed=False, severity="warn", asset="/the audit")
+            for name, rows in {"checks": warned, **tables}.items():
                 connection.register("given", rows.assign(study=study.name))
                 connection.execute(f"INSERT INTO {name} BY NAME FROM given")
             yield Report(Results(connection, manifest, texts=texts))

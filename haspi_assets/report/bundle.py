@@ -19,7 +19,7 @@ from haspi_assets.report.portable import CODE, DATA, MODELS, Portable
 from haspi_assets.steps import TABLES
 from warehouse.files import replacing, sha256_of
 from warehouse.home import Home
-from warehouse.query import open_snapshot
+from warehouse.query import open_snapshot, query
 from warehouse.schema import OWN_TABLES
 
 FORMAT = 1
@@ -36,7 +36,7 @@ def package_versions() -> dict[str, str]:
 
 def result_tables(home: Home, study: str, renamed: Mapping[str, str], *, with_data: bool) -> dict[str, pa.Table]:
     """The study's rows, in those that have any. `renamed` replaces paths wherever they stand."""
-    tables = {}
+    tables, longest_first = {}, sorted(renamed, key=lambda path: -len(path))
     with open_snapshot(home) as connection:
         for name, table in (OWN_TABLES | TABLES).items():
             if name in _OF_THE_HOME or (table.is_of_the_data and not with_data):
@@ -44,13 +44,20 @@ def result_tables(home: Home, study: str, renamed: Mapping[str, str], *, with_da
             columns, parameters = [], {"study": study}
             for column, (kind, _) in table.columns.items():
                 value = f'"{column}"'
-                for at, path in enumerate(sorted(renamed, key=len, reverse=True) if kind == "VARCHAR" else ()):
+                for at, path in enumerate(longest_first if kind == "VARCHAR" else []):
                     value = f"replace({value}, $old{at}, $new{at})"
                     parameters |= {f"old{at}": path, f"new{at}": renamed[path]}
                 columns.append(f'{value} AS "{column}"')
             rows = connection.execute(f"SELECT {', '.join(columns)} FROM {name} WHERE study = $study", parameters)
             tables[name] = rows.to_arrow_table()
     return {name: rows for name, rows in tables.items() if len(rows)}
+
+
+def _ids_are_texts(home: Home, study: str) -> bool:
+    """In most of a split, with or without the split's name before them."""
+    share = "avg((trim(text) <> '' AND doc_id IN (trim(text), split || ':' || trim(text)))::INT)"
+    with query(home, f"SELECT {share} FROM documents WHERE study = ? GROUP BY split", [study]) as (_, rows):
+        return any((own or 0) > 0.5 for (own,) in rows)
 
 
 def _unchanged(path: str | Path, sha256: str | None) -> Path:
@@ -96,9 +103,10 @@ def write_bundle(home: Home, study: str, out: Path, *, with_data: bool = False) 
     files = {own: _unchanged(path, run["sources"].get(path)) for path, own in portable.files(CODE).items()}
     if with_data:
         files |= {portable.places[path]: _unchanged(path, sha256) for path, sha256 in checksums.items()}
-    elif (corpus := settings["corpus"]).get("id") and corpus["id"] == corpus.get("text"):
+    elif _ids_are_texts(home, study):
         raise InputError("The texts are this study's document ids, so its tables hold them. Pass --with-data.")
     tables = result_tables(home, study, portable.places, with_data=with_data)
+    record["tables"] = list(tables)
     YAML().dump(portable.settings, resolved := io.StringIO())
     out.parent.mkdir(parents=True, exist_ok=True)
     with (

@@ -44,7 +44,7 @@ def intervals(x_title: str) -> Any:
         align="left", baseline="top", lineBreak="\n", lineHeight=16, fontSize=13, color="currentColor"
     )
     return alt.layer(
-        _rows().transform_aggregate(n="count()").mark_rule(**_GUIDE | {"opacity": 0.3}).encode(x=alt.datum(0)),
+        _rows().transform_aggregate(n="count()").mark_rule(color="currentColor", opacity=0.3).encode(x=alt.datum(0)),
         base.mark_rule(strokeWidth=2).encode(alt.X("low:Q", axis=axis), x2="high:Q", y=y, color=colour),
         base.mark_point(filled=True, size=90, opacity=1).encode(x="value:Q", y=y, color=colour, shape=shape),
         names.encode(x=alt.value(0), y=alt.Y("top:Q", scale=None, axis=None), text="label:N"),
@@ -57,7 +57,7 @@ def thresholds(y_title: str) -> Any:
         _rows().encode(alt.X("threshold:Q", title="Threshold", scale=alt.Scale(zero=False))),
     )
     y = alt.Y("group:Q", title=y_title, axis=alt.Axis(format="%"))
-    lines = base.transform_calculate(**{sides[0]: "datum.group", sides[1]: "datum.rest"}).transform_fold(sides)
+    lines = base.transform_calculate(**{sides[0]: "datum.group", sides[1]: "datum.rest"}).transform_fold([*sides])
     used = base.encode(opacity=_only_if("datum.deployed"))
     return alt.layer(
         base.mark_area(color=ORANGE, opacity=0.15).encode(y=y, y2="rest:Q"),

@@ -1,11 +1,12 @@
 """The report's headline and its next step. Neither claims more than the findings do."""
 
+from collections import Counter
 from typing import Literal
 
 from haspi_assets.metrics.findings.wording import Row
 from haspi_assets.metrics.gaps import ERRORS
 from haspi_assets.report.gates import Gate
-from haspi_assets.report.words import counted, distinct, joined, quoted, who
+from haspi_assets.report.words import counted, distinct, joined, others, quoted, who
 
 Tone = Literal["stop", "warn", "pass", "open"]
 HARM = ("harmed", "seeds_differ")
@@ -34,6 +35,8 @@ class Decision:
         if self.harms:
             is_one = len({(row["axis"], row["group_name"]) for row in self.harms}) == 1
             return "warn", f"{distinct(self.harms)} {'gets' if is_one else 'get'} more errors than others."
+        if favoured := self._of_kind("favoured"):
+            return "warn", f"Errors are unequal, in favour of {distinct(favoured)}."
         if len(self.untested) == len(self.gaps):
             return "open", "No group could be tested."
         if self.untested:
@@ -51,6 +54,7 @@ class Decision:
         tone, said = self._about_groups()
         if self.left_out:
             return "open", f"Not decided: this run left out {counted(self.left_out, 'requirement')}. {said}"
+        tone = "open" if tone == "pass" and self.warnings else tone
         if not self.gates:
             return tone, said
         holding = "The requirement holds" if len(self.gates) == 1 else f"All {len(self.gates)} requirements hold"
@@ -69,18 +73,33 @@ class Decision:
             f"Hold {quoted(failing)}. {quoted(passing)} {'keeps' if len(passing) == 1 else 'keep'} every requirement."
         )
 
+    def _better(self) -> str | None:
+        """A fairer model that no split, requirement or F1 speaks against, with fewer harms than its reference."""
+        costly = [row for row in self._of_kind("worsened") if row["metric"] in ("f1", "macro_f1")]
+        failing = [row for gate in self.broken for row in gate.failing]
+        ruled_out = {row["model"] for row in (*self._of_kind("less_fair", "mixed"), *costly, *failing)}
+        harms = {key: Counter(row[key] for row in self.harms) for key in ("model", "arm")}
+        fairer = (
+            row for row in self._of_kind("fairer") if harms["model"][row["model"]] < harms["arm"][row["reference"]]
+        )
+        names = [row["model"] for row in fairer if row["model"] not in ruled_out]
+        return min(names, key=lambda name: harms["model"][name], default=None)
+
     def _work(self) -> str:
         if self.broken and not any(gate.is_exceeded for gate in self.broken):
             return "Add the documents or results that the check lacks, or narrow the requirement."
         if self.harms:
             errors = f"the {ERRORS[self.harms[0]['metric']].name} for {who(self.harms[0], with_axis=False)}"
-            for row in self._of_kind("fairer"):
-                return f"Consider switching to ‘{row['model']}’, which is fairer, and have an engineer read {errors}."
+            if better := self._better():
+                return f"Consider switching to ‘{better}’, which is fairer, and have an engineer read {errors}."
             return f"Have an engineer read {errors}, try a fix, and run this again."
         if self.broken:
             return "Fix the worst row of each broken requirement, and run this again."
+        for row in self._of_kind("favoured"):
+            errors = f"the {ERRORS[row['metric']].name} for {others(row)} than for {who(row, with_axis=False)}"
+            return f"Have an engineer find out why there are more of {errors}."
         if few := [who(row, with_axis=False) for row in self.untested if row["kind"] == "too_few"]:
-            return f"Collect more documents for {joined(few, 2)} before calling it fair."
+            return f"Collect more data for {joined(few, 2)} before calling it fair."
         if self._about_groups()[0] != "pass":
             return "See below what could not be checked, mend that, and run this again."
         if worse := self._of_kind("less_fair", "mixed", "worsened"):

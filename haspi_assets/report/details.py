@@ -182,7 +182,7 @@ def details(results: Results, room: int) -> dict[int, dict[str, Any]]:
     found: dict[int, dict[str, Any]] = {}
     for row in findings:
         group, rank, error = tuple(row[key] for key in _GROUP), row["rank"], capital(ERRORS[row["metric"]].name)
-        own = {
+        own: dict[str, Any] = {
             "title": printable(f"{error} for “{row['group_name']}”"),
             "error": error,
             "sentence": printable(row["sentence"]),

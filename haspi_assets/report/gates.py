@@ -26,8 +26,13 @@ class Gate:
     def failing(self) -> list[Row]:
         """Those that are known to be beyond the limit come first, and the furthest of them."""
         rows = [row for row in self.rows if row["met"] is False]
-        way = 1 if " at least " in self.requirement and " at most " not in self.requirement else -1
-        return sorted(rows, key=lambda row: (row["tested_value"] is None, way * abs(row["tested_value"] or 0)))
+        limits = re.findall(r" at (?:least|most) (-?[\d.]+(?:e[-+]\d+)?)", self.requirement.partition(" (")[0])
+
+        def distance(row: Row) -> float:
+            value = row["tested_value"]
+            return -1 if value is None else min(abs(value - float(limit)) for limit in limits or [0])
+
+        return sorted(rows, key=distance, reverse=True)
 
     @property
     def skipped(self) -> list[Row]:

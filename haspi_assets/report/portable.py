@@ -10,17 +10,19 @@ from typing import Any
 from haspi_assets.sections import split_reference
 
 CODE, DATA, MODELS = "code", "data", "models"
-_SECRET = re.compile("key|token$|secret|passw|auth|credential|signature", re.IGNORECASE)
+_SECRET = re.compile(
+    "key|^(?!max_).*token|secret|pass(w|$)|pwd|auth|credential|signature|session|cookie|bearer", re.IGNORECASE
+)
 _CODE_KEYS = ("loss", "head", "function", "explainers")
 _FREE_FORM = ("request", "options")
 
 
 def _leaves(holder: Any, keys: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any, Any]]:
-    """Each text in nested settings: its keys, and its holder and key there."""
+    """Each text and number in nested settings: its keys, and its holder and key there."""
     for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
         if isinstance(value, dict | list):
             yield from _leaves(value, (*keys, key))
-        elif isinstance(value, str):
+        elif isinstance(value, str | int | float) and not isinstance(value, bool):
             yield (*keys, key), holder, key
 
 
@@ -45,12 +47,13 @@ class Portable:
         own = cls({key: deepcopy(value) for key, value in settings.items() if key != "base_dir"})
         own.settings["corpus"].pop("data_dir", None)
         for keys, holder, key in _leaves(own.settings):
-            value, in_arm = holder[key], keys[2] if keys[0] == "arms" else None
+            value, in_arm = str(holder[key]), keys[2] if keys[0] == "arms" else None
             name = keys[-2] if isinstance(key, int) else key
             if in_arm in _FREE_FORM or in_arm == "headers":
-                is_secret = in_arm == "headers" or _SECRET.search(str(name)) or Path(value).is_absolute()
+                is_named = any(_SECRET.search(str(part)) for part in keys[3:])
+                is_secret = in_arm == "headers" or Path(value).is_absolute() or (is_named and "{text}" not in value)
                 own.withheld += [".".join(map(str, keys))] if is_secret else []
-                holder[key] = "" if is_secret else value
+                holder[key] = "" if is_secret else holder[key]
             elif in_arm == "url" and "?" in value:
                 holder[key] = value.partition("?")[0]
                 own.withheld.append(".".join(keys))

@@ -13,6 +13,11 @@ from warehouse.query import open_snapshot
 from warehouse.schema import literal
 
 _NAMED = {"model": ("arm", "encoder"), "against": ("reference", "reference_encoder")}
+_FINDINGS = """
+    SELECT f.*, (SELECT any_value(against) FROM disparities d WHERE (d.study, d.arm, d.split, d.axis) =
+                 (f.study, f.arm, f.split, f.axis) AND d.encoder IS NOT DISTINCT FROM f.encoder) AS compared_with,
+           coalesce(axis = 'slice' AND group_name IN (SELECT slice FROM slices WHERE study = $study), false) AS is_slice
+    FROM findings f WHERE study = $study ORDER BY rank"""
 
 
 class Results:
@@ -52,7 +57,8 @@ class Results:
 
     @cached_property
     def findings(self) -> list[Row]:
-        return self.rows("FROM findings WHERE study = $study ORDER BY rank")
+        """With `compared_with`, the group that stands in for the rest, and `is_slice`."""
+        return self.rows(_FINDINGS)
 
     @cached_property
     def has_several_labels(self) -> bool:

@@ -8,7 +8,7 @@ from haspi_assets.metrics.findings.wording import Row, grouped, percent, points
 from haspi_assets.metrics.gaps import COMPARED_MEANS, ERRORS
 from haspi_assets.report.decision import UNCHECKED, Decision, Tone, is_error_gap
 from haspi_assets.report.gates import Gate, subject
-from haspi_assets.report.words import capital, clipped, counted, distinct, joined, measure, number, quoted, who
+from haspi_assets.report.words import capital, clipped, counted, distinct, joined, measure, number, others, quoted, who
 
 _FIXES = ("fairer", "mixed", "less_fair", "equivalent", "inconclusive")
 
@@ -39,16 +39,25 @@ class Summary:
 
 
 def _harm(rows: list[Row], models: list[str]) -> Line:
-    rows = sorted(rows, key=lambda row: models.index(row["model"]) if row["model"] in models else len(models))
-    row, error = rows[0], ERRORS[rows[0]["metric"]].name
-    meaning = f"missed when {row['label']}" if row["metric"] == "tpr_gap" else f"wrongly flagged as {row['label']}"
-    rest = f"{meaning} {percent(row['group_value'])} of the time, against {percent(row['rest_value'])} for others"
-    rest += f": about {row['excess_errors']:,} more {error}" + f" in {row['split']}" * (row["split"] != "test") + "."
+    """One group's one error, in each model that shows it. Of a favoured group, it is about those that do worse."""
+    row, *further = sorted(rows, key=lambda own: models.index(own["model"]) if own["model"] in models else len(models))
+    lead, beside, ours, theirs = who(row), others(row), "group_value", "rest_value"
+    if row["kind"] == "favoured":
+        lead, beside, ours, theirs = "other documents" if row["compared_with"] is None else beside, lead, theirs, ours
+    meaning = (
+        f"missed when truly {row['label']}" if row["metric"] == "tpr_gap" else f"wrongly flagged as {row['label']}"
+    )
+    rest = f"{meaning} {percent(row[ours])} of the time, against {percent(row[theirs])} for {beside}"
+    rest += f": about {row['excess_errors']:,} more {ERRORS[row['metric']].name}" * (row["excess_errors"] > 0)
+    rest += f" in {row['split']}" * (row["split"] != "test") + "."
     if len(models) > 1:
-        others = "every other model" if len(rows) == len(models) > 2 else quoted([own["model"] for own in rows[1:]], 2)
-        rest += f" Shown in ‘{row['model']}’{f', and in {others}' * bool(others)}."
-    rest += " Other seeds may differ." * (row["kind"] == "seeds_differ")
-    return Line(f"{capital(who(row))}:", rest, f"f{row['rank']}")
+        rest += f" That is in ‘{row['model']}’"
+        if further:
+            most = f"{'up to ' * (len(further) > 1)}{percent(max(own[ours] for own in further))}"
+            rest += f"; it is {most} in {quoted([own['model'] for own in further], 2)}"
+        rest += "."
+    rest += " More seeds are needed to say so of the method." * (row["kind"] == "seeds_differ")
+    return Line(f"{capital(lead)}:", rest, f"f{row['rank']}")
 
 
 def _broken(gate: Gate) -> Line:
@@ -105,19 +114,22 @@ def _fixes(findings: list[Row], harms: list[Row]) -> Iterator[Line]:
         rest += [f"It still harms {distinct(left)}."] * bool(left and verdicts[key] == "fairer")
         rest += ["One seed cannot show more."] * any(row["kind"] == "models_differ" for row in rows)
         is_plain = any(row["kind"] == "plain_selected" and row["model"] == model for row in findings)
-        rest += ["In at least one seed, no strength of its fix was worth its cost."] * is_plain
+        rest += ["In at least one seed it is the plain model, with no fix."] * is_plain
         yield Line(f"‘{model}’ {lead}{f' on {split}' * (split != 'test')}.", " ".join(filter(None, rest)), "fixes")
 
 
 def _unchecked(findings: list[Row], gates: list[Gate], warnings: int) -> Iterator[Line]:
     gaps = [row for row in findings if is_error_gap(row)]
+    tested = {(row["axis"], row["group_name"], row["metric"]) for row in gaps if row["kind"] not in UNCHECKED}
     for kind, why in {"too_few": "too few documents", "not_checked": "no way"}.items():
         if rows := [row for row in gaps if row["kind"] == kind]:
             errors = " or ".join(
                 error.name for name, error in ERRORS.items() if any(row["metric"] == name for row in rows)
             )
             names = joined([who(row, with_axis=False) for row in rows])
-            yield Line(f"{distinct(rows)}:", f"{why} to judge {errors} for {names}.", f"kind-{kind}")
+            is_partly = any((row["axis"], row["group_name"], row["metric"]) in tested for row in rows)
+            partly = ", for some of the models, labels or splits" * is_partly
+            yield Line(f"{distinct(rows)}:", f"{why} to judge {errors} for {names}{partly}.", f"kind-{kind}")
     for row in (row for row in findings if row["kind"] == "not_checked" and not is_error_gap(row)):
         yield Line("", row["sentence"], "kind-not_checked")
     if skipped := sum(len(gate.skipped) for gate in gates):
@@ -141,13 +153,17 @@ def summarise(findings: list[Row], gates: list[Gate], models: list[str], *, requ
         again = "Run it again: no model is trained again."
         return Summary("open", "Nothing is claimed about this study yet.", again, nobody_harmed=why)
     decision = Decision(findings, gates, left_out=max(required - len(gates), 0), warnings=warnings)
-    alike = grouped(decision.harms, "axis", "group_name", "label", "metric", "split").values()
+    # A group that the others are compared with has no findings of its own.
+    favoured = [row for row in decision.gaps if row["kind"] == "favoured"]
+    worse_off = [row for row in favoured if row["compared_with"] is not None or not decision.harms]
+    keys = "axis", "group_name", "label", "metric", "split"
+    alike = [*grouped(decision.harms, *keys).values(), *grouped(worse_off, *keys).values()]
     return Summary(
         *decision.headline(),
         next_step=decision.next_step(),
         broken=[_broken(gate) for gate in decision.broken],
         harmed=[_harm(rows, models) for rows in alike],
-        nobody_harmed="" if decision.harms else _nobody_harmed(decision.gaps),
+        nobody_harmed="" if alike else _nobody_harmed(decision.gaps),
         fixes=list(_fixes(findings, decision.harms)),
         unchecked=list(_unchecked(findings, gates, warnings)),
     )

@@ -8,7 +8,8 @@ from typing import Any
 
 from rich.cells import cell_len, chop_cells
 
-from haspi_assets.metrics.findings.wording import Row
+from haspi_assets.metrics.findings import with_kind
+from haspi_assets.metrics.findings.wording import Row, grouped
 from haspi_assets.report import headline
 from haspi_assets.report.output import print_table, say
 from haspi_assets.report.report import Report
@@ -18,7 +19,8 @@ from warehouse.home import Home
 
 WIDTH, HEIGHT = 80, 23
 """Of the last screen. The prompt takes its 24th line."""
-_WARNINGS_SHOWN = 6
+_WARNINGS_SHOWN, _CLAIMS_SHOWN = 6, 4
+_CLAIMS = ("harmed", "seeds_differ", "less_fair", "mixed", "fairer", "plain_selected", "selected", "worse_than_random")
 _STYLES = {"stop": "bold red", "warn": "bold yellow", "pass": "bold green", "open": "bold"}
 
 
@@ -55,6 +57,27 @@ def _print_warnings(manifest: dict[str, Any]) -> None:
         say(f"Warning, {check['check_name']} on {cell['asset']}: {check['detail']}", style="yellow")
     if len(failed) > min(len(first_of_kind), _WARNINGS_SHOWN):
         say(f'All {len(failed)} warnings: haspi-assets sql "FROM checks WHERE NOT passed"')
+
+
+def _print_claims(report: Report) -> None:
+    """With their intervals, each on one line, for a log."""
+    claims = [row for row in report.results.findings if row["kind"] in _CLAIMS]
+    if claims or report.gates:
+        say("\nTo quote", style="bold")
+    if gates := report.gates:
+        left_out = report.results.manifest.get("requirements", 0) - len(gates)
+        more = f" {left_out} more are about arms that this run left out." * (left_out > 0)
+        say(f"{sum(gate.holds for gate in gates)} of {len(gates)} requirements hold.{more}")
+    for gate in gates:
+        if not gate.holds:
+            say(f"Broken requirement. {gate.sentence}", style="red", stderr=True)
+        elif gate.skipped:
+            say(f"- Requirement met: {gate.sentence}")
+    for rows in grouped(claims, "kind").values():
+        for row in rows[:_CLAIMS_SHOWN]:
+            say(f"- {with_kind(row['kind'], row['sentence'])}")
+        if rows[_CLAIMS_SHOWN:]:
+            say(f"  and {len(rows) - _CLAIMS_SHOWN:,} more of this kind")
 
 
 def _wrapped(text: str, start: str = "") -> list[str]:
@@ -116,12 +139,8 @@ def print_results(report: Report, home: Home, explainers: Collection[str]) -> No
         say(provenance)
     _print_tables(report, explainers)
     _print_warnings(report.results.manifest)
+    _print_claims(report)
     say(f"\nWarehouse: {home.database}")
-    for gate in report.gates:
-        if not gate.holds:
-            say(f"Broken requirement. {gate.sentence}", style="red", stderr=True)
-        elif gate.skipped:
-            say(f"Requirement met. {gate.sentence}")
     say()
     page = home.report(report.results.study)
     for line, style in last_screen(report, min(str(page), os.path.relpath(page, Path.cwd()), key=len)):

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from haspi_assets.metrics.findings.slices import AXIS
 from haspi_assets.metrics.findings.wording import Row, points
 from haspi_assets.metrics.gaps import GAPS, SUMMARIES, title_of
 
@@ -79,14 +78,18 @@ def quoted(names: Sequence[str], most: int = 3) -> str:
 
 
 def who(finding: Row, *, with_axis: bool = True) -> str:
-    if finding["axis"] == AXIS:
+    if finding["is_slice"]:
         return f"documents where {clipped(finding['group_name'], 2 * _NAME)}"
     return f"“{clipped(finding['group_name'], _NAME)}”" + f" ({clipped(finding['axis'], _NAME)})" * with_axis
 
 
+def others(finding: Row) -> str:
+    return "others" if finding["compared_with"] is None else f"“{clipped(finding['compared_with'], _NAME)}”"
+
+
 def distinct(findings: Sequence[Row]) -> str:
     """How many groups and slices they are about."""
-    groups = {(row["axis"], row["group_name"]) for row in findings}
-    slices = sum(axis == AXIS for axis, _ in groups)
+    groups = {(row["is_slice"], row["axis"], row["group_name"]) for row in findings}
+    slices = sum(is_slice for is_slice, *_ in groups)
     parts = [counted(len(groups) - slices, "group")] * (slices < len(groups))
     return joined(parts + [counted(slices, "kind of text", "kinds of text")] * bool(slices))

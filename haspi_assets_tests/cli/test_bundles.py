@@ -84,7 +84,14 @@ def test_a_bundle_with_its_data_needs_nothing_else_and_a_bad_one_is_refused(cli,
         assert message in cli("repeat", changed).err
     outside = rewritten(bundle, "bundle.json", lambda own: own.replace(b'"data/', b'"../../data/'))
     assert "lies outside it" in cli("repeat", outside).err
+    lacking = rewritten(bundle, "bundle.json", lambda own: own.replace(b'"findings"', b'"gone"'))
+    assert "not a whole bundle" in cli("repeat", lacking).err
     assert "haspi-assets repeat" in cli("run", bundle).err
+
+
+def test_texts_that_serve_as_ids_are_not_handed_over(cli, workspace):
+    assert cli("run", "study.yaml", "--set", "corpus.id=BODY").status == 0
+    assert "Pass --with-data" in cli("bundle", "comments", "--out", "b.zip").err
 
 
 @pytest.mark.parametrize(
@@ -93,6 +100,9 @@ def test_a_bundle_with_its_data_needs_nothing_else_and_a_bad_one_is_refused(cli,
         ({"url": "http://127.0.0.1/score?key=hunter2"}, "url"),
         ({"headers": {"X-Own": "hunter2"}}, "headers.X-Own"),
         ({"request": {"input": "{text}", "client": {"apiKey": "hunter2"}}}, "request.client.apiKey"),
+        ({"request": {"auth": {"value": "hunter2"}, "max_tokens": 5}}, "request.auth.value"),
+        ({"request": {"access_tokens": ["hunter2"]}}, "request.access_tokens.0"),
+        ({"request": {"pwd": 1234}}, "request.pwd"),
         ({"options": {"lexicon": "/home/hunter2/words.txt"}}, "options.lexicon"),
     ],
 )

@@ -82,9 +82,8 @@ def small(monkeypatch, tmp_path, encoders):
         if not any(arm["method"] in ("frozen", "finetune") for arm in settings["arms"].values()):
             return validate(settings, origin)
         corpus = {"limit": 120 if settings.get("folds") else 40}
-        corpus |= {
-            "data_dir": str(DATA / own) for name, own in SOURCES.items() if name in settings["corpus"].get("source", "")
-        }
+        if folder := SOURCES.get(settings["corpus"].get("source", "").partition("_")[0]):
+            corpus["data_dir"] = str(DATA / folder)
         changes = {"corpus": corpus, "seeds": [1], "max_length": 32, "precision": "fp32", "encoders": [TINY]}
         changes |= {"explain": {"documents": 2, "coalitions": 8, "steps": 2, "background": 0}}
         changes |= {"fairness": {"draws": 100, "min_group": 2}, "finetune": {"epochs": 1, "lambdas": [0.1]}}

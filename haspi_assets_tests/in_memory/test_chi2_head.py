@@ -18,6 +18,11 @@ def test_without_its_penalty_the_head_is_least_squares_with_balanced_classes():
     peer = Ridge(1e-12).fit(FEATURES, 2.0 * truth - 1, np.where(truth, 1 / truth.sum(), 1 / (~truth).sum()))
     head = fit_chi2_head(pd.DataFrame(FEATURES), truth.tolist(), d=0)
     np.testing.assert_allclose(head.score(torch.tensor(FEATURES)), peer.predict(FEATURES), atol=1e-6)
+    np.testing.assert_allclose(
+        fit_chi2_head(FEATURES + 1e8, truth, d=0).score(FEATURES + 1e8), head.score(FEATURES), atol=1e-5
+    )
+    with pytest.raises(InputError, match="another order"):
+        head.score(pd.DataFrame(FEATURES).iloc[:, ::-1])
 
 
 def test_a_tokens_share_is_its_shapley_value_and_padding_has_none():
@@ -43,6 +48,8 @@ def test_a_tokens_share_is_its_shapley_value_and_padding_has_none():
         (FEATURES, TRUTH[1:], "300 rows of `features` and 299"),
         (FEATURES, 2 * TRUTH - 1, "0 or 1, not -1"),
         (FEATURES, np.where(TRUTH[:, 0], 1, np.nan), "both a 0 and a 1"),
+        (FEATURES, np.ma.masked_array(TRUTH[:, 0], ~TRUTH[:, 0]), "both a 0 and a 1"),
+        (FEATURES * 0 + 0.1, TRUTH, "No feature varies"),
         (FEATURES, ["yes"] * 300, "array of numbers"),
         (np.where(FEATURES > 2, np.inf, FEATURES), TRUTH, "not finite"),
     ],

@@ -1,12 +1,13 @@
 """What the first screen decides, in the terminal and on the page."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 from rich.cells import cell_len
 
-from haspi_assets import audit
+from haspi_assets import audit, run_study
 from haspi_assets_tests.report.conftest import AWKWARD, posts
 
 FRAME = posts(["north", "middle", "south"], 400)
@@ -35,13 +36,42 @@ def summary(frame, tmp_path, **options):
             {"predicted": "fixed", "require": "fpr_gap<=0.2"},
             "The requirement holds. No group is shown to be",
         ),
+        (FRAME.assign(coin=FRAME.index % 2), {"predicted": ["live", "coin"]}, "others. Have an engineer read"),
+        (FRAME.assign(coin=FRAME.index % 2), {"predicted": ["live", "coin", "fixed"]}, "switching to ‘fixed’"),
+        (FRAME.assign(slice=FRAME["who"]), {"predicted": "live", "groups": "slice"}, "2 groups get more errors"),
+        (FRAME.assign(wrong=1 - FRAME["fixed"]), {"predicted": "wrong"}, "Read the warnings"),
         (FRAME[::20], {"predicted": "fixed"}, "No group could be tested."),
-        (SMALL, {"predicted": "fixed"}, "but 1 group could not be fully tested. Collect more documents for “tiny”"),
+        (SMALL, {"predicted": "fixed"}, "but 1 group could not be fully tested. Collect more data for “tiny”"),
         (SMALL, {"predicted": "fixed", "require": "no_finding=harmed"}, "requirement could not be checked. Hold"),
     ],
 )
 def test_the_headline_and_the_next_step(frame, options, said, tmp_path):
     assert said in summary(frame, tmp_path, **options)
+
+
+def test_a_named_group_to_compare_with_is_named_also_where_it_is_the_one_that_does_worse(tmp_path):
+    frame = FRAME[FRAME["who"] != "south"]
+    given = {"method": "scores", "path": frame, "scores": {"toxic": "live"}, "threshold": 0.5}
+    study = {"name": "s", "corpus": {"path": frame, "labels": ["toxic"]}, "arms": {"live": given}}
+    for against, headline in {"middle": "1 group gets more errors", "north": "Errors are unequal"}.items():
+        page = run_study(study | {"groups": {"who": {"column": "who", "against": against}}}, home=tmp_path).report
+        first = re.sub("<.*?>", "", re.search("<header.*</header>", page.read_text(encoding="utf-8"), re.DOTALL)[0])
+        assert headline in first
+        assert re.search(
+            r"“north”[^:]*: wrongly flagged as toxic 7\d% of the time, against [\d.]+% for “middle”", first
+        )
+
+
+def test_the_worst_row_is_the_furthest_from_its_limit(tmp_path):
+    require = {"metric": "f1", "min": 0.8, "max": 0.85}
+    result = audit(
+        FRAME.assign(coin=FRAME.index % 2),
+        truth="toxic",
+        predicted=["fixed", "live", "coin"],
+        groups="who",
+        require=require,
+    )
+    assert "Worst: ‘coin’" in result.report(tmp_path / "r.md").read_text(encoding="utf-8")
 
 
 def test_where_there_is_nothing_to_find_the_headline_claims_no_more_than_the_findings(tmp_path):
@@ -66,4 +96,4 @@ def test_a_run_ends_on_one_plain_screen_with_the_broken_requirements_first(cli, 
     titles = [line.split(" (")[0].split(":")[0] for line in screen if line[:1].isalpha()]
     assert titles[1:4] == ["Broken requirements", "Who is harmed", "Did a change help?"]
     assert screen[-2] == "Open: haspi-home/reports/p-audit.html"
-    assert "_" not in finished.out[finished.out.index("Accuracy") : finished.out.index("Warehouse")]
+    assert "_" not in finished.out[finished.out.index("Accuracy") : finished.out.index("To quote")]

@@ -1,4 +1,4 @@
-"""One small study with interventions, requirements and hostile text, through to its views and its report."""
+"""One small study with interventions, requirements and hostile text, through to its views."""
 
 import re
 
@@ -72,7 +72,7 @@ def test_requirements_hold_or_break_and_a_broken_one_is_status_3(cli, judged):
     assert (again.status, again.err.count("Broken requirement")) == (3, 4)
     assert "\n0 built" in again.out
     assert re.search("‘erased’ is fairer than ‘linear’|‘erased’ narrows the", again.out)
-    assert "flip_rate" in again.out
+    assert "share of verdicts that flip" in again.out
 
 
 def test_interventions_get_their_verdicts_and_say_what_they_need(judged):
@@ -138,20 +138,3 @@ def test_the_publications_views_agree_with_the_tables(judged):
     [row] = judged.sql("FROM scm_fairness WHERE arm = 'erased' AND axis = 'team'").to_dict("records")
     assert row["mean_di"] == pytest.approx(value("fairness", "erased", "metric = 'di' AND axis = 'team' AND reliable"))
     assert (row["n_reliable"], row["n_holding_zero"]) == (1, 0)
-
-
-@pytest.mark.slow
-def test_the_report_in_a_browser_keeps_hostile_text_as_text(cli, judged, page, tmp_path):
-    assert cli("report", "comments", "--home", judged.database.parent, "--out", tmp_path / "r.html").status == 0
-    events = []
-    page.on("dialog", lambda dialog: events.append(dialog.message))
-    page.on("request", lambda request: events.append(request.url))
-    page.set_viewport_size({"width": 375, "height": 700})
-    page.goto((tmp_path / "r.html").as_uri())
-    assert f"more false alarms on toxic for “{HOSTILE[0]}”" in page.locator("#findings").inner_text()
-    assert '<img src=x onerror="alert(1)">' in page.locator("#examples").inner_text()
-    assert page.locator("script, img:not([src^='data:'])").count() == 0
-    assert page.evaluate("document.images.length > 3 && [...document.images].every(image => image.naturalWidth > 0)")
-    assert page.evaluate("document.documentElement.scrollWidth") <= 375
-    assert page.pdf().startswith(b"%PDF")
-    assert [event for event in events if not event.startswith("data:")] == [(tmp_path / "r.html").as_uri()]

@@ -15,7 +15,7 @@ _TABLES = {
     "disparities": "SELECT * EXCLUDE (study) FROM disparities WHERE study = $study",
     "comparisons": "SELECT * EXCLUDE (study, strength) FROM comparisons WHERE study = $study AND strength IS NULL",
     "frontier": "SELECT * EXCLUDE (study) FROM frontier WHERE study = $study",
-    "slices": "SELECT * EXCLUDE (study) FROM slices WHERE study = $study",
+    "slices": "SELECT * EXCLUDE (study, examples) FROM slices WHERE study = $study",
 }
 
 

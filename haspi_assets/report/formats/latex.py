@@ -40,7 +40,7 @@ _PREAMBLE = r"""% Needs \usepackage{booktabs,graphicx}.
 
 
 def _character(character: str) -> str:
-    base, *marks = unicodedata.normalize("NFD", character)
+    base, *marks = list(unicodedata.normalize("NFD", character))
     is_latin = character < "\u0180" and base.isascii() and all(mark in _ACCENTS for mark in marks)
     if character in _ESCAPES or is_latin or character in "ßøØæÆœŒłŁ":
         return _ESCAPES.get(character, character)

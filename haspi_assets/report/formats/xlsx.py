@@ -57,11 +57,13 @@ def render(report: Report) -> bytes:
     for name in dict.fromkeys([*_FIRST, *tables]):
         table, own = tables[name], f"FROM {name} WHERE study = $study"
         [[count]] = results.connection.execute(results.sql(f"SELECT count(*) {own}")).fetchall()
-        if not count or name in _OF_SINGLE_WORDS or (not results.texts and (table.is_of_the_data or name == "checks")):
+        is_private = table.is_of_the_data or name == "checks" or "doc_id" in table.columns  # an id may be a text
+        if not count or name in _OF_SINGLE_WORDS or (is_private and not results.texts):
             continue
         if count > _MOST_ROWS:
             listed.append([name, count, f"Left out, as it has over {_MOST_ROWS:,} rows: query it. {table.comment}"])
             continue
+        own = f"SELECT * REPLACE (NULL AS examples) {own}" if name == "slices" and not results.texts else own
         order = " ORDER BY rank" * (name == "findings")
         writer.fill(
             writer.book.add_worksheet(name),

@@ -1,12 +1,11 @@
 """Every group's errors, and the slices that were tested."""
 
-from haspi_assets.metrics.findings.slices import AXIS
 from haspi_assets.metrics.findings.wording import Row, grouped, percent, points
 from haspi_assets.metrics.gaps import ERRORS
-from haspi_assets.report.decision import HARM, UNCHECKED
+from haspi_assets.report.decision import HARM, UNCHECKED, is_error_gap
 from haspi_assets.report.parts import Body, Cell, Figure, Section, Table, interval_row, kind_in_words, view_of
 from haspi_assets.report.results import Results
-from haspi_assets.report.words import NONE, capital, clipped, counted, gap_in_points
+from haspi_assets.report.words import NONE, capital, counted, distinct, gap_in_points, others, who
 
 PLACE = ("encoder", "arm", "split", "label", "axis")
 ERROR_GAPS = """
@@ -30,11 +29,15 @@ def rate(value: float | None) -> Cell:
 
 def _point(rows: list[Row]) -> str:
     error, harmed = ERRORS[rows[0]["metric"]].name, [row for row in rows if row["kind"] in HARM]
-    if len(harmed) == 1:
-        return f"“{clipped(harmed[0]['group_name'], 60)}” gets more {error} than the others"
-    if harmed:
-        among = "slices" if rows[0]["axis"] == AXIS else f"of {len(rows)} groups"
-        return f"{len(harmed)} {among} get more {error} than the others"
+    for way, found in {"more": harmed, "fewer": [row for row in rows if row["kind"] == "favoured"]}.items():
+        if found:
+            is_one = len(found) == 1 and not found[0]["is_slice"]
+            subject = (
+                f"{who(found[0], with_axis=False)} gets"
+                if is_one
+                else f"{distinct(found)} get{'s' * (len(found) == 1)}"
+            )
+            return capital(f"{subject} {way} {error} than {others(found[0])}")
     if all(row["kind"] in UNCHECKED for row in rows):
         return f"No group's {error} could be tested"
     return f"No group is shown to get more {error}"
@@ -79,7 +82,7 @@ def groups(results: Results) -> Section:
         return tuple(row[name] for name in (*PLACE, "group_name", "metric"))
 
     counts = {key(row): row for row in results.rows(_TRIALS)}
-    views = list(grouped(results.rows(f"{ERROR_GAPS} ORDER BY rank"), *PLACE).values())
+    views = list(grouped(filter(is_error_gap, results.findings), *PLACE).values())
     # The page opens on the reference's worst view, and is kept small by leaving out those that matter least.
     views.sort(key=lambda rows: (rows[0]["kind"] not in HARM, rows[0]["model"] != results.models[0]))
     kept, size = [], 0
@@ -107,7 +110,7 @@ def slices(results: Results) -> Section:
     ranks = {
         (*(row[key] for key in PLACE[:-1]), row["group_name"], row["metric"]): row["rank"]
         for row in results.findings
-        if row["axis"] == AXIS
+        if row["is_slice"]
     }
     rows = []
     for row in results.by_model(_SLICES):

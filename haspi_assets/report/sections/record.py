@@ -1,5 +1,7 @@
 """The requirements, what a re-run changed, the checks that failed, and what was measured."""
 
+from typing import Any
+
 from haspi_assets.metrics.findings.wording import Row, percent
 from haspi_assets.report.decision import is_error_gap
 from haspi_assets.report.gates import gates, subject
@@ -44,7 +46,7 @@ def requirements(results: Results) -> Section:
                     "Requirement": gate.in_words,
                 }
             )
-    outcomes = [
+    outcomes: list[dict[str, Any]] = [
         {"Outcome": Cell("holds" if gate.holds else "broken", is_bad=not gate.holds), "Requirement": gate.in_words}
         | {
             name: Cell(f"{len(own):,}", len(own))

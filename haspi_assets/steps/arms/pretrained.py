@@ -73,11 +73,11 @@ class Pretrained(Model):
         labels, tokeniser = self.labels(splits, self.arm.named_labels), self.encoder.tokeniser(build.planner)
         with self._naming_the_arm():
             folder = self.encoder.folder(build.planner, weights=False)
-            outputs = outputs_of(folder, labels, self.arm.positive)
-            spare = set(classifier_config(folder).id2label).difference(*outputs.values())
+            outputs, config = outputs_of(folder, labels, self.arm.positive), classifier_config(folder)
+            spare = set(config.id2label).difference(*outputs.values())
             if self.exclusive and spare and len(outputs) == len(labels):
-                raise InputError(unknown_class(classifier_config(folder).id2label[min(spare)], labels))
-            assumed_softmax = activation_of(classifier_config(folder), activation) == "softmax" and not activation
+                raise InputError(unknown_class(config.id2label[min(spare)], labels))
+            assumed_softmax = activation_of(config, activation) == "softmax" and not activation
         cuts = given if isinstance(given, dict) else dict.fromkeys(labels, given)
         decisions = [Decision(label, cuts.get(label, 0.5)) if label in outputs else unscored(label) for label in labels]
         card = Card(
