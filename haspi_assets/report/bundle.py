@@ -36,7 +36,8 @@ def package_versions() -> dict[str, str]:
 
 def result_tables(home: Home, study: str, renamed: Mapping[str, str], *, with_data: bool) -> dict[str, pa.Table]:
     """The study's rows, in those that have any. `renamed` replaces paths wherever they stand."""
-    tables, longest_first = {}, sorted(renamed, key=lambda path: -len(path))
+    tables: dict[str, pa.Table] = {}
+    longest_first = sorted(renamed, key=len, reverse=True)
     with open_snapshot(home) as connection:
         for name, table in (OWN_TABLES | TABLES).items():
             if name in _OF_THE_HOME or (table.is_of_the_data and not with_data):
