@@ -13,7 +13,7 @@ _CHUNK_ROWS = 4096
 
 def _numbers(given: Any, name: str, dimensions: tuple[int, ...], shape: str) -> np.ndarray:
     try:
-        given = given.astype(float).filled(np.nan) if isinstance(given, np.ma.MaskedArray) else given
+        given = np.ma.filled(given.astype(float), np.nan) if isinstance(given, np.ma.MaskedArray) else given
         array = np.asarray(given.detach().cpu().double() if hasattr(given, "detach") else given)
         array = array if array.dtype in (np.float32, np.float64) else array.astype(float)
     except (TypeError, ValueError) as error:
