@@ -243,6 +243,15 @@ class CorpusSection(TableFile):
         """Without those of `classes`, which only the file knows."""
         return list(SOURCES[self.source].labels if self.source else self.labels)
 
+    @property
+    def label_meanings(self) -> dict[str, str]:
+        """For a label that is only named after its column, the words that count: `hateful` for `label_gold`."""
+        return {
+            name: " or ".join(map(str, rule.positive))
+            for name, rule in self.labels.items()
+            if name == rule.column and rule.positive and all(canonical(own)[:1].isalpha() for own in rule.positive)
+        }
+
 
 class Folds(Section):
     count: Annotated[int, Field(ge=3, le=limits.GRID)]

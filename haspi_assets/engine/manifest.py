@@ -21,6 +21,7 @@ def manifest_of(planner: Planner) -> dict[str, Any]:
             name or "corpus": sha256 for files in planner.corpus_checksums.values() for name, sha256 in files.items()
         },
         "reference": planner.study.reference_arm,
+        "label_meanings": planner.study.corpus.label_meanings,
         "requirements": len(planner.study.require),
         "texts": planner.study.report.texts,
         "explain": planner.study.explain.model_dump(mode="json"),

@@ -87,8 +87,7 @@ class AuditResult:
             "study": study.name,
             "description": study.description,
             "provenance": "",
-        }
-        manifest |= {
+            "label_meanings": study.corpus.label_meanings,
             "reference": study.reference_arm,
             "files": {},
             "cells": [model | {"arm": arm} for arm in study.arms],

@@ -85,11 +85,21 @@ class Decision:
         names = [row["model"] for row in fairer if row["model"] not in ruled_out]
         return min(names, key=lambda name: harms["model"][name], default=None)
 
+    def _harm_behind_a_gate(self) -> Row | None:
+        """The harm that breaks a requirement furthest. A row that names no group or no error stands for any."""
+        for row in (row for gate in self.broken for row in gate.failing if row["axis"] is not None):
+            named = [key for key in ("model", "split", "label", "axis", "group_name") if row[key] is not None]
+            errors = [name for name in ERRORS if (row["metric"] or "").endswith(name)] or list(ERRORS)
+            for harm in self.harms:
+                if harm["metric"] in errors and all(harm[key] == row[key] for key in named):
+                    return harm
+        return None
+
     def _work(self) -> str:
         if self.broken and not any(gate.is_exceeded for gate in self.broken):
             return "Add the documents or results that the check lacks, or narrow the requirement."
-        if self.harms:
-            errors = f"the {ERRORS[self.harms[0]['metric']].name} for {who(self.harms[0], with_axis=False)}"
+        if harm := self._harm_behind_a_gate() if self.broken else next(iter(self.harms), None):
+            errors = f"the {ERRORS[harm['metric']].name} for {who(harm, with_axis=False)}"
             if better := self._better():
                 return f"Consider switching to ‘{better}’, which is fairer, and have an engineer read {errors}."
             return f"Have an engineer read {errors}, try a fix, and run this again."

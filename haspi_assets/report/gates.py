@@ -7,6 +7,7 @@ from haspi_assets.metrics.findings.wording import Row, grouped
 from haspi_assets.report.results import Results
 from haspi_assets.report.words import capital, measure, title
 
+_RATE_GAPS = {f"{kind}{gap}" for kind in ("", "mean_", "worst_") for gap in ("dpd", "eod", "fpr_gap", "tpr_gap")}
 _NO_FINDING = {
     "harmed": "No group may be harmed",
     "favoured": "No group may be favoured",
@@ -48,7 +49,18 @@ class Gate:
         if found := re.match(r"no finding ‘(\w+)’(.*)", self.requirement, re.DOTALL):
             return _NO_FINDING[found[1]] + found[2]
         metric, _, limit = self.requirement.partition(" ")
-        return capital(f"{title(metric)} must be {limit}")
+        return capital(f"{title(metric)} must be {_with_points(metric, limit, r'at (?:least|most) ')}")
+
+
+def _with_points(metric: str, text: str, before: str) -> str:
+    """A gap between rates reads in points everywhere else on the page."""
+    if metric not in _RATE_GAPS:
+        return text
+    return re.sub(rf"{before}(0\.\d+)(?![\de])", lambda found: f"{found[0]} ({float(found[1]) * 100:.4g} points)", text)
+
+
+def failure(row: Row) -> str:
+    return _with_points(row["metric"], row["reason"] or "", r"^a value of ")
 
 
 def subject(row: Row) -> str:

@@ -22,9 +22,7 @@ class Report:
 
     @cached_property
     def summary(self) -> Summary:
-        results, warnings = self.results, len(self.results.rows(FAILED_CHECKS))
-        required = results.manifest.get("requirements", 0)
-        return summarise(results.findings, self.gates, results.models, required=required, warnings=warnings)
+        return summarise(self.results, self.gates, self.results.rows(FAILED_CHECKS))
 
     @cached_property
     def sections(self) -> list[Section]:

@@ -1,13 +1,15 @@
 """The first screen: the findings as a decision. The page, the terminal and every hand-over open with it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from textwrap import shorten
 
 from haspi_assets.metrics.findings.changes import LABELS_DIFFER
 from haspi_assets.metrics.findings.wording import Row, grouped, percent, points
 from haspi_assets.metrics.gaps import COMPARED_MEANS, ERRORS
 from haspi_assets.report.decision import UNCHECKED, Decision, Tone, is_error_gap
-from haspi_assets.report.gates import Gate, subject
+from haspi_assets.report.gates import Gate, failure, subject
+from haspi_assets.report.results import Results
 from haspi_assets.report.words import capital, clipped, counted, distinct, joined, measure, number, others, quoted, who
 
 _FIXES = ("fairer", "mixed", "less_fair", "equivalent", "inconclusive")
@@ -38,15 +40,14 @@ class Summary:
     unchecked: Sequence[Line] = ()
 
 
-def _harm(rows: list[Row], models: list[str]) -> Line:
+def _harm(rows: list[Row], models: list[str], meanings: Mapping[str, str]) -> Line:
     """One group's one error, in each model that shows it. Of a favoured group, it is about those that do worse."""
     row, *further = sorted(rows, key=lambda own: models.index(own["model"]) if own["model"] in models else len(models))
     lead, beside, ours, theirs = who(row), others(row), "group_value", "rest_value"
     if row["kind"] == "favoured":
         lead, beside, ours, theirs = "other documents" if row["compared_with"] is None else beside, lead, theirs, ours
-    meaning = (
-        f"missed when truly {row['label']}" if row["metric"] == "tpr_gap" else f"wrongly flagged as {row['label']}"
-    )
+    label = clipped(meanings.get(row["label"], row["label"]), 60)
+    meaning = f"missed when truly {label}" if row["metric"] == "tpr_gap" else f"wrongly flagged as {label}"
     rest = f"{meaning} {percent(row[ours])} of the time, against {percent(row[theirs])} for {beside}"
     rest += f": about {row['excess_errors']:,} more {ERRORS[row['metric']].name}" * (row["excess_errors"] > 0)
     rest += f" in {row['split']}" * (row["split"] != "test") + "."
@@ -66,7 +67,7 @@ def _broken(gate: Gate) -> Line:
     beyond, first = [row for row in failing if row["tested_value"] is not None], failing[0]
     counts = [f"broken in {counted(len(beyond), 'place')}"] * bool(beyond)
     counts += [f"could not be checked in {counted(len(failing) - len(beyond), 'place')}"] * (len(beyond) < len(failing))
-    example = clipped(": ".join(filter(None, [subject(first), first["reason"]])), 200)
+    example = clipped(": ".join(filter(None, [subject(first), failure(first)])), 200)
     start = "It is " if beyond else "It "
     return Line(
         f"{clipped(gate.in_words, 160)}.",
@@ -118,7 +119,7 @@ def _fixes(findings: list[Row], harms: list[Row]) -> Iterator[Line]:
         yield Line(f"‘{model}’ {lead}{f' on {split}' * (split != 'test')}.", " ".join(filter(None, rest)), "fixes")
 
 
-def _unchecked(findings: list[Row], gates: list[Gate], warnings: int) -> Iterator[Line]:
+def _unchecked(findings: list[Row], gates: list[Gate]) -> Iterator[Line]:
     gaps = [row for row in findings if is_error_gap(row)]
     tested = {(row["axis"], row["group_name"], row["metric"]) for row in gaps if row["kind"] not in UNCHECKED}
     for kind, why in {"too_few": "too few documents", "not_checked": "no way"}.items():
@@ -134,8 +135,13 @@ def _unchecked(findings: list[Row], gates: list[Gate], warnings: int) -> Iterato
         yield Line("", row["sentence"], "kind-not_checked")
     if skipped := sum(len(gate.skipped) for gate in gates):
         yield Line(f"{counted(skipped, 'row')}", "that the requirements skipped.", "requirements")
-    if warnings:
-        yield Line(counted(warnings, "warning"), "about the data or the models.", "checks")
+
+
+def _warning(checks: list[Row], *, texts: bool) -> Line:
+    lead, detail = counted(len(checks), "warning"), checks[0]["detail"]
+    if not (texts and detail):  # a detail may quote a cell
+        return Line(lead, "about the data or the models.", "checks")
+    return Line(f"{lead}{', the first' * (len(checks) > 1)}:", shorten(detail, 130, placeholder="…"), "checks")
 
 
 def _nobody_harmed(gaps: list[Row]) -> str:
@@ -146,13 +152,14 @@ def _nobody_harmed(gaps: list[Row]) -> str:
     return f"No harm is shown for the {distinct(tested)} that could be tested.{limit}"
 
 
-def summarise(findings: list[Row], gates: list[Gate], models: list[str], *, required: int, warnings: int) -> Summary:
-    """`required` is how many requirements the study has, and `warnings` how many kinds of check failed."""
-    if not findings:
+def summarise(results: Results, gates: list[Gate], failed_checks: list[Row]) -> Summary:
+    if not (findings := results.findings):
         why = "Its results are from an earlier release, whose tests could claim gaps that are not there."
         again = "Run it again: no model is trained again."
         return Summary("open", "Nothing is claimed about this study yet.", again, nobody_harmed=why)
-    decision = Decision(findings, gates, left_out=max(required - len(gates), 0), warnings=warnings)
+    left_out = max(results.manifest.get("requirements", 0) - len(gates), 0)
+    decision = Decision(findings, gates, left_out=left_out, warnings=len(failed_checks))
+    warnings = [_warning(failed_checks, texts=results.texts)] if failed_checks else []
     # A group that the others are compared with has no findings of its own.
     favoured = [row for row in decision.gaps if row["kind"] == "favoured"]
     worse_off = [row for row in favoured if row["compared_with"] is not None or not decision.harms]
@@ -162,8 +169,8 @@ def summarise(findings: list[Row], gates: list[Gate], models: list[str], *, requ
         *decision.headline(),
         next_step=decision.next_step(),
         broken=[_broken(gate) for gate in decision.broken],
-        harmed=[_harm(rows, models) for rows in alike],
+        harmed=[_harm(rows, results.models, results.manifest.get("label_meanings", {})) for rows in alike],
         nobody_harmed="" if alike else _nobody_harmed(decision.gaps),
         fixes=list(_fixes(findings, decision.harms)),
-        unchecked=list(_unchecked(findings, gates, warnings)),
+        unchecked=[*_unchecked(findings, gates), *warnings],
     )

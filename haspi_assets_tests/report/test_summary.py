@@ -40,6 +40,8 @@ def summary(frame, tmp_path, **options):
         (FRAME.assign(coin=FRAME.index % 2), {"predicted": ["live", "coin", "fixed"]}, "switching to ‘fixed’"),
         (FRAME.assign(slice=FRAME["who"]), {"predicted": "live", "groups": "slice"}, "2 groups get more errors"),
         (FRAME.assign(wrong=1 - FRAME["fixed"]), {"predicted": "wrong"}, "Read the warnings"),
+        (FRAME, {"predicted": "live", "require": "tpr_gap<=0.5"}, "Have an engineer read the misses for “south”"),
+        (FRAME, {"predicted": "live", "require": "auroc>=0.99"}, "Hold the release. Fix the worst row"),
         (FRAME[::20], {"predicted": "fixed"}, "No group could be tested."),
         (SMALL, {"predicted": "fixed"}, "but 1 group could not be fully tested. Collect more data for “tiny”"),
         (SMALL, {"predicted": "fixed", "require": "no_finding=harmed"}, "requirement could not be checked. Hold"),
@@ -60,6 +62,17 @@ def test_a_named_group_to_compare_with_is_named_also_where_it_is_the_one_that_do
         assert re.search(
             r"“north”[^:]*: wrongly flagged as toxic 7\d% of the time, against [\d.]+% for “middle”", first
         )
+
+
+def test_the_first_screen_names_the_class_gives_gaps_in_points_and_says_what_a_warning_is(tmp_path):
+    frame = FRAME.assign(gold=np.where(FRAME["toxic"], "rude", "fine"), who=FRAME["who"].mask(FRAME.index < 5, "?"))
+    options = {"positive": "rude", "negative": "fine", "unknown_group": "?", "require": "fpr_gap<=0.2"}
+    with pytest.warns(UserWarning, match="unknown group"):
+        result = audit(frame, truth="gold", predicted="live", groups="who", **options)
+    page = result.report(tmp_path / "r.html").read_text(encoding="utf-8").partition("</header>")[0]
+    for said in ("wrongly flagged as rude", "at most 0.2 (20 points)", "5 rows have an unknown group"):
+        assert said in page
+    assert "5 rows have" not in result.report(tmp_path / "r.md", texts=False).read_text(encoding="utf-8")
 
 
 def test_the_worst_row_is_the_furthest_from_its_limit(tmp_path):

@@ -4,7 +4,7 @@ from typing import Any
 
 from haspi_assets.metrics.findings.wording import Row, percent
 from haspi_assets.report.decision import is_error_gap
-from haspi_assets.report.gates import gates, subject
+from haspi_assets.report.gates import failure, gates, subject
 from haspi_assets.report.headline import WORDS_READ
 from haspi_assets.report.parts import Cell, Section, Table
 from haspi_assets.report.results import Results
@@ -42,7 +42,7 @@ def requirements(results: Results) -> Section:
                 {
                     "Where": Cell(subject(row) or "everywhere", anchor=f"f{rank}" if rank else ""),
                     "Outcome": Cell("skipped" if row["met"] is None else "fails", is_bad=row["met"] is False),
-                    "Why": row["reason"],
+                    "Why": failure(row),
                     "Requirement": gate.in_words,
                 }
             )

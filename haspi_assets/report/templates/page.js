@@ -81,6 +81,7 @@ function pick(view) {
     const parts = all("figure, tbody", section);
     if (parts.length && !section.querySelector("#picker")) section.hidden = parts.every((part) => part.hidden);
   }
+  countRows();
   drawAll();
 }
 
@@ -94,6 +95,16 @@ for (const select of selects) {
 }
 
 // Sorting and filtering
+
+// A long table scrolls in its box, and many browsers show no scrollbar to say so.
+function countRows() {
+  for (const count of all(".filter output")) {
+    const box = count.closest(".table").querySelector(".scroll");
+    const shown = all("tbody:not([hidden]) tr:not(.view, [hidden])", box).length;
+    const more = box.scrollHeight > box.clientHeight + 1 ? "; scroll the table for the rest" : "";
+    count.value = `${shown.toLocaleString("en")} ${shown === 1 ? "row" : "rows"}${more}`;
+  }
+}
 
 function sortBy(table, heading) {
   const way = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
@@ -119,14 +130,16 @@ for (const holder of all(".table")) {
   }
   if (rows.length > 3) {
     const input = make("input", { type: "search" });
+    const count = make("output", { className: "note" });
     input.oninput = () => {
       const wanted = input.value.toLowerCase().split(/\s+/);
       for (const row of rows) {
         const text = [...row.cells].map((cell) => cell.textContent.toLowerCase()).join(" ");
         row.hidden = !wanted.every((word) => text.includes(word));
       }
+      countRows();
     };
-    holder.querySelector("h3").after(make("label", { className: "filter" }, "Filter ", input));
+    holder.querySelector("h3").after(make("div", { className: "filter" }, make("label", {}, "Filter ", input), " ", count));
   }
 }
 
