@@ -27,7 +27,9 @@ UNCHANGED = {
     "attributions": "*",
     "performance WHERE metric NOT IN ('accuracy', 'ece', 'brier')": "model_id, split, label, metric, value",
     "faithfulness": "model_id, split, explainer, removal, top_fraction, axis, group_name, metric, value",
-    "fairness WHERE metric <> 'mean_fpr_gap'": "model_id, split, label, axis, group_name, metric, value",
+    "fairness WHERE metric NOT IN ('mean_fpr_gap', 'mean_tpr_gap')": (
+        "model_id, split, label, axis, group_name, metric, value"
+    ),
     "changes WHERE cause = 'setting'": "model_id, metric, group_name, old_value, new_value",
 }
 EXPENSIVE = "/(features|token_states|head|checkpoint|model|predictions|attributions|occlusion)( |$)"

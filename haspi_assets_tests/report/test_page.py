@@ -99,6 +99,7 @@ def test_the_page_decides_drills_down_sorts_and_picks(wide_page, page, screen):
     assert (len(gaps), gaps) == (400, sorted(gaps))
     page.locator("#groups").get_by_label("Filter").fill("中文 misses")
     expect(groups).to_have_count(1)
+    expect(page.locator("#groups output")).to_have_text("1 row")
     page.locator("#picker [name=model]").select_option("fixed")
     expect(figure.locator("figcaption")).to_have_text("No group is shown to get more false alarms")
     assert (events, page.locator("img").count()) == ([], 0)
