@@ -7,6 +7,8 @@ from haspi_assets.engine.step import Cell
 
 _SECONDS_A_CELL = 0.4
 """What any cell takes besides its encoder's work: loading, checks, a figure and Dagster's records."""
+_SHARE_FOR_A_RATE = 0.1
+"""A learned head's first steps are spent compiling."""
 
 
 class Eta:
@@ -30,7 +32,9 @@ class Eta:
         if not self._measured:
             return None
         own = 0.0
-        if not work and share > first_share:  # such as a learned head, whose other seeds will take as long
+        if not work:  # such as a learned head, whose other seeds will take as long
+            if share - first_share < _SHARE_FOR_A_RATE:
+                return None
             own = (
                 (now - start)
                 / (share - first_share)

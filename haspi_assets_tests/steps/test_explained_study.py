@@ -90,3 +90,12 @@ def test_the_time_left_covers_later_cells(monkeypatch):
     eta = Eta({first: 100.0, second: 1000.0})
     assert eta.update(first, 0.1) is None
     assert eta.update(first, 0.6) == pytest.approx(8 + 200 + 0.8)
+
+
+def test_a_slow_start_does_not_set_the_time_left(monkeypatch):
+    encoded, head = (Cell(Step(place=Place(("s", name), encoder="e"))) for name in "ab")
+    clock = iter([0.0, 1.0, 1.0, 11.0, 21.0])
+    monkeypatch.setattr("haspi_assets.engine.eta.monotonic", lambda: next(clock))
+    eta = Eta({encoded: 1.0, head: 0.0})
+    eta.update(encoded, 0), eta.update(encoded, 1), eta.finish(encoded)
+    assert [eta.update(head, share) for share in (0, 0.01, 0.5)] == [None, None, pytest.approx(20.4)]

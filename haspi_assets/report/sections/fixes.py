@@ -6,7 +6,7 @@ from haspi_assets.metrics.findings.wording import Row, grouped
 from haspi_assets.metrics.gaps import MINIMISED
 from haspi_assets.report.parts import Cell, Figure, Section, Table, interval_row, rounded
 from haspi_assets.report.results import Results
-from haspi_assets.report.words import capital, counted, joined, measure, number, with_interval
+from haspi_assets.report.words import NONE, capital, counted, joined, measure, number, with_interval
 
 COMPARISONS = """
     SELECT encoder, arm, reference_encoder, reference, split, metric, label, axis, group_name, explainer, removal,
@@ -29,6 +29,12 @@ _STRENGTHS = """
 MARKS = {"improved": "good", "worsened": "bad"}
 _VERDICTS = {"equivalent": "no change that matters"}
 _MOST_CHANGES = 400
+
+
+def _missed(row: Row) -> Cell:
+    if row["verdict"] != "inconclusive":
+        return Cell(NONE)
+    return Cell(number(size) if (size := row["detectable"]) < 1 else "any change", size)
 
 
 def _verdict(row: Row) -> str:
@@ -110,7 +116,7 @@ def fixes(results: Results) -> Section:
             "Measure": capital(measure(row, with_label=results.has_several_labels)),
             "Change [95% interval]": Cell(with_interval(row, "delta", "+"), row["delta"]),
             "Verdict": Cell(_verdict(row), is_bad=row["verdict"] == "worsened"),
-            "Could have missed": Cell(number(size) if (size := row["detectable"]) < 1 else "any change", size),
+            "Could have missed": _missed(row),
         }
         for own in pairs
         for row in own[:_MOST_CHANGES]
