@@ -141,7 +141,8 @@ def _warning(checks: list[Row], *, texts: bool) -> Line:
     lead, detail = counted(len(checks), "warning"), checks[0]["detail"]
     if not (texts and detail):  # a detail may quote a cell
         return Line(lead, "about the data or the models.", "checks")
-    return Line(f"{lead}{', the first' * (len(checks) > 1)}:", shorten(detail, 130, placeholder="…"), "checks")
+    without_rows = "".join(detail.partition(" fail.")[:2])
+    return Line(f"{lead}{', the first' * (len(checks) > 1)}:", shorten(without_rows, 130, placeholder="…"), "checks")
 
 
 def _nobody_harmed(gaps: list[Row]) -> str:
