@@ -13,6 +13,7 @@ from haspi_assets.report.results import Results
 from haspi_assets.report.words import capital, clipped, counted, distinct, joined, measure, number, others, quoted, who
 
 _FIXES = ("fairer", "mixed", "less_fair", "equivalent", "inconclusive")
+_ONE_HARM = ("axis", "group_name", "label", "metric", "split")
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,10 @@ def _harm(rows: list[Row], models: list[str], meanings: Mapping[str, str]) -> Li
     if len(models) > 1:
         rest += f" That is in ‘{row['model']}’"
         if further:
-            most = f"{'up to ' * (len(further) > 1)}{percent(max(own[ours] for own in further))}"
-            rest += f"; it is {most} in {quoted([own['model'] for own in further], 2)}"
+            span = " to ".join(dict.fromkeys(percent(end(own[ours] for own in further)) for end in (min, max)))
+            rest += f"; it is {span} in {quoted([own['model'] for own in further])}"
         rest += "."
-    rest += " More seeds are needed to say so of the method." * (row["kind"] == "seeds_differ")
+    rest += " Training it again may give another result." * (row["kind"] == "seeds_differ")
     return Line(f"{capital(lead)}:", rest, f"f{row['rank']}")
 
 
@@ -90,7 +91,19 @@ def _size(changes: list[Row], kind: str) -> str:
 def _cost(changes: list[Row]) -> str:
     for row in (row for row in changes if row["metric"] == "macro_f1"):
         bounds = f"{number(row['ci_low'], '+')} to {number(row['ci_high'], '+')}"
-        return f"The overall score (F1) changes by {number(row['value'], '+')} (95% interval {bounds})."
+        return f"The overall score (F1, from 0 to 1) changes by {number(row['value'], '+')} (95% interval {bounds})."
+    return ""
+
+
+def _with_and_without(findings: list[Row], harms: list[Row], model: str, reference: str, split: str) -> str:
+    """The reference's first harm in both models, since the gap that was shown to narrow may be of another kind."""
+    for harm in (row for row in harms if (row["model"], row["split"]) == (reference, split)):
+        for row in (row for row in findings if row["model"] == model and is_error_gap(row)):
+            if row["group_value"] is not None and all(row[key] == harm[key] for key in _ONE_HARM):
+                errors = f"{capital(ERRORS[row['metric']].name)} for {who(row, with_axis=False)}"
+                return (
+                    f"{errors} are {percent(row['group_value'])} with it, and {percent(harm['group_value'])} without."
+                )
     return ""
 
 
@@ -111,7 +124,8 @@ def _fixes(findings: list[Row], harms: list[Row]) -> Iterator[Line]:
             None: f"has no gaps to compare with {against}",
         }[verdicts[key]]
         left = [row for row in harms if (row["model"], row["split"]) == (model, split)]
-        rest = [_size(rows, "improved"), _size(rows, "worsened"), _cost(rows)]
+        rest = [_size(rows, "improved"), _size(rows, "worsened")]
+        rest += [_with_and_without(findings, harms, *key) if verdicts[key] == "fairer" else "", _cost(rows)]
         rest += [f"It still harms {distinct(left)}."] * bool(left and verdicts[key] == "fairer")
         rest += ["One seed cannot show more."] * any(row["kind"] == "models_differ" for row in rows)
         is_plain = any(row["kind"] == "plain_selected" and row["model"] == model for row in findings)
@@ -164,8 +178,7 @@ def summarise(results: Results, gates: list[Gate], failed_checks: list[Row]) -> 
     # A group that the others are compared with has no findings of its own.
     favoured = [row for row in decision.gaps if row["kind"] == "favoured"]
     worse_off = [row for row in favoured if row["compared_with"] is not None or not decision.harms]
-    keys = "axis", "group_name", "label", "metric", "split"
-    alike = [*grouped(decision.harms, *keys).values(), *grouped(worse_off, *keys).values()]
+    alike = [*grouped(decision.harms, *_ONE_HARM).values(), *grouped(worse_off, *_ONE_HARM).values()]
     return Summary(
         *decision.headline(),
         next_step=decision.next_step(),

@@ -6,7 +6,7 @@ from haspi_assets.metrics.findings.wording import Row, points
 from haspi_assets.metrics.gaps import GAPS, SUMMARIES, title_of
 
 _TITLES = {
-    **{name: title_of(name) for name in (*GAPS, *SUMMARIES)},
+    **{name: title_of(name).replace("positive rate", "share flagged") for name in (*GAPS, *SUMMARIES)},
     "auroc": "AUROC",
     "auprc": "AUPRC",
     "f1": "F1",

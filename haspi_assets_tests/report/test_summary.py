@@ -75,6 +75,16 @@ def test_the_first_screen_names_the_class_gives_gaps_in_points_and_says_what_a_w
     assert "5 rows have" not in result.report(tmp_path / "r.md", texts=False).read_text(encoding="utf-8")
 
 
+def test_a_fix_is_given_in_the_rate_of_the_harm_that_it_is_for(tmp_path):
+    result = audit(FRAME, truth="toxic", predicted=["live", "fixed"], groups="who")
+    harmless = FRAME[(FRAME["who"] == "north") & ~FRAME["toxic"]]
+    said = re.search(
+        r"“north” are ([\d.]+)% with it, and (\d+)% without", result.report(tmp_path / "r.html").read_text()
+    )
+    expected = [100 * harmless[model].ge(0.5).mean() for model in ("fixed", "live")]
+    assert list(map(float, said.groups())) == pytest.approx(expected, abs=0.5)
+
+
 def test_the_worst_row_is_the_furthest_from_its_limit(tmp_path):
     require = {"metric": "f1", "min": 0.8, "max": 0.85}
     result = audit(
