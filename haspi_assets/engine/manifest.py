@@ -11,6 +11,8 @@ from warehouse.store import Artefact
 def manifest_of(planner: Planner) -> dict[str, Any]:
     """Lists every cell that is fresh. An arm that is stale or half built shows only what is current."""
     built = {cell: artefact for cell in planner.all_cells if (artefact := planner.artefact(cell))}
+    begun = {cell.step.place.arm for cell in built}
+    lacking = {cell.step.place.arm for cell in planner.all_cells if cell not in built}
     return {
         "study": planner.study.name,
         "description": planner.study.description,
@@ -21,6 +23,7 @@ def manifest_of(planner: Planner) -> dict[str, Any]:
             name or "corpus": sha256 for files in planner.corpus_checksums.values() for name, sha256 in files.items()
         },
         "reference": planner.study.reference_arm,
+        "partly_built": [arm for arm in planner.study.arms if arm in begun & lacking],
         "label_meanings": planner.study.corpus.label_meanings,
         "requirements": len(planner.study.require),
         "texts": planner.study.report.texts,

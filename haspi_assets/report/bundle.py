@@ -49,7 +49,7 @@ def result_tables(home: Home, study: str, renamed: Mapping[str, str], *, with_da
                     value = f"replace({value}, $old{at}, $new{at})"
                     parameters |= {f"old{at}": path, f"new{at}": renamed[path]}
                 columns.append(f'{value} AS "{column}"')
-            rows = connection.execute(f"SELECT {', '.join(columns)} FROM {name} WHERE study = $study", parameters)
+            rows = connection.sql(f"SELECT {', '.join(columns)} FROM {name} WHERE study = $study", params=parameters)
             tables[name] = rows.to_arrow_table()
     return {name: rows for name, rows in tables.items() if len(rows)}
 
@@ -80,6 +80,13 @@ def write_bundle(home: Home, study: str, out: Path, *, with_data: bool = False) 
     manifest, run = home.read_record(study, "manifest"), home.read_record(study, "watched")
     if not (manifest and run):
         raise InputError(f"The study {study} has no results in {home.path} yet. Run it first.")
+    if partly := manifest.get("partly_built"):
+        arms = " ".join(f"--arm {arm}" for arm in partly)
+        raise InputError(
+            f"Some arms are only partly built, which nobody could repeat. Run the study with {arms} first."
+        )
+    if out.exists() and not (zipfile.is_zipfile(out) and zipfile.Path(out, RECORD).exists()):
+        raise InputError(f"{out} is there already, and is not a bundle. Choose another --out.")
     settings, encoders = (
         run["settings"],
         {cell["encoder"]: cell for cell in manifest["cells"] if "encoder_location" in cell},

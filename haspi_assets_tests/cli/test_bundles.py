@@ -89,6 +89,18 @@ def test_a_bundle_with_its_data_needs_nothing_else_and_a_bad_one_is_refused(cli,
     assert "haspi-assets repeat" in cli("run", bundle).err
 
 
+def test_a_bundle_replaces_no_other_file_and_holds_no_partly_built_arm(cli, workspace):
+    arms = {"linear": {"method": "frozen"}, "pooled": {"method": "frozen", "head": "attention", "epochs": 1}}
+    write_study(workspace, arms=arms, seeds=[1], explain={"documents": 2})
+    assert cli("run", "study.yaml").status == 0
+    data = (workspace / "comments.csv").read_bytes()
+    assert "is not a bundle" in cli("bundle", "comments", "--out", "comments.csv").err
+    assert (workspace / "comments.csv").read_bytes() == data
+    assert [cli("bundle", "comments", "--out", "b.zip").status for _ in range(2)] == [0, 0]
+    assert cli("run", "study.yaml", "--arm", "linear", "--set", "seeds=[1,2]").status == 0
+    assert "with --arm pooled first" in cli("bundle", "comments", "--out", "b.zip").err
+
+
 def test_texts_that_serve_as_ids_are_not_handed_over(cli, workspace):
     assert cli("run", "study.yaml", "--set", "corpus.id=BODY").status == 0
     assert "Pass --with-data" in cli("bundle", "comments", "--out", "b.zip").err
