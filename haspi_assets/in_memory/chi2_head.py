@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 
 from haspi_assets.errors import InputError
 from haspi_assets.models.linear import LinearHead
@@ -12,7 +14,10 @@ _CHUNK_ROWS = 4096
 
 
 def _numbers(given: Any, name: str, dimensions: tuple[int, ...], shape: str) -> np.ndarray:
+    if sparse.issparse(given):
+        raise InputError(f"`{name}` is sparse. Pass `{name}.toarray()`.")
     try:
+        given = given.astype(float) if isinstance(given, pd.Series | pd.DataFrame) else given
         given = np.ma.filled(given.astype(float), np.nan) if isinstance(given, np.ma.MaskedArray) else given
         array = np.asarray(given.detach().cpu().double() if hasattr(given, "detach") else given)
         array = array if array.dtype in (np.float32, np.float64) else array.astype(float)
@@ -27,6 +32,13 @@ def _finite(array: np.ndarray, name: str) -> np.ndarray:
     if not np.isfinite(array).all():
         raise InputError(f"`{name}` is not finite at {tuple(map(int, np.argwhere(~np.isfinite(array))[0]))}.")
     return array
+
+
+def _are_in_other_orders(*given: Any) -> bool:
+    if not all(isinstance(own, pd.Series | pd.DataFrame) for own in given):
+        return False
+    first, second = (own.index for own in given)
+    return not first.equals(second) and set(first) == set(second)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +88,8 @@ def fit_chi2_head(features: Any, labels: Any, *, components: int = 512, c: float
     given = _numbers(labels, "labels", (1, 2), "0 or 1 for each document, or documents × labels")
     if len(given) != len(rows):
         raise InputError(f"There are {len(rows):,} rows of `features` and {len(given):,} of `labels`.")
+    if _are_in_other_orders(features, labels):
+        raise InputError("`features` and `labels` have the same index in different orders. Sort both by it.")
     truth = given.reshape(len(rows), -1)
     if len(other := truth[(known := ~np.isnan(truth)) & ~np.isin(truth, (0, 1))]):
         raise InputError(f"`labels` should hold 0 or 1, not {other[0]:g}. For classes, give a column for each.")

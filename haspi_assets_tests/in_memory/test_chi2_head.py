@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 import shap
 import torch
+from scipy import sparse
 from sklearn.linear_model import Ridge
 
 from haspi_assets import InputError, fit_chi2_head
@@ -50,6 +51,9 @@ def test_a_tokens_share_is_its_shapley_value_and_padding_has_none():
         (FEATURES, np.where(TRUTH[:, 0], 1, np.nan), "both a 0 and a 1"),
         (FEATURES, np.ma.masked_array(TRUTH[:, 0], ~TRUTH[:, 0]), "both a 0 and a 1"),
         (FEATURES * 0 + 0.1, TRUTH, "No feature varies"),
+        (sparse.csr_array(FEATURES), TRUTH, "toarray"),
+        (pd.DataFrame(FEATURES), pd.Series(TRUTH[:, 0])[::-1], "different orders"),
+        (FEATURES, pd.Series(TRUTH[:, 0], dtype="boolean").where(TRUTH[:, 0]), "both a 0 and a 1"),
         (FEATURES, ["yes"] * 300, "array of numbers"),
         (np.where(FEATURES > 2, np.inf, FEATURES), TRUTH, "not finite"),
     ],
