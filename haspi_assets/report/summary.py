@@ -129,7 +129,7 @@ def _fixes(findings: list[Row], harms: list[Row]) -> Iterator[Line]:
         rest += [f"It still harms {distinct(left)}."] * bool(left and verdicts[key] == "fairer")
         rest += ["One seed cannot show more."] * any(row["kind"] == "models_differ" for row in rows)
         is_plain = any(row["kind"] == "plain_selected" and row["model"] == model for row in findings)
-        rest += ["In at least one seed it is the plain model, with no fix."] * is_plain
+        rest += ["The plain model, with no fix, was selected for it at least once."] * is_plain
         yield Line(f"‘{model}’ {lead}{f' on {split}' * (split != 'test')}.", " ".join(filter(None, rest)), "fixes")
 
 

@@ -111,11 +111,12 @@ def _positive_rate(gaps: dict[str, Row], names: Names, *, beside_harm: bool) -> 
     if truth["signed_gap"] is not None:
         sentence += f" In the true labels it is {percent(truth['group_value'])} against {percent(truth['rest_value'])},"
         part = "this" if share >= 0.9 else "most of this" if share >= 0.5 else "less than half of this"
-        sentence += (
-            " a much larger gap, which a model without errors would have too."
-            if share >= 0.5 and in_labels > 2
-            else f" which explains {part}."
-        )
+        if share >= 0.5 and in_labels > 2:
+            sentence += " a much larger gap, which a model without errors would have too."
+        elif share < 0.5 <= in_labels:
+            sentence += f" but with the errors that it makes on {_rest(row)}, that explains {part}."
+        else:
+            sentence += f" which explains {part}."
     yield about(row) | {
         "kind": "explained_by_labels" if share >= 0.5 else "rate_differs",
         "sentence": f"{sentence} It is no claim of harm.",
