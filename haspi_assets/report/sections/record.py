@@ -32,7 +32,8 @@ def requirements(results: Results) -> Section:
     def place(row: Row) -> tuple[str, ...]:
         return tuple(row[key] for key in ("model", "split", "label", "axis", "group_name"))
 
-    found, failing = gates(results), []
+    found = gates(results)
+    failing: list[dict[str, Any]] = []
     ranks = {(*place(row), row["metric"]): row["rank"] for row in results.findings if is_error_gap(row)}
     ranks |= {(*key[:-1], None): rank for key, rank in reversed(ranks.items())}
     for gate in found:
