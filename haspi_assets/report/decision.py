@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Literal
 
 from haspi_assets.metrics.findings.wording import Row
-from haspi_assets.metrics.gaps import ERRORS
+from haspi_assets.metrics.gaps import ERRORS, SUMMARIES
 from haspi_assets.report.gates import Gate
 from haspi_assets.report.words import counted, distinct, joined, others, quoted, who
 
@@ -89,7 +89,8 @@ class Decision:
         """The harm that breaks a requirement furthest. A row that names no group or no error stands for any."""
         for row in (row for gate in self.broken for row in gate.failing if row["axis"] is not None):
             named = [key for key in ("model", "split", "label", "axis", "group_name") if row[key] is not None]
-            errors = [name for name in ERRORS if (row["metric"] or "").endswith(name)] or list(ERRORS)
+            gap = SUMMARIES[row["metric"]].part if row["metric"] in SUMMARIES else row["metric"]
+            errors = [gap] if gap in ERRORS else list(ERRORS)
             for harm in self.harms:
                 if harm["metric"] in errors and all(harm[key] == row[key] for key in named):
                     return harm

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 
 from haspi_assets.metrics.findings.wording import Row, grouped
+from haspi_assets.metrics.gaps import COMPARED_GAPS, SUMMARIES
 from haspi_assets.report.results import Results
 from haspi_assets.report.words import capital, measure, title
 
-_RATE_GAPS = {f"{kind}{gap}" for kind in ("", "mean_", "worst_") for gap in ("dpd", "eod", "fpr_gap", "tpr_gap")}
 _NO_FINDING = {
     "harmed": "No group may be harmed",
     "favoured": "No group may be favoured",
@@ -54,7 +54,7 @@ class Gate:
 
 def _with_points(metric: str, text: str, before: str) -> str:
     """A gap between rates reads in points everywhere else on the page."""
-    if metric not in _RATE_GAPS:
+    if metric not in (*COMPARED_GAPS, *SUMMARIES):
         return text
     return re.sub(rf"{before}(0\.\d+)(?![\de])", lambda found: f"{found[0]} ({float(found[1]) * 100:.4g} points)", text)
 

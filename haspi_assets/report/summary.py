@@ -97,13 +97,12 @@ def _cost(changes: list[Row]) -> str:
 
 def _with_and_without(findings: list[Row], harms: list[Row], model: str, reference: str, split: str) -> str:
     """The reference's first harm in both models, since the gap that was shown to narrow may be of another kind."""
+    rated = (row for row in findings if row["model"] == model and is_error_gap(row) and row["group_value"] is not None)
+    with_it = grouped(rated, *_ONE_HARM)
     for harm in (row for row in harms if (row["model"], row["split"]) == (reference, split)):
-        for row in (row for row in findings if row["model"] == model and is_error_gap(row)):
-            if row["group_value"] is not None and all(row[key] == harm[key] for key in _ONE_HARM):
-                errors = f"{capital(ERRORS[row['metric']].name)} for {who(row, with_axis=False)}"
-                return (
-                    f"{errors} are {percent(row['group_value'])} with it, and {percent(harm['group_value'])} without."
-                )
+        for row in with_it.get(tuple(harm[key] for key in _ONE_HARM), []):
+            errors = f"{capital(ERRORS[row['metric']].name)} for {who(row, with_axis=False)}"
+            return f"{errors} are {percent(row['group_value'])} with it, and {percent(harm['group_value'])} without."
     return ""
 
 
