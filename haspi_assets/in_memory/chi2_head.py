@@ -17,9 +17,9 @@ def _numbers(given: Any, name: str, dimensions: tuple[int, ...], shape: str) -> 
     if sparse.issparse(given):
         raise InputError(f"`{name}` is sparse. Pass `{name}.toarray()`.")
     try:
-        given = given.astype(float) if isinstance(given, pd.Series | pd.DataFrame) else given
         given = np.ma.filled(given.astype(float), np.nan) if isinstance(given, np.ma.MaskedArray) else given
         array = np.asarray(given.detach().cpu().double() if hasattr(given, "detach") else given)
+        array = np.where(pd.isna(array), np.nan, array) if array.dtype == object else array
         array = array if array.dtype in (np.float32, np.float64) else array.astype(float)
     except (TypeError, ValueError) as error:
         raise InputError(f"`{name}` should be an array of numbers, {shape}: {error}") from None
@@ -34,11 +34,10 @@ def _finite(array: np.ndarray, name: str) -> np.ndarray:
     return array
 
 
-def _are_in_other_orders(*given: Any) -> bool:
-    if not all(isinstance(own, pd.Series | pd.DataFrame) for own in given):
+def _are_in_other_orders(features: Any, labels: Any) -> bool:
+    if not all(isinstance(own, pd.Series | pd.DataFrame) for own in (features, labels)):
         return False
-    first, second = (own.index for own in given)
-    return not first.equals(second) and set(first) == set(second)
+    return not features.index.equals(labels.index) and set(features.index) == set(labels.index)
 
 
 @dataclass(frozen=True, eq=False)
