@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import torch
 import transformers as hf
-from surface import surface
+from surface import report_keys, surface
 
 PLACE = "@FOLDER@"
 WORDS = ["she", "he", "they", "is", "was", "kind", "lovely", "helpful", "cruel", "stupid", "awful", "today", "again"]
@@ -49,8 +49,35 @@ STUDIES = {
     },
 }
 
+FROM_FORMAT_2 = {
+    "deployed": SHARED
+    | {
+        "corpus": SHARED["corpus"]
+        | {
+            "keep": ["team"],
+            "expectations": [
+                {"type": "expect_column_values_to_be_unique", "kwargs": {"column": "key"}},
+                {"type": "expect_column_values_to_be_between", "kwargs": {"column": "p", "max_value": 1}},
+            ],
+        },
+        "arms": {
+            "given": {
+                "method": "scores",
+                "path": "posts.csv",
+                "scores": {"toxic": "p"},
+                "operating_point": {"fpr": 0.3},
+            },
+            "tuned": {"method": "frozen", "components": 8, "intervention": "reweighting", "amounts": [0.5, 1]},
+        },
+        "slices": True,
+        "require": [{"no_finding": "harmed", "missing": "skip"}, {"metric": "fpr_gap", "max": 0.99}],
+    },
+    "coded": SHARED | {"arms": {"rule": {"method": "python", "function": "rule.py:score"}}},
+}
+RULE = "def score(texts):\n    return [0.6 * ('cruel' in text) + len(text) / 100 for text in texts]\n"
 
-def write_inputs():
+
+def write_inputs(studies):
     draw = np.random.default_rng(0)
     texts = pd.Series(map(" ".join, draw.choice(WORDS, (160, 5))))
     toxic = texts.str.contains("cruel|awful").astype(int)
@@ -69,7 +96,8 @@ def write_inputs():
     for folder, model in {"encoder": hf.BertModel, "live": hf.BertForSequenceClassification}.items():
         model(config).save_pretrained(folder)
         hf.BertTokenizer(vocab={token: at for at, token in enumerate(tokens)}).save_pretrained(folder)
-    for name, study in STUDIES.items():
+    Path("rule.py").write_text(RULE)
+    for name, study in studies.items():
         Path(f"{name}.yaml").write_text(json.dumps({"name": name} | study))
 
 
@@ -83,20 +111,29 @@ def unnamed(member):
 
 
 if __name__ == "__main__":
-    target = Path(__file__).resolve().with_name(f"format_{sys.argv[1]}")
+    release = int(sys.argv[1])
+    target = Path(__file__).resolve().with_name(f"format_{release}")
+    studies = STUDIES | (FROM_FORMAT_2 if release >= 2 else {})
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        write_inputs()
+        write_inputs(studies)
         command("audit posts.csv --truth toxic --predicted p --group team --threshold 0.4")
         command("audit posts.csv --truth toxic --predicted p --group team")  # so that there is a history
-        for name in STUDIES:
+        for name in studies:
             command(f"run {name}.yaml")
         for arm in ("linear", "pooled", "scm"):
             command(f"export arms --arm {arm}")
+        if release >= 2:
+            command("bundle arms --out arms.zip")
+            command("bundle deployed --out deployed.zip --with-data")
+            command("bundle coded --out coded.zip")
+            command("report deployed --out deployed.json")
         from haspi_assets.definitions import defs
 
         with duckdb.connect("haspi-home/warehouse.duckdb", read_only=True) as connection:
-            target.with_suffix(".txt").write_text("\n".join(surface(defs, connection)) + "\n")
+            offered = surface(defs, connection)
+        offered += report_keys(json.loads(Path("deployed.json").read_bytes())) if release >= 2 else []
+        target.with_suffix(".txt").write_text("\n".join(offered) + "\n")
         # Dagster's own records name the machine, and older snapshots only add size.
         shutil.rmtree("haspi-home/dagster")
         for snapshot in sorted(Path("haspi-home/snapshots").glob("*.duckdb"))[:-1]:

@@ -77,5 +77,16 @@ def columns(connection):
     return ["column {}.{}.{} {}".format(*row) for row in connection.sql(listed).fetchall()]
 
 
+def report_keys(report):
+    def walk(node, path):
+        for item in node if isinstance(node, list) else ():
+            yield from walk(item, f"{path}.*")
+        for key, inner in node.items() if isinstance(node, dict) else ():
+            yield f"json {path}.{key}"
+            yield from walk(inner, f"{path}.{key}")
+
+    return sorted(set(walk(report, "report")))
+
+
 def surface(definitions, connection):
     return sorted({*commands(), *study_keys(), *python_names(), *dagster_names(definitions), *columns(connection)})

@@ -1,5 +1,6 @@
 """What a release offered is still offered, and what it stored still opens. make.py wrote the files beside this one."""
 
+import json
 import re
 import shutil
 import tarfile
@@ -12,7 +13,7 @@ import pytest
 
 from haspi_assets import load_classifier, run_study
 from haspi_assets.definitions import definitions_of
-from haspi_assets_tests.release.surface import surface
+from haspi_assets_tests.release.surface import report_keys, surface
 from haspi_assets_tests.support import sql
 from warehouse.home import Home
 
@@ -35,10 +36,25 @@ UNCHANGED = {
 EXPENSIVE = "/(features|token_states|head|checkpoint|model|predictions|attributions|occlusion)( |$)"
 
 
+FROM_FORMAT_2 = {
+    "fairness": "model_id, split, label, axis, group_name, metric, value, ci_low, ci_high",
+    "disparities": "*",
+    "comparisons": "*",
+    "frontier": "*",
+    "findings": "study, encoder, arm, split, rank, kind, label, axis, group_name, metric, value",
+}
+from_format_2 = pytest.mark.parametrize("release", [2])
+
+
+@pytest.fixture(params=[1, 2])
+def release(request):
+    return request.param
+
+
 @pytest.fixture
-def released(tmp_path, monkeypatch):
+def released(release, tmp_path, monkeypatch):
     """The current folder holds a user's inputs, home and exports. Gives a reader of the release's own warehouse."""
-    with tarfile.open(HERE / "format_1.tar.xz") as archive:
+    with tarfile.open(HERE / f"format_{release}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     for record in tmp_path.glob("haspi-home/studies/*/*.json"):
         record.write_text(record.read_text().replace("@FOLDER@", str(tmp_path)))
@@ -47,45 +63,52 @@ def released(tmp_path, monkeypatch):
         yield lambda statement: then.sql(statement).df()
 
 
-def assert_same_rows(released):
-    for rows, columns in UNCHANGED.items():
+def studies(release):
+    return ["arms", "folds", *(["deployed", "coded"] if release >= 2 else [])]
+
+
+def assert_same_rows(released, release):
+    for rows, columns in (UNCHANGED | (FROM_FORMAT_2 if release >= 2 else {})).items():
         statement = f"SELECT {columns} FROM {rows} ORDER BY ALL"
         then = released(statement)
         assert len(then) > 0, rows
         pd.testing.assert_frame_equal(sql("haspi-home", statement)[then.columns], then, obj=rows, atol=1e-5)
 
 
-def test_every_released_name_is_still_there(released):
+def test_every_released_name_is_still_there(cli, released, release):
     run_study("posts-audit")
     with duckdb.connect("haspi-home/warehouse.duckdb", read_only=True) as connection:
         offered = surface(definitions_of(Home.at()), connection)
-    assert sorted(set((HERE / "format_1.txt").read_text().splitlines()) - set(offered)) == []
+    if release >= 2:
+        assert cli("report", "deployed", "--out", "now.json").status == 0
+        offered += report_keys(json.loads(Path("now.json").read_bytes()))
+    assert sorted(set((HERE / f"format_{release}.txt").read_text().splitlines()) - set(offered)) == []
 
 
-def test_a_released_home_can_be_read_before_anything_is_run(cli, released):
-    assert_same_rows(released)
-    for study in ("arms", "folds", "posts-audit"):
+def test_a_released_home_can_be_read_before_anything_is_run(cli, released, release):
+    assert_same_rows(released, release)
+    for study in (*studies(release), "posts-audit"):
         assert cli("report", study).status == 0
     assert "toxic: " in cli("explain", "arms", "she is cruel").out
     assert cli("export", "arms", "--arm", "live").status == 0
 
 
-def test_running_one_study_keeps_the_others_results_whole(cli, released):
+def test_running_one_study_keeps_the_others_results_whole(cli, released, release):
     run_study("posts-audit")
     assert cli("gc").status == 0
-    assert_same_rows(released)
+    assert_same_rows(released, release)
     for table in released("SELECT table_name FROM duckdb_columns() WHERE column_name = 'study'")["table_name"].unique():
         count = f"SELECT count(*) AS n FROM {table} WHERE study <> 'posts-audit'"
         assert sql("haspi-home", count)["n"][0] == released(count)["n"][0], table
     assert cli("report", "arms").status == 0
 
 
-def test_running_again_trains_and_encodes_nothing_and_gives_the_same_scores(released):
-    for study in ("arms.yaml", "folds.yaml", "posts-audit"):
+def test_running_again_trains_and_encodes_nothing_and_gives_the_same_scores(released, release):
+    for study in (*(f"{name}.yaml" for name in studies(release)), "posts-audit"):
         run = run_study(study)
         assert [cell for cell in run.built if re.search(EXPENSIVE, cell)] == []
         assert run.broken == []
-    assert_same_rows(released)
+    assert_same_rows(released, release)
 
 
 @pytest.mark.parametrize("arm", ["linear", "pooled", "scm"])
@@ -93,3 +116,29 @@ def test_released_models_and_exports_give_their_stored_scores(released, arm):
     rows = released(f"FROM predictions JOIN documents USING (study, doc_id) WHERE study = 'arms' AND arm = '{arm}'")
     for classifier in (load_classifier(f"arms-{arm}"), load_classifier("arms", arm)):
         np.testing.assert_allclose(classifier.score(rows["text"])["toxic"], rows["score"], atol=1e-4)
+
+
+def _without_sentences(node):
+    """Wording may improve. Numbers, names and verdicts may not change."""
+    if isinstance(node, dict):
+        prose = ("made_by", "summary", "sentence", "failing", "skipped")
+        return {key: _without_sentences(inner) for key, inner in node.items() if key not in prose}
+    if isinstance(node, list):
+        return sorted(map(_without_sentences, node), key=str)
+    return round(node, 5) if isinstance(node, float) else node
+
+
+@from_format_2
+def test_the_json_report_keeps_its_values(cli, released):
+    run_study("deployed.yaml")
+    assert cli("report", "deployed", "--out", "now.json").status == 0
+    then, now = (_without_sentences(json.loads(Path(name).read_bytes())) for name in ("deployed.json", "now.json"))
+    assert {key: now[key] for key in then} == then
+
+
+@from_format_2
+@pytest.mark.parametrize("bundle", ["arms.zip --data-dir .", "deployed.zip", "coded.zip --data-dir . --trust-code"])
+def test_a_released_bundle_is_repeated_and_needs_no_more_trust_than_it_did(cli, released, bundle, monkeypatch):
+    monkeypatch.setattr("haspi_assets.assets.repeating.TOLERANCE", 1e-4)  # another CPU wrote the bundle
+    finished = cli("repeat", *bundle.split(), "--home", "second")
+    assert "tables are the same as the bundle's" in finished.out, finished.err
