@@ -11,7 +11,7 @@ import pandas as pd
 
 from haspi_assets.assets import runner
 from haspi_assets.corpora.frames import is_frame, store_frame
-from haspi_assets.errors import InputError
+from haspi_assets.errors import InputError, explaining_exhaustion
 from haspi_assets.spec.loading import overrides_of, study_of
 from haspi_assets.spec.registry import Request, find_study, name_of
 from resources.bundle import Resources
@@ -38,6 +38,7 @@ class StudyRun:
             return pd.DataFrame(list(rows), columns=columns)
 
 
+@explaining_exhaustion()
 def run_study(
     study: str | Path | Mapping[str, Any],
     *,

@@ -3,15 +3,24 @@
 import difflib
 import re
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from warehouse.errors import InputError
 
-__all__ = ["CellError", "InputError", "is_full_disk", "suggestion"]
+__all__ = ["CellError", "DiskFull", "InputError", "Terminated", "explaining_exhaustion", "is_full_disk", "suggestion"]
 
 
 class CellError(Exception):
     """A cell could not be built from valid input. Exit status 1."""
+
+
+class DiskFull(CellError, OSError):
+    """There is no room left to write to."""
+
+
+class Terminated(CellError):
+    """Somebody stopped the run in Dagster's UI. Exit status 130."""
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
@@ -29,3 +38,18 @@ def is_full_disk(error: BaseException) -> bool:
     return bool(
         re.search("No space left on device|Disk quota exceeded|database or disk is full|disk I/O error", causes)
     )
+
+
+@contextmanager
+def explaining_exhaustion() -> Iterator[None]:
+    """Turns whatever a full disk or a lack of memory raises into an error that says what to do."""
+    try:
+        yield
+    except MemoryError as error:
+        raise CellError("There is not enough memory. Use a sample of the data, or a computer with more.") from error
+    except Exception as error:
+        if isinstance(error, DiskFull) or not is_full_disk(error):
+            raise
+        raise DiskFull(
+            "The disk is full or failing. Free some space (`haspi-assets gc` may), and run again to resume."
+        ) from error

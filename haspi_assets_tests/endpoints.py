@@ -31,7 +31,9 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in (headers | {"Content-Length": len(content)}).items():
             self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(content)
+        for part in (content[at : at + 1] for at in range(len(content))) if server.seconds_a_byte else [content]:
+            self.wfile.write(part)
+            time.sleep(server.seconds_a_byte)
 
     def log_message(self, *arguments):
         pass
@@ -41,7 +43,7 @@ class _Handler(BaseHTTPRequestHandler):
 def endpoint():
     """`script` holds the next answers, as (status, headers, reply, seconds of delay)."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        vars(server).update(calls=[], script=[], open=0, most_open=0, delay=0, lock=threading.Lock())
+        vars(server).update(calls=[], script=[], open=0, most_open=0, delay=0, seconds_a_byte=0, lock=threading.Lock())
         server.url, server.handle_error = f"http://127.0.0.1:{server.server_port}/score", lambda *arguments: None
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

@@ -40,6 +40,12 @@ def is_current(home: Home, tables: Tables) -> bool:
     return _holds(home, _digest(_contents(home), tables))
 
 
+def _remove_unfinished(home: Home) -> None:
+    for leftover in home.snapshots.glob("unfinished*"):
+        if not leftover.is_dir():
+            leftover.unlink()
+
+
 def publish(home: Home, tables: Tables) -> Path:
     """Bring HOME/warehouse.duckdb in line with the manifests, and return the snapshot that it points to."""
     home.snapshots.mkdir(parents=True, exist_ok=True)
@@ -48,10 +54,12 @@ def publish(home: Home, tables: Tables) -> Path:
         if not _holds(home, digest := _digest(contents, tables)):
             earlier = sorted(home.snapshots.glob("snapshot_*.duckdb"))
             number = int(earlier[-1].stem.split("_")[1]) + 1 if earlier else 1
-            for leftover in home.snapshots.glob("unfinished*"):
-                if not leftover.is_dir():
-                    leftover.unlink()
-            write_database(unfinished := home.snapshots / "unfinished", home, contents, tables)
+            _remove_unfinished(home)
+            try:
+                write_database(unfinished := home.snapshots / "unfinished", home, contents, tables)
+            except BaseException:
+                _remove_unfinished(home)  # on a full disk, this makes room to record the failure
+                raise
             name = f"snapshot_{number:06d}_{digest}_{files.sha256_of(unfinished)[:12]}.duckdb"
             link = home.snapshots / "unfinished-link"
             link.symlink_to(unfinished.rename(home.snapshots / name).relative_to(home.path))

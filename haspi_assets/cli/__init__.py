@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import errno
 import gc
 import io
 import os
@@ -14,7 +15,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from haspi_assets.cli import building, bundles, models, results, tables
-from haspi_assets.errors import CellError, InputError, is_full_disk
+from haspi_assets.errors import CellError, InputError, Terminated, explaining_exhaustion
 from haspi_assets.report import output
 
 app = typer.Typer(
@@ -70,15 +71,11 @@ def main() -> None:
     output.show_log("haspi_assets.engine.cluster")
     earlier = signal.signal(signal.SIGINT, _interrupted)
     try:
-        app()
-    except Exception as error:
-        if is_full_disk(error):
-            error = CellError(
-                "The disk is full or failing. Free some space (`haspi-assets gc` may), and run again to resume."
-            )
-        elif not isinstance(error, InputError | CellError | OSError):
-            raise
+        with explaining_exhaustion():
+            app()
+    except (InputError, CellError, OSError) as error:
         output.say(f"Error: {error}", style="red", stderr=True)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        is_bad_input = isinstance(error, InputError) or getattr(error, "errno", None) == errno.ENAMETOOLONG
+        sys.exit(2 if is_bad_input else 130 if isinstance(error, Terminated) else 1)
     finally:
         signal.signal(signal.SIGINT, earlier)

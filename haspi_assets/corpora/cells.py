@@ -1,16 +1,16 @@
 """What one cell of a table holds: its text, its number, its list, and its one spelling."""
 
 import ast
-import json
 import math
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pydantic_core
 
 MISSING = {"", "nan", "null", "na", "n/a", "#n/a"}
 """How empty cells are spelt, as `canonical` has them."""
@@ -37,14 +37,24 @@ def document_text(cell: Any) -> str:
     return "\n\n".join(cell) if is_paragraphs else cell_text(cell)
 
 
+def is_blank(row: Sequence[Any]) -> bool:
+    return not row or not (cell_text(row[0]).strip() or "".join(map(cell_text, row)).strip())
+
+
+def _whole_characters(text: str) -> str:
+    """JSON escapes an emoji as two halves, which Python's literals leave apart. A lone half raises a ValueError."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16")
+
+
 def as_list(cell: Any) -> Any:
     """A list, if the cell holds one as pandas, NumPy, JSON or Label Studio write it; else the cell."""
     if isinstance(cell, str) and _LIST.fullmatch(cell):
         with suppress(ValueError, SyntaxError):
-            return [ast.literal_eval(item) for item in re.findall(_ITEM, re.sub(_NUMPY_TYPE, r"\1", cell))]
+            items = [ast.literal_eval(item) for item in re.findall(_ITEM, re.sub(_NUMPY_TYPE, r"\1", cell))]
+            return [_whole_characters(item) if isinstance(item, str) else item for item in items]
     if isinstance(cell, str) and re.match(r'\s*\{\s*"choices"', cell):
         with suppress(ValueError):
-            cell = json.loads(cell)
+            cell = pydantic_core.from_json(cell)
     return cell["choices"] if isinstance(cell, dict) and isinstance(cell.get("choices"), list) else cell
 
 

@@ -1,6 +1,5 @@
 """Delimited text as rows of cells. DuckDB knows the dialects; the header that the study names settles a doubt."""
 
-import io
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -8,16 +7,37 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
+from haspi_assets import limits
 from haspi_assets.errors import InputError
 
 HEADER_SEARCH_ROWS = 50
 _END = "\x1fend"
 """A last row of our own. A quote that is never closed swallows it."""
-_OPTIONS = "null_padding = true, comment = '', max_line_size = 20000000"
+_OPTIONS = f"null_padding = true, comment = '', max_line_size = {limits.DELIMITED_ROW_BYTES}"
+_LINE = re.compile("[^\n]+")
+_QUOTED_CELL = re.compile(r'"(?<![^,;\t|\n ]")[^"]*+(?:""[^"]*+)*+')
 
 
 def with_newlines(text: str) -> str:
-    return io.StringIO(text, newline=None).read()
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _require_short_rows(path: Path, text: str) -> None:
+    """DuckDB would try every dialect on a row that is too long, and then blame the quotes."""
+    if len(text) * 4 <= limits.DELIMITED_ROW_BYTES:
+        return
+    for pattern in (_LINE, _QUOTED_CELL):
+        for found in pattern.finditer(text):
+            is_long = found.end() - found.start() > limits.DELIMITED_ROW_BYTES / 4
+            if is_long and len(found[0].encode()) > limits.DELIMITED_ROW_BYTES:
+                if pattern is _QUOTED_CELL and "\t" in text and _quotes_are_text(text):
+                    return
+                line = text.count("\n", 0, found.start()) + 1
+                unclosed = " A quote that is never closed does this too." * (pattern is _QUOTED_CELL)
+                raise InputError(
+                    f"{path}, line {line}: this row is longer than {limits.DELIMITED_ROW_BYTES / 1e6:g} MB. "
+                    f"A text may have up to {limits.TEXT_CHARACTERS:,} characters.{unclosed}"
+                )
 
 
 def delimited_rows(path: Path, text: str, fit: Callable[[Sequence[str]], int], *, verbatim: bool) -> list[list[Any]]:
@@ -25,6 +45,8 @@ def delimited_rows(path: Path, text: str, fit: Callable[[Sequence[str]], int], *
     import duckdb
 
     plain = with_newlines(text)
+    text = text if verbatim else plain
+    _require_short_rows(path, plain)
     top = plain.split("\n", HEADER_SEARCH_ROWS)[:HEADER_SEARCH_ROWS]
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
         (copy := Path(folder) / "table.csv").write_text(plain, encoding="utf-8")

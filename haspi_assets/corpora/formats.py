@@ -5,7 +5,7 @@ import gzip
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,34 +14,33 @@ import pydantic_core
 import webencodings
 
 from haspi_assets import limits
-from haspi_assets.corpora.cells import as_written
-from haspi_assets.corpora.delimited import HEADER_SEARCH_ROWS, delimited_rows, with_newlines
-from haspi_assets.errors import InputError, suggestion
+from haspi_assets.corpora.delimited import delimited_rows, with_newlines
+from haspi_assets.corpora.parquet import parquet_rows, row_count
+from haspi_assets.corpora.workbooks import worksheet_rows
+from haspi_assets.errors import InputError
 
 Rows = list[list[Any]]
 Fit = Callable[[Sequence[Any]], int]
 """How well a row would serve as the header."""
 
-_PARQUET, _WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".ods")
+_PARQUET, _WORKBOOKS, _JSON = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".ods"), (".jsonl", ".ndjson", ".json")
+_CHARACTER_SETS = re.compile("utf-(8|16|32)|ascii|cp|iso|mac|euc|gb|big5|shift|koi|kz|johab|hz|hp|tis|ptcp|palmos")
+"""Among Python's codecs. The others, such as zlib, unpack or unescape."""
 
 
 def require_readable_size(path: Path) -> None:
-    """From the file's size and its own index, without reading it."""
-    size, rows = path.stat().st_size, 0
+    """From the file's size and its own index, without reading it. A Parquet file's size depends on its columns."""
     if path.suffix.lower() in _PARQUET:
-        import pyarrow.parquet as pq
-
-        with suppress(ValueError, OSError):  # reading it reports that
-            index = pq.read_metadata(path)
-            size, rows = sum(index.row_group(n).total_byte_size for n in range(index.num_row_groups)), index.num_rows
-    elif path.suffix.lower() in _WORKBOOKS and zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
+        _require_rows(path, row_count(path))
+        return
+    size = path.stat().st_size
+    if path.suffix.lower() in _WORKBOOKS:
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
     if size > limits.FILE_BYTES:
         raise InputError(
             f"{path} holds {size / 1e9:.1f} GB, and the limit is {limits.FILE_BYTES / 1e9:g}. Use a sample."
         )
-    _require_rows(path, rows)
 
 
 def _require_rows(path: Path, rows: int) -> None:
@@ -49,36 +48,62 @@ def _require_rows(path: Path, rows: int) -> None:
         raise InputError(f"{path} has more than {limits.ROWS:,} rows, which is the limit. Use a sample.")
 
 
-def rows_of(path: Path, fit: Fit, *, sheet: str | None, encoding: str, verbatim: bool) -> tuple[list[str] | None, Rows]:
-    """The names of the columns, where the format has them apart from its rows, and the rows."""
+def rows_of(
+    path: Path, fit: Fit, is_read: Callable[[str], bool], *, sheet: str | None, encoding: str, verbatim: bool
+) -> tuple[list[str] | None, Rows]:
+    """The names of the columns, where the format has them apart from its rows, and the rows.
+
+    Rows may lack the columns whose name `is_read` turns down.
+    """
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     require_readable_size(path)
     if suffix in _PARQUET:
-        return _parquet(path)
-    if suffix in (".jsonl", ".ndjson", ".json"):
-        return _json_records(path, _decode(path, encoding))
+        return parquet_rows(path, is_read)
     if suffix in _WORKBOOKS:
-        return None, _worksheet(path, fit, sheet)
-    return None, delimited_rows(path, _decode(path, encoding, verbatim), fit, verbatim=verbatim)
+        return None, worksheet_rows(path, fit, sheet)
+    _require_text_limits(path, row_ends=b"\n\r}" if suffix in _JSON else b"\n\r")
+    if suffix in _JSON:
+        return _json_records(path, with_newlines(_decode(path, encoding)))
+    return None, delimited_rows(path, _decode(path, encoding), fit, verbatim=verbatim)
 
 
-def _bytes_of(path: Path) -> bytes:
-    if path.suffix.lower() != ".gz":
-        return path.read_bytes()
+def _chunks(path: Path) -> Iterator[bytes]:
     try:
-        with gzip.open(path) as file:
-            content = file.read(limits.FILE_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            while chunk := file.read(1 << 22):
+                yield chunk
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path} is not a whole gzip file: {error}") from None
-    if len(content) > limits.FILE_BYTES:
-        raise InputError(f"{path} holds more than {limits.FILE_BYTES / 1e9:g} GB, which is the limit. Use a sample.")
-    return content
 
 
-def _decode(path: Path, encoding: str, verbatim: bool = False) -> str:
+def _require_text_limits(path: Path, row_ends: bytes) -> None:
+    """In one pass that keeps nothing, so that a file which is too large is never held in memory."""
+    size = lines = quotes = rows = since_row_end = 0
+    for chunk in _chunks(path):
+        if (size := size + len(chunk)) > limits.FILE_BYTES:
+            raise InputError(
+                f"{path} holds more than {limits.FILE_BYTES / 1e9:g} GB, which is the limit. Use a sample."
+            )
+        last_end = max(map(chunk.rfind, row_ends))
+        since_row_end = since_row_end + len(chunk) if last_end < 0 else len(chunk) - last_end
+        if since_row_end > limits.LINE_BYTES:
+            raise InputError(
+                f"{path}, line {lines + 1}: this line is longer than {limits.LINE_BYTES / 1e6:g} MB. "
+                f"A text may have up to {limits.TEXT_CHARACTERS:,} characters."
+            )
+        parts = chunk.split(b'"')  # a line break between quotes ends no row
+        rows += b"".join(parts[quotes % 2 :: 2]).count(b"\n")
+        lines, quotes = lines + chunk.count(b"\n"), quotes + len(parts) - 1
+        _require_rows(path, rows - 1)
+
+
+def _decode(path: Path, encoding: str) -> str:
     try:
-        codec = webencodings.lookup(encoding) or webencodings.Encoding(encoding, codecs.lookup(encoding))
-        text, _ = webencodings.decode(_bytes_of(path), codec, errors="strict")
+        if (codec := webencodings.lookup(encoding)) is None:
+            codec = webencodings.Encoding(encoding, codecs.lookup(encoding))
+            if not _CHARACTER_SETS.match(codec.codec_info.name):
+                raise LookupError(encoding)
+        return webencodings.decode(b"".join(_chunks(path)), codec, errors="strict")[0]
     except LookupError:
         raise InputError(f"{path}: there is no `encoding` called {encoding!r}.") from None
     except UnicodeDecodeError as error:
@@ -87,10 +112,6 @@ def _decode(path: Path, encoding: str, verbatim: bool = False) -> str:
             f"{path}, line {line}: not {encoding} text. Save the file as UTF-8, or name its encoding "
             "beside `path`, such as `encoding: windows-1252`."
         ) from None
-    text = text if verbatim else with_newlines(text)
-    if text.count("\n") > limits.ROWS:  # a text with line breaks has two quotes, whatever the number of its lines
-        _require_rows(path, re.sub(r'"[^"]*"', "", text).count("\n") - 1)
-    return text
 
 
 def _json_records(path: Path, text: str) -> tuple[list[str], Rows]:
@@ -122,37 +143,3 @@ def _json_lines(path: Path, text: str) -> list[dict[str, Any]]:
             raise InputError(f"{path}, row {number}: each line should hold one JSON object.")
         records.append(record)
     return records
-
-
-def _parquet(path: Path) -> tuple[list[str], Rows]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        table = pq.read_table(path)
-    except pa.ArrowException as error:
-        raise InputError(f"{path} is not a Parquet file: {error}") from None
-    columns = (
-        pa.array(as_written(own.to_numpy()), from_pandas=True) if own.type in (pa.float16(), pa.float32()) else own
-        for own in table.columns
-    )
-    return table.column_names, [list(row) for row in zip(*(own.to_pylist() for own in columns), strict=True)]
-
-
-def _worksheet(path: Path, fit: Fit, sheet: str | None) -> Rows:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
-    except CalamineError as error:
-        raise InputError(f"{path} is not a workbook: {error}") from None
-    if sheet is not None:
-        if sheet not in sheets:
-            raise InputError(f"{path} has no sheet {sheet!r}. {suggestion(sheet, sheets)}")
-        return sheets[sheet]
-    scores = {name: max((fit(row) for row in rows[:HEADER_SEARCH_ROWS]), default=-1) for name, rows in sheets.items()}
-    best = [name for name, score in scores.items() if score == max(scores.values())]
-    if len(best) > 1 and scores[best[0]] > 0:
-        raise InputError(f"{path}: the sheets {', '.join(best)} all have these columns. Choose one with `sheet`.")
-    return sheets[best[0]]

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from haspi_assets import limits
+from haspi_assets.corpora.cell_limits import fault_of, require_usable_cells
 from haspi_assets.corpora.cells import as_written, cell_text
 from haspi_assets.corpora.tables import column_key, inside
 from haspi_assets.errors import InputError, suggestion
@@ -35,10 +36,12 @@ def as_pandas(frame: Any) -> pd.DataFrame:
         )
     if not 0 < len(frame) <= limits.ROWS:
         raise InputError(f"The frame has {len(frame):,} rows. It needs from 1 to {limits.ROWS:,}.")
-    levels = {
-        name: frame.index.get_level_values(at) for at, name in enumerate(frame.index.names) if isinstance(name, str)
-    }
-    table = frame.set_axis(list(map(cell_text, frame.columns)), axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1))
+    if fault := fault_of([*frame.columns, *frame.index.names]):
+        raise InputError(f"The name of one of the frame's columns {fault}.")
+    rows = pd.RangeIndex(1, len(frame) + 1)
+    named = {name: frame.index.get_level_values(at) for at, name in enumerate(frame.index.names)}
+    levels = {name: pd.Series(own, rows, own.dtype) for name, own in named.items() if isinstance(name, str)}
+    table = frame.set_axis(list(map(cell_text, frame.columns)), axis=1).set_axis(rows)
     return table.assign(**{name: values for name, values in levels.items() if name not in table})
 
 
@@ -53,17 +56,20 @@ def frame_table(frame: pd.DataFrame, wanted: Collection[str]) -> pd.DataFrame:
     return table
 
 
-def _column(frame: pd.DataFrame, name: str) -> pd.Series | None:
+def _column(frame: pd.DataFrame, name: str, *, is_outer: bool = False) -> pd.Series | None:
     places = [at for at, own in enumerate(frame.columns) if own == name]
     places = places or [at for at, own in enumerate(frame.columns) if column_key(own) == column_key(name)]
+    for at in places:
+        require_usable_cells(FRAME, name, frame.iloc[:, at], any_length=is_outer)
     if copies := [_plain(frame.iloc[:, at]) for at in places]:
         if not all(map(copies[0].equals, copies[1:])):
             raise InputError(f"The frame has {len(places)} columns called {name!r} that differ. Rename all but one.")
         return copies[0]
     outer, dot, key = name.rpartition(".")
-    if not dot or (cells := _column(frame, outer)) is None:
+    if not dot or (cells := _column(frame, outer, is_outer=True)) is None:
         return None
     inner = _plain(cells.map(lambda cell: inside(cell, key)))
+    require_usable_cells(FRAME, name, inner, any_length=is_outer)
     return inner if inner.notna().any() else None
 
 
@@ -90,7 +96,9 @@ def store_frame(frame: Any, folder: Path) -> Path:
         except (pa.ArrowException, OverflowError):  # cells of several types
             return pa.array(map(cell_text, cells), pa.string())
 
-    columns = [(name, array(_plain(cells))) for name, cells in as_pandas(frame).items()]
+    for name, cells in (table := as_pandas(frame)).items():
+        require_usable_cells(FRAME, name, cells, any_length=True)  # length matters only in the columns that are read
+    columns = [(name, array(_plain(cells))) for name, cells in table.items()]
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         written = Path(scratch) / "frame"

@@ -29,7 +29,7 @@ def read(files: Mapping[str, Path], *, classes: bool = False) -> Records:
         posts = json.loads(files["dataset.json"].read_bytes())
         divisions = json.loads(files["post_id_divisions.json"].read_bytes())
         rows = [_row(key, posts[key], split) for name, split in _SPLITS.items() for key in divisions[name]]
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(
             f"The files in {files['dataset.json'].parent} are not in HateXplain's format: {error!r}"
         ) from error

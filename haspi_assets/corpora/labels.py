@@ -14,6 +14,7 @@ from haspi_assets.corpora.cells import MISSING, as_list, canonical, cell_text, c
 from haspi_assets.corpora.numbers import with_points
 from haspi_assets.corpora.sections import LabelRule, TableFile
 from haspi_assets.errors import InputError
+from haspi_assets.text import is_short
 
 UNLABELLED = "unlabelled"
 _LISTED = 8
@@ -60,10 +61,12 @@ def label_notes(file: str, label: str, rule: LabelRule, counts: Counts) -> Itera
 
 
 def listed(counts: Counts) -> str:
+    """For a note, which stands in every report. So a cell that may be somebody's text is not quoted."""
     texts = Counter[str]()
     for cell, rows in counts:
-        texts[cell_text(cell).strip()[:40]] += rows
-    shown = [f"{repr(text) if text else 'empty'} ({rows:,})" for text, rows in texts.most_common(_LISTED)]
+        text = cell_text(cell).strip()
+        texts["empty" if not text else repr(text) if is_short(text) else "long texts"] += rows
+    shown = [f"{text} ({rows:,})" for text, rows in texts.most_common(_LISTED)]
     return ", ".join(shown) + (f" and {len(texts) - _LISTED:,} more" if len(texts) > _LISTED else "")
 
 

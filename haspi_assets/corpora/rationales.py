@@ -1,12 +1,12 @@
 """A user's rationales: character offsets into the text as it is in the file, turned into masks over its words."""
 
-import json
 import unicodedata
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pydantic_core
 
 from haspi_assets.corpora.cells import cell_text, document_text
 from haspi_assets.corpora.sections import CorpusSection
@@ -39,7 +39,7 @@ def _is_offset(value: Any) -> bool:
 def _spans(cell: Any, where: str) -> list[Span]:
     problem = f"{where} holds {cell_text(cell)[:40]!r}, not a list of [start, end] pairs or of character offsets."
     try:
-        items = cell if isinstance(cell, list) else json.loads(cell_text(cell).strip() or "[]")
+        items = cell if isinstance(cell, list) else pydantic_core.from_json(cell_text(cell).strip() or "[]")
     except ValueError:
         raise InputError(problem) from None
     if isinstance(items, list) and all(map(_is_offset, items)):

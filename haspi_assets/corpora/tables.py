@@ -3,12 +3,14 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from haspi_assets.corpora.cells import cell_text
+from haspi_assets.corpora.cell_limits import require_usable_cells
+from haspi_assets.corpora.cells import cell_text, is_blank
 from haspi_assets.corpora.delimited import HEADER_SEARCH_ROWS
 from haspi_assets.corpora.formats import Rows, rows_of
 from haspi_assets.corpora.stray_rows import refuse_stray_rows
@@ -32,16 +34,25 @@ def read_table(
     `verbatim` keeps the spaces that open a cell and the line ends within it.
     """
     fit = partial(_matches, wanted=() if names else wanted)
-    own_names, rows = rows_of(path, fit, sheet=sheet, encoding=encoding, verbatim=verbatim)
+    asked_for = [*wanted, *optional]
+    read = {column_key(outer) for name in asked_for for outer in _outer_names(name)}
+    own_names, rows = rows_of(
+        path,
+        fit,
+        lambda name: every_column or column_key(name) in read,
+        sheet=sheet,
+        encoding=encoding,
+        verbatim=verbatim,
+    )
     names = names if own_names is None else own_names
-    numbered = [(number, row) for number, row in enumerate(rows, 1) if not _is_blank(row)]
+    numbered = [(number, row) for number, row in enumerate(rows, 1) if not is_blank(row)]
     if names is None:
         if not numbered:
             raise InputError(f"{path} is empty.")
         header = _header_position([row for _, row in numbered], wanted)
         names, numbered = [cell_text(cell) for cell in numbered[header][1]], numbered[header + 1 :]
     for number, row in numbered:
-        if len(row) > len(names) and not _is_blank(row[len(names) :]):
+        if len(row) > len(names) and not is_blank(row[len(names) :]):
             raise InputError(
                 f"{path}, row {number}: {len(row)} cells for {len(names)} columns. "
                 "A text that holds the separator needs quotes around it."
@@ -58,11 +69,15 @@ def read_table(
         path, numbered, [at for at, own in enumerate(names) if column_key(own) in map(column_key, wanted)]
     )
     cells = {name: column for name, column in found.items() if column is not None}
-    return pd.DataFrame(cells, index=pd.Index([number for number, _ in numbered], dtype=int), dtype=object)
+    table = pd.DataFrame(cells, index=pd.Index([number for number, _ in numbered], dtype=int), dtype=object)
+    for name in cells:
+        require_usable_cells(path, name, table[name], any_length=name not in asked_for)
+    return table
 
 
-def _is_blank(row: Sequence[Any]) -> bool:
-    return not row or not (cell_text(row[0]).strip() or "".join(map(cell_text, row)).strip())
+def _outer_names(name: str) -> list[str]:
+    """The name, and those of the nested columns that it may be a dotted path into."""
+    return list(accumulate(name.split("."), "{}.{}".format))
 
 
 def column_key(name: Any) -> str:

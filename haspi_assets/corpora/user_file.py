@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from haspi_assets import limits
 from haspi_assets.corpora.cells import cell_text, document_text
 from haspi_assets.corpora.corpus import Records
 from haspi_assets.corpora.labels import (
@@ -55,10 +54,6 @@ def read_user_file(
         }
     )
     require_distinct_ids(documents, file.id)
-    if len(long := documents[documents["text"].str.len() > limits.TEXT_CHARACTERS]):
-        raise InputError(
-            f"{long['origin'].iloc[0]}: the text has over {limits.TEXT_CHARACTERS:,} characters, the limit."
-        )
     if file.context:
         documents["context"] = table[file.context].map(cell_text).astype("str")
     if split:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from haspi_assets.corpora.cell_limits import fault_of
 from haspi_assets.encoding.words import split_words
 from haspi_assets.errors import InputError
 from haspi_assets.explain.explanation import Explanation
@@ -22,6 +23,8 @@ def _listed(texts: Texts) -> list[str]:
     for place, text in enumerate(listed):
         if not isinstance(text, str):
             raise InputError(f"Item {place} is {text!r}, not a text.")
+        if fault := fault_of(text):
+            raise InputError(f"Item {place} {fault}.")
     return listed
 
 
@@ -73,6 +76,8 @@ class TextClassifier:
         """Each word's share of each label's score. The last two rows are the special tokens' and the base value."""
         if not isinstance(text, str):
             raise InputError(f"explain takes one text, not a {type(text).__name__}.")
+        if fault := fault_of([text, context]):
+            raise InputError(f"The text {fault}.")
         explanation = self._explain(text, context, explainer)[1]
         if explanation.instability:
             warnings.warn(f"This estimate is unstable: {explanation.instability}.", stacklevel=2)

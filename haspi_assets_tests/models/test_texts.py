@@ -195,6 +195,16 @@ def test_busy_and_slow_answers_are_retried_after_the_time_that_they_ask_for(serv
     assert len(server.calls) == 4 and server.calls[1]["at"] - server.calls[0]["at"] >= 0.3
 
 
+def test_a_reply_that_drips_or_never_ends_is_cut_off(server, tmp_path, monkeypatch):
+    server.seconds_a_byte = 0.1
+    with pytest.raises(CellError, match=r"after 3 attempts.*no whole reply within the arm's `timeout` of 0\.3 s"):
+        ask(server, tmp_path, ["stupid"], timeout=0.3, retries=2)
+    server.seconds_a_byte = 0
+    monkeypatch.setattr("haspi_assets.limits.REPLY_BYTES", 10)
+    with pytest.raises(CellError, match="the reply is longer than"):
+        ask(server, tmp_path, ["stupid"], retries=0)
+
+
 @pytest.mark.parametrize(
     ("answers", "message"),
     [

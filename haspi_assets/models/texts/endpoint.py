@@ -11,18 +11,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote_plus
 
 import pandas as pd
 
 from haspi_assets.errors import InputError
+from haspi_assets.models.texts.posting import Post, poster
 from haspi_assets.models.texts.replies import Replies, open_replies
 from haspi_assets.models.texts.scorer import TextError
 from warehouse.files import digest_of
-
-if TYPE_CHECKING:
-    import httpx
 
 FIRST_WAIT, LONGEST_WAIT = 0.5, 600
 
@@ -79,7 +77,7 @@ class Endpoint:
     def scores_in(self, reply: str) -> list[float | None]:
         try:
             return [score_at(json.loads(reply), path) for path in self.scores.values()]
-        except (ValueError, OverflowError):
+        except (ValueError, OverflowError, RecursionError):
             return [None] * len(self.scores)
 
     def _known(self, replies: Replies, keys: Sequence[str]) -> dict[str, str]:
@@ -130,17 +128,11 @@ class _Calls:
     not_before: float = 0
 
     def post_all(self, requests: Mapping[str, tuple[str, Any]]) -> dict[str, str]:
-        import httpx
-
         own, headers = self.endpoint, dict(self.endpoint.headers)
         if self.token and not own.token_query:
             headers |= {own.token_header: self.token} if own.token_header else {"Authorization": f"Bearer {self.token}"}
-        limits = httpx.Limits(max_connections=own.concurrency)
-        with (
-            httpx.Client(headers=headers, timeout=own.timeout, limits=limits) as client,
-            ThreadPoolExecutor(own.concurrency) as pool,
-        ):
-            futures = {key: pool.submit(self._paid_for, client, key, *request) for key, request in requests.items()}
+        with poster(headers, own.timeout, own.concurrency) as post, ThreadPoolExecutor(own.concurrency) as pool:
+            futures = {key: pool.submit(self._paid_for, post, key, *request) for key, request in requests.items()}
             try:
                 return {key: future.result() for key, future in futures.items()}
             finally:
@@ -151,9 +143,9 @@ class _Calls:
             text = text.replace(form, "[token]")
         return text
 
-    def _paid_for(self, client: "httpx.Client", key: str, text: str, body: Any) -> str:
+    def _paid_for(self, post: Post, key: str, text: str, body: Any) -> str:
         try:
-            if (reply := self._post(client, text, body)) is not None:
+            if (reply := self._post(post, text, body)) is not None:
                 scores = self.endpoint.scores_in(reply)
                 self.replies.store(key, reply, None not in scores)
                 self.endpoint.require_scores(scores, reply, text)
@@ -162,7 +154,7 @@ class _Calls:
             self.failed.set()
             raise
 
-    def _post(self, client: "httpx.Client", text: str, body: Any) -> str | None:
+    def _post(self, post: Post, text: str, body: Any) -> str | None:
         """None where another call has failed first."""
         import httpx
 
@@ -176,7 +168,7 @@ class _Calls:
                 return None
             wait = min(FIRST_WAIT * 2**attempt, 60)
             try:
-                response = client.post(url, json=body)
+                response = post(url, body)
             except httpx.HTTPError as error:
                 problem = self._hidden(f"{type(error).__name__}: {error}")
                 continue

@@ -1,0 +1,37 @@
+"""HTTP requests with one deadline for the whole call. httpx's own timeout starts anew with each byte."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from haspi_assets import limits
+
+if TYPE_CHECKING:
+    import httpx
+
+Post = Callable[["httpx.URL | str", Any], "httpx.Response"]
+"""From an address and a JSON body to the whole response. Any thread may call it, and it raises httpx's errors."""
+
+
+@contextmanager
+def poster(headers: Mapping[str, str], seconds: float, connections: int) -> Iterator[Post]:
+    import anyio
+    import httpx
+    from anyio.from_thread import start_blocking_portal
+
+    async def post(url: httpx.URL | str, body: Any) -> httpx.Response:
+        content = bytearray()
+        with anyio.move_on_after(seconds):
+            async with client.stream("POST", url, json=body) as response:
+                async for part in response.aiter_bytes():
+                    content += part
+                    if len(content) > limits.REPLY_BYTES:
+                        raise httpx.ReadError(f"the reply is longer than {limits.REPLY_BYTES / 1e6:g} MB, the limit")
+                kept = {name: response.headers.get(name, "") for name in ("Content-Type", "Retry-After")}
+                return httpx.Response(response.status_code, headers=kept, content=bytes(content))
+        raise httpx.ReadTimeout(f"no whole reply within the arm's `timeout` of {seconds:g} s")
+
+    client = httpx.AsyncClient(headers=headers, timeout=None, limits=httpx.Limits(max_connections=connections))
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(client):
+        yield partial(portal.call, post)
