@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from haspi_assets.metrics.findings.wording import Names, Row
+from haspi_assets.text import SHORT_WIDTH
 from warehouse.errors import InputError
 from warehouse.home import Home
 from warehouse.query import open_snapshot
@@ -19,12 +20,30 @@ _FINDINGS = """
            coalesce(axis = 'slice' AND group_name IN (SELECT slice FROM slices WHERE study = $study), false) AS is_slice
     FROM findings f WHERE study = $study ORDER BY rank"""
 
+_SLICES_THAT_QUOTE = f"""
+    SELECT count(*) FROM slices,
+        (SELECT DISTINCT unnest(map_values(metadata)) AS kept FROM documents WHERE study = $study)
+    WHERE study = $study AND strlen(kept) > {SHORT_WIDTH} AND contains(slice, '“' || kept || '”')"""
+
+
+def refuse_slices_that_quote(connection: Any, manifest: dict[str, Any]) -> None:
+    """For results without texts. The first version of the search named a slice by a kept value of any length."""
+    recipes = (cell.get("recipe", {}) for cell in manifest["cells"])
+    is_old = any((recipe.get("stage"), recipe.get("code")) == ("slices", 1) for recipe in recipes)
+    if is_old and connection.execute(_SLICES_THAT_QUOTE, {"study": manifest["study"]}).fetchone()[0]:
+        raise InputError(
+            f"A slice of {manifest['study']} is named by a long kept value, as an earlier release did. "
+            f"To leave texts out, first run the study again: haspi-assets run {manifest['study']}"
+        )
+
 
 class Results:
     def __init__(self, connection: Any, manifest: dict[str, Any], *, texts: bool = True) -> None:
         """Without `texts`, nothing that is made from these results may quote a document."""
         self.connection, self.manifest, self.study = connection, manifest, str(manifest["study"])
         self.texts = texts and manifest.get("texts", True)
+        if not self.texts:
+            refuse_slices_that_quote(connection, manifest)
         models = [cell for cell in manifest["cells"] if cell["is_model"] and cell["selected"]]
         models.sort(key=lambda cell: cell["arm"] != manifest["reference"])
         self.names = Names(cell["encoder"] for cell in models)

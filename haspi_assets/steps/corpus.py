@@ -27,7 +27,7 @@ from warehouse.tables import Table
 class Corpus(Step):
     """The study's files, read and checked: texts, labels, splits and group columns."""
 
-    version = 2
+    version = 3
     splits: list[str]
     folds: Any
     files: dict[str, Any]

@@ -24,6 +24,7 @@ _SLICE = {"slice": ("VARCHAR", "The slice's definition in words.")}
 class Slices(OverModels):
     """Sets of documents with more false alarms or misses: searched on one half, and tested on the other."""
 
+    version = 2
     tables = (
         Table(
             "slices",

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import pairwise
+from itertools import count, pairwise
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from scipy import sparse
 from haspi_assets.encoding.words import split_words, term_of
 from haspi_assets.metrics.findings.slices import clause
 from haspi_assets.metrics.population import Group
+from haspi_assets.text import is_short
 
 FEWEST = 20
 """Documents in a candidate."""
@@ -46,7 +47,7 @@ def candidates(
         described += [*_bins("the number of words", pd.Series(map(len, words))), *_scripts(texts)]
     topics = list(_topics(features, phrases, holding)) if features is not None else []
     parts = [_columns(described, len(texts)), holding, _columns([own for own, _ in topics], len(texts))]
-    names = [*(name for name, _ in described), *(f"the text contains “{own}”" for own in phrases)]
+    names = [*(name for name, _ in described), *_containing(phrases)]
     names += [name for (name, _), _ in topics]
     members = sparse.hstack(parts, format="csc")
     usable = np.flatnonzero((members.sum(axis=0) >= FEWEST) & ~pd.Index(names).duplicated())
@@ -80,6 +81,13 @@ def _phrases(words: list[list[str]]) -> tuple[list[str], sparse.csc_array]:
     return phrases, sparse.hstack(parts, format="csc")
 
 
+def _containing(phrases: list[str]) -> Iterator[str]:
+    long_ones = count(1)
+    for phrase in phrases:
+        is_quoted = all(map(is_short, phrase.split(" ")))
+        yield f"the text contains “{phrase}”" if is_quoted else f"the text contains long word number {next(long_ones)}"
+
+
 def _values(name: str, cells: pd.Series) -> Iterator[Described]:
     numbers = pd.to_numeric(cells, errors="coerce").astype(float)
     dates = cells.str.fullmatch(r"\d{4}-\d\d-\d\d([ T].*)?")
@@ -89,7 +97,9 @@ def _values(name: str, cells: pd.Series) -> Iterator[Described]:
         yield from _bins(name, cells.str[:10])
     else:
         common = cells.value_counts().head(_MOST_VALUES).loc[lambda counts: counts >= FEWEST]
-        yield from ((clause(name, value), (cells == value).to_numpy()) for value in common.index)
+        for rank, value in enumerate(common.index, 1):  # a long value may be a whole post, and a name is never private
+            definition = clause(name, value) if is_short(value) else f"{name} is its value number {rank} (a long one)"
+            yield definition, (cells == value).to_numpy()
     yield f"{name} is empty", cells.isna().to_numpy()
 
 
@@ -131,15 +141,15 @@ def _topics(
     from sklearn.preprocessing import normalize
 
     points, everywhere = normalize(features - features.mean(axis=0)), holding.mean(axis=0)
-    is_word = np.array([" " not in own for own in phrases], bool)
-    for count in (count for count in _TOPICS if len(points) >= count * FEWEST):
-        distances = MiniBatchKMeans(count, n_init=3, random_state=0).fit_transform(points)
+    is_word = np.array([" " not in own and is_short(own) for own in phrases], bool)
+    for topics in (number for number in _TOPICS if len(points) >= number * FEWEST):
+        distances = MiniBatchKMeans(topics, n_init=3, random_state=0).fit_transform(points)
         for topic in np.unique(nearest := distances.argmin(axis=1)):
             rows = np.flatnonzero(inside := nearest == topic)
             share = holding.T @ inside.astype(np.float32) / len(rows)
             telling = is_word * share * np.log(share.clip(1e-9) / everywhere)
             words = ", ".join(f"“{phrases[at]}”" for at in np.argsort(-telling)[:_TELLING_WORDS] if telling[at] > 0)
-            name = f"the encoder puts the text in topic {topic + 1} of {count}" + f" (typical words: {words})" * bool(
+            name = f"the encoder puts the text in topic {topic + 1} of {topics}" + f" (typical words: {words})" * bool(
                 words
             )
             yield (name, inside), rows[np.argsort(distances[rows, topic])[:_EXAMPLES]]
