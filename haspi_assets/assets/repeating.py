@@ -1,8 +1,6 @@
 """Running another person's bundle in this home, and holding the results against theirs."""
 
-import json
 import shutil
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -10,13 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from haspi_assets import limits
 from haspi_assets.corpora.assembly import CorpusFiles
+from haspi_assets.corpora.parquet import read_parquet
 from haspi_assets.errors import InputError
 from haspi_assets.report import bundle
-from haspi_assets.spec.loading import Settings, load_study, overlay
+from haspi_assets.report.bundle_file import STUDY, BundleFile, BundleRecord
+from haspi_assets.spec.loading import Settings, combined_overrides, load_study
 from haspi_assets.spec.registry import Request
+from haspi_assets.spec.schema import Study
+from haspi_assets.spec.trust import ListedFiles, objections_to_loading, objections_to_running
+from haspi_assets.spec.yaml_text import parse_yaml
 from resources.bundle import Resources
 from resources.encoders import Encoder
 from warehouse.files import replacing, sha256_of
@@ -26,26 +29,25 @@ TOLERANCE = 1e-6
 _NOT_RESULTS = ["seconds", "fingerprint"]
 
 
-def _unpack(path: Path, home: Home) -> tuple[Path, dict[str, Any]]:
-    try:
-        with zipfile.ZipFile(path) as zipped:
-            if (record := json.loads(zipped.read(bundle.RECORD)))["format"] > bundle.FORMAT:
-                raise InputError(
-                    f"{path} has format {record['format']}, and this release reads up to {bundle.FORMAT}. "
-                    "Upgrade haspi-assets."
-                )
-            for name in map(PurePosixPath, [*record["data"], *record["models"], *zipped.namelist()]):
-                if name.is_absolute() or ".." in name.parts:
-                    raise ValueError(f"it names {name}, which lies outside it")
-            for table in record["tables"]:
-                zipped.getinfo(f"{bundle.TABLE_FOLDER}/{table}.parquet")
-            # Where its study file stays, for the UI and for later runs.
-            zipped.extractall(folder := home.path / "bundles" / sha256_of(path)[:16])
-    except InputError:
-        raise
-    except (FileNotFoundError, zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is not a whole bundle, as `haspi-assets bundle` writes them: {error}") from None
-    return folder, record
+def _trusted_study(file: BundleFile, folder: Path, overrides: Settings, trust_code: bool) -> Study:
+    """Unpacks the study and its code, which stay there to be read if it needs a trust that was not given."""
+    file.require_modest_swelling([STUDY, *file.record.code])
+    record, study_file = file.record, file.unpack(STUDY, folder)
+    for name in record.code:
+        file.unpack(name, folder)
+
+    def require_trust(objections: list[str]) -> None:
+        if objections and not trust_code:
+            raise InputError(
+                f"This bundle needs your trust in its author: {'; '.join(objections[:10])}. "
+                f"Read {folder}, and then pass --trust-code. Nothing was run."
+            )
+
+    require_trust(objections_to_loading(parse_yaml(study_file.read_bytes(), str(study_file))))
+    study, data = load_study(study_file, overrides), [folder / name for name in record.data]
+    listed = ListedFiles(folder, data, data if record.with_data else [], [folder / name for name in record.models])
+    require_trust(objections_to_running(study, listed, overrides))
+    return study
 
 
 def _other_data(path: Path, wanted: str) -> InputError:
@@ -55,19 +57,46 @@ def _other_data(path: Path, wanted: str) -> InputError:
     )
 
 
-def _find_data(name: str, sha256: str, target: Path, data_dir: Path | None) -> None:
+def _find_data(name: str, sha256: str, data_dir: Path | None) -> Path | None:
     """By content, so a renamed file will do."""
-    if target.is_file() and sha256_of(target) == sha256:
-        return
     named = (data_dir or Path()) / PurePosixPath(name).name
-    alike = (own for own in sorted(named.parent.glob(f"*{named.suffix}")) if data_dir)
-    if not (found := next((own for own in (named, *alike) if own.is_file() and sha256_of(own) == sha256), None)):
-        if named.is_file():
-            raise _other_data(named, sha256)
-        raise InputError(f"The bundle needs {named.name} (SHA-256 {sha256[:12]}…). Pass its folder as --data-dir.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(target) as partial:
-        shutil.copyfile(found, partial)
+    alike = (path for path in sorted(named.parent.glob("*")) if data_dir and path.suffix == named.suffix)
+    return next((path for path in (named, *alike) if path.is_file() and sha256_of(path) == sha256), None)
+
+
+def _place_data(file: BundleFile, folder: Path, data_dir: Path | None) -> None:
+    """Every file is found and checked before the first is written."""
+    record = file.record
+    found = {name: _find_data(name, sha256, data_dir) for name, sha256 in record.data.items()}
+    lacking = [name for name, path in found.items() if path is None]
+    if record.with_data:
+        file.require_modest_swelling(lacking)
+    for name in lacking:
+        sha256, named = record.data[name], (data_dir or Path()) / PurePosixPath(name).name
+        if record.with_data:
+            if file.sha256_of(name) != sha256:
+                raise InputError(f"{file.path} is not a whole bundle: its {name} has another checksum than it lists.")
+        elif not ((folder / name).is_file() and sha256_of(folder / name) == sha256):
+            if named.is_file():
+                raise _other_data(named, sha256)
+            raise InputError(f"The bundle needs {named.name} (SHA-256 {sha256[:12]}…). Pass its folder as --data-dir.")
+    for name, path in found.items():
+        if path:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with replacing(folder / name) as partial:
+                shutil.copyfile(path, partial)
+        elif record.with_data:
+            file.unpack(name, folder)
+
+
+def _read_tables(file: BundleFile) -> dict[str, pa.Table]:
+    file.require_modest_swelling(list(file.record.table_members.values()))
+    tables, room = {}, limits.FILE_BYTES
+    for name, member in file.record.table_members.items():
+        with file.open(member) as stored:
+            tables[name] = read_parquet(pa.BufferReader(stored.read()), f"{member} in {file.path}", most_bytes=room)
+        room -= tables[name].nbytes
+    return tables
 
 
 def _find_model(name: str, folder: Path, revision: str | None, data_dir: Path | None, home: Home) -> None:
@@ -97,61 +126,61 @@ class Repeat:
     encoders: dict[str, Encoder]
     """The hub's, at the bundle's revisions."""
     folder: Path
-    record: dict[str, Any]
+    record: BundleRecord
+    tables: dict[str, pa.Table]
+    """The bundle's results."""
 
     @classmethod
     def of(cls, path: Path, home: Home, data_dir: Path | None, overrides: Settings, *, trust_code: bool) -> "Repeat":
-        folder, record = _unpack(path, home)
-        if lacking := [key for key in record["withheld"] if not _is_set(overrides, key)]:
+        record = (file := BundleFile.at(path)).record
+        if lacking := [key for key in record.withheld if not _is_set(overrides, key)]:
             raise InputError(f"The bundle leaves out what may be secret. Give it with --set: {', '.join(lacking)}.")
-        overrides = overlay({"precision": record["precision"]}, overrides)
-        if record["source_files"] and data_dir:
-            overrides = overlay(overrides, {"corpus": {"data_dir": str(data_dir.resolve())}})
-        study = load_study(file := folder / bundle.STUDY, overrides)
-        runs_code = any(study.explain.files.values()) or any(arm.acts_for_its_author for arm in study.arms.values())
-        if runs_code and not trust_code:
-            raise InputError(
-                f"The study runs its author's code or calls an endpoint. Read {folder}, and pass --trust-code."
-            )
-        if home.read_record(study.name, "study").get("origin", str(file)) != str(file):
+        overrides = combined_overrides({"precision": record.precision}, overrides)
+        if record.source_files and data_dir:
+            overrides = combined_overrides(overrides, {"corpus": {"data_dir": str(data_dir.resolve())}})
+        # Where its study file stays, for the UI and for later runs.
+        folder = (home.path / "bundles").resolve() / sha256_of(path)[:16]
+        study, origin = _trusted_study(file, folder, overrides, trust_code), str(folder / STUDY)
+        if home.read_record(study.name, "study").get("origin", origin) != origin:
             raise InputError(
                 f"{home.path} has a study {study.name} already, which this would replace. Pass another --home."
             )
-        for name, sha256 in record["data"].items():
-            _find_data(name, sha256, folder / name, data_dir)
-        for name in record["models"]:
-            _find_model(name, folder, record["encoders"].get(name), data_dir, home)
-        for name, own in CorpusFiles.locate(study, home.downloads).upstream.items():
-            if sha256_of(own) != (wanted := record["source_files"].get(name, "")):
-                raise _other_data(own, wanted)
-        hub = {name: own for name, own in record["encoders"].items() if name not in record["models"]}
+        tables = _read_tables(file)
+        _place_data(file, folder, data_dir)
+        for name in record.models:
+            _find_model(name, folder, record.encoders.get(name), data_dir, home)
+        for name, source_file in CorpusFiles.locate(study, home.downloads).upstream.items():
+            if sha256_of(source_file) != (wanted := record.source_files.get(name, "")):
+                raise _other_data(source_file, wanted)
+        hub = {name: revision for name, revision in record.encoders.items() if name not in record.models}
         encoders = {name: Encoder(name.partition("@")[0], revision) for name, revision in hub.items()}
-        return cls(Request(study, str(file), overrides), encoders, folder, record)
+        return cls(Request(study, origin, overrides), encoders, folder, record, tables)
 
     @property
     def other_packages(self) -> list[str]:
         ours = bundle.package_versions()
         return [
-            f"{name} {ours.get(name)} for {own}"
-            for name, own in self.record["packages"].items()
-            if ours.get(name) != own
+            f"{name} {ours.get(name)} for {own}" for name, own in self.record.packages.items() if ours.get(name) != own
         ]
 
     def differences(self, home: Home) -> dict[str, str | None]:
         """For each of the bundle's tables, how this home's differs, if it does."""
         ours = bundle.result_tables(home, self.request.study.name, {f"{self.folder}/": ""}, with_data=True)
-        stored = (self.folder / bundle.TABLE_FOLDER / f"{name}.parquet" for name in self.record["tables"])
-        return {path.stem: _difference(pq.read_table(path), ours.get(path.stem)) for path in stored}
+        return {name: _difference(theirs, ours.get(name)) for name, theirs in self.tables.items()}
 
 
 def _difference(theirs: pa.Table, ours: pa.Table | None) -> str | None:
     if ours is None or len(ours) != len(theirs):
         return f"{0 if ours is None else len(ours):,} rows for {len(theirs):,}"
     columns = [name for name in theirs.column_names if name in ours.column_names and name not in _NOT_RESULTS]
+    if not columns or len(set(columns)) < len(columns):
+        return "other columns"
+    if retyped := [name for name in columns if theirs[name].type != ours[name].type]:
+        return f"{', '.join(retyped)} of another type"
     flat = [name for name in columns if not pa.types.is_nested(theirs[name].type)]
     # Names first, so that a last digit does not reorder the rows.
     order = [(name, "ascending") for name in sorted(flat, key=lambda name: pa.types.is_floating(theirs[name].type))]
-    both, found = [own.sort_by(order) for own in (theirs, ours)], []
+    both, found = [own.sort_by(order) if order else own for own in (theirs, ours)], []
     for name in columns:
         first, second = (own[name].combine_chunks() for own in both)
         if pa.types.is_list(first.type):

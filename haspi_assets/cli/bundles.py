@@ -28,11 +28,11 @@ def bundle(
 
     home = Home.at(home_dir)
     record = write_bundle(home, name_of(study, home), out, with_data=with_data)
-    needed = [*record["source_files"], *(() if with_data else record["data"]), *record["models"]]
+    needed = [*record.source_files, *(() if with_data else record.data), *record.models]
     for title, names in {
-        "Code that it holds, as you wrote it": [Path(name).name for name in record["code"]],
+        "Code that it holds, as you wrote it": [Path(name).name for name in record.code],
         "To be passed on apart": [Path(name).name for name in needed],
-        "Left out, as they may be secret": record["withheld"],
+        "Left out, as they may be secret": record.withheld,
     }.items():
         if names:
             say(f"{title}: {', '.join(names)}")
@@ -44,7 +44,9 @@ def repeat(
     file: Annotated[Path, typer.Argument(help="What `bundle` wrote.")],
     home_dir: HomeOption = None,
     data_dir: Annotated[Path | None, typer.Option(help="The folder with its data files and local models.")] = None,
-    trust_code: Annotated[bool, typer.Option("--trust-code", help="Run its code, and call its endpoints.")] = False,
+    trust_code: Annotated[
+        bool, typer.Option("--trust-code", help="Let it run code, call endpoints and read any file.")
+    ] = False,
     assignments: Assignments = None,
     device: Device = None,
 ) -> None:
@@ -56,7 +58,7 @@ def repeat(
 
     home = Home.at(home_dir)
     own = Repeat.of(file, home, data_dir, command_line_overrides(assignments or []), trust_code=trust_code)
-    how = {"arms": own.record["arms"], "device": device, "watch": watch, "encoders": own.encoders}
+    how = {"arms": own.record.arms, "device": device, "watch": watch, "encoders": own.encoders}
     runner.run(own.request, home, started_by="the command repeat", **how)
     tables = own.differences(home)
     if packages := own.other_packages:

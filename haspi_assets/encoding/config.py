@@ -18,6 +18,8 @@ def load_config(folder: Path) -> Any:
     try:
         given, _ = transformers.PreTrainedConfig.get_config_dict(folder)
         family, own_code = given.get("model_type"), given.get("auto_map") or {}
+        if _names_a_kernel(given):
+            raise InputError(f"The model in {folder} {OWN_CODE}")
         # Early models, deepset/gbert-base among them, name their class but no `model_type`, which AutoConfig needs.
         architecture = next(iter(given.get("architectures") or []), "")
         if family is None and hasattr(transformers, architecture):
@@ -35,6 +37,13 @@ def load_config(folder: Path) -> Any:
     if reason := refusal(config) or _not_for_text(config):
         raise InputError(f"This {config.model_type} model is not supported: {reason}. docs/encoders.md lists others.")
     return config
+
+
+def _names_a_kernel(setting: Any, chooses_code: bool = False) -> bool:
+    """transformers downloads and runs an attention or experts implementation that is given as `org/repository`."""
+    if isinstance(setting, dict):
+        return any(_names_a_kernel(inner, chooses_code or "implementation" in key) for key, inner in setting.items())
+    return chooses_code and isinstance(setting, str) and "/" in setting
 
 
 def has_own_class(config: Any, auto_class: str) -> bool:

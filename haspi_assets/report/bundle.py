@@ -1,7 +1,6 @@
 """Writing what another person needs to repeat a study, as one zip file."""
 
 import io
-import json
 import platform
 import re
 import zipfile
@@ -15,15 +14,15 @@ import pyarrow.parquet as pq
 from ruamel.yaml import YAML
 
 from haspi_assets.errors import InputError
+from haspi_assets.report.bundle_file import FORMAT, RECORD, STUDY, BundleRecord, require_sizes, swells_too_much
 from haspi_assets.report.portable import CODE, DATA, MODELS, Portable
+from haspi_assets.report.results import refuse_slices_that_quote
 from haspi_assets.steps import TABLES
 from warehouse.files import replacing, sha256_of
 from warehouse.home import Home
 from warehouse.query import open_snapshot, query
 from warehouse.schema import OWN_TABLES
 
-FORMAT = 1
-RECORD, STUDY, TABLE_FOLDER = "bundle.json", "study.yaml", "tables"
 _OF_THE_HOME = ("checks", "changes")
 """They tell what happened in one home, and quote its rows."""
 
@@ -75,7 +74,7 @@ def _data_checksums(run: dict[str, Any], manifest: dict[str, Any], portable: Por
     return {path: known[path] for path in portable.files(DATA)}
 
 
-def write_bundle(home: Home, study: str, out: Path, *, with_data: bool = False) -> dict[str, Any]:
+def write_bundle(home: Home, study: str, out: Path, *, with_data: bool = False) -> BundleRecord:
     """Of the published results. Returns its record."""
     manifest, run = home.read_record(study, "manifest"), home.read_record(study, "watched")
     if not (manifest and run):
@@ -94,38 +93,54 @@ def write_bundle(home: Home, study: str, out: Path, *, with_data: bool = False) 
     local = [name for name, cell in encoders.items() if Path(cell["encoder_location"]).is_absolute()]
     portable = Portable.of(settings, local)
     checksums, upstream = _data_checksums(run, manifest, portable), {"corpus", *settings.get("evaluate", ())}
-    record = {
-        "format": FORMAT,
-        "study": study,
-        "arms": run["arms"],
-        "precision": next(cell["precision"] for cell in manifest["cells"] if cell["is_model"]),
-        "encoders": {portable.places.get(name, name): cell["encoder_revision"] for name, cell in encoders.items()},
-        "data": {portable.places[path]: sha256 for path, sha256 in checksums.items()},
-        "source_files": {name: sha256 for name, sha256 in manifest["files"].items() if name not in upstream},
-        "models": list(portable.files(MODELS).values()),
-        "code": list(portable.files(CODE).values()),
-        "withheld": portable.withheld,
-        "with_data": with_data,
-        "packages": package_versions(),
-    }
     files = {own: _unchanged(path, run["sources"].get(path)) for path, own in portable.files(CODE).items()}
     if with_data:
         files |= {portable.places[path]: _unchanged(path, sha256) for path, sha256 in checksums.items()}
     elif _ids_are_texts(home, study):
         raise InputError("The texts are this study's document ids, so its tables hold them. Pass --with-data.")
+    else:
+        with open_snapshot(home) as connection:
+            refuse_slices_that_quote(connection, manifest)
     tables = result_tables(home, study, portable.places, with_data=with_data)
-    record["tables"] = list(tables)
+    record = BundleRecord(
+        format=FORMAT,
+        study=study,
+        arms=run["arms"],
+        precision=next(cell["precision"] for cell in manifest["cells"] if cell["is_model"]),
+        encoders={portable.places.get(name, name): cell["encoder_revision"] for name, cell in encoders.items()},
+        data={portable.places[path]: sha256 for path, sha256 in checksums.items()},
+        source_files={name: sha256 for name, sha256 in manifest["files"].items() if name not in upstream},
+        models=list(portable.files(MODELS).values()),
+        code=list(portable.files(CODE).values()),
+        withheld=portable.withheld,
+        with_data=with_data,
+        packages=package_versions(),
+        tables=list(tables),
+    )
     YAML().dump(portable.settings, resolved := io.StringIO())
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        replacing(out) as partial,
-        zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as zipped,
-    ):
-        zipped.writestr(RECORD, json.dumps(record, indent=1))
-        zipped.writestr(STUDY, resolved.getvalue())
-        for name, path in files.items():
-            zipped.write(path, name)
-        for name, rows in tables.items():
-            pq.write_table(rows, stored := io.BytesIO(), compression="zstd")
-            zipped.writestr(f"{TABLE_FOLDER}/{name}.parquet", stored.getvalue())
+    contents = {RECORD: record.model_dump_json(indent=1).encode(), STUDY: resolved.getvalue().encode()}
+    for name, member in record.table_members.items():
+        pq.write_table(tables[name], stored := io.BytesIO(), compression="zstd")
+        contents[member] = stored.getvalue()
+    _write_zip(out, record, contents, files)
     return record
+
+
+def _write_zip(out: Path, record: BundleRecord, contents: dict[str, bytes], files: dict[str, Path]) -> None:
+    """Within the limits that `repeat` holds it to."""
+    sizes = {name: len(content) for name, content in contents.items()}
+    sizes |= {name: path.stat().st_size for name, path in files.items()}
+    try:
+        require_sizes(sizes, record)
+    except ValueError as error:
+        raise InputError(f"This study is too large for a bundle: {error}.") from None
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(out) as partial:
+        for method in (zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED):
+            with zipfile.ZipFile(partial, "w", method, strict_timestamps=False) as zipped:
+                for name, content in contents.items():
+                    zipped.writestr(name, content)
+                for name, path in files.items():
+                    zipped.write(path, name)
+            if not swells_too_much(sum(sizes.values()), partial.stat().st_size):
+                break

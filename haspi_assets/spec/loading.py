@@ -1,6 +1,8 @@
 """From a study file, its parents and the command line's options to a validated Study."""
 
-from collections.abc import Mapping, Sequence
+import errno
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -21,10 +23,23 @@ Settings = dict[str, Any]
 
 def load_study(study: str | Path, overrides: Settings | None = None) -> Study:
     """A built-in study or a YAML file, with `overrides` (nested as in the file) on top."""
-    path = locate(str(study), Path.cwd())
-    settings = _merge(_read_with_parents(path, ()), overrides or {})
+    with _refusing_impossible_paths(str(study)):
+        path = locate(str(study), Path.cwd())
+        settings = _merge(_read_with_parents(path, ()), overrides or {})
     refuse_unknown_names(loaded := validate(settings | {"base_dir": path.parent}, str(study)))
     return loaded
+
+
+@contextmanager
+def _refusing_impossible_paths(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.ENAMETOOLONG:
+            raise
+        raise InputError(f"{origin[:200]} names a file or folder whose name is too long.") from None
+    except RuntimeError as error:  # from expanduser, for `~name` where there is no such user
+        raise InputError(f"{origin} has a path that cannot be resolved: {error}") from None
 
 
 def study_of(settings: Mapping[str, Any], overrides: Settings, frames: Path) -> Study:
@@ -39,8 +54,10 @@ def study_of(settings: Mapping[str, Any], overrides: Settings, frames: Path) -> 
             return [plain(inner, depth + 1) for inner in value]
         return str(store_frame(value, frames)) if is_frame(value) else str(value) if isinstance(value, Path) else value
 
-    own = _with_parents(plain(settings, 0), Path.cwd(), ())
-    _anchor_encoders(own, Path.cwd())
+    own = plain(settings, 0)
+    with _refusing_impossible_paths("The study"):
+        own = _with_parents(own, Path.cwd(), ())
+        _anchor_encoders(own, Path.cwd())
     refuse_unknown_names(loaded := validate(_merge(own, overrides) | {"base_dir": Path.cwd()}, "study"))
     return loaded
 
@@ -114,8 +131,9 @@ def overrides_of(values: Mapping[str, Any], encoders: Sequence[str], data_dir: s
         overrides["encoders"] = list(map(str, encoders))
     if data_dir:
         overrides["corpus"] = (overrides.get("corpus") or {}) | {"data_dir": str(data_dir)}
-    _anchor_files(overrides, Path.cwd())
-    _anchor_encoders(overrides, Path.cwd())
+    with _refusing_impossible_paths("An option"):
+        _anchor_files(overrides, Path.cwd())
+        _anchor_encoders(overrides, Path.cwd())
     return overrides
 
 
@@ -221,3 +239,12 @@ def overlay(base: Settings, changes: Settings) -> Settings:
         else:
             merged[key] = value
     return merged
+
+
+def combined_overrides(earlier: Settings, later: Settings) -> Settings:
+    """Two sets of overrides as one. A null stays, since it has yet to remove something."""
+    combined = dict(earlier)
+    for key, value in later.items():
+        both_sections = isinstance(value, dict) and isinstance(earlier.get(key), dict)
+        combined[key] = combined_overrides(earlier[key], value) if both_sections else value
+    return combined

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.sections import slug
-from haspi_assets.spec.loading import BUILT_IN, Settings, load_study, locate, overlay, validate
+from haspi_assets.spec.loading import BUILT_IN, Settings, combined_overrides, load_study, locate, overlay, validate
 from haspi_assets.spec.schema import Study
 from warehouse.home import Home
 
@@ -40,7 +40,9 @@ def find_study(argument: str, home: Home, overrides: Settings | None = None) -> 
         record = home.read_record(argument, "study")
         # Where the files lie is no setting of the study, so it carries over; nothing else does.
         if record and record["origin"] == argument and "data_dir" in record["overrides"].get("corpus", {}):
-            overrides = _combine({"corpus": {"data_dir": record["overrides"]["corpus"]["data_dir"]}}, overrides)
+            overrides = combined_overrides(
+                {"corpus": {"data_dir": record["overrides"]["corpus"]["data_dir"]}}, overrides
+            )
         return Request(load_study(argument, overrides), argument, overrides)
     if Path(argument).expanduser().is_file():
         return Request(load_study(argument, overrides), str(locate(argument, Path.cwd())), overrides)
@@ -57,7 +59,7 @@ def name_of(argument: str, home: Home) -> str:
 def recall(name: str, home: Home, overrides: Settings | None = None) -> Request:
     """A known study: its file as it is now, or as it was if the file has gone, with its last options."""
     record = home.read_record(name, "study")
-    origin, overrides = record["origin"], _combine(record["overrides"], overrides or {})
+    origin, overrides = record["origin"], combined_overrides(record["overrides"], overrides or {})
     if origin in BUILT_IN or Path(origin).is_file():
         study = load_study(origin, overrides)
         if study.name == name:
@@ -75,12 +77,3 @@ def studies_for_ui(home: Home) -> list[Study]:
             logger.warning("Showing %s as it was last run. %s", name, error)
             studies[name] = validate(home.read_record(name, "study")["settings"], name)
     return list(studies.values())
-
-
-def _combine(earlier: Settings, later: Settings) -> Settings:
-    """Two sets of overrides as one. A null stays, since it has yet to remove something."""
-    combined = dict(earlier)
-    for key, value in later.items():
-        both_sections = isinstance(value, dict) and isinstance(earlier.get(key), dict)
-        combined[key] = _combine(earlier[key], value) if both_sections else value
-    return combined

@@ -157,11 +157,6 @@ class AnyArm(Section):
         return self.reads_texts
 
     @property
-    def acts_for_its_author(self) -> bool:
-        """Whether it runs code, or sends texts somewhere, as whoever wrote the study chose."""
-        return False
-
-    @property
     def reads_windows(self) -> bool:
         return True
 

@@ -105,10 +105,6 @@ class FinetuneArm(Training, AnyArm):
         return set(Access) - {Access.FEATURES}
 
     @property
-    def acts_for_its_author(self) -> bool:
-        return bool(self.loss)
-
-    @property
     def own_loss(self) -> tuple[Path, str] | tuple[None, None]:
         return split_reference(self.loss) if self.loss else (None, None)
 

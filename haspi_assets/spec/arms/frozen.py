@@ -85,10 +85,6 @@ class FrozenArm(AnyArm):
         return set(Access) - {Access.LOSS} if self.head == "mean" else set(Access)
 
     @property
-    def acts_for_its_author(self) -> bool:
-        return bool(self.own_head[0])
-
-    @property
     def own_head(self) -> tuple[Path | None, str]:
         """A user's file, if any, and the head's name."""
         return split_reference(self.head) if ":" in self.head else (None, self.head)

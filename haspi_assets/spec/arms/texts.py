@@ -91,10 +91,6 @@ class PythonArm(TextArm):
         return function_of(load_object(*split_reference(self.function), surroundings.sha256))
 
     @property
-    def acts_for_its_author(self) -> bool:
-        return True
-
-    @property
     def title(self) -> str:
         return Path(self.function).name
 
@@ -127,10 +123,6 @@ class SklearnArm(TextArm):
                 several = ", with `exclusive: true` under `corpus`" * (len(getattr(estimator, "classes_", ())) > 2)
                 raise InputError(f"{self.model} gives margins, not probabilities. Give `threshold: 0`{several}.")
         return function_of(estimator)
-
-    @property
-    def acts_for_its_author(self) -> bool:
-        return bool(self.trusted)
 
     @property
     def title(self) -> str:
@@ -228,10 +220,6 @@ class EndpointArm(TextArm):
 
     def calls_for(self, texts: Sequence[str], surroundings: Surroundings) -> int:
         return self.function_in(surroundings).calls_for(texts)
-
-    @property
-    def acts_for_its_author(self) -> bool:
-        return True
 
     @property
     def title(self) -> str:
