@@ -61,10 +61,12 @@ def run_study(
         request = Request(study_of(study, overrides, where.frames), "", {})
     else:
         request = find_study(str(study), where, overrides)
+    if request.warning:
+        warnings.warn(request.warning, stacklevel=3)
     name, chosen = request.study.name, [arms] if isinstance(arms, str) else arms
     outcome = runner.run(request, where, started_by="Python", arms=chosen, device=device, scheduler=scheduler)
     if outcome.withdrawn:
-        warnings.warn(f"No longer published: {', '.join(outcome.withdrawn)}.", stacklevel=2)
+        warnings.warn(f"No longer published: {', '.join(outcome.withdrawn)}.", stacklevel=3)
     return StudyRun(name, outcome.built, outcome.fresh, outcome.broken, where.database, where.report(name))
 
 

@@ -1,34 +1,58 @@
 """Dagster's entry point: the built-in studies, and those known to the home in $HASPI_HOME."""
 
+import json
 import os
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import dagster as dg
+from dagster._core.definitions.definitions_load_context import StateBackedDefinitionsLoader
 
-from haspi_assets.assets.factory import execution, study_assets, up_to_date_checks
+from haspi_assets.assets.execution import execution_resource
+from haspi_assets.assets.factory import state_checks, study_assets
 from haspi_assets.assets.reruns import look, rerun_study, show_plans
 from haspi_assets.spec.registry import studies_for_ui
+from haspi_assets.spec.schema import Study
 from resources.bundle import Resources
 from sensors.reruns import nightly_schedule, rerun_sensor
 from sensors.staleness import staleness_sensor
 from warehouse.home import Home
 
 
-def definitions_of(home: Home) -> dg.Definitions:
+def definitions_of(home: Home, studies: Sequence[Study] | None = None) -> dg.Definitions:
+    """By default, of the home's studies as their files are now."""
     seconds = int(os.environ.get("HASPI_SENSOR_SECONDS") or 30)
-    studies = [(study, study_assets(study)) for study in studies_for_ui(home)]
+    loaded = {study.name: study for study in studies or studies_for_ui(home)}
     return dg.Definitions(
-        assets=[asset for _, assets in studies for asset in assets],
-        asset_checks=[up_to_date_checks(study, assets) for study, assets in studies],
+        assets=[asset for study in loaded.values() for asset in study_assets(study)],
+        asset_checks=list(map(state_checks, loaded.values())),
         jobs=[rerun_study],
         sensors=[
             rerun_sensor(rerun_study, partial(look, home), seconds),
-            staleness_sensor(partial(show_plans, home), seconds),
+            staleness_sensor(partial(show_plans, home, loaded), seconds),
         ],
         schedules=[nightly_schedule(rerun_study, partial(look, home))],
-        resources=vars(Resources.of(home)) | {"execution": execution},
+        resources=vars(Resources.of(home)) | {"execution": execution_resource(loaded)},
         executor=dg.in_process_executor,  # a process a step would import torch once a step
     )
 
 
-defs = definitions_of(Home.at())
+@dataclass
+class _PinnedGraph(StateBackedDefinitionsLoader[list[str]]):
+    """A run's process imports this module anew. It gets the graph that the UI showed, even if a file has changed."""
+
+    home: Home
+
+    @property
+    def defs_key(self) -> str:
+        return "haspi_assets/studies"
+
+    def fetch_state(self) -> list[str]:
+        return [study.model_dump_json(exclude_unset=True) for study in studies_for_ui(self.home)]
+
+    def defs_from_state(self, state: list[str]) -> dg.Definitions:
+        return definitions_of(self.home, [Study.model_validate(json.loads(study)) for study in state])
+
+
+defs = _PinnedGraph(Home.at()).build_defs()

@@ -35,6 +35,10 @@ _WEIGHTS = ["model.safetensors", "model.safetensors.index.json", "pytorch_model.
 """In transformers' order of preference."""
 
 
+class HubOutage(InputError):
+    """Nothing is known of a model's current revision, which is no sign that it has changed."""
+
+
 @dataclass(frozen=True)
 class Encoder:
     """One exact version of an encoder."""
@@ -81,7 +85,7 @@ class EncoderStore(dg.ConfigurableResource):
             if not _is_outage(error):
                 raise _unavailable(name, error) from error
             if self.need_hub:
-                raise InputError(f"The hub cannot be reached to look at {name} ({type(error).__name__}).") from error
+                raise HubOutage(f"The hub cannot be reached to look at {name} ({type(error).__name__}).") from error
             with suppress(Exception):
                 return resolve(cached=True)
             raise _unavailable(name, error) from error

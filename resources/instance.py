@@ -40,8 +40,11 @@ compute_logs:
   module: dagster._core.storage.noop_compute_log_manager
   class: NoOpComputeLogManager
 """
-
-
+_LAUNCHER = """\
+run_launcher:
+  module: resources.termination
+  class: RunLauncher
+"""
 _POSTGRES = f"""\
 storage:
   postgres:
@@ -51,12 +54,13 @@ storage:
 
 
 def dagster_home(home: Home) -> Path:
-    """The folder for DAGSTER_HOME. A dagster.yaml that is already there is the user's to edit."""
+    """The folder for DAGSTER_HOME. A dagster.yaml that the user has edited stays as it is."""
     home.create()
     postgres = bool(os.environ.get(POSTGRES_URL))
     folder = home.path / "dagster-postgres" if postgres else home.dagster
-    if not (folder / "dagster.yaml").exists():
-        write_atomically(folder / "dagster.yaml", _SETTINGS + _POSTGRES * postgres)
+    file, without_launcher = folder / "dagster.yaml", _SETTINGS + _POSTGRES * postgres  # as earlier releases wrote it
+    if not file.exists() or file.read_bytes() == without_launcher.encode():
+        write_atomically(file, without_launcher + _LAUNCHER)
     return folder
 
 
@@ -118,17 +122,18 @@ def _is_dead(run_owner: str) -> bool:
 
 
 def release_dead_runs(instance: dg.DagsterInstance) -> None:
-    """Fail the runs whose owner is provably gone, and free their pool slots, which would block forever."""
+    """End the runs whose owner is provably gone, and free their pool slots, which would block forever."""
     slots = instance.event_log_storage
-    running = instance.get_run_ids(
-        dg.RunsFilter(statuses=[dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTED])
-    )
+    unfinished = [dg.DagsterRunStatus[name] for name in ("NOT_STARTED", "STARTED", "CANCELING")]
+    running = instance.get_run_ids(dg.RunsFilter(statuses=unfinished))
     for run_id in {*running, *slots.get_concurrency_run_ids()}:
         run = instance.get_run_by_id(run_id)
         if run and not run.is_finished:
             if OWNER_TAG not in run.tags or not _is_dead(run.tags[OWNER_TAG]):
                 continue
-            instance.report_run_failed(run, "The process that ran this is gone.")
+            was_terminated = run.status == dg.DagsterRunStatus.CANCELING
+            end = instance.report_run_canceled if was_terminated else instance.report_run_failed
+            end(run, "The process that ran this is gone.")
         slots.free_concurrency_slots_for_run(run_id)
 
 

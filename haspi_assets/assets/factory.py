@@ -1,52 +1,32 @@
 """A Dagster asset for each step of a study, for its outputs, and for its plan."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dagster as dg
 
 from haspi_assets.assets import runner
-from haspi_assets.assets.metadata import artefact_metadata, check_fields
-from haspi_assets.assets.outputs import OUTPUTS, Output, publish_failure
-from haspi_assets.assets.recording import WORK_TAG, logged
-from haspi_assets.assets.sync import plan_key, stale_by_asset, state_fields, up_to_date_spec
+from haspi_assets.assets.execution import Execution
+from haspi_assets.assets.failures import publish_failed_check
+from haspi_assets.assets.metadata import artefact_metadata, check_fields, without_links
+from haspi_assets.assets.outputs import OUTPUTS, Output
+from haspi_assets.assets.plan_checks import RELOAD, check_specs, plan_key
+from haspi_assets.assets.recording import logged
+from haspi_assets.assets.sync import StudyState
 from haspi_assets.engine.building import CheckFailed, build_cell
-from haspi_assets.engine.planner import Planner
+from haspi_assets.engine.checks import CheckResult
 from haspi_assets.engine.step import Observed, Step, strength_key
+from haspi_assets.errors import InputError
 from haspi_assets.progress import silent
 from haspi_assets.sections import slug
-from haspi_assets.spec.registry import Request, recall
 from haspi_assets.spec.schema import Study
 from haspi_assets.steps.graph import steps_of
-from resources.bundle import Resources
 from resources.gpu import GPU_POOL
-from resources.instance import OWNER_TAG, owner, releasing_dead_runs
-from sensors.reruns import STARTED_BY_TAG
 
 # Partitioned checks, observable sources and partition mappings, on which the pinned Dagster is tested.
 warnings.filterwarnings("ignore", category=dg.PreviewWarning)
 warnings.filterwarnings("ignore", category=dg.BetaWarning)
-
-
-@dg.resource(required_resource_keys={"warehouse", "encoders", "gpu"}, description="Plans each study of a run once.")
-def execution(context: dg.InitResourceContext) -> Iterator[Callable[[Study], Planner]]:
-    instance, run, given = context.instance, context.run, context.resources
-    assert instance and run
-    chosen = sorted(key.to_user_string() for key in run.asset_selection or ())
-    work = {WORK_TAG: ", ".join(chosen)[:240], STARTED_BY_TAG: "the UI"} if chosen else {}
-    instance.add_run_tags(run.run_id, work | {OWNER_TAG: owner()})
-    planners: dict[str, Planner] = {}
-
-    def planner_of(study: Study) -> Planner:
-        if study.name not in planners:
-            planners[study.name] = Planner(
-                study, steps_of(study), Resources(given.warehouse, given.encoders, given.gpu)
-            )
-        return planners[study.name]
-
-    with given.warehouse.home.in_use(), releasing_dead_runs(instance):
-        yield planner_of
 
 
 def study_assets(study: Study) -> list[Any]:
@@ -89,41 +69,58 @@ def _step_asset(study: Study, step: Step) -> Any:
         dg.AssetCheckSpec(
             check.name,
             asset=key,
-            description=f"Expects {check.expected}.",
+            description=without_links(f"Expects {check.expected}."),
             blocking=check.severity == "error" and check.stops,
             partitions_def=partitions,
         )
         for check in step.checks
     ]
 
-    @dg.asset(
-        key=key,
+    spec = dg.AssetSpec(
+        key,
         deps=_deps(step),
         group_name=_group(step),
-        description=step.description,
+        description=without_links(step.description),
         kinds=step.tools,
         partitions_def=partitions,
+    )
+
+    # A subset, since the study's file may have lost or gained a check since these definitions were loaded.
+    @dg.multi_asset(
+        name=key.to_python_identifier(),
+        specs=[spec],
         check_specs=checks,
+        can_subset=True,
         pool=GPU_POOL if step.runs_model else None,
         required_resource_keys={"execution"},
     )
     def step_asset(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        planner: Planner = context.resources.execution(study)
+        def selected(results: Sequence[CheckResult]) -> list[dg.AssetCheckResult]:
+            names = {check.name for check in context.selected_asset_check_keys}
+            return [dg.AssetCheckResult(**check_fields(own)) for own in results if own["check_name"] in names]
+
+        planner = _execution(context).planner(study)
         wanted = step.place.key, str(context.partition_key) if context.has_partition_key else None
-        [cell] = (own for own in planner.cells if (own.step.place.key, own.partition_key) == wanted)
+        cell = next((own for own in planner.cells if (own.step.place.key, own.partition_key) == wanted), None)
+        if cell is None:
+            raise InputError(f"The study no longer has {' '.join(filter(None, [step.name, wanted[1]]))}. {RELOAD}")
         try:
             artefact = build_cell(planner, cell, logged(context.log, silent, cell))
         except CheckFailed as failure:
-            publish_failure(planner, cell, failure)
-            yield from (dg.AssetCheckResult(**check_fields(result)) for result in failure.results)
+            publish_failed_check(planner, cell, failure)
+            yield from selected(failure.results)
             raise
-        yield dg.MaterializeResult(
-            data_version=dg.DataVersion(artefact.fingerprint),
-            metadata=artefact_metadata(artefact),
-            check_results=[dg.AssetCheckResult(**check_fields(result)) for result in artefact.record["checks"]],
-        )
+        if key in context.selected_asset_keys:
+            version = dg.DataVersion(artefact.fingerprint)
+            yield dg.MaterializeResult(asset_key=key, data_version=version, metadata=artefact_metadata(artefact))
+        yield from selected(artefact.record["checks"])
 
     return step_asset
+
+
+def _execution(context: Any) -> Execution:
+    execution: Execution = context.resources.execution
+    return execution
 
 
 def _encoder_asset(study: Study, step: Step) -> Any:
@@ -135,7 +132,7 @@ def _encoder_asset(study: Study, step: Step) -> Any:
         required_resource_keys={"execution"},
     )
     def encoder(context: dg.OpExecutionContext) -> dg.ObserveResult:
-        found = context.resources.execution(study).encoder(step)
+        found = _execution(context).planner(study).encoder(step)
         return dg.ObserveResult(data_version=dg.DataVersion(found.revision), metadata=vars(found))
 
     return encoder
@@ -151,7 +148,7 @@ def _output_asset(study: Study, output: Output, deps: list[dg.AssetKey]) -> dg.A
         required_resource_keys={"execution"},
     )
     def output_asset(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
-        version, metadata = output.build(context.resources.execution(study), context.run.run_id)
+        version, metadata = output.build(_execution(context).planner(study), context.run.run_id)
         return dg.MaterializeResult(data_version=dg.DataVersion(version), metadata=metadata)
 
     return output_asset
@@ -159,35 +156,30 @@ def _output_asset(study: Study, output: Output, deps: list[dg.AssetKey]) -> dg.A
 
 def _plan_asset(study: Study) -> dg.AssetsDefinition:
     @dg.asset(key=plan_key(study.name), group_name=slug(study.name), required_resource_keys={"execution"})
-    def plan(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
+    def plan(context: dg.AssetExecutionContext) -> Iterator[Any]:
         """Lists the cells that are stale, and why. Materialize it to build exactly those, and to publish."""
-        home = context.resources.execution(study).home
-        request = recall(study.name, home) if study.name in home.study_names() else Request(study, study.name, {})
-        last = home.read_record(study.name, "watched")
-        outcome = runner.run(
-            request, home, started_by="the UI", device=last.get("device"), scheduler=last.get("scheduler")
-        )
-        counts = {"built": len(outcome.built), "stale cells": 0, "broken requirements": len(outcome.broken)}
-        return dg.MaterializeResult(
-            metadata=counts | ({"no longer published": outcome.withdrawn} if outcome.withdrawn else {})
+        execution = _execution(context)
+        outcome = yield from runner.run_in_op(context.op_execution_context, execution.request(study), execution.home)
+        metadata: dict[str, Any] = {"cells built by the last run": len(outcome.built)}
+        yield dg.MaterializeResult(
+            metadata=metadata | ({"no longer published": outcome.withdrawn} if outcome.withdrawn else {})
         )
 
     return plan
 
 
-def up_to_date_checks(study: Study, assets: list[Any]) -> dg.AssetChecksDefinition:
+def state_checks(study: Study) -> dg.AssetChecksDefinition:
     """The sensor `stale_cells` keeps them current, and they can be run by hand."""
-    keys = [asset.key for asset in assets if isinstance(asset, dg.AssetsDefinition)]
 
     @dg.multi_asset_check(
         name=f"{slug(study.name)}__up_to_date",
-        specs=[up_to_date_spec(key) for key in keys],
+        specs=check_specs(study),
         can_subset=True,
         required_resource_keys={"execution"},
     )
     def checks(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
-        stale = stale_by_asset(context.resources.execution(study))
+        results = StudyState.of(_execution(context).home, study.name, study).checks()
         for check in context.selected_asset_check_keys:
-            yield dg.AssetCheckResult(asset_key=check.asset_key, **state_fields(stale[check.asset_key], study.name))
+            yield dg.AssetCheckResult(asset_key=check.asset_key, **results[check])
 
     return checks

@@ -1,18 +1,39 @@
 """What the UI shows of an artefact."""
 
 import base64
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dagster as dg
 
 from haspi_assets.engine.checks import CheckResult
+from haspi_assets.steps.conclusions import REQUIREMENT
 from haspi_assets.text import printable
 from warehouse.store import Artefact
+
+RESULTS_STAY = "Until then the earlier results stay published."
+_NEXT_STEP = {
+    "warn": "This is a warning: the results are published, and their report repeats it.",
+    "error": f"Mend the data or the study, and materialize the study's plan. {RESULTS_STAY}",
+}
+_BROKEN = "Read the study's report. A broken requirement stops no run: these results are published."
+
+
+def without_links(text: str) -> str:
+    """For a description, which the UI reads as Markdown: a user's words must not load an image."""
+    return re.sub(r"[<\\]|(?<=[!\]])[\[(]", r"\\\g<0>", printable(text))
 
 
 def _plain(value: Any) -> Any:
     return printable(value) if isinstance(value, str) else value
+
+
+def _rounded(value: Any) -> Any:
+    """For a headline. The tables keep every digit."""
+    if isinstance(value, float):
+        return float(f"{value:.3g}") if abs(value) < 100 else round(value, 0)
+    return "not available" if value is None else _plain(value)
 
 
 def table_metadata(rows: Sequence[Mapping[str, Any]]) -> dg.MetadataValue:
@@ -27,13 +48,13 @@ def image_metadata(name: str, png: bytes) -> dg.MetadataValue:
 
 def artefact_metadata(artefact: Artefact) -> dict[str, Any]:
     record = artefact.record
-    metadata = {name: "not available" if value is None else _plain(value) for name, value in record["headline"].items()}
+    metadata = {printable(name): _rounded(value) for name, value in record["headline"].items()}
     for path in sorted(artefact.folder.glob("*.png")):
         metadata[path.stem] = image_metadata(path.stem, path.read_bytes())
     if record["preview"]:
         metadata["preview"] = table_metadata(record["preview"])
     return metadata | {
-        "seconds to build": record["seconds"],
+        "seconds to build": _rounded(record["seconds"]),
         "folder": dg.MetadataValue.path(artefact.folder),
     }
 
@@ -41,6 +62,9 @@ def artefact_metadata(artefact: Artefact) -> dict[str, Any]:
 def check_fields(result: CheckResult) -> dict[str, Any]:
     """For an AssetCheckResult or an AssetCheckEvaluation."""
     metadata: dict[str, Any] = {"expected": printable(result["expected"]), "actual": printable(result["actual"])}
+    if not result["passed"]:
+        is_requirement = result["check_name"] == REQUIREMENT.name
+        metadata["what to do"] = _BROKEN if is_requirement else _NEXT_STEP[result["severity"]]
     if rows := result.get("failing_rows"):
         metadata["failing rows"] = table_metadata([{"row": row} for row in rows])
     return {

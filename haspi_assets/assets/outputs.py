@@ -12,7 +12,7 @@ import dagster as dg
 import pandas as pd
 
 from haspi_assets.assets.metadata import image_metadata, table_metadata
-from haspi_assets.engine.building import CheckFailed, build_cell
+from haspi_assets.engine.building import build_cell
 from haspi_assets.engine.manifest import manifest_of, withdrawn
 from haspi_assets.engine.origins import sources
 from haspi_assets.engine.planner import Planner, Stale
@@ -25,7 +25,7 @@ from haspi_assets.report.headline import changes_in_words, findings_of
 from haspi_assets.report.report import Report
 from haspi_assets.report.results import open_results
 from haspi_assets.sections import slug
-from haspi_assets.spec.registry import Request
+from haspi_assets.spec.registry import register_built_in
 from haspi_assets.steps import TABLES
 from haspi_assets.steps.reruns import judge_changes
 from haspi_assets.text import printable
@@ -44,18 +44,6 @@ class Output:
 
     def key(self, study: str) -> dg.AssetKey:
         return dg.AssetKey([slug(study), self.name])
-
-
-def _register(planner: Planner) -> None:
-    """A built-in study that is first built from the UI is not known to the home yet."""
-    if planner.study.name not in planner.home.study_names():
-        Request(planner.study, planner.study.name, {}).remember(planner.home)
-
-
-def publish_failure(planner: Planner, cell: Cell, failure: CheckFailed) -> None:
-    _register(planner)
-    where = {"study": planner.study.name, "asset": cell.step.name, "partition_key": cell.partition_key}
-    planner.resources.warehouse.publish_failure(where | {"checks": failure.results}, TABLES)
 
 
 def watch_sources(planner: Planner, **how: str | None) -> None:
@@ -95,7 +83,7 @@ def _publish(planner: Planner, run_id: str) -> tuple[str, dict[str, Any]]:
     _refuse_to_drop_results(planner, earlier := home.read_record(name, "manifest"))
     build_cell(planner, Cell(planner.steps[-1]), silent)  # the findings, which follow from whatever is built
     manifest = manifest_of(planner)
-    _register(planner)
+    register_built_in(planner.study, home)
     judge = partial(judge_changes, home, planner.study, earlier, manifest)
     snapshot = planner.resources.warehouse.publish(manifest, run_id, TABLES, judge)
     watch_sources(planner)

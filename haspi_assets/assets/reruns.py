@@ -1,22 +1,25 @@
 """What the sensors ask: which studies need to run again, and which of their cells are stale."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
 
 import dagster as dg
 
 from haspi_assets.assets import runner
-from haspi_assets.assets.planning import plan, planner_for
-from haspi_assets.assets.sync import show_failure, show_plan
+from haspi_assets.assets.events import EventLog
+from haspi_assets.assets.execution import Execution
+from haspi_assets.assets.sync import StudyState, show
 from haspi_assets.engine.origins import sources
 from haspi_assets.engine.planner import Planner
 from haspi_assets.errors import CellError, InputError
 from haspi_assets.spec.loading import validate
 from haspi_assets.spec.registry import recall
+from haspi_assets.spec.schema import Study
 from haspi_assets.steps.graph import steps_of
 from resources.bundle import Resources
-from resources.instance import OWNER_TAG, owner
-from resources.warehouse import Warehouse
-from sensors.reruns import STARTED_BY_TAG, STUDY_TAG, Finding
+from resources.encoders import HubOutage
+from sensors.reruns import STUDY_TAG, Finding
 from warehouse.files import digest_of
 from warehouse.home import Home
 from warehouse.locks import is_locked
@@ -24,50 +27,61 @@ from warehouse.locks import is_locked
 
 def look(home: Home) -> Iterator[Finding]:
     """Each study that has results, with the settings that gave them: an edited study file starts nothing."""
-    resources = Resources.of(home, need_hub=True)
     for name in home.study_names():
         try:
-            if not (watched := home.read_record(name, "watched")):
-                continue
-            if is_locked(home.run_lock(name)):
-                yield Finding(name, "a run is under way")
-                continue
-            planner = Planner(study := validate(watched["settings"], name), steps_of(study), resources, watched["arms"])
-            planner.observe_sources()
-            now = sources(planner)
-            changed = [f"{source} changed" for source in now if now[source] != watched["sources"].get(source)]
-            cells = home.read_record(name, "manifest").get("cells", [])
-            if not all(home.store.find(cell["fingerprint"]) for cell in cells):
-                changed.append("an artefact is damaged")
-            if changed and plan(planner):
-                yield Finding(name, ", ".join(changed), digest_of([name, now, watched["run_id"]]))
-            else:
-                yield Finding(name, "nothing has changed")
-        except (InputError, CellError, OSError) as error:
+            if watched := home.read_record(name, "watched"):
+                is_running = is_locked(home.run_lock(name))
+                yield Finding(name, "a run is under way") if is_running else _look_at(home, name, watched)
+        except (InputError, OSError) as error:
             yield Finding(name, str(error))
 
 
-def show_plans(home: Home, instance: dg.DagsterInstance) -> Iterator[str]:
-    """Each study that has results, as its file is now. Yields a few words on each."""
+def _look_at(home: Home, name: str, watched: dict[str, Any]) -> Finding:
+    study, resources = validate(watched["settings"], name), Resources.of(home, watched["device"], need_hub=True)
+    try:
+        (planner := Planner(study, steps_of(study), resources, watched["arms"])).observe_sources()
+        now = sources(planner)
+        changed = [f"{source} changed" for source in now if now[source] != watched["sources"].get(source)]
+    except HubOutage:
+        raise
+    except (InputError, CellError, OSError) as error:  # a file that is gone, say: the run will fail, and so tell
+        now, changed = {"error": str(error)}, ["a source cannot be read"]
+    if not all(home.store.find(cell["fingerprint"]) for cell in home.read_record(name, "manifest").get("cells", [])):
+        changed.append("an artefact is damaged")
+    failure, change = home.read_record(name, "failure"), digest_of([name, now, watched["run_id"]])
+    if failure.get("change") == change and failure["blames_input"]:
+        return Finding(name, f"its re-run failed, and waits for another change. {failure['error']}")
+    if changed or failure.get("change"):
+        return Finding(name, ", ".join(changed) or "the change that failed is undone", change)
+    return Finding(name, "nothing has changed")
+
+
+def show_plans(home: Home, loaded: Mapping[str, Study], instance: dg.DagsterInstance) -> Iterator[str]:
+    """Each study that has been run, as its file is now. Yields a few words on each."""
     for name in home.study_names():
         try:
-            if home.read_record(name, "manifest") and not is_locked(home.run_lock(name)):
-                study, device = recall(name, home).study, home.read_record(name, "watched").get("device")
-                yield f"{name}: {show_plan(planner_for(study, home, device), instance)} stale"
-        except (InputError, CellError, OSError) as error:
-            show_failure(instance, name, error)
+            has_run = home.read_record(name, "manifest") or home.read_record(name, "failure")
+            if has_run and not is_locked(home.run_lock(name)):
+                show(state := StudyState.of(home, name, loaded.get(name)), EventLog(instance))
+                yield f"{name}: {state.summary}" + " (not in the graph until definitions are reloaded)" * (
+                    name not in loaded
+                )
+        except (InputError, OSError) as error:
             yield f"{name}: {error}"
 
 
-@dg.op(name="rebuild")
-def _rebuild(context: dg.OpExecutionContext, warehouse: Warehouse) -> None:
-    context.instance.add_run_tags(context.run.run_id, {OWNER_TAG: owner()})
-    if STUDY_TAG not in (tags := context.run.tags):
-        raise dg.Failure(f"Name the study in the tag {STUDY_TAG}.")
-    outcome = runner.rerun(tags[STUDY_TAG], warehouse.home, tags.get(STARTED_BY_TAG, "the UI"))
+@dg.op(name="rebuild", required_resource_keys={"execution"})
+def _rebuild(context: dg.OpExecutionContext) -> Iterator[Any]:
+    execution: Execution = context.resources.execution
+    if (name := context.run.tags.get(STUDY_TAG, "")) not in execution.home.study_names():
+        raise dg.Failure(f"Name one of this home's studies in the tag {STUDY_TAG}.")
+    execution.touched.add(name)
+    with suppress(InputError):  # a file in mid-edit has no part in a re-run
+        if outdated := recall(name, execution.home).outdated_file:
+            context.log.warning(f"{outdated} This re-run has the settings of its last results.")
+    outcome = yield from runner.rerun_in_op(context, name, execution.home)
     context.log.info(f"{len(outcome.built)} built, {len(outcome.fresh)} fresh. {outcome.changes}")
-    for detail in outcome.broken:
-        context.log.error(f"A requirement is broken. {detail}")
+    yield dg.Output(None)
 
 
 @dg.job(executor_def=dg.in_process_executor)

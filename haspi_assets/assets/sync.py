@@ -1,76 +1,116 @@
-"""Showing in the UI what the planner knows: which cells are stale, and why."""
+"""Bringing what the UI shows of a study in line with the planner, outside any run's own events."""
 
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import dagster as dg
 
-from haspi_assets.assets.metadata import table_metadata
-from haspi_assets.assets.outputs import OUTPUTS, with_outputs
+from haspi_assets.assets import plan_checks
+from haspi_assets.assets.events import Event, EventLog, key_of
+from haspi_assets.assets.metadata import check_fields
+from haspi_assets.assets.outputs import OUTPUTS
+from haspi_assets.assets.plan_checks import RELOAD, UP_TO_DATE, Fields, plan_key
+from haspi_assets.assets.planning import planner_for
 from haspi_assets.engine.planner import Planner, Stale
-from haspi_assets.engine.step import Observed
-from haspi_assets.sections import slug
-from haspi_assets.text import printable
-
-UP_TO_DATE = "up_to_date"
-
-
-def plan_key(study: str) -> dg.AssetKey:
-    return dg.AssetKey([slug(study), "plan"])
+from haspi_assets.engine.step import Cell
+from haspi_assets.errors import CellError, InputError
+from haspi_assets.spec.registry import recall
+from haspi_assets.spec.schema import Study
+from warehouse.home import Home
 
 
-def up_to_date_spec(key: dg.AssetKey) -> dg.AssetCheckSpec:
-    description = f"Whether `haspi-assets plan` finds it fresh. Materialize {key.path[0]}/plan to build what is stale."
-    return dg.AssetCheckSpec(UP_TO_DATE, asset=key, description=description)
+@dataclass(frozen=True)
+class StudyState:
+    """A study as it is now. It has a planner, or else the reason why it cannot be planned."""
+
+    home: Home
+    name: str
+    planner: Planner | None = None
+    error: str = ""
+    file_problem: str = ""
+    """Why the study's file cannot be read, or no longer describes the study."""
+    loaded: Study | None = None
+    """The study that the UI's graph was made from, where that is known."""
+    current: Study | None = None
+
+    @classmethod
+    def of(cls, home: Home, name: str, loaded: Study | None) -> "StudyState":
+        """From its file, with the options and the device of its last run."""
+        try:
+            request = recall(name, home)
+        except (InputError, OSError) as error:
+            return cls(home, name, error=str(error), file_problem=str(error), loaded=loaded)
+        state = cls(home, name, file_problem=request.outdated_file, loaded=loaded, current=request.study)
+        try:
+            planner = planner_for(request.study, home, home.read_record(name, "watched").get("device"))
+            planner.observe_sources()
+            planner.stale()
+        except (InputError, CellError, OSError) as error:
+            return replace(state, error=str(error))
+        return replace(state, planner=planner)
+
+    @cached_property
+    def stale(self) -> dict[dg.AssetKey, list[Stale]]:
+        return plan_checks.stale_by_asset(self.planner) if self.planner else {}
+
+    @property
+    def summary(self) -> str:
+        return self.error or self.file_problem or f"{len(self.stale[plan_key(self.name)])} stale"
+
+    def checks(self) -> dict[dg.AssetCheckKey, Fields]:
+        plan = plan_key(self.name)
+        freshness = {key: plan_checks.up_to_date(stale, self.name) for key, stale in self.stale.items()}
+        if self.planner:
+            unknown = plan_checks.not_known_to_be_fresh("The study no longer has this asset.", RELOAD)
+        else:
+            unknown = plan_checks.not_known_to_be_fresh(self.error, "Mend that: the study cannot be planned.")
+        shown = [plan, *(plan_checks.asset_keys(self.loaded) if self.loaded else ())]
+        of_plan = [plan_checks.last_run(self.home, self.name), plan_checks.requirements_hold(self.home, self.name)]
+        if self.file_problem:
+            of_plan.append(plan_checks.cannot_follow_file(self.file_problem))
+        elif self.loaded and self.current:
+            of_plan.append(plan_checks.follows_file(self.loaded, self.current))
+        return {
+            **{
+                dg.AssetCheckKey(key, UP_TO_DATE): own
+                for key, own in (dict.fromkeys(shown, unknown) | freshness).items()
+            },
+            **{dg.AssetCheckKey(plan, fields["check_name"]): fields for fields in of_plan},
+        }
 
 
-def stale_by_asset(planner: Planner) -> dict[dg.AssetKey, list[Stale]]:
-    """The asset `plan` has them all."""
-    name = planner.study.name
-    stale = with_outputs(planner, [Stale(str(cell), why, cell) for cell, why in planner.stale().items()])
-    keys = [dg.AssetKey(step.place.key) for step in planner.steps if not isinstance(step, Observed)]
-    by_asset: dict[dg.AssetKey, list[Stale]] = {key: [] for key in (*keys, *(output.key(name) for output in OUTPUTS))}
-    for item in stale:
-        by_asset[dg.AssetKey(item.cell.step.place.key if item.cell else item.name.split("/"))].append(item)
-    return by_asset | {plan_key(name): stale}
+def _result_events(planner: Planner, stale: dict[dg.AssetKey, list[Stale]], log: EventLog) -> Iterator[Event]:
+    name, failure = planner.study.name, planner.home.read_record(planner.study.name, "failure")
+    stale_cells = {item.cell for item in stale[plan_key(name)]}
+    places: dict[Cell, int] = {}
+    for cell in planner.cells:
+        if cell not in stale_cells and (artefact := planner.artefact(cell)):
+            yield from log.fresh_cell(cell, artefact, places)
+        elif failure.get("asset") == cell.step.name and failure.get("fingerprint", "") == planner.fingerprint(cell):
+            for result in failure["checks"]:
+                yield from log.check(key_of(cell), check_fields(result), cell.partition_key)
+    newest = max(places.values(), default=0)
+    for key in (output.key(name) for output in OUTPUTS):
+        last = log.latest(key)
+        if last and last.asset_materialization and not stale[key] and last.storage_id < newest:
+            yield last.asset_materialization  # or Dagster would take it for out of date
+            last = log.latest(key)
+        newest = max(newest, last.storage_id if last else 0)
 
 
-def state_fields(stale: list[Stale], study: str) -> dict[str, Any]:
-    """For an AssetCheckResult or an AssetCheckEvaluation."""
-    rows = [{"why": item.why, "cell": item.name} for item in stale]
-    metadata: dict[str, Any] = {"stale cells": len(rows)} | ({"which, and why": table_metadata(rows)} if rows else {})
-    advice = f"Stale. Materialize {slug(study)}/plan to build exactly the stale cells."
-    return {
-        "check_name": UP_TO_DATE,
-        "passed": not rows,
-        "severity": dg.AssetCheckSeverity.WARN,
-        "description": advice if rows else "Up to date.",
-        "metadata": metadata | ({"why": printable(rows[0]["why"])} if rows else {}),
-    }
-
-
-def show_plan(planner: Planner, instance: dg.DagsterInstance, *, only_stale: bool = False) -> int:
-    """Bring each asset's check, and the list on the asset `plan`, in line. Returns how many cells are stale.
-
-    `only_stale` leaves it to the sensor to say so of fresh assets that were never checked.
-    """
-    by_asset = stale_by_asset(planner)
-    _show(instance, by_asset, planner.study.name, only_stale)
-    return len(by_asset[plan_key(planner.study.name)])
-
-
-def show_failure(instance: dg.DagsterInstance, study: str, error: Exception) -> None:
-    """For a study that cannot be planned, of which nothing is known to be fresh."""
-    _show(instance, {plan_key(study): [Stale("the whole study", str(error))]}, study, False)
-
-
-def _show(instance: dg.DagsterInstance, by_asset: dict[dg.AssetKey, list[Stale]], study: str, only_stale: bool) -> None:
-    checks = {key: dg.AssetCheckKey(key, UP_TO_DATE) for key in by_asset}
-    latest = instance.event_log_storage.get_latest_asset_check_execution_by_key(list(checks.values()))
-    for key, stale in by_asset.items():
-        now = dg.AssetCheckEvaluation(key, **state_fields(stale, study))
-        last = record.evaluation if (record := latest.get(checks[key])) else None
-        if getattr(last, "metadata", None) == now.metadata or (only_stale and not last and not stale):
-            continue
-        instance.report_runless_asset_event(now)
-        if key == plan_key(study):
-            instance.report_runless_asset_event(dg.AssetObservation(key, now.description, now.metadata))
+def show(state: StudyState, log: EventLog, *, skip_first_passes: bool = False) -> None:
+    """`skip_first_passes` leaves it to the sensor to report the state checks that pass and were never evaluated."""
+    report = log.instance.report_runless_asset_event
+    for event in _result_events(state.planner, state.stale, log) if state.planner else ():
+        report(event)
+    checks, plan = state.checks(), plan_key(state.name)
+    for key, fields in checks.items():
+        for evaluation in log.check(key.asset_key, fields, skip_first_pass=skip_first_passes):
+            report(evaluation)
+    # The plan's overview shows its last event.
+    overview = dg.AssetObservation(plan, metadata=checks[dg.AssetCheckKey(plan, UP_TO_DATE)]["metadata"])
+    observed, built = log.instance.fetch_observations(plan, limit=1).records, log.latest(plan)
+    is_newest = observed and observed[0].storage_id > (built.storage_id if built else 0)
+    if not (is_newest and getattr(observed[0].asset_observation, "metadata", None) == overview.metadata):
+        report(overview)

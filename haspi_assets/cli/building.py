@@ -1,7 +1,7 @@
 """The commands that build a study, and look after its home."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -19,7 +19,20 @@ from haspi_assets.cli.options import (
 from haspi_assets.report import output
 from warehouse.home import Home
 
+if TYPE_CHECKING:
+    from haspi_assets.spec.registry import Request
+
 app = typer.Typer()
+
+
+def _request(study: str, home: Home, assignments: Assignments, encoders: Encoders, data_dir: DataDir) -> "Request":
+    from haspi_assets.spec.loading import command_line_overrides
+    from haspi_assets.spec.registry import find_study
+
+    request = find_study(study, home, command_line_overrides(assignments or [], encoders or [], data_dir))
+    if request.warning:
+        output.say(request.warning, style="yellow", stderr=True)
+    return request
 
 
 @app.command()
@@ -36,11 +49,9 @@ def run(
     """Build what is stale and publish the results."""
     from haspi_assets.assets import runner
     from haspi_assets.cli.progress import finish, watch
-    from haspi_assets.spec.loading import command_line_overrides
-    from haspi_assets.spec.registry import find_study
 
     home = Home.at(home_dir)
-    request = find_study(study, home, command_line_overrides(assignments or [], encoders or [], data_dir))
+    request = _request(study, home, assignments, encoders, data_dir)
     outcome = runner.run(
         request, home, started_by="the command run", arms=arms or [], device=device, scheduler=scheduler, watch=watch
     )
@@ -61,11 +72,9 @@ def plan(
     """List what `run` would build, and why. Builds nothing."""
     from haspi_assets.assets import planning
     from haspi_assets.cli.progress import print_plan
-    from haspi_assets.spec.loading import command_line_overrides
-    from haspi_assets.spec.registry import find_study
 
     home = Home.at(home_dir)
-    request = find_study(study, home, command_line_overrides(assignments or [], encoders or [], data_dir))
+    request = _request(study, home, assignments, encoders, data_dir)
     planner = planning.planner_for(request.study, home, device, arms or [])
     with planning.cluster_at(scheduler, planner):
         print_plan(planning.plan(planner), planner)

@@ -58,8 +58,8 @@ def repeat(
 
     home = Home.at(home_dir)
     own = Repeat.of(file, home, data_dir, command_line_overrides(assignments or []), trust_code=trust_code)
-    how = {"arms": own.record.arms, "device": device, "watch": watch, "encoders": own.encoders}
-    runner.run(own.request, home, started_by="the command repeat", **how)
+    started_by, arms = "the command repeat", own.record.arms
+    runner.run(own.request, home, started_by=started_by, arms=arms, device=device, watch=watch, encoders=own.encoders)
     tables = own.differences(home)
     if packages := own.other_packages:
         say(f"Other versions than the bundle's: {', '.join(packages)}.", style="yellow")

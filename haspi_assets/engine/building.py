@@ -94,7 +94,8 @@ def stop_on_errors(step: Step, results: Sequence[CheckResult]) -> None:
     for result in results:
         if not result["passed"] and result["severity"] == "error" and checks[result["check_name"]].stops:
             kind = DataCheckFailed if checks[result["check_name"]].blames_input else CheckFailed
-            raise kind(f"The check {result['check_name']} failed. {result['detail']}", results)
+            advice = "Mend that and run again. Any earlier results stay published."
+            raise kind(f"The check {result['check_name']} failed. {result['detail']} {advice}", results)
 
 
 def _built(planner: Planner, reader: Cell, upstream: Cell) -> Artefact:

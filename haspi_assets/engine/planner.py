@@ -11,6 +11,7 @@ from haspi_assets.corpora.corpus import Corpus
 from haspi_assets.corpora.formats import require_readable_size
 from haspi_assets.engine.step import WINNER, Cell, Cost, Need, Observed, Step
 from haspi_assets.errors import InputError, suggestion
+from haspi_assets.sections import Section
 from haspi_assets.spec.schema import Study
 from warehouse.files import checksum, digest_of
 from warehouse.store import Artefact
@@ -240,13 +241,22 @@ class Planner:
         return list(first.values())
 
 
-def _changed_keys(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
-    """The innermost ones, which are those that the user wrote."""
+def _changed_paths(old: dict[str, Any], new: dict[str, Any]) -> Iterator[list[str]]:
     for name in new | old:
         if isinstance(old.get(name), dict) and isinstance(new.get(name), dict):
-            yield from _changed_keys(old[name], new[name])
+            yield from ([name, *path] for path in _changed_paths(old[name], new[name]))
         elif old.get(name) != new.get(name):
-            yield name
+            yield [name]
+
+
+def _keys_of(section: type[Section]) -> set[str]:
+    return {*section.model_fields, *(key for child in section.__subclasses__() for key in _keys_of(child))}
+
+
+def _as_written(path: list[str], study_keys: set[str]) -> str:
+    """From the first key of a study file in it to the last: `threshold`, not the label that a step files it under."""
+    places = [place for place, name in enumerate(path) if name in study_keys] or [len(path) - 1]
+    return ".".join(path[places[0] : places[-1] + 1])
 
 
 def _difference(old: dict[str, Any] | None, new: dict[str, Any]) -> str:
@@ -255,7 +265,10 @@ def _difference(old: dict[str, Any] | None, new: dict[str, Any]) -> str:
     if None in new["inputs"].values():
         return "if another λ is selected"
     reasons = ["its code changed"] if old["code"] != new["code"] else []
-    for kind, noun in (("settings", "setting"), ("inputs", "input")):
-        if names := dict.fromkeys(_changed_keys(old[kind], new[kind])):
-            reasons.append(f"{noun} changed: {', '.join(name.rstrip(':') for name in names)}")
+    study_keys = _keys_of(Section)
+    changed = {
+        "setting": [_as_written(path, study_keys) for path in _changed_paths(old["settings"], new["settings"])],
+        "input": [path[-1].rstrip(":") for path in _changed_paths(old["inputs"], new["inputs"])],
+    }
+    reasons += [f"{noun} changed: {', '.join(dict.fromkeys(names))}" for noun, names in changed.items() if names]
     return "; ".join(reasons) or "its artefact is missing"

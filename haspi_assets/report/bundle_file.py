@@ -163,7 +163,7 @@ class BundleFile:
 
     def sha256_of(self, name: str) -> str:
         with self.open(name) as member:
-            return hashlib.file_digest(member, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(member, "sha256").hexdigest()  # type: ignore[call-overload]
 
     def unpack(self, name: str, folder: Path) -> Path:
         (target := folder / name).parent.mkdir(parents=True, exist_ok=True)

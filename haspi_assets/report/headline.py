@@ -79,3 +79,10 @@ def changes_in_words(home: Home, study: str, run_id: str) -> str:
     more = f"; and {len(real) - 3:,} more in the table changes" * (len(real) > 3)
     moved = f"{len(real):,} of the {len(rows):,} values that moved"
     return f"Since the last run, {moved} really changed: {'; '.join(named)}{more}."
+
+
+def broken_requirements(home: Home, study: str) -> list[str]:
+    """A sentence for each that the published results do not keep."""
+    if not home.read_record(study, "manifest").get("requirements"):
+        return []
+    return [row["sentence"] for row in findings_of(home, study) if row["kind"] == "requirement_broken"]

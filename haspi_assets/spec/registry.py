@@ -22,6 +22,13 @@ class Request:
     origin: str
     """Empty for an audit or a dict, which has no file."""
     overrides: Settings
+    outdated_file: str = ""
+    """Where the study's file is gone or has another `name`, a message that says so. `study` is then as last run."""
+
+    @property
+    def warning(self) -> str:
+        """For a caller that goes on with the study, or empty."""
+        return self.outdated_file and f"{self.outdated_file} Going on with the settings of its last run."
 
     def remember(self, home: Home) -> None:
         name = self.study.name
@@ -51,20 +58,31 @@ def find_study(argument: str, home: Home, overrides: Settings | None = None) -> 
     return recall(argument, home, overrides)
 
 
+def register_built_in(study: Study, home: Home) -> None:
+    """A built-in study that is first built from the UI is not known to the home yet."""
+    if study.name not in home.study_names():
+        Request(study, study.name, {}).remember(home)
+
+
 def name_of(argument: str, home: Home) -> str:
     """For commands that read results. A known name needs no file."""
     return argument if argument in home.study_names() else find_study(argument, home).study.name
 
 
 def recall(name: str, home: Home, overrides: Settings | None = None) -> Request:
-    """A known study: its file as it is now, or as it was if the file has gone, with its last options."""
-    record = home.read_record(name, "study")
+    """A known or built-in study: its file as it is now, or as it was if the file has gone, with its last options."""
+    if not (record := home.read_record(name, "study")):
+        return Request(load_study(name, overrides), name, overrides or {})
     origin, overrides = record["origin"], combined_overrides(record["overrides"], overrides or {})
     if origin in BUILT_IN or Path(origin).is_file():
         study = load_study(origin, overrides)
         if study.name == name:
             return Request(study, origin, overrides)
-    return Request(validate(overlay(record["settings"], overrides), name), origin, overrides)
+        cause = f"its `name` is now {study.name}. Run it to have that study, or change the name back"
+    else:
+        cause = "it is gone. If it has moved, run it from its new place"
+    outdated = f"{origin} no longer describes the study {name}: {cause}." if origin else ""
+    return Request(validate(overlay(record["settings"], overrides), name), origin, overrides, outdated)
 
 
 def studies_for_ui(home: Home) -> list[Study]:

@@ -172,7 +172,8 @@ class Findings(Step):
         counts = table["kind"].value_counts(sort=False)
         return Result(
             tables={"findings": table},
-            headline={f"{kind} findings": count for kind, count in counts.items()},
+            headline={"first finding": next(iter(table["sentence"]), None)}
+            | {f"{kind} findings": count for kind, count in counts.items()},
             preview=table[["rank", "kind", "sentence"]],
             figure=figures.bars(counts, "Findings"),
         )

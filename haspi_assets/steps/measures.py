@@ -12,6 +12,7 @@ from haspi_assets.figures import basic as figures
 from haspi_assets.metrics import counterfactuals
 from haspi_assets.metrics.breakdowns import breakdowns, group_performance
 from haspi_assets.metrics.fairness import group_gaps
+from haspi_assets.metrics.findings.worst_group import worst_group
 from haspi_assets.metrics.gaps import AUC_MEANS, AUCS, GAPS, SUMMARIES
 from haspi_assets.metrics.performance import METRICS, performance
 from haspi_assets.metrics.population import Population
@@ -163,7 +164,8 @@ class Fairness(Measuring):
         shown = ["split", "label", "axis", "group_name", "metric", "value", "ci_low", "ci_high", "n_group", "reason"]
         return Result(
             tables=tables,
-            headline={f"{row['split']} {row['axis']} {row['metric']}": row["value"] for row in summaries},
+            headline={"worst group": worst_group(table)}
+            | {f"{row['split']} {row['axis']} {row['metric']}": row["value"] for row in summaries},
             preview=dpd[shown],
             figure=figures.parity_gaps(table),
         )

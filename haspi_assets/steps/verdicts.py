@@ -13,6 +13,7 @@ from haspi_assets.figures import basic as figures
 from haspi_assets.metrics.comparisons import against_random, compare
 from haspi_assets.metrics.disparities import RISE_TO_SEE, disparities
 from haspi_assets.metrics.fairness import group_gaps
+from haspi_assets.metrics.findings.worst_group import worst_group
 from haspi_assets.metrics.gaps import GAPS
 from haspi_assets.metrics.population import Outputs, Population, Reliability
 from haspi_assets.metrics.seed_comparisons import compare_models
@@ -139,6 +140,7 @@ class Disparities(OverModels):
         return Result(
             tables={"disparities": table} | ({"fairness": pd.concat(pooled)} if pooled else {}),
             headline={
+                "worst group": worst_group(table),
                 "gaps tested": tested["p_adjusted"].count(),
                 "gaps not tested": tested["p_adjusted"].isna().sum(),
             },

@@ -81,14 +81,14 @@ def test_a_failing_rerun_is_tried_three_times_and_a_queued_one_is_not_repeated(w
     )
     assert tick() == "comments: a run is under way"
     instance.report_run_failed(started)
-    monkeypatch.setattr("haspi_assets.assets.runner.rerun", lambda *arguments: 1 / 0)
+    monkeypatch.setattr("haspi_assets.assets.runner.rerun_in_op", lambda *arguments: 1 / 0)
     for _ in range(2):
         assert not execute(instance, tick()).success
     assert "failed 3 times" in tick()
     comments().head(200).to_csv("comments.csv", index=False)
     assert tick()["haspi/study"] == "comments"
     (workspace / "comments.csv").write_text("half a fi")
-    assert "has no column" in tick()
+    assert tick()["haspi/reason"] == "corpus changed"
 
 
 @pytest.fixture

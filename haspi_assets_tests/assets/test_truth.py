@@ -48,9 +48,9 @@ def test_an_edit_shows_as_plan_has_it_and_one_action_builds_exactly_that(cli, wo
 
     assert materialise(instance, "plan").success
     run = instance.get_runs(limit=1)[0]
-    assert (run.job_name, run.tags["haspi/started_by"]) == ("build_comments", "the UI")
+    assert (run.job_name, run.tags["haspi/started_by"]) == ("__ASSET_JOB", "the UI")
     events = instance.all_logs(run.run_id, dg.DagsterEventType.ASSET_MATERIALIZATION)
-    assert {event.asset_materialization.asset_key.to_user_string() for event in events} == planned
+    assert {event.asset_materialization.asset_key.to_user_string() for event in events} == planned | {"comments/plan"}
     assert shown(instance) == {}
     (workspace / "study.yaml").write_text("name: [")
     assert "not valid YAML" in shown(instance)["comments/plan"]["why"].text
