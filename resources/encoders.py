@@ -109,7 +109,7 @@ class EncoderStore(dg.ConfigurableResource):
         return snapshot
 
     def _folder_revision(self, folder: Path) -> str:
-        """Chat templates, and vocabularies that a tokenizer.json overrides, change no result and do not count."""
+        """Without vocabularies that a tokenizer.json overrides, and chat templates, which only prompted arms read."""
         if not (folder / "config.json").is_file():
             raise InputError(f"{folder} is not a Hugging Face model: it has no config.json.")
         patterns = [*_VERSIONED, "*.safetensors", "pytorch_model*.bin"]
@@ -121,12 +121,22 @@ class EncoderStore(dg.ConfigurableResource):
 
 def weight_files(folder: Path, listed: Collection[str] | None = None) -> list[str]:
     """The one file that transformers would load, or an index and its shards. `listed` stands for the folder's files."""
-    named = _json(folder / "config.json").get("transformers_weights")
+    named = written_json(folder / "config.json").get("transformers_weights")
     for name in _inside([named]) if named else _WEIGHTS:
         if (folder / name).is_file() if listed is None else name in listed:
-            shards = _json(folder / name).get("weight_map", {}) if name.endswith(".json") else {}
+            shards = written_json(folder / name).get("weight_map", {}) if name.endswith(".json") else {}
             return [name, *sorted(_inside(shards.values()))]
     return []
+
+
+def chat_template_version(folder: Path) -> str | None:
+    """A digest of every chat template that the model's tokenizer could load. None if it has none."""
+    paths = [*folder.glob("*.jinja"), *folder.glob("additional_chat_templates/*.jinja")]
+    templates = {str(path.relative_to(folder)): files.sha256_of(path) for path in paths}
+    for name in ("tokenizer_config.json", "chat_template.json"):
+        if template := written_json(folder / name).get("chat_template"):
+            templates[name] = template
+    return files.digest_of(templates) if templates else None
 
 
 def _inside(names: Iterable[Any]) -> set[str]:
@@ -135,7 +145,7 @@ def _inside(names: Iterable[Any]) -> set[str]:
     return {str(path) for path in paths if not path.is_absolute() and ".." not in path.parts}
 
 
-def _json(path: Path) -> dict[str, Any]:
+def written_json(path: Path) -> dict[str, Any]:
     """Empty for a missing or broken file, which loading the model reports."""
     try:
         content = json.loads(path.read_bytes())

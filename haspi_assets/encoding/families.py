@@ -1,24 +1,25 @@
 """What is known of each family of models, by the `model_type` of its config.json. docs/encoders.md lists them."""
 
+import re
 from typing import Any, Literal
 
 Batching = Literal["padded", "same_length", "alone"]
 
-PADDED = frozenset(
-    """
+_ENCODERS = """
     albert bert camembert data2vec-text deberta deberta-v2 distilbert electra ernie eurobert longformer luke
     megatron-bert modernbert mpnet nomic_bert rembert roberta roberta-prelayernorm roformer squeezebert xlm-roberta
     xlm-roberta-xl xlnet xmod
+    bart led longt5 mbart mt5 mvp pegasus switch_transformers t5 umt5
+""".split()  # noqa: SIM905
+_DECODERS = """
     bloom codegen cohere cohere2 exaone4 falcon gemma gemma2 gemma3 gemma3_text glm glm4 gpt2 gpt_bigcode gpt_neo
     gpt_neox gptj granite llama mistral modernbert-decoder mpt nemotron olmo olmo2 olmo3 openai-gpt opt phi phi3 qwen2
     qwen3 smollm3 stablelm starcoder2 xglm
-    bart led longt5 mbart mt5 mvp pegasus t5 umt5
     deepseek_v2 deepseek_v3 glm4_moe gpt_oss granitemoe jetmoe mixtral olmoe phimoe qwen2_moe qwen3_moe
-    switch_transformers
     bamba falcon_h1 falcon_mamba granitemoehybrid jamba lfm2 mamba mamba2 qwen3_5 qwen3_5_text qwen3_next
     recurrent_gemma rwkv
-    """.split()  # noqa: SIM905
-)
+""".split()  # noqa: SIM905
+PADDED = frozenset({*_ENCODERS, *_DECODERS})
 """Tested to ignore both padding and the other texts of a batch."""
 
 SAME_LENGTH = frozenset({"big_bird", "bigbird_pegasus", "convbert", "fnet", "mobilebert", "nystromformer", "yoso"})
@@ -65,6 +66,24 @@ def batching(config: Any, width: int) -> Batching:
     rope = getattr(config, "rope_parameters", None) or {}
     rescaled = rope.get("rope_type") == "longrope" and width > rope.get("original_max_position_embeddings", 0)
     return "same_length" if rescaled else "padded"
+
+
+def was_misread(written: dict[str, Any]) -> bool:
+    """Whether the release with format 1 gave wrong states for the model with this config.json.
+
+    It took a mixture of experts for bidirectional, and padded every batch.
+    """
+    text = written.get("text_config") or written
+    has_experts = any(re.fullmatch(r"(moe_)?n(um)?_(local_|routed_)?experts", key) and text[key] for key in text)
+    rope = text.get("rope_parameters") or text.get("rope_scaling") or {}
+    has_long_rope = bool({"longrope", "su"} & {rope.get("rope_type"), rope.get("type")})
+    return has_experts or has_long_rope or written.get("model_type", "bert") not in PADDED  # early BERTs name no type
+
+
+def head_was_misread(written: dict[str, Any]) -> bool:
+    """The same for a sequence classifier's own head, which could be given the wrong token's state."""
+    has_pad = (written.get("text_config") or written).get("pad_token_id") is not None
+    return written.get("model_type") == "xlnet" or (written.get("model_type") in _DECODERS and has_pad)
 
 
 def refusal(config: Any) -> str | None:

@@ -28,8 +28,9 @@ def origins(planner: Planner, step: Step) -> dict[str, str]:
     needs = [need for other in steps - carriers for need in other.needs.values()]
     grids = [read.place.strengths for other in steps if other.selects for read in other.upstream()]
     settings = [[other.kind, other.settings, planner.own_files(other)] for other in steps]
+    revisions = [planner.encoder(other).revision for other in steps if isinstance(other, Observed)]
     return {
-        "encoder": _of_set(planner.encoder(other).revision for other in steps if isinstance(other, Observed)),
+        "encoder": _of_set([*revisions, *(version for other in steps for version in other.watched(planner).values())]),
         "documents": _of_set(planner.corpus_digests[facet] for need in needs for facet in need.facets or ()),
         "files": _of_set([planner.corpus_checksums]),
         "reading": _of_set([corpus.settings]),
@@ -43,6 +44,11 @@ def sources(planner: Planner) -> dict[str, str]:
     steps = planner.steps
     found = {
         f"encoder {own.place.encoder}": planner.encoder(own).revision for own in steps if isinstance(own, Observed)
+    }
+    found |= {
+        f"the {part} of {step.place.encoder}": version
+        for step in steps
+        for part, version in step.watched(planner).items()
     }
     files = {str(path): planner.checksum(path, step) for step in steps for path in step.own_paths.values()}
     return found | files | {"corpus": digest_of(planner.corpus_checksums)}

@@ -22,6 +22,8 @@ if TYPE_CHECKING:  # they import Dagster, which an audit in memory does without
     from resources.gpu import Placement
 
 T = TypeVar("T")
+UNAVAILABLE = "unavailable"
+"""The revision of an encoder that cannot be had, and that the arms of this run do not need."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ class Planner:
             except InputError:
                 if (name := str(step.place.encoder)) in needed:
                     raise
-                self._observed[name] = Encoder(name, "unavailable")
+                self._observed[name] = Encoder(name, UNAVAILABLE)
             self.own_files(step)
         _ = self.corpus_checksums, self.placement
         return dict(self._observed)
@@ -188,7 +190,9 @@ class Planner:
         settings = dict((step := cell.variant.step).settings)
         needs = {role: need for role, need in step.needs.items() if not need.if_built or self.inputs(cell, need)}
         inputs = {role: self._version(cell, need) for role, need in needs.items()}
-        inputs |= self.own_files(step) | step.outside(self)
+        inputs |= self.own_files(step)
+        for source in (step, *(need.step for need in needs.values() if isinstance(need.step, Observed))):
+            inputs |= source.outside(self)
         if step.runs_model:
             settings["precision"] = self.placement.precision
         if step.is_model:  # what follows a model inherits these from it

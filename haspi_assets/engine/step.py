@@ -142,6 +142,10 @@ class Step:
         """The versions of what it reads that is neither a step nor one of its files."""
         return {}
 
+    def watched(self, planner: "Planner") -> dict[str, str]:
+        """Those of `outside` that are part of a model, and that the sensor has to watch beside its revision."""
+        return {}
+
     def preflight(self, planner: "Planner") -> None:
         """Raise an InputError for what would stop it. Called before anything is built."""
 
@@ -206,7 +210,10 @@ class Step:
 
 
 class Observed(Step):
-    """An encoder, which lies outside the home. It is never built, and its version is its revision."""
+    """An encoder, which lies outside the home. It is never built, and its version is its revision.
+
+    What its `outside` gives is part of the fingerprint of each step that reads it.
+    """
 
 
 def need_of(value: "S | Need[S]") -> "Need[S]":

@@ -25,7 +25,7 @@ from haspi_assets.models.own_code import blaming, load_object
 from haspi_assets.models.texts.words import WordClassifier
 from haspi_assets.sections import split_reference
 from haspi_assets.spec.arms import Arm
-from haspi_assets.spec.arms.texts import Surroundings
+from haspi_assets.spec.arms.texts import CHAT_TEMPLATE, Surroundings
 from haspi_assets.spec.explain_section import ExplainSection
 from resources.encoders import Encoder, EncoderStore
 from resources.gpu import Gpu
@@ -81,7 +81,8 @@ def open_model(home: Home, model: dict[str, Any], encoders: EncoderStore, gpu: G
     runtime, card = Runtime(**asdict(placement)), card_of(home, model)
     if "text_arm" in model:
         weights = (encoder_folder(model, encoders), runtime) if model["encoder"] else None
-        where = Surroundings(home.replies, model["recipe"]["inputs"].get("code"), weights, card.max_length)
+        inputs = model["recipe"]["inputs"]
+        where = Surroundings(home.replies, inputs.get("code"), weights, card.max_length, inputs.get(CHAT_TEMPLATE))
         arm: Any = TypeAdapter(Arm).validate_python(model["text_arm"])
         return WordClassifier(arm.scorer(card.labels, card.options, where), card)
     classifier = open_classifier(home.store.root / model["fingerprint"], encoder_folder(model, encoders), runtime)

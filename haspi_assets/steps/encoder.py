@@ -3,14 +3,16 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from haspi_assets.corpora.corpus import readings
+from haspi_assets.encoding.families import was_misread
 from haspi_assets.encoding.tokens import Reading, Tokeniser, Tokens, Truncation, load_tokeniser
 from haspi_assets.engine.building import Build
-from haspi_assets.engine.planner import Planner
+from haspi_assets.engine.planner import UNAVAILABLE, Planner
 from haspi_assets.engine.step import Cost, Need, Observed, Step, hint
 from haspi_assets.errors import InputError
 
@@ -51,6 +53,21 @@ class Encoder(Observed):
         return planner.once(
             (self, weights), lambda: planner.resources.encoders.folder(planner.encoder(self), weights=weights)
         )
+
+    def settings_folder(self, planner: Planner) -> Path | None:
+        """For a look at its small files, without importing transformers. None where the run can do without it."""
+        return None if planner.encoder(self).revision == UNAVAILABLE else self.folder(planner, weights=False)
+
+    def correction(self, planner: Planner, was_wrong: Callable[[dict[str, Any]], bool]) -> dict[str, str]:
+        """An input that makes stale what an earlier release got wrong, for a config.json that `was_wrong` names."""
+        from resources.encoders import written_json
+
+        folder = self.settings_folder(planner)
+        applies = folder and planner.once((self, was_wrong), lambda: was_wrong(written_json(folder / "config.json")))
+        return {"a correction for this family of models": "1"} if applies else {}
+
+    def outside(self, planner: Planner) -> dict[str, str]:
+        return self.correction(planner, was_misread)
 
     def tokeniser(self, planner: Planner) -> Tokeniser:
         return planner.once(

@@ -1,10 +1,17 @@
 """Dagster's UI in a real browser."""
 
+import subprocess
+from pathlib import Path
+
+import dagster as dg
 import pytest
 from playwright.sync_api import expect
 
-from haspi_assets_tests.processes import serving_ui, wait_for
-from haspi_assets_tests.support import HOSTILE, planned, write_study
+from haspi_assets_tests.assets.dagster_view import age_at_most, scored_posts, write_scores_study
+from haspi_assets_tests.processes import running, serving_ui, wait_for
+from haspi_assets_tests.support import COMMAND, HOSTILE, planned, write_study
+from resources.instance import open_instance
+from warehouse.home import Home
 
 pytestmark = pytest.mark.slow
 ARM = "comments/google_bert_uncased_L_2_H_128_A_2/linear"
@@ -49,3 +56,43 @@ def test_the_ui_shows_graph_metadata_and_checks_and_its_button_builds_an_asset(c
         # Waiting through the page, whose requests stand still while Playwright is not being called.
         wait_for(lambda: page.wait_for_timeout(3000) or "linear/head" not in planned(cli("plan", "study.yaml").out))
     assert not alerts
+
+
+def test_the_ui_builds_an_edited_study_without_a_reload_and_terminates_a_command(cli, tmp_path, monkeypatch, page):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HASPI_SENSOR_SECONDS", "5")
+    scored_posts().assign(body="text").to_csv("posts.csv", index=False)
+    write_scores_study()
+    assert cli("run", "study.yaml").status == 0
+
+    def ended(runs):
+        def is_over():
+            page.wait_for_timeout(1000)
+            return instance.get_runs_count() == runs and instance.get_runs(limit=1)[0].is_finished
+
+        wait_for(is_over)
+        return instance.get_runs(limit=1)[0].status
+
+    with open_instance(Home.at()) as instance, serving_ui() as (address, _):
+        for runs, expectations in enumerate(
+            [[age_at_most(99), age_at_most(80)], [age_at_most(99) | {"type": "expect_column_max_to_be_between"}]], 2
+        ):
+            page.goto(f"{address}/assets/posts/expectations")
+            expect(button := page.get_by_role("button", name="Materialize").first).to_be_enabled()
+            write_scores_study(expectations=expectations)
+            button.click()
+            assert ended(runs) == dg.DagsterRunStatus.SUCCESS
+        page.goto(f"{address}/assets/posts/plan?view=checks")
+        page.get_by_text("follows_study_file").first.click()
+        expect(page.get_by_text("Changed: posts/expectations").first).to_be_visible()
+
+        Path("slow.py").write_text("import time\ndef score(texts):\n    open('begun', 'w')\n    time.sleep(300)\n")
+        slow = ["--set", "corpus.text=body", "--set", "arms.slow={method: python, function: 'slow.py:score'}"]
+        with running([COMMAND, "run", "study.yaml", *slow], stderr=subprocess.PIPE) as command:
+            wait_for(Path("begun").exists)
+            page.goto(f"{address}/runs/{instance.get_runs(limit=1)[0].run_id}")
+            page.get_by_role("button", name="Terminate").first.click()
+            page.get_by_role("button", name="Terminate 1 run").click()
+            expect(page.get_by_text("Successfully requested termination")).to_be_visible()
+            assert ended(4) == dg.DagsterRunStatus.CANCELED
+            assert command.wait(30) == 130

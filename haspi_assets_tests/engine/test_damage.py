@@ -3,8 +3,11 @@
 import errno
 import os
 
+import duckdb
 import pandas as pd
+import pytest
 
+from haspi_assets import CellError, run_study
 from haspi_assets_tests.support import assert_same_tables, planned, scalar, tables, write_study
 from warehouse.home import Home
 
@@ -82,3 +85,20 @@ def test_gc_frees_what_is_superseded_and_its_dry_run_only_lists_it(cli, workspac
     assert len(list((workspace / "home" / "snapshots").glob("*.duckdb"))) == 1
     assert cli("plan", "study.yaml").out.startswith("0 to build")
     assert cli("gc", "--home", "nowhere").status == 2
+
+
+def test_a_disk_that_fills_under_the_warehouse_is_a_clear_error_and_is_given_back(cli, workspace, monkeypatch):
+    def fill(path, *arguments):
+        path.write_bytes(b"half")
+        raise duckdb.IOException(f'IO Error: Could not write file "{path}": No space left on device')
+
+    before = tables("home")
+    with monkeypatch.context() as full:
+        full.setattr("warehouse.snapshots.write_database", fill)
+        finished = cli("run", "study.yaml", "--set", "fairness.min_group=5")
+        assert (finished.status, "The disk is full" in finished.err) == (1, True)
+        with pytest.raises(CellError, match="The disk is full"):
+            run_study("comments")
+    assert not list(workspace.glob("home/snapshots/unfinished*"))
+    assert_same_tables(tables("home"), before)
+    assert cli("run", "comments").status == 0

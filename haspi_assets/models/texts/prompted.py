@@ -3,6 +3,7 @@
 import inspect
 from bisect import bisect
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ from haspi_assets.encoding.tokens import load_tokeniser
 from haspi_assets.errors import InputError
 
 _PLACE = "\ue000text\ue000"
+_DAY = datetime(2024, 7, 26)
+"""What a chat template is told when it asks for today's date, or scores would change overnight. Llama 3.1 has it."""
 
 
 class Prompted:
@@ -46,7 +49,8 @@ class Prompted:
         if not self._is_chat:
             return content
         message = [{"role": "user", "content": content}]
-        return str(self._backend.apply_chat_template(message, tokenize=False, add_generation_prompt=True))
+        options = {"tokenize": False, "add_generation_prompt": True, "strftime_now": _DAY.strftime}
+        return str(self._backend.apply_chat_template(message, **options))
 
     def _ids(self, text: str, *, framed: bool = False, as_text: bool = False) -> list[int]:
         options = {"add_special_tokens": framed and not self._is_chat, "split_special_tokens": as_text}

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from haspi_assets.encoding.batching import Runtime
 
 Function = Callable[[list[str]], Any]
+CHAT_TEMPLATE = "chat template"
+"""Its name among the inputs of a prompted arm's model."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Surroundings:
     """That its file has to have."""
     weights: "tuple[Path, Runtime] | None" = None
     max_length: int | None = None
+    chat_template: str | None = None
+    """The version that its model's has to have."""
 
 
 class TextArm(AnyArm):
@@ -161,10 +165,13 @@ class PromptedArm(TextArm):
 
     def function_in(self, surroundings: Surroundings) -> Function:
         from haspi_assets.models.texts.prompted import Prompted
+        from resources.encoders import chat_template_version
 
         assert surroundings.weights
         prompts = self.prompt if isinstance(self.prompt, dict) else dict.fromkeys(self.answers, self.prompt)
         folder, runtime = surroundings.weights
+        if surroundings.chat_template not in (None, chat_template_version(folder)):
+            raise InputError(f"The chat template in {folder} has changed. Run the study again.")
         return Prompted(folder, prompts, self.answers, surroundings.max_length, runtime)
 
     @property

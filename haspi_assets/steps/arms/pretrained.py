@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from haspi_assets.encoding.families import head_was_misread
 from haspi_assets.engine.building import Build, Result
 from haspi_assets.engine.checks import Check, CheckResult
 from haspi_assets.engine.planner import Planner
@@ -58,6 +59,9 @@ class Pretrained(Model):
             yield
         except InputError as error:
             raise InputError(f"arms.{self.place.arm}, {self.place.encoder}: {error}") from None
+
+    def outside(self, planner: Planner) -> dict[str, str]:
+        return self.encoder.correction(planner, head_was_misread)
 
     def preflight(self, planner: Planner) -> None:
         if is_stale(planner, lambda step: step is self):

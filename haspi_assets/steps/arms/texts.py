@@ -18,7 +18,7 @@ from haspi_assets.errors import InputError
 from haspi_assets.models.card import TEXTS, Card
 from haspi_assets.models.decision import Decision, unscored
 from haspi_assets.models.texts.scorer import Scorer
-from haspi_assets.spec.arms.texts import Surroundings, TextArm
+from haspi_assets.spec.arms.texts import CHAT_TEMPLATE, Surroundings, TextArm
 from haspi_assets.steps.corpus import Labelled
 from haspi_assets.steps.encoder import Encoder
 from haspi_assets.steps.model import Model, Reader, threshold_table
@@ -42,10 +42,21 @@ class TextModel(Model):
     def runs_model(self) -> bool:
         return self.weights is not None
 
+    def watched(self, planner: Planner) -> dict[str, str]:
+        from resources.encoders import chat_template_version
+
+        folder = self.weights and self.weights.settings_folder(planner)
+        version = folder and planner.once((self, CHAT_TEMPLATE), lambda: chat_template_version(folder))
+        return {CHAT_TEMPLATE: version} if version else {}
+
+    def outside(self, planner: Planner) -> dict[str, str]:
+        return self.watched(planner)
+
     def scorer(self, build: Build, labels: Sequence[str]) -> Scorer:
         weights = (self.weights.folder(build.planner), build.runtime) if self.weights else None
         sha256 = build.checksum(self.code) if self.code else None
-        where = Surroundings(build.planner.home.replies, sha256, weights, self.max_length)
+        template = self.watched(build.planner).get(CHAT_TEMPLATE)
+        where = Surroundings(build.planner.home.replies, sha256, weights, self.max_length, template)
         return self.arm.scorer(labels, self.true_classes, where)
 
     def build(self, build: Build) -> Result:
