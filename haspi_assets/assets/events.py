@@ -1,6 +1,6 @@
 """The Dagster events that describe a cell or a check, and whether the UI shows them already."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,33 +61,32 @@ class EventLog:
             )
             last = self.latest(key_of(cell), cell.partition_key)
         known[cell] = last.storage_id if last else 0
-        for result in artefact.record["checks"]:
-            yield from self.check(key_of(cell), check_fields(result), cell.partition_key)
+        yield from self.checks(key_of(cell), list(map(check_fields, artefact.record["checks"])), cell.partition_key)
 
-    def check(
-        self, key: dg.AssetKey, fields: dict[str, Any], partition: str | None = None, *, skip_first_pass: bool = False
+    def checks(
+        self, key: dg.AssetKey, results: Sequence[dict[str, Any]], partition: str | None = None
     ) -> Iterator[dg.AssetCheckEvaluation]:
-        """The evaluation with these fields, unless the UI shows it.
-
-        `skip_first_pass` also leaves out one that passes, where the check has never been evaluated.
-        """
-        materialization = self.latest(key, partition)
+        """An evaluation for each of these sets of fields that the UI does not show yet."""
+        materialization = self.latest(key, partition) if results else None
         target = materialization and AssetCheckEvaluationTargetMaterializationData(
             storage_id=materialization.storage_id, run_id=materialization.run_id, timestamp=materialization.timestamp
         )
-        now = dg.AssetCheckEvaluation(key, **fields, target_materialization_data=target, partition=partition)
+        for fields in results:
+            now = dg.AssetCheckEvaluation(key, **fields, target_materialization_data=target, partition=partition)
+            if not self._shows(now):
+                yield now
+
+    def _shows(self, now: dg.AssetCheckEvaluation) -> bool:
+        partition_filter = PartitionKeyFilter(key=now.partition) if now.partition else None
         history = self.instance.event_log_storage.get_asset_check_execution_history(
-            now.asset_check_key, limit=1, partition_filter=PartitionKeyFilter(key=partition) if partition else None
+            now.asset_check_key, limit=1, partition_filter=partition_filter
         )
         if not history:
-            is_shown = skip_first_pass and now.passed
-        elif isinstance(last := history[0].evaluation, dg.AssetCheckEvaluation):
-            # The UI hides an evaluation once its asset has been materialized by another run.
-            in_same_run = materialization is None or materialization.run_id == history[0].run_id
-            is_visible = in_same_run or last.target_materialization_data == target
-            is_shown = is_visible and (last.passed, last.metadata) == (now.passed, now.metadata)
-        else:  # a run planned it, and has not evaluated it
+            return False
+        last, target = history[0].evaluation, now.target_materialization_data
+        if not isinstance(last, dg.AssetCheckEvaluation):  # a run planned it, and has not evaluated it
             run = self.instance.get_run_by_id(history[0].run_id)
-            is_shown = bool(run and not run.is_finished and run.run_id != self.own_run_id)
-        if not is_shown:
-            yield now
+            return bool(run and not run.is_finished and run.run_id != self.own_run_id)
+        # The UI hides an evaluation once its asset has been materialized by another run.
+        is_visible = not target or target.run_id == history[0].run_id or last.target_materialization_data == target
+        return is_visible and (last.passed, last.metadata) == (now.passed, now.metadata)

@@ -142,6 +142,5 @@ class Recording:
     ) -> Iterator[Event]:
         if isinstance(error, CheckFailed):
             publish_failed_check(self.planner, cell, error, context.run.tags.get(CHANGE_TAG))
-            for result in error.results:
-                yield from log.check(key_of(cell), check_fields(result), cell.partition_key)
+            yield from log.checks(key_of(cell), list(map(check_fields, error.results)), cell.partition_key)
         raise error

@@ -14,9 +14,8 @@ from haspi_assets.assets.failures import publishing_other_failures
 from haspi_assets.assets.outputs import OUTPUTS, watch_sources
 from haspi_assets.assets.planning import cluster_at, planner_for, preflight
 from haspi_assets.assets.recording import Recording, Watcher, unwatched
-from haspi_assets.assets.sync import StudyState, show
+from haspi_assets.assets.sync import StudyState, show, show_checks
 from haspi_assets.engine.manifest import withdrawn
-from haspi_assets.engine.planner import Planner
 from haspi_assets.errors import InputError, is_full_disk
 from haspi_assets.report.headline import broken_requirements, changes_in_words
 from haspi_assets.sections import slug
@@ -68,7 +67,11 @@ def run(
         with _sole_run(home, name):
             request.remember(home)
             earlier, recording = home.read_record(name, "manifest"), Recording(planner, cluster, watch)
-            with open_instance(home) as instance, releasing_dead_runs(instance), _showing_afterwards(planner, instance):
+            with (
+                open_instance(home) as instance,
+                releasing_dead_runs(instance),
+                _showing_afterwards(recording, instance),
+            ):
                 with publishing_other_failures(home, name):
                     if recording.has_work:
                         _execute(recording, instance, started_by)
@@ -143,19 +146,19 @@ def _execute(recording: Recording, instance: dg.DagsterInstance, started_by: str
 
 
 @contextmanager
-def _showing_afterwards(planner: Planner, instance: dg.DagsterInstance) -> Iterator[None]:
-    """So that the UI need not wait for the sensor, which alone knows the graph that the UI has loaded."""
-    home, name, log = planner.home, planner.study.name, EventLog(instance)
+def _showing_afterwards(recording: Recording, instance: dg.DagsterInstance) -> Iterator[None]:
+    """So that the UI need not wait for the sensor."""
+    planner, log = recording.planner, EventLog(instance)
+    home, name = planner.home, planner.study.name
     try:
         yield
     except Exception as error:
         if home.read_record(name, "failure") and not is_full_disk(error):
-            show(StudyState.of(home, name, None), log, skip_first_passes=True)
+            show_checks(StudyState.of(home, name, None), log)
         raise
     if not planner.arms:
-        for observation in log.observations(planner):
-            instance.report_runless_asset_event(observation)
-        show(StudyState(home, name, planner), log, skip_first_passes=True)
+        has_recorded_results = recording.run_id is not None
+        (show_checks if has_recorded_results else show)(StudyState(home, name, planner), log)
 
 
 def _outcome(recording: Recording, earlier: dict[str, Any]) -> Outcome:

@@ -81,6 +81,7 @@ class StudyState:
 
 
 def _result_events(planner: Planner, stale: dict[dg.AssetKey, list[Stale]], log: EventLog) -> Iterator[Event]:
+    yield from log.observations(planner)
     name, failure = planner.study.name, planner.home.read_record(planner.study.name, "failure")
     stale_cells = {item.cell for item in stale[plan_key(name)]}
     places: dict[Cell, int] = {}
@@ -88,8 +89,7 @@ def _result_events(planner: Planner, stale: dict[dg.AssetKey, list[Stale]], log:
         if cell not in stale_cells and (artefact := planner.artefact(cell)):
             yield from log.fresh_cell(cell, artefact, places)
         elif failure.get("asset") == cell.step.name and failure.get("fingerprint", "") == planner.fingerprint(cell):
-            for result in failure["checks"]:
-                yield from log.check(key_of(cell), check_fields(result), cell.partition_key)
+            yield from log.checks(key_of(cell), list(map(check_fields, failure["checks"])), cell.partition_key)
     newest = max(places.values(), default=0)
     for key in (output.key(name) for output in OUTPUTS):
         last = log.latest(key)
@@ -99,14 +99,19 @@ def _result_events(planner: Planner, stale: dict[dg.AssetKey, list[Stale]], log:
         newest = max(newest, last.storage_id if last else 0)
 
 
-def show(state: StudyState, log: EventLog, *, skip_first_passes: bool = False) -> None:
-    """`skip_first_passes` leaves it to the sensor to report the state checks that pass and were never evaluated."""
-    report = log.instance.report_runless_asset_event
+def show(state: StudyState, log: EventLog) -> None:
     for event in _result_events(state.planner, state.stale, log) if state.planner else ():
-        report(event)
-    checks, plan = state.checks(), plan_key(state.name)
+        log.instance.report_runless_asset_event(event)
+    show_checks(state, log)
+
+
+def show_checks(state: StudyState, log: EventLog) -> None:
+    """Where no graph is known, a check that passes and was never evaluated is left to the sensor, to save time."""
+    checks, plan, report = state.checks(), plan_key(state.name), log.instance.report_runless_asset_event
+    evaluated = log.instance.event_log_storage.get_latest_asset_check_execution_by_key(list(checks))
     for key, fields in checks.items():
-        for evaluation in log.check(key.asset_key, fields, skip_first_pass=skip_first_passes):
+        is_wanted = state.loaded or key in evaluated or not fields["passed"]
+        for evaluation in log.checks(key.asset_key, [fields] if is_wanted else []):
             report(evaluation)
     # The plan's overview shows its last event.
     overview = dg.AssetObservation(plan, metadata=checks[dg.AssetCheckKey(plan, UP_TO_DATE)]["metadata"])

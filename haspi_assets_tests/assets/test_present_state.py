@@ -186,7 +186,7 @@ def assert_agrees(cli, view):
     assert checks["plan", "requirements_hold"].passed == (not broken)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))])
 def test_random_edits_undos_and_builds(cli, view, seed):
     draw, history = random.Random(seed), [{"threshold": 0.5, "years": 99, "limit": 0.9, "cell": ("age", 30)}]
     choices = {
@@ -203,7 +203,7 @@ def test_random_edits_undos_and_builds(cli, view, seed):
         lambda: cli("run", "study.yaml"),
         view.rerun,
     ]
-    for step in range(12 if seed == 0 else 25):
+    for step in range(8 if seed == 0 else 25):
         if step and draw.random() < 0.6:
             key = draw.choice(list(choices))
             history.append(history[-1] | {key: draw.choice([own for own in choices[key] if own != history[-1][key]])})

@@ -24,6 +24,14 @@ _DAY = datetime(2024, 7, 26)
 """What a chat template is told when it asks for today's date, or scores would change overnight. Llama 3.1 has it."""
 
 
+def _with_fixed_date(template: str) -> str:
+    """A macro takes the place of transformers' `strftime_now`, since no function can be passed to a template."""
+    codes = {f"%{code}": _DAY.strftime(f"%{code}") for code in "aAbBcdDeFHIjmMpRSTuUwWxXyYzZ"}
+    codes |= {"%-d": str(_DAY.day), "%-m": str(_DAY.month)}
+    replaced = "".join(f" | replace({code!r}, {text!r})" for code, text in codes.items())
+    return "{% macro strftime_now(format) %}{{ format" + replaced + " }}{% endmacro %}\n" + template
+
+
 class Prompted:
     def __init__(
         self,
@@ -38,6 +46,7 @@ class Prompted:
         self._tokeniser, self._has_encoder = load_tokeniser(folder, max_length), load_config(folder).is_encoder_decoder
         self._backend = self._tokeniser.backend
         self._is_chat = bool(self._backend.chat_template)
+        self._template = _with_fixed_date(self._backend.get_chat_template()) if self._is_chat else None
         self._markers = [own.content for own in self._backend.added_tokens_decoder.values() if own.special]
         kind = transformers.AutoModelForSeq2SeqLM if self._has_encoder else transformers.AutoModelForCausalLM
         self._model = load_pretrained(kind, folder, runtime)
@@ -49,7 +58,7 @@ class Prompted:
         if not self._is_chat:
             return content
         message = [{"role": "user", "content": content}]
-        options = {"tokenize": False, "add_generation_prompt": True, "strftime_now": _DAY.strftime}
+        options = {"tokenize": False, "add_generation_prompt": True, "chat_template": self._template}
         return str(self._backend.apply_chat_template(message, **options))
 
     def _ids(self, text: str, *, framed: bool = False, as_text: bool = False) -> list[int]:
