@@ -160,7 +160,7 @@ def _plan_asset(study: Study) -> dg.AssetsDefinition:
         """Lists the cells that are stale, and why. Materialize it to build exactly those, and to publish."""
         execution = _execution(context)
         outcome = yield from runner.run_in_op(context.op_execution_context, execution.request(study), execution.home)
-        metadata: dict[str, Any] = {"cells built by the last run": len(outcome.built)}
+        metadata: dict[str, Any] = {"stale cells": 0, "built": len(outcome.built)}
         yield dg.MaterializeResult(
             metadata=metadata | ({"no longer published": outcome.withdrawn} if outcome.withdrawn else {})
         )

@@ -15,7 +15,7 @@ from warehouse.store import Artefact
 RESULTS_STAY = "Until then the earlier results stay published."
 _NEXT_STEP = {
     "warn": "This is a warning: the results are published, and their report repeats it.",
-    "error": f"Mend the data or the study, and materialize the study's plan. {RESULTS_STAY}",
+    "error": f"Fix the data or the study, and materialize the study's plan. {RESULTS_STAY}",
 }
 _BROKEN = "Read the study's report. A broken requirement stops no run: these results are published."
 

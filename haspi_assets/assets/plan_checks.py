@@ -80,7 +80,7 @@ def not_known_to_be_fresh(cause: str, advice: str) -> Fields:
 def last_run(home: Home, study: str) -> Fields:
     failure = home.read_record(study, "failure")
     problem = failure.get("error", "A check failed.") if failure else None  # earlier releases kept no message
-    advice = f"Mend that, and materialize {slug(study)}/plan. A mended data file is picked up by itself. {RESULTS_STAY}"
+    advice = f"Fix that, and materialize {slug(study)}/plan. A corrected data file is picked up by itself. {RESULTS_STAY}"
     return _fields(LAST_RUN.name, "ERROR", problem, advice)
 
 
@@ -118,4 +118,4 @@ def follows_file(loaded: Study, current: Study) -> Fields:
 
 
 def cannot_follow_file(cause: str) -> Fields:
-    return _fields(FOLLOWS_FILE, "WARN", cause, f"Mend that. The UI builds nothing until then. {RESULTS_STAY}")
+    return _fields(FOLLOWS_FILE, "WARN", cause, f"Fix that. The UI builds nothing until then. {RESULTS_STAY}")

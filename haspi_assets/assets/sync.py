@@ -64,7 +64,7 @@ class StudyState:
         if self.planner:
             unknown = plan_checks.not_known_to_be_fresh("The study no longer has this asset.", RELOAD)
         else:
-            unknown = plan_checks.not_known_to_be_fresh(self.error, "Mend that: the study cannot be planned.")
+            unknown = plan_checks.not_known_to_be_fresh(self.error, "Fix that: the study cannot be planned.")
         shown = [plan, *(plan_checks.asset_keys(self.loaded) if self.loaded else ())]
         of_plan = [plan_checks.last_run(self.home, self.name), plan_checks.requirements_hold(self.home, self.name)]
         if self.file_problem:
@@ -108,14 +108,14 @@ def show(state: StudyState, log: EventLog) -> None:
 def show_checks(state: StudyState, log: EventLog) -> None:
     """Where no graph is known, a check that passes and was never evaluated is left to the sensor, to save time."""
     checks, plan, report = state.checks(), plan_key(state.name), log.instance.report_runless_asset_event
+    # An asset's overview shows its last materialization, and no later observation.
+    overview = dg.AssetMaterialization(plan, metadata=checks[dg.AssetCheckKey(plan, UP_TO_DATE)]["metadata"])
+    shown = last.asset_materialization if (last := log.latest(plan)) else None
+    is_shown = shown and all(shown.metadata.get(name) == value for name, value in overview.metadata.items())
+    if not is_shown and (shown or state.loaded):
+        report(overview)
     evaluated = log.instance.event_log_storage.get_latest_asset_check_execution_by_key(list(checks))
     for key, fields in checks.items():
         is_wanted = state.loaded or key in evaluated or not fields["passed"]
         for evaluation in log.checks(key.asset_key, [fields] if is_wanted else []):
             report(evaluation)
-    # The plan's overview shows its last event.
-    overview = dg.AssetObservation(plan, metadata=checks[dg.AssetCheckKey(plan, UP_TO_DATE)]["metadata"])
-    observed, built = log.instance.fetch_observations(plan, limit=1).records, log.latest(plan)
-    is_newest = observed and observed[0].storage_id > (built.storage_id if built else 0)
-    if not (is_newest and getattr(observed[0].asset_observation, "metadata", None) == overview.metadata):
-        report(overview)

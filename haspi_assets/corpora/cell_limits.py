@@ -24,7 +24,7 @@ def fault_of(cell: Any, *, any_length: bool = False) -> str | None:
         if any(isinstance(item, str) and not item.isascii() and _SURROGATE.search(item) for item in level):
             return (
                 "holds half a character (a lone surrogate), as is left when a text is cut inside an emoji. "
-                'Mend it with text.encode(errors="replace").decode()'
+                'Fix it with text.encode(errors="replace").decode()'
             )
         containers = {id(item): item for item in level if isinstance(item, _CONTAINERS)}.values()
         if not (level := [inner for item in containers for inner in _items(item)]):

@@ -94,7 +94,7 @@ def stop_on_errors(step: Step, results: Sequence[CheckResult]) -> None:
     for result in results:
         if not result["passed"] and result["severity"] == "error" and checks[result["check_name"]].stops:
             kind = DataCheckFailed if checks[result["check_name"]].blames_input else CheckFailed
-            advice = "Mend that and run again. Any earlier results stay published."
+            advice = "Fix that and run again. Any earlier results stay published."
             raise kind(f"The check {result['check_name']} failed. {result['detail']} {advice}", results)
 
 

@@ -109,16 +109,7 @@ class View:
         return event and event.asset_materialization
 
     def overview(self):
-        """The metadata of the plan's last event."""
-        key = dg.AssetKey(["posts", "plan"])
-        records = [
-            *self.instance.fetch_observations(key, 1).records,
-            *self.instance.fetch_materializations(key, 1).records,
-        ]
-        newest = max(records, key=lambda record: record.storage_id)
-        return {
-            name: own.value for name, own in (newest.asset_observation or newest.asset_materialization).metadata.items()
-        }
+        return {name: shown.value for name, shown in self.materialization("plan").metadata.items()}
 
     def log_of(self, result):
         return " ".join(

@@ -125,7 +125,6 @@ def test_the_plans_overview_has_the_stale_cells_and_the_key_that_changed(view):
     write_scores_study(threshold=0.6)
     view.look()
     assert (view.overview()["stale cells"], view.overview()["why"]) == (10, "setting changed: threshold")
-    assert "stale cells" not in view.materialization("plan").metadata
 
 
 def test_materialize_all_is_one_run_after_which_every_check_has_its_result(view):

@@ -86,6 +86,11 @@ def test_the_ui_builds_an_edited_study_without_a_reload_and_terminates_a_command
         page.get_by_text("follows_study_file").first.click()
         expect(page.get_by_text("Changed: posts/expectations").first).to_be_visible()
 
+        write_scores_study(threshold=0.6)
+        page.goto(f"{address}/assets/posts/plan")
+        why = page.get_by_text("setting changed: threshold")
+        wait_for(lambda: page.reload() and not page.wait_for_timeout(4000) and why.count())
+
         Path("slow.py").write_text("import time\ndef score(texts):\n    open('begun', 'w')\n    time.sleep(300)\n")
         slow = ["--set", "corpus.text=body", "--set", "arms.slow={method: python, function: 'slow.py:score'}"]
         with running([COMMAND, "run", "study.yaml", *slow], stderr=subprocess.PIPE) as command:
