@@ -6,9 +6,9 @@ import time
 import numpy as np
 import pandas as pd
 
-from haspi_assets.metrics.bootstrap import percentile_interval
-from haspi_assets.metrics.population import Outputs, Population
-from haspi_assets.metrics.seed_comparisons import resampled
+from haspi_assets.auditing.comparisons.by_seed import resampled
+from haspi_assets.auditing.population import Outputs, Population
+from haspi_assets.stats.bootstrap import percentile_interval
 
 DOCUMENTS, DRAWS, LABELS, MODELS, PEER_DRAWS = 1000, 10_000, 10, 25, 30
 SHARES = {"gender": 0.931, "ethnicity": 0.136}

@@ -12,14 +12,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from haspi_assets.metrics.comparisons import compare
-from haspi_assets.metrics.disparities import disparities
-from haspi_assets.metrics.fairness import group_gaps
-from haspi_assets.metrics.findings import findings
-from haspi_assets.metrics.performance import performance
-from haspi_assets.metrics.population import Outputs, Population
-from haspi_assets.metrics.reruns import Measured, changes_of, judged
-from haspi_assets.metrics.verdicts import Margins
+from haspi_assets.auditing.comparisons.paired import compare
+from haspi_assets.auditing.comparisons.reruns import Measured, changes_of, judged
+from haspi_assets.auditing.comparisons.verdicts import Margins
+from haspi_assets.auditing.findings import findings
+from haspi_assets.auditing.gaps.disparities import disparities
+from haspi_assets.auditing.gaps.fairness import group_gaps
+from haspi_assets.auditing.performance import performance
+from haspi_assets.auditing.population import Outputs, Population
 
 NAMES = {"encoder": None, "arm": "arm", "split": "test"}
 

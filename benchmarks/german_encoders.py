@@ -10,13 +10,13 @@ from sklearn.metrics import roc_auc_score
 
 from haspi_assets import load_study
 from haspi_assets.corpora.assembly import CorpusFiles, read_corpus
-from haspi_assets.corpora.splits import sample
+from haspi_assets.corpora.splits.seeded import sample
 from haspi_assets.encoding.backbone import load_backbone
 from haspi_assets.encoding.batching import Runtime, map_in_order, pad
 from haspi_assets.encoding.state_cache import StateCache
 from haspi_assets.encoding.tokens import load_tokeniser
-from haspi_assets.models.network import Definition
-from haspi_assets.models.network_training import Schedule, fit_network
+from haspi_assets.models.frozen.network import Definition
+from haspi_assets.models.frozen.network_training import Schedule, fit_network
 from resources.bundle import Resources
 from warehouse.home import Home
 

@@ -16,10 +16,10 @@ from haspi_assets.explain.options import Options
 from haspi_assets.explain.registry import explain
 from haspi_assets.explain.removal import removal_effects
 from haspi_assets.models.classifier import Classifier
-from haspi_assets.models.decision import Decision
-from haspi_assets.models.finetune import untrained_classifier
-from haspi_assets.models.pair_loss import PairLoss
-from haspi_assets.models.trainer import Recipe, Trainer
+from haspi_assets.models.decisions.thresholds import Decision
+from haspi_assets.models.finetune.fitting import untrained_classifier
+from haspi_assets.models.finetune.pair_loss import PairLoss
+from haspi_assets.models.finetune.trainer import Recipe, Trainer
 
 TOLERANCES = {"fp32": 0.005, "bf16": 0.15}
 """For the size of the difference from the CPU in fp32, over the size of what varies in the result."""

@@ -10,7 +10,7 @@ import optax
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
-from haspi_assets.models.mean_head import fit_mean_head
+from haspi_assets.models.frozen.mean_head import fit_mean_head
 
 DOCUMENTS, WIDTH, STEPS, ROUNDS = 15_383, 768, 2000, 5
 Scorer = Callable[[], np.ndarray]

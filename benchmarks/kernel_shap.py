@@ -12,8 +12,8 @@ from haspi_assets.explain.options import Options
 from haspi_assets.explain.registry import explain
 from haspi_assets.explain.removal import removal_effects
 from haspi_assets.models.classifier import Classifier
-from haspi_assets.models.finetune import untrained_classifier
-from haspi_assets.models.trainer import Recipe
+from haspi_assets.models.finetune.fitting import untrained_classifier
+from haspi_assets.models.finetune.trainer import Recipe
 
 EVALUATIONS = 500
 OPTIONS = Options(coalitions=EVALUATIONS - 2)

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from haspi_assets.encoding.state_cache import StateCache
-from haspi_assets.models.network import Definition
-from haspi_assets.models.network_training import Schedule, fit_network
+from haspi_assets.models.frozen.network import Definition
+from haspi_assets.models.frozen.network_training import Schedule, fit_network
 
 DOCUMENTS, WIDTH = 15_383, 768
 

@@ -12,7 +12,7 @@ import transformers
 
 from haspi_assets.encoding.batching import Runtime
 from haspi_assets.encoding.tokens import Tokeniser
-from haspi_assets.models.pairs import choose_pairs
+from haspi_assets.models.finetune.pairs import choose_pairs
 
 SHAPES: dict[str, dict[str, int]] = {
     "base": {},

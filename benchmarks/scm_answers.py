@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from haspi_assets.metrics.inference import Linear, Side
+from haspi_assets.stats.inference import Linear, Side
 from warehouse.home import Home
 from warehouse.query import open_snapshot
 

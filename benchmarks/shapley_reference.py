@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from huggingface_hub import snapshot_download
 
-from haspi_assets.corpora import hatexplain
+from haspi_assets.corpora.builtin import hatexplain
 from haspi_assets.encoding.batching import Runtime
 from haspi_assets.encoding.tokens import Tokens, load_tokeniser
 from haspi_assets.explain.engine import Engine, Request
 from haspi_assets.models.classifier import Classifier
-from haspi_assets.models.finetune import Examples, finetune, load_for_training, untrained_classifier
+from haspi_assets.models.finetune.fitting import Examples, finetune, load_for_training, untrained_classifier
+from haspi_assets.models.finetune.trainer import Recipe
 from haspi_assets.models.opening import open_classifier
-from haspi_assets.models.trainer import Recipe
 
 ENCODER = "google/bert_uncased_L-2_H-128_A-2"
 DATA = Path(__file__).parents[2] / "shared" / "data" / "hatexplain"

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from benchmarks import rig
-from haspi_assets.models.finetune import untrained_classifier
-from haspi_assets.models.pair_loss import PairLoss
-from haspi_assets.models.trainer import Recipe, Trainer
+from haspi_assets.models.finetune.fitting import untrained_classifier
+from haspi_assets.models.finetune.pair_loss import PairLoss
+from haspi_assets.models.finetune.trainer import Recipe, Trainer
 
 STRENGTH, LABELS, WARM_UP = 0.1, 10, 3
 Step = Callable[[np.ndarray, int], torch.Tensor]

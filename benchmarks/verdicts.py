@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from haspi_assets.metrics.inference import Change, gap_change, mean_gap_change
-from haspi_assets.metrics.linearised import gap
-from haspi_assets.metrics.population import Population
-from haspi_assets.metrics.proportions import ALPHA
-from haspi_assets.metrics.verdicts import holm
+from haspi_assets.auditing.linearised import gap
+from haspi_assets.auditing.population import Population
+from haspi_assets.stats.inference import Change, gap_change, mean_gap_change
+from haspi_assets.stats.multiple_tests import holm
+from haspi_assets.stats.proportions import ALPHA
 
 SEEDS, LABELS, RATE = 5, 7, 0.3
 """Seven labels on two axes make a Holm family of 14."""

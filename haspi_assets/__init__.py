@@ -14,13 +14,13 @@ _EXPORTS = {
     "CellError": "haspi_assets.errors",
     "Chi2Head": "haspi_assets.in_memory.chi2_head",
     "InputError": "haspi_assets.errors",
-    "Study": "haspi_assets.spec.schema",
+    "Study": "haspi_assets.study_file.schema",
     "StudyRun": "haspi_assets.api",
     "TextClassifier": "haspi_assets.serving.text_classifier",
     "audit": "haspi_assets.in_memory.call",
     "fit_chi2_head": "haspi_assets.in_memory.chi2_head",
     "load_classifier": "haspi_assets.api",
-    "load_study": "haspi_assets.spec.loading",
+    "load_study": "haspi_assets.study_file.loading",
     "run_study": "haspi_assets.api",
 }
 __all__ = [

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from haspi_assets.assets import runner
-from haspi_assets.corpora.frames import is_frame, store_frame
 from haspi_assets.errors import InputError, explaining_exhaustion
-from haspi_assets.spec.loading import overrides_of, study_of
-from haspi_assets.spec.registry import Request, find_study, name_of
+from haspi_assets.pipeline.assets import runner
+from haspi_assets.study_file.loading import overrides_of, study_of
+from haspi_assets.study_file.registry import Request, find_study, name_of
+from haspi_assets.tables.frames import is_frame, store_frame
 from resources.bundle import Resources
 from warehouse.files import read_record
 from warehouse.home import Home

@@ -9,11 +9,11 @@ from functools import partial
 import dagster as dg
 from dagster._core.definitions.definitions_load_context import StateBackedDefinitionsLoader
 
-from haspi_assets.assets.execution import execution_resource
-from haspi_assets.assets.factory import state_checks, study_assets
-from haspi_assets.assets.reruns import look, rerun_study, show_plans
-from haspi_assets.spec.registry import studies_for_ui
-from haspi_assets.spec.schema import Study
+from haspi_assets.pipeline.assets.execution import execution_resource
+from haspi_assets.pipeline.assets.factory import state_checks, study_assets
+from haspi_assets.pipeline.assets.reruns import look, rerun_study, show_plans
+from haspi_assets.study_file.registry import studies_for_ui
+from haspi_assets.study_file.schema import Study
 from resources.bundle import Resources
 from sensors.reruns import nightly_schedule, rerun_sensor
 from sensors.staleness import staleness_sensor

@@ -12,7 +12,7 @@ def silent(done: int, total: int, unit: str) -> None:
 
 
 @dataclass
-class Tally:
+class WorkCounter:
     """Turns reports of further work done into Progress. `total` may be an overestimate."""
 
     progress: Progress

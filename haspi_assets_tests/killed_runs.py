@@ -6,10 +6,10 @@ import sys
 
 import transformers.models.bert.modeling_bert  # noqa: F401 (imported once, before the forks)
 
-from haspi_assets import cli, steps  # noqa: F401 (it registers the steps)
+from haspi_assets import cli
 from haspi_assets.encoding import feature_cache, features
-from haspi_assets.engine.step import Step
-from haspi_assets.models import epochs
+from haspi_assets.models.finetune import epochs
+from haspi_assets.pipeline.engine.step import Step
 from haspi_assets.report.formats import html
 from warehouse import history, loading
 

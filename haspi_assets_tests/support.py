@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from haspi_assets.steps import TABLES
+from haspi_assets.pipeline.steps import TABLES
 from warehouse.home import Home
 from warehouse.query import open_snapshot
 from warehouse.schema import OWN_TABLES
@@ -121,8 +121,8 @@ def plain_scores(classifier, sequences):
 
 def random_classifier(folder, tmp_path, labels=2, max_length=64):
     from haspi_assets.encoding.batching import Runtime
-    from haspi_assets.models.card import Card
-    from haspi_assets.models.decision import Decision
+    from haspi_assets.models.decisions.card import Card
+    from haspi_assets.models.decisions.thresholds import Decision
     from haspi_assets.models.linear import LinearHead
     from haspi_assets.models.opening import open_classifier
 

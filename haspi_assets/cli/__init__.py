@@ -68,7 +68,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # exports hold any script, whatever the locale
-    output.show_log("haspi_assets.engine.cluster")
+    output.show_log("haspi_assets.pipeline.engine.cluster")
     earlier = signal.signal(signal.SIGINT, _interrupted)
     try:
         with explaining_exhaustion():

@@ -20,14 +20,14 @@ from haspi_assets.report import output
 from warehouse.home import Home
 
 if TYPE_CHECKING:
-    from haspi_assets.spec.registry import Request
+    from haspi_assets.study_file.registry import Request
 
 app = typer.Typer()
 
 
 def _request(study: str, home: Home, assignments: Assignments, encoders: Encoders, data_dir: DataDir) -> "Request":
-    from haspi_assets.spec.loading import command_line_overrides
-    from haspi_assets.spec.registry import find_study
+    from haspi_assets.study_file.loading import command_line_overrides
+    from haspi_assets.study_file.registry import find_study
 
     request = find_study(study, home, command_line_overrides(assignments or [], encoders or [], data_dir))
     if request.warning:
@@ -47,8 +47,8 @@ def run(
     scheduler: Scheduler = None,
 ) -> None:
     """Build what is stale and publish the results."""
-    from haspi_assets.assets import runner
     from haspi_assets.cli.progress import finish, watch
+    from haspi_assets.pipeline.assets import runner
 
     home = Home.at(home_dir)
     request = _request(study, home, assignments, encoders, data_dir)
@@ -70,8 +70,8 @@ def plan(
     scheduler: Scheduler = None,
 ) -> None:
     """List what `run` would build, and why. Builds nothing."""
-    from haspi_assets.assets import planning
     from haspi_assets.cli.progress import print_plan
+    from haspi_assets.pipeline.assets import planning
 
     home = Home.at(home_dir)
     request = _request(study, home, assignments, encoders, data_dir)
@@ -88,9 +88,9 @@ def ui(
     device: Device = None,
 ) -> None:
     """Serve Dagster's UI and daemon on this machine only."""
-    from haspi_assets.assets.ui import HOST, require_servable, serve
+    from haspi_assets.pipeline.assets.ui import HOST, require_servable, serve
     from haspi_assets.sections import slug
-    from haspi_assets.spec.registry import find_study
+    from haspi_assets.study_file.registry import find_study
 
     home = Home.at(home_dir)
     require_servable(home, port)
@@ -112,7 +112,7 @@ def gc(
     """Free the disk space that no current result needs."""
     from rich.filesize import decimal
 
-    from haspi_assets.assets.wanted import wanted_fingerprints
+    from haspi_assets.pipeline.assets.wanted import wanted_fingerprints
     from warehouse.garbage import collect
 
     home = Home.at(home_dir)

@@ -23,8 +23,8 @@ def bundle(
     ] = False,
 ) -> None:
     """Write what another person needs to repeat a study: no texts, secrets or paths."""
-    from haspi_assets.report.bundle import write_bundle
-    from haspi_assets.spec.registry import name_of
+    from haspi_assets.pipeline.bundles.writing import write_bundle
+    from haspi_assets.study_file.registry import name_of
 
     home = Home.at(home_dir)
     record = write_bundle(home, name_of(study, home), out, with_data=with_data)
@@ -51,10 +51,10 @@ def repeat(
     device: Device = None,
 ) -> None:
     """Run a bundle on the same data, and compare the tables with those in it."""
-    from haspi_assets.assets import runner
-    from haspi_assets.assets.repeating import TOLERANCE, Repeat
     from haspi_assets.cli.progress import watch
-    from haspi_assets.spec.loading import command_line_overrides
+    from haspi_assets.pipeline.assets import runner
+    from haspi_assets.pipeline.bundles.repeating import TOLERANCE, Repeat
+    from haspi_assets.study_file.loading import command_line_overrides
 
     home = Home.at(home_dir)
     own = Repeat.of(file, home, data_dir, command_line_overrides(assignments or []), trust_code=trust_code)

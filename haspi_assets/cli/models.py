@@ -34,7 +34,7 @@ def explain(
     """Give a model's verdict on a text, and each word's share of the score."""
     from haspi_assets.report.explained_text import print_verdict
     from haspi_assets.serving.published import explain_text, find_model, open_model, stored_document, study_options
-    from haspi_assets.spec.registry import name_of
+    from haspi_assets.study_file.registry import name_of
     from resources.bundle import Resources
 
     home = Home.at(home_dir)
@@ -71,7 +71,7 @@ def export(
     """Write one model as safetensors, with a model card that holds its results."""
     from haspi_assets.serving.export import export_model
     from haspi_assets.serving.published import find_model
-    from haspi_assets.spec.registry import name_of
+    from haspi_assets.study_file.registry import name_of
     from resources.bundle import Resources
 
     home = Home.at(home_dir)

@@ -8,16 +8,16 @@ import typer
 from rich.filesize import decimal
 from rich.text import Text
 
-from haspi_assets.assets.outputs import OUTPUTS
-from haspi_assets.assets.runner import Outcome
-from haspi_assets.engine.planner import Planner, Stale
-from haspi_assets.engine.step import Cost
+from haspi_assets.pipeline.assets.outputs import OUTPUTS
+from haspi_assets.pipeline.assets.runner import Outcome
+from haspi_assets.pipeline.engine.planner import Planner, Stale
+from haspi_assets.pipeline.engine.step import Cost
 from haspi_assets.progress import Progress
 from haspi_assets.report.output import console, print_table, say
 from haspi_assets.report.report import Report
 from haspi_assets.report.results import open_results
 from haspi_assets.report.terminal import print_results
-from haspi_assets.spec.schema import Study
+from haspi_assets.study_file.schema import Study
 from warehouse.home import Home
 
 _SECONDS_BETWEEN_LINES = 15

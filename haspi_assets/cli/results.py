@@ -49,10 +49,10 @@ def report(
     no_texts: Annotated[bool, typer.Option("--no-texts", help="Quote no document.")] = False,
 ) -> None:
     """Write a study's report: a page that works offline, or a file to hand over."""
+    from haspi_assets.pipeline.steps import TABLES
     from haspi_assets.report.report import Report
     from haspi_assets.report.results import open_results
-    from haspi_assets.spec.registry import name_of
-    from haspi_assets.steps import TABLES
+    from haspi_assets.study_file.registry import name_of
     from warehouse import snapshots
     from warehouse.query import has_tables
 

@@ -57,9 +57,9 @@ def init(
     home_dir: HomeOption = None,
 ) -> None:
     """Write a commented study file for a table."""
-    from haspi_assets.spec.auditing import Audit
-    from haspi_assets.spec.drafting import write_draft
-    from haspi_assets.spec.inferring import name_for
+    from haspi_assets.study_file.auditing import Audit
+    from haspi_assets.study_file.drafting import write_draft
+    from haspi_assets.study_file.inferring import name_for
 
     options = Audit(
         truth=labels[0],
@@ -118,10 +118,10 @@ def audit(
     home_dir: HomeOption = None,
 ) -> None:
     """Audit the fairness of one table of predictions. It needs no model and no study file."""
-    from haspi_assets.assets import runner
     from haspi_assets.cli.progress import finish, watch
-    from haspi_assets.spec.auditing import Audit
-    from haspi_assets.spec.inferring import name_for
+    from haspi_assets.pipeline.assets import runner
+    from haspi_assets.study_file.auditing import Audit
+    from haspi_assets.study_file.inferring import name_for
 
     home, name = Home.at(home_dir), name or f"{name_for(file)}-audit"
     if home.read_record(name, "study").get("origin"):

@@ -9,21 +9,21 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from haspi_assets.corpora.cells import cell_text
-from haspi_assets.corpora.column_groups import column_memberships
+from haspi_assets.corpora.builtin.sources import SOURCES, source_files
 from haspi_assets.corpora.corpus import MAIN, Corpus, Records
-from haspi_assets.corpora.folds import given_folds, seeded_folds
-from haspi_assets.corpora.formats import require_readable_size
-from haspi_assets.corpora.groups import membership_table
-from haspi_assets.corpora.labels import UNLABELLED
-from haspi_assets.corpora.rationales import read_masks
+from haspi_assets.corpora.groups.columns import column_memberships
+from haspi_assets.corpora.groups.keywords import membership_table
 from haspi_assets.corpora.sections import CorpusSection, EvaluateSection, Folds, GroupRule
-from haspi_assets.corpora.sources import SOURCES, source_files
-from haspi_assets.corpora.splits import assign_splits, divided, sample
-from haspi_assets.corpora.tables import read_table
-from haspi_assets.corpora.user_file import read_user_file
+from haspi_assets.corpora.splits.folds import given_folds, seeded_folds
+from haspi_assets.corpora.splits.seeded import assign_splits, divided, sample
+from haspi_assets.corpora.user_files.documents import read_user_file
+from haspi_assets.corpora.user_files.labels import UNLABELLED
+from haspi_assets.corpora.user_files.rationales import read_masks
 from haspi_assets.encoding.words import split_words
 from haspi_assets.errors import InputError, suggestion
+from haspi_assets.tables.cells import cell_text
+from haspi_assets.tables.formats import require_readable_size
+from haspi_assets.tables.reading import read_table
 from warehouse.files import checksum, sha256_of
 
 

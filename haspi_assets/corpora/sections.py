@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from haspi_assets import limits
-from haspi_assets.corpora.cells import canonical
-from haspi_assets.corpora.lexicons import KEYWORDS
-from haspi_assets.corpora.sources import SOURCES
+from haspi_assets.corpora.builtin.lexicons import KEYWORDS
+from haspi_assets.corpora.builtin.sources import SOURCES
 from haspi_assets.sections import Count, Section, Strings, listed, one_of, unless_given
+from haspi_assets.tables.cells import canonical
 
 Values = Annotated[list[bool | int | float | str], BeforeValidator(listed), Field(min_length=1)]
 _COLUMN_KEYS = ("column", "column_A", "column_B", "column_list")

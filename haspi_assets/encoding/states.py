@@ -15,14 +15,16 @@ from haspi_assets.encoding.state_cache import StateCache
 from haspi_assets.encoding.tokens import Reading, Tokeniser, Tokens
 from haspi_assets.encoding.windows import document_states
 from haspi_assets.errors import CellError
-from haspi_assets.progress import Progress, Tally, silent
+from haspi_assets.progress import Progress, WorkCounter, silent
 
 _CHUNK_SCALE = 0.3
 """A chunk's states are all in memory at once: about 100 MB for BERT-base."""
 
 
 @torch.inference_mode()
-def _encode(documents: Sequence[Tokens], backbone: Any, tokeniser: Tokeniser, runtime: Runtime, tally: Tally) -> Any:
+def _encode(
+    documents: Sequence[Tokens], backbone: Any, tokeniser: Tokeniser, runtime: Runtime, tally: WorkCounter
+) -> Any:
     def states(rows: np.ndarray) -> list[np.ndarray]:
         ids, mask = pad([documents[row].ids for row in rows], tokeniser.pad_id, runtime.device)
         pooled = pooled_mask(ids, mask, tokeniser)
@@ -46,7 +48,7 @@ def write_states(
     cache, is_policy = StateCache(folder), isinstance(backbone, Policy)
     for start, stop in chunk_bounds(texts, _CHUNK_SCALE):
         if not cache.has_chunk(start):
-            tally = Tally(progress, len(texts), "documents", start)
+            tally = WorkCounter(progress, len(texts), "documents", start)
             states = _encode(tokeniser(texts[start:stop]), backbone, tokeniser, runtime, tally)
             cache.write_chunk(start, states, bf16=runtime.precision == "bf16" and not is_policy)
     if is_policy:
@@ -58,7 +60,7 @@ def write_token_states(
     documents: Sequence[Tokens], backbone: Any, tokeniser: Tokeniser, runtime: Runtime, folder: Path
 ) -> StateCache:
     """The same for documents that are tokens already."""
-    cache, tally = StateCache(folder), Tally(silent, len(documents), "documents")
+    cache, tally = StateCache(folder), WorkCounter(silent, len(documents), "documents")
     for start, stop in chunk_bounds([own.text for own in documents], _CHUNK_SCALE):
         cache.write_chunk(start, _encode(documents[start:stop], backbone, tokeniser, runtime, tally), bf16=False)
     if isinstance(backbone, Policy):

@@ -6,10 +6,10 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from haspi_assets.auditing.explanations.faithfulness import METRICS, REMOVALS, top_counts
 from haspi_assets.encoding.tokens import Tokens
-from haspi_assets.explain.engine import Engine, Request
+from haspi_assets.explain.engine import Engine, ScoringRequest
 from haspi_assets.explain.removal import shifts
-from haspi_assets.metrics.faithfulness import METRICS, REMOVALS, top_counts
 
 _SEARCHES = list(product(REMOVALS, METRICS, (-1, 1)))
 """The sign is −1 for the lowest AOPC and 1 for the highest."""
@@ -28,12 +28,12 @@ def aopc_bounds(engine: Engine, documents: Mapping[str, Tokens], fractions: Sequ
 def _search(engine: Engine, tokens: Tokens, fractions: Sequence[float], beam: int) -> dict[tuple[str, str, int], float]:
     """Grow each beam's set of top tokens by one at a time. All eight searches share the engine's batches."""
     size = tokens.n_players
-    whole = engine.scores(Request(tokens, np.ones((1, size), bool)))
+    whole = engine.scores(ScoringRequest(tokens, np.ones((1, size), bool)))
     beams = [(np.zeros((1, size), bool), np.zeros(1))] * len(_SEARCHES)
     for share in np.bincount(top_counts(size, fractions))[1:] / len(fractions):
         grown = [_grow(*held) for held in beams]
         requests = [
-            Request(tokens, top if metric == "sufficiency" else ~top, delete=removal == "delete")
+            ScoringRequest(tokens, top if metric == "sufficiency" else ~top, delete=removal == "delete")
             for (removal, metric, _), (top, _) in zip(_SEARCHES, grown, strict=True)
         ]
         [(_, answers)] = engine.run([(None, requests)])

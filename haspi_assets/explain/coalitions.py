@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from haspi_assets.encoding.tokens import Tokens
-from haspi_assets.explain.engine import Engine, Request
+from haspi_assets.explain.engine import Engine, ScoringRequest
 from haspi_assets.explain.explanation import Explanation
 
 _FEWEST_FOR_AN_ERROR = 24
@@ -32,9 +32,9 @@ class Game:
         return np.maximum(errors, 1) if len(self.keep) < _FEWEST_FOR_AN_ERROR else errors
 
 
-def requests_for(tokens: Tokens, keep: np.ndarray, background: Sequence[Tokens]) -> list[Request]:
+def requests_for(tokens: Tokens, keep: np.ndarray, background: Sequence[Tokens]) -> list[ScoringRequest]:
     """The mean of their scores is each coalition's payoff."""
-    return [Request(tokens, keep, background=other) for other in background] or [Request(tokens, keep)]
+    return [ScoringRequest(tokens, keep, background=other) for other in background] or [ScoringRequest(tokens, keep)]
 
 
 def play(
@@ -45,13 +45,13 @@ def play(
 ) -> Iterator[Game]:
     """`choose` gives a document's coalitions and their weights."""
 
-    def jobs() -> Iterator[tuple[tuple[Tokens, np.ndarray, np.ndarray], list[Request]]]:
+    def jobs() -> Iterator[tuple[tuple[Tokens, np.ndarray, np.ndarray], list[ScoringRequest]]]:
         for tokens in documents:
             keep, weights = choose(tokens)
             whole = np.ones((1, tokens.n_players), bool)
             yield (
                 (tokens, keep, weights),
-                [Request(tokens, whole), *requests_for(tokens, np.vstack([~whole, keep]), background)],
+                [ScoringRequest(tokens, whole), *requests_for(tokens, np.vstack([~whole, keep]), background)],
             )
 
     for (tokens, keep, weights), (whole, *masked) in engine.run(jobs()):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from haspi_assets.metrics.faithfulness import METRICS, REMOVALS, top_counts
+from haspi_assets.auditing.explanations.faithfulness import METRICS, REMOVALS, top_counts
 
 
 def removal_passes(rankings: int, fractions: Sequence[float]) -> int:

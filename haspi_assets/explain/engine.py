@@ -22,7 +22,7 @@ _HASHED_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
-class Request:
+class ScoringRequest:
     tokens: Tokens
     keep: np.ndarray
     """A row an input, a column a unit: False where it is removed."""
@@ -39,13 +39,13 @@ class Engine:
         """Told how many of the inputs asked for are done with."""
         self.forward_passes = 0
 
-    def scores(self, request: Request) -> np.ndarray:
+    def scores(self, request: ScoringRequest) -> np.ndarray:
         [(_, [scores])] = self.run([(None, [request])])
         return scores
 
-    def run(self, jobs: Iterable[tuple[T, Sequence[Request]]]) -> Iterator[tuple[T, list[np.ndarray]]]:
+    def run(self, jobs: Iterable[tuple[T, Sequence[ScoringRequest]]]) -> Iterator[tuple[T, list[np.ndarray]]]:
         """For each job, in order, its tag and each request's scores: a row an input, a column a label."""
-        pool: list[tuple[T, Sequence[Request]]] = []
+        pool: list[tuple[T, Sequence[ScoringRequest]]] = []
         inputs = width = 0
         for job in jobs:
             asked = sum(len(request.keep) for request in job[1])
@@ -57,13 +57,13 @@ class Engine:
             inputs, width = inputs + asked, max(width, own_width)
         yield from self._answer(pool)
 
-    def _answer(self, pool: list[tuple[T, Sequence[Request]]]) -> Iterator[tuple[T, list[np.ndarray]]]:
+    def _answer(self, pool: list[tuple[T, Sequence[ScoringRequest]]]) -> Iterator[tuple[T, list[np.ndarray]]]:
         requests = [request for _, own in pool for request in own]
         answers = iter(self._score(requests) if requests else [])
         for tag, own in pool:
             yield tag, [next(answers) for _ in own]
 
-    def _layout(self, requests: list[Request]) -> tuple[np.ndarray, ...]:
+    def _layout(self, requests: list[ScoringRequest]) -> tuple[np.ndarray, ...]:
         """Each request's ids and fill; each input's request, mask over all tokens, deletion flag and length."""
         sizes, width = [len(request.keep) for request in requests], max(len(request.tokens) for request in requests)
         tokeniser, owner = self.classifier.tokeniser, np.repeat(np.arange(len(requests)), sizes)
@@ -105,7 +105,7 @@ class Engine:
         return np.concatenate(hashes)
 
     @torch.inference_mode()
-    def _score(self, requests: list[Request]) -> list[np.ndarray]:
+    def _score(self, requests: list[ScoringRequest]) -> list[np.ndarray]:
         classifier, layout = self.classifier, self._layout(requests)
         _, distinct, inverse = np.unique(self._hashes(*layout), return_index=True, return_inverse=True)
         device, deletes, lengths = classifier.runtime.device, layout[-2][distinct], layout[-1][distinct]

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import torch
 
+from haspi_assets.auditing.explanations.faithfulness import METRICS, REMOVALS, top_counts
 from haspi_assets.encoding.tokens import Tokens
-from haspi_assets.explain.engine import Engine, Request
+from haspi_assets.explain.engine import Engine, ScoringRequest
 from haspi_assets.explain.explanation import generator_for
-from haspi_assets.metrics.faithfulness import METRICS, REMOVALS, top_counts
 
 
 def shifts(engine: Engine, whole: np.ndarray, perturbed: np.ndarray) -> np.ndarray:
@@ -46,13 +46,13 @@ def removal_effects(
     A document with no content tokens has no rows.
     """
 
-    def jobs() -> Iterator[tuple[str, list[Request]]]:
+    def jobs() -> Iterator[tuple[str, list[ScoringRequest]]]:
         for doc_id, tokens in documents.items():
             if size := tokens.n_players:
                 top = np.array([top_units(tokens, values[doc_id], fractions) for values in importance.values()])
                 keep = np.stack([top, ~top]).reshape(-1, size)
-                removals = [Request(tokens, keep, delete=removal == "delete") for removal in REMOVALS]
-                yield doc_id, [Request(tokens, np.ones((1, size), bool)), *removals]
+                removals = [ScoringRequest(tokens, keep, delete=removal == "delete") for removal in REMOVALS]
+                yield doc_id, [ScoringRequest(tokens, np.ones((1, size), bool)), *removals]
 
     found = {doc_id: shifts(engine, whole, np.vstack(rest)) for doc_id, (whole, *rest) in engine.run(jobs())}
     levels = {

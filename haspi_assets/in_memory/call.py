@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from haspi_assets.corpora.cells import canonical, cell_text, document_text
-from haspi_assets.corpora.frames import FRAME, as_pandas, frame_table
 from haspi_assets.errors import InputError
 from haspi_assets.in_memory.measuring import measure
 from haspi_assets.in_memory.result import AuditResult
 from haspi_assets.models.texts.objects import function_of, gives_margins, picks_one_class, refuse_own_threshold
 from haspi_assets.models.texts.outputs import Wanted
 from haspi_assets.models.texts.scorer import Scorer
-from haspi_assets.spec.auditing import Audit
-from haspi_assets.spec.inferring import arm_names, read_columns
-from haspi_assets.spec.loading import Settings
+from haspi_assets.study_file.auditing import Audit
+from haspi_assets.study_file.inferring import arm_names, read_columns
+from haspi_assets.study_file.loading import Settings
+from haspi_assets.tables.cells import canonical, cell_text, document_text
+from haspi_assets.tables.frames import FRAME, as_pandas, frame_table
 
 Columns = str | Sequence[str]
 

@@ -81,7 +81,7 @@ class Chi2Head:
 
 def fit_chi2_head(features: Any, labels: Any, *, components: int = 512, c: float = 0.5, d: float = 0.1) -> Chi2Head:
     """`features` is documents × width: each one's mean token state. `labels` holds 0, 1, or NaN for unlabelled."""
-    from haspi_assets.models.mean_head import fit_mean_head
+    from haspi_assets.models.frozen.mean_head import fit_mean_head
 
     rows = _finite(_numbers(features, "features", (2,), "documents × width"), "features")
     given = _numbers(labels, "labels", (1, 2), "0 or 1 for each document, or documents × labels")

@@ -6,10 +6,10 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from haspi_assets.corpora.cells import document_text
+from haspi_assets.auditing.population import Outputs, Population
 from haspi_assets.encoding.words import split_words, term_of
-from haspi_assets.metrics.population import Outputs, Population
-from haspi_assets.spec.schema import Study
+from haspi_assets.study_file.schema import Study
+from haspi_assets.tables.cells import document_text
 
 
 def document_tables(

@@ -8,32 +8,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from haspi_assets.corpora.cells import cell_text, coded, document_text
-from haspi_assets.corpora.column_groups import column_groups
-from haspi_assets.corpora.labels import UNLABELLED, read_labels, require_binary
-from haspi_assets.corpora.numbers import read_weights
-from haspi_assets.corpora.scores import score_column, verdict_notes
-from haspi_assets.corpora.user_file import require_distinct_ids
+from haspi_assets.auditing import breakdowns
+from haspi_assets.auditing.comparisons.paired import compare
+from haspi_assets.auditing.findings import SOURCES, findings
+from haspi_assets.auditing.gaps.disparities import disparities
+from haspi_assets.auditing.gaps.fairness import group_gaps
+from haspi_assets.auditing.performance import performance
+from haspi_assets.auditing.population import Group, Outputs, Population
+from haspi_assets.auditing.requirements import judge, with_slices
+from haspi_assets.auditing.score_checks import check_scores
+from haspi_assets.auditing.slices.candidates import candidates
+from haspi_assets.auditing.slices.search import find_slices, units_of
+from haspi_assets.corpora.groups.columns import column_groups
+from haspi_assets.corpora.user_files.documents import require_distinct_ids
+from haspi_assets.corpora.user_files.labels import UNLABELLED, read_labels, require_binary
+from haspi_assets.corpora.user_files.scores import score_column, verdict_notes
 from haspi_assets.errors import InputError
 from haspi_assets.in_memory.documents import document_tables
 from haspi_assets.in_memory.result import AuditResult
-from haspi_assets.metrics import breakdowns
-from haspi_assets.metrics.comparisons import compare
-from haspi_assets.metrics.disparities import disparities
-from haspi_assets.metrics.fairness import group_gaps
-from haspi_assets.metrics.findings import SOURCES, findings
-from haspi_assets.metrics.performance import performance
-from haspi_assets.metrics.population import Group, Outputs, Population
-from haspi_assets.metrics.requirements import judge, with_slices
-from haspi_assets.metrics.slices.candidates import candidates
-from haspi_assets.metrics.slices.search import find_slices, units_of
-from haspi_assets.models.card import Card
-from haspi_assets.models.decision import Decision, unscored
-from haspi_assets.models.exclusive import require_a_class
-from haspi_assets.models.predictions import probabilities_of
-from haspi_assets.spec.arms.scores import ScoresArm
-from haspi_assets.spec.schema import Study
-from haspi_assets.steps.model_checks import check_scores
+from haspi_assets.models.decisions.card import Card
+from haspi_assets.models.decisions.exclusive import require_a_class
+from haspi_assets.models.decisions.predictions import probabilities_of
+from haspi_assets.models.decisions.thresholds import Decision, unscored
+from haspi_assets.study_file.arms.scores import ScoresArm
+from haspi_assets.study_file.schema import Study
+from haspi_assets.tables.cells import cell_text, coded, document_text
+from haspi_assets.tables.numbers import read_weights
 
 
 def _stripped(cells: pd.Series) -> pd.Series:

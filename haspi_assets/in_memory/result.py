@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from haspi_assets.auditing.findings import with_kind
+from haspi_assets.auditing.rows import grouped
+from haspi_assets.auditing.schemas import TABLES
 from haspi_assets.errors import InputError, suggestion
-from haspi_assets.metrics.findings import with_kind
-from haspi_assets.metrics.findings.wording import grouped
-from haspi_assets.spec.schema import Study
-from haspi_assets.steps import TABLES
+from haspi_assets.study_file.schema import Study
 from haspi_assets.text import printable
 from warehouse.schema import OWN_TABLES, create_schema
 

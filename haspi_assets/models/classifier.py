@@ -10,7 +10,7 @@ from haspi_assets.encoding.backbone import is_causal, pooled_mask
 from haspi_assets.encoding.batching import Runtime, map_batches, pad
 from haspi_assets.encoding.tokens import Tokeniser, Tokens
 from haspi_assets.encoding.windows import document_states
-from haspi_assets.models.card import Card
+from haspi_assets.models.decisions.card import Card
 from haspi_assets.models.linear import LinearHead
 from haspi_assets.models.readout import FirstTokenReadout, LastTokenReadout, MeanReadout, Readout
 from haspi_assets.progress import Progress, silent

@@ -10,8 +10,8 @@ from haspi_assets.encoding.batching import Runtime
 from haspi_assets.encoding.policy import Policy, load_policy
 from haspi_assets.encoding.tokens import Tokeniser, load_tokeniser
 from haspi_assets.errors import CellError
-from haspi_assets.models.card import Card
 from haspi_assets.models.classifier import ENCODER_WEIGHTS, Classifier, readout_for
+from haspi_assets.models.decisions.card import Card
 from haspi_assets.models.linear import LinearHead
 from haspi_assets.models.pretrained import PretrainedClassifier
 
@@ -44,8 +44,8 @@ def _linear(folder: Path, encoder: Path, tokeniser: Tokeniser, card: Card, runti
 
 
 def _learned(folder: Path, encoder: Path, tokeniser: Tokeniser, card: Card, runtime: Runtime) -> Classifier:
-    from haspi_assets.models.network import Network
-    from haspi_assets.models.network_readout import NetworkReadout
+    from haspi_assets.models.frozen.network import Network
+    from haspi_assets.models.frozen.network_readout import NetworkReadout
 
     backbone = (
         load_policy(encoder, tokeniser, runtime)

@@ -15,8 +15,8 @@ from haspi_assets.encoding.tokens import SPECIAL, Tokeniser
 from haspi_assets.encoding.unpadded import each_as_if_alone, named
 from haspi_assets.encoding.windows import document_logits
 from haspi_assets.errors import InputError, suggestion
-from haspi_assets.models.card import Card
 from haspi_assets.models.classifier import Classifier
+from haspi_assets.models.decisions.card import Card
 
 
 def classifier_config(folder: Path) -> Any:

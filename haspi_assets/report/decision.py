@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Literal
 
-from haspi_assets.metrics.findings.wording import Row
-from haspi_assets.metrics.gaps import ERRORS, SUMMARIES
+from haspi_assets.auditing.gaps.registry import ERRORS, SUMMARIES
+from haspi_assets.auditing.rows import Row
 from haspi_assets.report.gates import Gate
 from haspi_assets.report.words import counted, distinct, joined, others, quoted, who
 
@@ -19,7 +19,7 @@ def is_error_gap(finding: Row) -> bool:
     return of_a_group and finding["reference"] is None and not finding["kind"].startswith("requirement")
 
 
-class Decision:
+class ReleaseAdvice:
     def __init__(self, findings: list[Row], gates: list[Gate], *, left_out: int, warnings: int) -> None:
         """`left_out` is how many requirements this run did not reach."""
         self.findings, self.gates, self.left_out, self.warnings = findings, gates, left_out, warnings

@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from haspi_assets.auditing.findings.groups import as_errors
+from haspi_assets.auditing.findings.wording import points
+from haspi_assets.auditing.gaps.registry import ERRORS
+from haspi_assets.auditing.rows import Row, grouped
 from haspi_assets.explain.explanation import MOSTLY_NOISE
-from haspi_assets.metrics.findings.groups import as_errors
-from haspi_assets.metrics.findings.wording import Row, grouped, points
-from haspi_assets.metrics.gaps import ERRORS
 from haspi_assets.report.decision import is_error_gap
 from haspi_assets.report.parts import rounded
 from haspi_assets.report.results import Results, condition

@@ -4,7 +4,7 @@ import numpy as np
 
 from haspi_assets.encoding.words import split_words
 from haspi_assets.explain.explanation import MOSTLY_NOISE, Explanation
-from haspi_assets.models.card import Card
+from haspi_assets.models.decisions.card import Card
 from haspi_assets.report.output import print_table, say
 
 _BAR_WIDTH, _EXCERPT = 16, 48

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from haspi_assets.metrics.findings.wording import Row, grouped
-from haspi_assets.metrics.gaps import COMPARED_GAPS, SUMMARIES
+from haspi_assets.auditing.gaps.registry import COMPARED_GAPS, SUMMARIES
+from haspi_assets.auditing.rows import Row, grouped
 from haspi_assets.report.results import Results
 from haspi_assets.report.words import capital, measure, title
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from haspi_assets.metrics.findings.wording import Row
+from haspi_assets.auditing.rows import Row
 
 View = Mapping[str, str]
 """Some of model, split, label and axis: what has to be picked for a part to show."""
@@ -28,7 +28,7 @@ def view_of(row: Row) -> View:
 
 
 @dataclass(frozen=True)
-class Cell:
+class TableCell:
     text: str
     value: float | None = None
     """What it sorts by. A cell with one is a number."""
@@ -39,22 +39,25 @@ class Cell:
 
 @dataclass(frozen=True)
 class Body:
-    rows: Sequence[Sequence[Cell]]
+    rows: Sequence[Sequence[TableCell]]
     view: View = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Table:
+class ShownTable:
     caption: str
     headings: Sequence[str]
     bodies: Sequence[Body]
     note: str = ""
 
     @classmethod
-    def of(cls, caption: str, rows: Sequence[Mapping[str, Cell | str | None]], note: str = "") -> "Table":
+    def of(cls, caption: str, rows: Sequence[Mapping[str, TableCell | str | None]], note: str = "") -> "ShownTable":
         """Without the columns that are empty."""
         headings = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
-        cells = [[own if isinstance(own, Cell) else Cell(own or "") for own in map(row.get, headings)] for row in rows]
+        cells = [
+            [own if isinstance(own, TableCell) else TableCell(own or "") for own in map(row.get, headings)]
+            for row in rows
+        ]
         return cls(caption, headings, [Body(cells)] if cells else [], note)
 
 
@@ -71,12 +74,12 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class Section:
+class Chapter:
     anchor: str
     title: str
     note: str = ""
     figures: Sequence[Figure] = ()
-    tables: Sequence[Table] = ()
+    tables: Sequence[ShownTable] = ()
 
     def __bool__(self) -> bool:
         return bool(self.figures or any(table.bodies for table in self.tables))

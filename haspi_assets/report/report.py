@@ -5,7 +5,7 @@ from functools import cached_property
 from importlib.metadata import version
 
 from haspi_assets.report.gates import Gate, gates
-from haspi_assets.report.parts import Section
+from haspi_assets.report.parts import Chapter
 from haspi_assets.report.results import Results
 from haspi_assets.report.sections import SECTIONS
 from haspi_assets.report.sections.record import FAILED_CHECKS
@@ -25,7 +25,7 @@ class Report:
         return summarise(self.results, self.gates, self.results.rows(FAILED_CHECKS))
 
     @cached_property
-    def sections(self) -> list[Section]:
+    def sections(self) -> list[Chapter]:
         return [section for make in SECTIONS if (section := make(self.results))]
 
     @property

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from haspi_assets.metrics.findings.wording import Names, Row
+from haspi_assets.auditing.findings.wording import Names
+from haspi_assets.auditing.rows import Row
 from haspi_assets.text import SHORT_WIDTH
 from warehouse.errors import InputError
 from warehouse.home import Home

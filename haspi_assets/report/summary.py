@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from textwrap import shorten
 
-from haspi_assets.metrics.findings.changes import LABELS_DIFFER
-from haspi_assets.metrics.findings.wording import Row, grouped, percent, points
-from haspi_assets.metrics.gaps import COMPARED_MEANS, ERRORS
-from haspi_assets.report.decision import UNCHECKED, Decision, Tone, is_error_gap
+from haspi_assets.auditing.findings.changes import LABELS_DIFFER
+from haspi_assets.auditing.findings.wording import percent, points
+from haspi_assets.auditing.gaps.registry import COMPARED_MEANS, ERRORS
+from haspi_assets.auditing.rows import Row, grouped
+from haspi_assets.report.decision import UNCHECKED, ReleaseAdvice, Tone, is_error_gap
 from haspi_assets.report.gates import Gate, failure, subject
 from haspi_assets.report.results import Results
 from haspi_assets.report.words import capital, clipped, counted, distinct, joined, measure, number, others, quoted, who
@@ -172,7 +173,7 @@ def summarise(results: Results, gates: list[Gate], failed_checks: list[Row]) -> 
         again = "Run it again: no model is trained again."
         return Summary("open", "Nothing is claimed about this study yet.", again, nobody_harmed=why)
     left_out = max(results.manifest.get("requirements", 0) - len(gates), 0)
-    decision = Decision(findings, gates, left_out=left_out, warnings=len(failed_checks))
+    decision = ReleaseAdvice(findings, gates, left_out=left_out, warnings=len(failed_checks))
     warnings = [_warning(failed_checks, texts=results.texts)] if failed_checks else []
     # A group that the others are compared with has no findings of its own.
     favoured = [row for row in decision.gaps if row["kind"] == "favoured"]

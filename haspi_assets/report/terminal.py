@@ -8,8 +8,8 @@ from typing import Any
 
 from rich.cells import cell_len, chop_cells
 
-from haspi_assets.metrics.findings import with_kind
-from haspi_assets.metrics.findings.wording import Row, grouped
+from haspi_assets.auditing.findings import with_kind
+from haspi_assets.auditing.rows import Row, grouped
 from haspi_assets.report import headline
 from haspi_assets.report.output import print_table, say
 from haspi_assets.report.report import Report

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from haspi_assets.metrics.findings.wording import Row, points
-from haspi_assets.metrics.gaps import GAPS, SUMMARIES, title_of
+from haspi_assets.auditing.findings.wording import points
+from haspi_assets.auditing.gaps.registry import GAPS, SUMMARIES, title_of
+from haspi_assets.auditing.rows import Row
 
 _TITLES = {
     **{name: title_of(name).replace("positive rate", "share flagged") for name in (*GAPS, *SUMMARIES)},

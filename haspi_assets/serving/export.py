@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 from haspi_assets.encoding.backbone import load_pretrained
 from haspi_assets.encoding.batching import Runtime
 from haspi_assets.errors import InputError
-from haspi_assets.models.card import Card
 from haspi_assets.models.classifier import ENCODER_WEIGHTS
+from haspi_assets.models.decisions.card import Card
 from haspi_assets.serving.model_card import model_card
 from haspi_assets.serving.published import ENCODER_FOLDER, EXPORT_RECORD, card_of, encoder_folder, thresholds_by_group
 from resources.encoders import SETTINGS, EncoderStore, weight_files

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from haspi_assets.metrics.gaps import SUMMARIES
+from haspi_assets.auditing.gaps.registry import SUMMARIES
 from haspi_assets.text import printable
 from warehouse.home import Home
 from warehouse.query import query

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 
-from haspi_assets.corpora.selection import background
+from haspi_assets.corpora.splits.selection import background
 from haspi_assets.encoding.batching import Runtime
 from haspi_assets.encoding.units import Unit, in_units
 from haspi_assets.errors import InputError, suggestion
@@ -18,15 +18,15 @@ from haspi_assets.explain.engine import Engine
 from haspi_assets.explain.explanation import Explanation
 from haspi_assets.explain.options import NotApplicableError, Options, WrongValuesError, explainer_options
 from haspi_assets.explain.registry import EXPLAINERS, explain
-from haspi_assets.models.card import Card
 from haspi_assets.models.classifier import Classifier
+from haspi_assets.models.decisions.card import Card
 from haspi_assets.models.opening import open_classifier
 from haspi_assets.models.own_code import blaming, load_object
 from haspi_assets.models.texts.words import WordClassifier
 from haspi_assets.sections import split_reference
-from haspi_assets.spec.arms import Arm
-from haspi_assets.spec.arms.texts import CHAT_TEMPLATE, Surroundings
-from haspi_assets.spec.explain_section import ExplainSection
+from haspi_assets.study_file.arms import Arm
+from haspi_assets.study_file.arms.texts import CHAT_TEMPLATE, Surroundings
+from haspi_assets.study_file.explain_section import ExplainSection
 from resources.encoders import Encoder, EncoderStore
 from resources.gpu import Gpu
 from warehouse.home import Home

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from haspi_assets.corpora.cell_limits import fault_of
 from haspi_assets.encoding.words import split_words
 from haspi_assets.errors import InputError
 from haspi_assets.explain.explanation import Explanation
 from haspi_assets.models.classifier import Classifier
-from haspi_assets.models.interventions import document_thresholds
+from haspi_assets.models.fixes.interventions import document_thresholds
+from haspi_assets.tables.cell_limits import fault_of
 
 Texts = str | Iterable[str]
 

@@ -6,7 +6,7 @@ import zipfile
 import pandas as pd
 import pytest
 
-from haspi_assets.report.portable import Portable
+from haspi_assets.pipeline.bundles.portable import Portable
 from haspi_assets_tests.support import comments, copy_encoder, sql, swap_weights, write_study
 
 OWN = "def score(texts):\n    return [[0.9 * ('cruel' in text) + len(text) / 1000, 0.1] for text in texts]\n"

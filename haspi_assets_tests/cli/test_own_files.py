@@ -6,7 +6,7 @@ import pytest
 from fairlearn.metrics import equalized_odds_difference
 
 from haspi_assets import limits, load_study
-from haspi_assets.assets.planning import planner_for
+from haspi_assets.pipeline.assets.planning import planner_for
 from haspi_assets_tests.support import TINY, comments, scalar, sql, write_study
 from warehouse.home import Home
 

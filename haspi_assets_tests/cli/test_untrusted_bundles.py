@@ -5,16 +5,16 @@ import zipfile
 
 import pytest
 
-from haspi_assets.assets.repeating import Repeat
 from haspi_assets.encoding.config import load_config
 from haspi_assets.errors import InputError
-from haspi_assets.report.bundle import write_bundle
-from haspi_assets.report.bundle_file import BundleRecord
+from haspi_assets.pipeline.bundles.repeating import Repeat
+from haspi_assets.pipeline.bundles.writing import write_bundle
+from haspi_assets.pipeline.bundles.zip_file import BundleRecord
 from haspi_assets.sections import Section
-from haspi_assets.spec.loading import BUILT_IN, load_study, overlay
-from haspi_assets.spec.schema import Study
-from haspi_assets.spec.trust import DECLARED, ListedFiles, declared_objection, objections_to_running
-from haspi_assets.spec.yaml_text import parse_yaml
+from haspi_assets.study_file.loading import BUILT_IN, load_study, overlay
+from haspi_assets.study_file.schema import Study
+from haspi_assets.study_file.trust import DECLARED, ListedFiles, declared_objection, objections_to_running
+from haspi_assets.study_file.yaml_text import parse_yaml
 from haspi_assets_tests.support import TINY, copy_encoder
 from warehouse.home import Home
 

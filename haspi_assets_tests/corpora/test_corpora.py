@@ -9,13 +9,13 @@ import pandas as pd
 import pytest
 
 from haspi_assets import InputError, load_study
-from haspi_assets.corpora import column_groups
 from haspi_assets.corpora.assembly import CorpusFiles, read_corpus
-from haspi_assets.corpora.groups import group_counts, keyword_memberships
-from haspi_assets.corpora.lexicons import KEYWORDS
+from haspi_assets.corpora.builtin.lexicons import KEYWORDS
+from haspi_assets.corpora.builtin.sources import SOURCES
+from haspi_assets.corpora.groups import columns as column_groups
+from haspi_assets.corpora.groups.keywords import group_counts, keyword_memberships
 from haspi_assets.corpora.sections import GroupRule
-from haspi_assets.corpora.sources import SOURCES
-from haspi_assets.steps.data_checks import check_corpus
+from haspi_assets.pipeline.steps.data_checks import check_corpus
 from haspi_assets_tests.support import DATA, comments, needs_data, write_study
 
 

@@ -11,9 +11,9 @@ from fairlearn.metrics import false_positive_rate
 from sklearn.metrics import f1_score, roc_auc_score
 
 from haspi_assets import InputError, load_study, run_study
-from haspi_assets.assets.planning import planner_for
-from haspi_assets.corpora.scores import read_scores
-from haspi_assets.spec.auditing import Audit
+from haspi_assets.corpora.user_files.scores import read_scores
+from haspi_assets.pipeline.assets.planning import planner_for
+from haspi_assets.study_file.auditing import Audit
 from haspi_assets_tests.support import sql
 from warehouse.home import Home
 

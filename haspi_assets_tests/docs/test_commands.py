@@ -11,10 +11,10 @@ import pytest
 from junitparser import JUnitXml
 
 from haspi_assets import run_study
-from haspi_assets.assets import ui
-from haspi_assets.engine.step import Step, reads
-from haspi_assets.spec import loading
-from haspi_assets.spec.yaml_text import parse_yaml
+from haspi_assets.pipeline.assets import ui
+from haspi_assets.pipeline.engine.step import Step, reads
+from haspi_assets.study_file import loading
+from haspi_assets.study_file.yaml_text import parse_yaml
 from haspi_assets_tests.docs.manual import BLOCKS, commands
 from haspi_assets_tests.processes import free_port, listens, running, wait_for
 from haspi_assets_tests.support import COMMAND, DATA, ROOT, TINY, comments, example, needs_data, sql, write_study
@@ -205,10 +205,10 @@ def test_the_tools_know_their_targets_and_options():
 
 
 def test_the_example_of_a_step_builds_its_table(workspace, monkeypatch):
-    from haspi_assets.assets import planning
-    from haspi_assets.engine.building import Build, Result, build_cell
-    from haspi_assets.engine.step import Cell
-    from haspi_assets.steps.predictions import Predictions
+    from haspi_assets.pipeline.assets import planning
+    from haspi_assets.pipeline.engine.building import Build, Result, build_cell
+    from haspi_assets.pipeline.engine.step import Cell
+    from haspi_assets.pipeline.steps.predictions import Predictions
     from warehouse.home import Home
     from warehouse.tables import MODEL, Table
 

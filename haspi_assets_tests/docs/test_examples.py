@@ -8,8 +8,8 @@ import pytest
 import skops.io
 
 from haspi_assets import run_study
-from haspi_assets.spec.arms.texts import EndpointArm, Surroundings
-from haspi_assets.spec.yaml_text import parse_yaml
+from haspi_assets.study_file.arms.texts import EndpointArm, Surroundings
+from haspi_assets.study_file.yaml_text import parse_yaml
 from haspi_assets_tests.endpoints import endpoint
 from haspi_assets_tests.support import DATA, example, needs_data
 

@@ -2,8 +2,8 @@
 
 import re
 
-from haspi_assets.spec.loading import BUILT_IN
-from haspi_assets.steps import TABLES
+from haspi_assets.pipeline.steps import TABLES
+from haspi_assets.study_file.loading import BUILT_IN
 from haspi_assets_tests.docs.manual import PAGES, read
 from haspi_assets_tests.support import ROOT, sql
 from warehouse.schema import OWN_TABLES, VIEWS

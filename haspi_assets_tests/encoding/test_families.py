@@ -20,8 +20,8 @@ from haspi_assets.encoding.features import encode
 from haspi_assets.encoding.policy import load_policy
 from haspi_assets.encoding.tokens import load_tokeniser
 from haspi_assets.errors import InputError
-from haspi_assets.models.card import Card
-from haspi_assets.models.decision import Decision
+from haspi_assets.models.decisions.card import Card
+from haspi_assets.models.decisions.thresholds import Decision
 from haspi_assets.models.pretrained import PretrainedClassifier
 from haspi_assets_tests.support import ROOT, write_study
 

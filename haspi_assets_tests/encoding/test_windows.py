@@ -10,11 +10,11 @@ import transformers as hf
 from haspi_assets.encoding.batching import Runtime
 from haspi_assets.encoding.features import encode
 from haspi_assets.encoding.tokens import load_tokeniser
-from haspi_assets.models.card import Card
-from haspi_assets.models.decision import Decision
-from haspi_assets.models.finetune import untrained_classifier
+from haspi_assets.models.decisions.card import Card
+from haspi_assets.models.decisions.thresholds import Decision
+from haspi_assets.models.finetune.fitting import untrained_classifier
+from haspi_assets.models.finetune.trainer import Recipe, Trainer
 from haspi_assets.models.pretrained import PretrainedClassifier
-from haspi_assets.models.trainer import Recipe, Trainer
 from haspi_assets_tests.support import explained, random_classifier
 
 TEXTS = [" ".join(f"word{number}" for number in range(length)) for length in (41, 3, 19)] + [""]

@@ -7,8 +7,8 @@ from haspi_assets.encoding.units import in_units, units_of
 from haspi_assets.explain.engine import Engine
 from haspi_assets.explain.options import Options, WrongValuesError
 from haspi_assets.explain.registry import explain
-from haspi_assets.models.card import Card
-from haspi_assets.models.decision import Decision
+from haspi_assets.models.decisions.card import Card
+from haspi_assets.models.decisions.thresholds import Decision
 from haspi_assets.models.texts.outputs import Wanted
 from haspi_assets.models.texts.scorer import Scorer
 from haspi_assets.models.texts.words import WordClassifier

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from haspi_assets.explain import engine as engine_module
-from haspi_assets.explain.engine import Engine, Request
+from haspi_assets.explain.engine import Engine, ScoringRequest
 from haspi_assets_tests.support import plain_scores, random_classifier
 
 TEXTS = ["one two two three", "", "un[MASK]believable 😀 words, and more of them", "x"]
@@ -24,7 +24,7 @@ def by_hand(request, tokeniser):
 def mixed_requests(classifier):
     draw, documents = np.random.default_rng(0), classifier.tokeniser(TEXTS)
     return [
-        Request(tokens, draw.random((8, len(tokens.content))) < np.linspace(0, 1, 8)[:, None], **how)
+        ScoringRequest(tokens, draw.random((8, len(tokens.content))) < np.linspace(0, 1, 8)[:, None], **how)
         for tokens in documents
         for how in ({}, {"delete": True}, {"background": documents[0]})
     ]

@@ -17,7 +17,7 @@ from haspi_assets.explain.lime import draw_neighbours
 from haspi_assets.explain.options import NotApplicableError, Options
 from haspi_assets.explain.partition_shap import span_tree
 from haspi_assets.explain.registry import EXPLAINERS
-from haspi_assets.steps.model_checks import check_stability
+from haspi_assets.pipeline.steps.model_checks import check_stability
 from haspi_assets_tests.models.test_finetune import fit
 from haspi_assets_tests.support import explained, plain_scores, random_classifier
 

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
+from haspi_assets.auditing.explanations.faithfulness import summarise, top_counts, with_areas
 from haspi_assets.explain.bounds import aopc_bounds
 from haspi_assets.explain.costs import bound_passes, removal_passes
 from haspi_assets.explain.engine import Engine
 from haspi_assets.explain.removal import removal_effects
-from haspi_assets.metrics.faithfulness import summarise, top_counts, with_areas
 from haspi_assets_tests.support import explained, plain_scores, random_classifier
 
 KEYS = ["doc_id", "explainer", "removal", "metric", "top_fraction"]

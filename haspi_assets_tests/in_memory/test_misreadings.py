@@ -10,7 +10,7 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.svm import LinearSVC
 
 from haspi_assets import InputError, audit
-from haspi_assets.corpora.cells import as_list
+from haspi_assets.tables.cells import as_list
 from haspi_assets_tests.in_memory.test_audit import FRAME, PLAIN, TEXTS, G, Y, auroc, fitted
 
 CLASSES = np.where(Y, np.where(FRAME["t"].str.contains("w1"), "Hate", "abuse"), "fine")

@@ -9,14 +9,14 @@ from sklearn.metrics import f1_score
 from haspi_assets.encoding.batching import Runtime
 from haspi_assets.encoding.tokens import load_tokeniser
 from haspi_assets.errors import CellError
-from haspi_assets.models import epochs
-from haspi_assets.models.decision import f1_threshold
-from haspi_assets.models.finetune import Examples, finetune, load_for_training, untrained_classifier
-from haspi_assets.models.objectives import ChiSquare, WeightedBce
+from haspi_assets.models.decisions.thresholds import f1_threshold
+from haspi_assets.models.finetune import epochs
+from haspi_assets.models.finetune.fitting import Examples, finetune, load_for_training, untrained_classifier
+from haspi_assets.models.finetune.objectives import ChiSquare, WeightedBce
+from haspi_assets.models.finetune.pair_loss import PairLoss
+from haspi_assets.models.finetune.trainer import Recipe, Trainer, epoch_batches
+from haspi_assets.models.fixes.score_penalty import ScorePenalty, class_contrasts
 from haspi_assets.models.opening import open_classifier
-from haspi_assets.models.pair_loss import PairLoss
-from haspi_assets.models.score_penalty import ScorePenalty, class_contrasts
-from haspi_assets.models.trainer import Recipe, Trainer, epoch_batches
 from haspi_assets_tests.support import comments, explained
 
 TABLE = comments(96)

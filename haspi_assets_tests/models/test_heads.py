@@ -16,11 +16,11 @@ from haspi_assets.encoding.states import write_states
 from haspi_assets.encoding.tokens import SPECIAL, load_tokeniser
 from haspi_assets.errors import InputError
 from haspi_assets.explain.options import NotApplicableError
-from haspi_assets.models.card import Card
-from haspi_assets.models.decision import Decision
-from haspi_assets.models.heads import HEADS
-from haspi_assets.models.network import Definition, standardised
-from haspi_assets.models.network_training import Schedule, fit_network
+from haspi_assets.models.decisions.card import Card
+from haspi_assets.models.decisions.thresholds import Decision
+from haspi_assets.models.frozen.heads import HEADS
+from haspi_assets.models.frozen.network import Definition, standardised
+from haspi_assets.models.frozen.network_training import Schedule, fit_network
 from haspi_assets.models.opening import open_classifier
 from haspi_assets_tests.support import comments, explained
 

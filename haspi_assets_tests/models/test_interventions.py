@@ -2,10 +2,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from haspi_assets.corpora.swaps import swapped_texts, swaps_of
-from haspi_assets.models.decision import Decision
-from haspi_assets.models.interventions import balancing_weights, document_thresholds, erasure_targets, group_thresholds
-from haspi_assets.models.mean_head import fit_mean_head
+from haspi_assets.corpora.groups.swaps import swapped_texts, swaps_of
+from haspi_assets.models.decisions.thresholds import Decision
+from haspi_assets.models.fixes.interventions import (
+    balancing_weights,
+    document_thresholds,
+    erasure_targets,
+    group_thresholds,
+)
+from haspi_assets.models.frozen.mean_head import fit_mean_head
 
 DRAW = np.random.default_rng(0)
 MEMBERS = DRAW.random((4000, 2)) < [0.3, 0.2]

@@ -5,15 +5,15 @@ import pandas as pd
 import pytest
 import torch
 
-from haspi_assets.corpora.swaps import swapped_copies
+from haspi_assets.corpora.groups.swaps import swapped_copies
 from haspi_assets.encoding.state_cache import StateCache
-from haspi_assets.models.interventions import erasure_targets
-from haspi_assets.models.network import Definition, standardised
-from haspi_assets.models.network_corrections import with_erasure
-from haspi_assets.models.network_training import Schedule, fit_network
-from haspi_assets.models.score_penalty import WEIGHT, ScorePenalty, class_contrasts
-from haspi_assets.steps.corpus import Labelled
-from haspi_assets.steps.training_set import TrainingSet
+from haspi_assets.models.fixes.interventions import erasure_targets
+from haspi_assets.models.fixes.score_penalty import WEIGHT, ScorePenalty, class_contrasts
+from haspi_assets.models.frozen.network import Definition, standardised
+from haspi_assets.models.frozen.network_corrections import with_erasure
+from haspi_assets.models.frozen.network_training import Schedule, fit_network
+from haspi_assets.pipeline.steps.corpus import Labelled
+from haspi_assets.pipeline.steps.training_set import TrainingSet
 
 DRAW, SIZE = np.random.default_rng(0), 2400
 MEMBERS = DRAW.random((SIZE, 2)) < [0.3, 0.2]

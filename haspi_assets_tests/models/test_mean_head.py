@@ -9,8 +9,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from haspi_assets.explain.explanation import explanation_rows
-from haspi_assets.models.decision import fit_decisions, youden_threshold
-from haspi_assets.models.mean_head import fit_mean_head
+from haspi_assets.models.decisions.thresholds import fit_decisions, youden_threshold
+from haspi_assets.models.frozen.mean_head import fit_mean_head
 from haspi_assets_tests.support import explained, random_classifier
 
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from sklearn.metrics import f1_score, precision_score, recall_score
 
-from haspi_assets.models.card import Card
-from haspi_assets.models.decision import Decision, fit_decisions
-from haspi_assets.models.exclusive import tuned
-from haspi_assets.models.operating import at_operating_point
+from haspi_assets.models.decisions.card import Card
+from haspi_assets.models.decisions.exclusive import tuned
+from haspi_assets.models.decisions.operating import at_operating_point
+from haspi_assets.models.decisions.thresholds import Decision, fit_decisions
 
 
 def scored(seed):

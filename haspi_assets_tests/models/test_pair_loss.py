@@ -3,14 +3,14 @@ import pandas as pd
 import pytest
 import torch
 
-from haspi_assets.corpora import ecthr
+from haspi_assets.corpora.builtin import ecthr
 from haspi_assets.encoding.backbone import load_backbone, token_states
 from haspi_assets.encoding.batching import Runtime, pad
 from haspi_assets.encoding.tokens import load_tokeniser
 from haspi_assets.errors import InputError
-from haspi_assets.models.pair_loss import _SENTENCES, PairLoss
-from haspi_assets.models.pairs import choose_pairs
-from haspi_assets.steps.model_checks import check_activity
+from haspi_assets.models.finetune.pair_loss import _SENTENCES, PairLoss
+from haspi_assets.models.finetune.pairs import choose_pairs
+from haspi_assets.pipeline.steps.model_checks import check_activity
 from haspi_assets_tests.support import DATA, needs_data
 
 PAIRS = [("kind", "cruel"), ("well-meaning", "ill-intentioned"), ("kind", "untrustworthy"), ("warm", "cold")]

@@ -17,15 +17,15 @@ from sklearn.pipeline import make_pipeline
 
 from haspi_assets import CellError, InputError
 from haspi_assets.encoding.batching import Runtime
-from haspi_assets.models.card import Card
-from haspi_assets.models.decision import Decision
+from haspi_assets.models.decisions.card import Card
+from haspi_assets.models.decisions.thresholds import Decision
 from haspi_assets.models.texts import endpoint as endpoints
 from haspi_assets.models.texts.objects import function_of, load_skops
 from haspi_assets.models.texts.outputs import Wanted
 from haspi_assets.models.texts.prompted import Prompted
 from haspi_assets.models.texts.scorer import Scorer
 from haspi_assets.models.texts.words import WordClassifier
-from haspi_assets.spec.arms.texts import EndpointArm, Surroundings
+from haspi_assets.study_file.arms.texts import EndpointArm, Surroundings
 from haspi_assets_tests.endpoints import endpoint, toxicity
 from haspi_assets_tests.support import explained
 

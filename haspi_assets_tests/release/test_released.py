@@ -139,6 +139,6 @@ def test_the_json_report_keeps_its_values(cli, released):
 @from_format_2
 @pytest.mark.parametrize("bundle", ["arms.zip --data-dir .", "deployed.zip", "coded.zip --data-dir . --trust-code"])
 def test_a_released_bundle_is_repeated_and_needs_no_more_trust_than_it_did(cli, released, bundle, monkeypatch):
-    monkeypatch.setattr("haspi_assets.assets.repeating.TOLERANCE", 1e-4)  # another CPU wrote the bundle
+    monkeypatch.setattr("haspi_assets.pipeline.bundles.repeating.TOLERANCE", 1e-4)  # another CPU wrote the bundle
     finished = cli("repeat", *bundle.split(), "--home", "second")
     assert "tables are the same as the bundle's" in finished.out, finished.err

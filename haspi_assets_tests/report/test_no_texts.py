@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from haspi_assets import audit, run_study
-from haspi_assets.metrics.slices.candidates import candidates
+from haspi_assets.auditing.slices.candidates import candidates
 from haspi_assets.report.formats import SUFFIXES
 from haspi_assets_tests.support import TINY, sql
 
@@ -124,8 +124,8 @@ def test_slices_that_an_earlier_release_named_by_a_text_stay_at_home(cli, tmp_pa
         "audit posts.csv --truth class --positive toxic --predicted verdict --predicted-positive toxic --keep parent"
     )
     with monkeypatch.context() as earlier:
-        earlier.setattr("haspi_assets.metrics.slices.candidates.is_short", lambda value: True)
-        earlier.setattr("haspi_assets.steps.slices.Slices.version", 1)
+        earlier.setattr("haspi_assets.auditing.slices.candidates.is_short", lambda value: True)
+        earlier.setattr("haspi_assets.pipeline.steps.slices.Slices.version", 1)
         assert cli(*command.split(), "--slices").status == 0
     hand_over = [
         ("report", "posts-audit", "--no-texts", "--out", "r.json"),

@@ -190,7 +190,7 @@ def test_a_folders_revision_counts_what_changes_results(store, tmp_path):
 
 
 def test_an_export_takes_templates_and_shards_along(tmp_path):
-    from haspi_assets.models.card import Card
+    from haspi_assets.models.decisions.card import Card
     from haspi_assets.serving.export import _write_encoder
     from haspi_assets.serving.published import ENCODER_FOLDER
 

@@ -8,7 +8,7 @@ import duckdb
 import pandas as pd
 import pytest
 
-from haspi_assets.steps import TABLES
+from haspi_assets.pipeline.steps import TABLES
 from haspi_assets_tests.support import HOSTILE, comments, scalar, sql
 from warehouse.schema import VIEWS, create_schema
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from haspi_assets.corpora.cells import canonical
 from haspi_assets.errors import InputError, suggestion
+from haspi_assets.tables.cells import canonical
 
 
 class OutputError(Exception):

@@ -8,8 +8,8 @@ import torch
 from haspi_assets.encoding.batching import Runtime
 from haspi_assets.encoding.tokens import Tokens
 from haspi_assets.encoding.word_tokens import WordTokeniser
-from haspi_assets.models.card import Card
 from haspi_assets.models.classifier import Classifier
+from haspi_assets.models.decisions.card import Card
 from haspi_assets.models.texts.scorer import Scorer
 from haspi_assets.progress import Progress, silent
 

@@ -9,9 +9,9 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from haspi_assets.metrics.findings import KINDS
-from haspi_assets.metrics.findings.wording import Row, grouped
-from haspi_assets.metrics.gaps import ERRORS
+from haspi_assets.auditing.findings import KINDS
+from haspi_assets.auditing.gaps.registry import ERRORS
+from haspi_assets.auditing.rows import Row, grouped
 from haspi_assets.report.decision import is_error_gap
 from haspi_assets.report.details import CURVES, details
 from haspi_assets.report.parts import PICKED, kind_in_words

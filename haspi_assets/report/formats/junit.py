@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from haspi_assets.metrics.findings.wording import Row
+from haspi_assets.auditing.rows import Row
 from haspi_assets.report.gates import subject
 from haspi_assets.report.report import Report
 from haspi_assets.text import printable

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from haspi_assets.report.parts import Body, Cell, Table
+from haspi_assets.report.parts import Body, ShownTable, TableCell
 from haspi_assets.report.report import Report
 from haspi_assets.text import printable
 
@@ -54,13 +54,13 @@ def _text(text: str) -> str:
     return " ".join(r"\allowbreak{}".join("".join(map(_character, piece)) for piece in own) for own in pieces)
 
 
-def _column(cells: Sequence[Cell]) -> str:
+def _column(cells: Sequence[TableCell]) -> str:
     if any(cell.value is not None for cell in cells):
         return "r"
     return "p{5cm}" if any(len(cell.text) > _LONG for cell in cells) else "l"
 
 
-def _floats(study: str, table: Table, body: Body) -> Iterator[str]:
+def _floats(study: str, table: ShownTable, body: Body) -> Iterator[str]:
     view = ", ".join(f"{key} {name}" for key, name in body.view.items())
     layout = "".join(_column(cells) for cells in zip(*body.rows, strict=True))
     for start in range(0, len(body.rows), _ROWS_A_TABLE):

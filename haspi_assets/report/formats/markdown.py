@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from haspi_assets.metrics.findings.wording import grouped
+from haspi_assets.auditing.rows import grouped
 from haspi_assets.report.parts import kind_in_words
 from haspi_assets.report.report import Report
 from haspi_assets.report.summary import Line

@@ -7,9 +7,9 @@ from typing import Any
 
 import xlsxwriter
 
+from haspi_assets.auditing.schemas import TABLES
 from haspi_assets.report.report import Report
 from haspi_assets.report.words import clipped
-from haspi_assets.steps import TABLES
 from haspi_assets.text import printable
 from warehouse.schema import OWN_TABLES
 

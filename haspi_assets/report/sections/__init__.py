@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from haspi_assets.report.parts import Section
+from haspi_assets.report.parts import Chapter
 from haspi_assets.report.results import Results
 from haspi_assets.report.sections import accuracy, explanations, fixes, groups, record
 
-SECTIONS: list[Callable[[Results], Section]] = [
+SECTIONS: list[Callable[[Results], Chapter]] = [
     record.requirements,
     groups.groups,
     accuracy.reliability,

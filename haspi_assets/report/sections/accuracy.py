@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from haspi_assets.metrics.findings.wording import grouped, percent, points
-from haspi_assets.report.parts import Cell, Figure, Section, Table, rounded, view_of
+from haspi_assets.auditing.findings.wording import percent, points
+from haspi_assets.auditing.rows import grouped
+from haspi_assets.report.parts import Chapter, Figure, ShownTable, TableCell, rounded, view_of
 from haspi_assets.report.results import Results
 from haspi_assets.report.words import capital, clipped, title, with_interval
 
@@ -29,12 +30,12 @@ _SHOWN = ("auroc", "f1", "precision", "recall", "accuracy", "ece")
 _MOST_CLASSES = 12
 
 
-def accuracy(results: Results) -> Section:
+def accuracy(results: Results) -> Chapter:
     rows = []
     for (model, split, label), own in grouped(results.by_model(PERFORMANCE), "model", "split", "label").items():
         if label is not None or results.has_several_labels:
             known = {
-                row["metric"].removeprefix("macro_"): Cell(with_interval(row), row["value"])
+                row["metric"].removeprefix("macro_"): TableCell(with_interval(row), row["value"])
                 for row in own
                 if row["value"] is not None
             }
@@ -46,7 +47,7 @@ def accuracy(results: Results) -> Section:
         "recall, and 1 is perfect. Brackets are 95% intervals over documents; for several seeds or folds, "
         "the mean of theirs."
     )
-    return Section("accuracy", "Accuracy", tables=[Table.of("How well each model classifies", rows, note)])
+    return Chapter("accuracy", "Accuracy", tables=[ShownTable.of("How well each model classifies", rows, note)])
 
 
 def _calibration(results: Results) -> Iterator[Figure]:
@@ -99,6 +100,6 @@ def _confusion(results: Results) -> Iterator[Figure]:
         )
 
 
-def reliability(results: Results) -> Section:
+def reliability(results: Results) -> Chapter:
     figures = [*_confusion(results), *_calibration(results)]
-    return Section("calibration", "Scores", "Of the model that is picked above, in its first seed.", figures)
+    return Chapter("calibration", "Scores", "Of the model that is picked above, in its first seed.", figures)

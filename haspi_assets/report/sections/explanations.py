@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from haspi_assets.auditing.rows import grouped
 from haspi_assets.explain.explanation import MOSTLY_NOISE
-from haspi_assets.metrics.findings.wording import grouped
-from haspi_assets.report.parts import Cell, Figure, Section, Table, interval_row, rounded
+from haspi_assets.report.parts import Chapter, Figure, ShownTable, TableCell, interval_row, rounded
 from haspi_assets.report.results import Results
 from haspi_assets.report.sections.fixes import MARKS
 from haspi_assets.report.sections.groups import rate
@@ -87,20 +87,20 @@ def _trade_off(results: Results) -> Iterator[Figure]:
         )
 
 
-def explanations(results: Results) -> Section:
+def explanations(results: Results) -> Chapter:
     errors, rows = grouped(results.rows(_ERRORS), "model", "split", "explainer"), []
     for key, own in grouped(results.by_model(_FAITHFULNESS), "model", "split", "explainer").items():
-        cells: dict[str, Cell | str] = dict(zip(("Model", "Split", "Explainer"), key, strict=True))
+        cells: dict[str, TableCell | str] = dict(zip(("Model", "Split", "Explainer"), key, strict=True))
         for row in own:
             name = row["metric"].removeprefix("aopc_").capitalize()
             cells |= {
-                name: Cell(with_interval(row), row["value"]),
-                f"{name} by chance": Cell(number(row["random_value"]), row["random_value"]),
+                name: TableCell(with_interval(row), row["value"]),
+                f"{name} by chance": TableCell(number(row["random_value"]), row["random_value"]),
             }
         error = errors[key][0]["error"] if key in errors else None
         is_noise = error is not None and error >= MOSTLY_NOISE
         said = "not sampled" if error is None else f"{error:.2g}" + ", mostly noise" * is_noise
-        rows.append(cells | {"Median error": Cell(said, error, is_bad=is_noise)})
+        rows.append(cells | {"Median error": TableCell(said, error, is_bad=is_noise)})
     note = (
         "Comprehensiveness is how far the probability moves when an explanation's top words are deleted: "
         "higher is better. "
@@ -109,18 +109,22 @@ def explanations(results: Results) -> Section:
         "1 is no better than all zeros."
     )
     figures = [*_against_random(results), *_trade_off(results)]
-    return Section(
-        "explanations", "Explanations", note, figures, [Table.of("Faithfulness by deletion, with 95% intervals", rows)]
+    return Chapter(
+        "explanations",
+        "Explanations",
+        note,
+        figures,
+        [ShownTable.of("Faithfulness by deletion, with 95% intervals", rows)],
     )
 
 
-def swaps(results: Results) -> Section:
+def swaps(results: Results) -> Chapter:
     rows = [
         {key.capitalize(): row[key] for key in ("model", "split", "label", "axis")}
         | {"Verdicts that flip": rate(row["value"])}
         | {"95% interval": f"{rate(row['ci_low']).text} to {rate(row['ci_high']).text}"}
-        | {"Documents": Cell(f"{row['documents']:,}", row["documents"])}
+        | {"Documents": TableCell(f"{row['documents']:,}", row["documents"])}
         for row in results.by_model(_SWAPS)
     ]
     note = "The same documents, with one group's term replaced by another's."
-    return Section("swaps", "Swaps", note, tables=[Table.of("Swapping identity terms", rows)])
+    return Chapter("swaps", "Swaps", note, tables=[ShownTable.of("Swapping identity terms", rows)])

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from haspi_assets.metrics.findings.wording import Row, grouped
-from haspi_assets.metrics.gaps import MINIMISED
-from haspi_assets.report.parts import Cell, Figure, Section, Table, interval_row, rounded
+from haspi_assets.auditing.gaps.registry import MINIMISED
+from haspi_assets.auditing.rows import Row, grouped
+from haspi_assets.report.parts import Chapter, Figure, ShownTable, TableCell, interval_row, rounded
 from haspi_assets.report.results import Results
 from haspi_assets.report.words import NONE, capital, counted, joined, measure, number, with_interval
 
@@ -31,10 +31,10 @@ _VERDICTS = {"equivalent": "no change that matters"}
 _MOST_CHANGES = 400
 
 
-def _missed(row: Row) -> Cell:
+def _missed(row: Row) -> TableCell:
     if row["verdict"] != "inconclusive":
-        return Cell(NONE)
-    return Cell(number(size) if (size := row["detectable"]) < 1 else "any change", size)
+        return TableCell(NONE)
+    return TableCell(number(size) if (size := row["detectable"]) < 1 else "any change", size)
 
 
 def _verdict(row: Row) -> str:
@@ -106,7 +106,7 @@ def _strengths(results: Results) -> Iterator[Figure]:
             )
 
 
-def fixes(results: Results) -> Section:
+def fixes(results: Results) -> Chapter:
     pairs = grouped(results.by_model(COMPARISONS), "model", "against", "split").values()
     rows = [
         {
@@ -114,8 +114,8 @@ def fixes(results: Results) -> Section:
             "Against": row["against"],
             "Split": row["split"],
             "Measure": capital(measure(row, with_label=results.has_several_labels)),
-            "Change [95% interval]": Cell(with_interval(row, "delta", "+"), row["delta"]),
-            "Verdict": Cell(_verdict(row), is_bad=row["verdict"] == "worsened"),
+            "Change [95% interval]": TableCell(with_interval(row, "delta", "+"), row["delta"]),
+            "Verdict": TableCell(_verdict(row), is_bad=row["verdict"] == "worsened"),
             "Could have missed": _missed(row),
         }
         for own in pairs
@@ -128,4 +128,4 @@ def fixes(results: Results) -> Section:
         "0 and still be inconclusive."
     )
     figures = [*(_against(results, own) for own in pairs), *_strengths(results)]
-    return Section("fixes", "Fixes", note, figures, [Table.of("Each model against its reference", rows)])
+    return Chapter("fixes", "Fixes", note, figures, [ShownTable.of("Each model against its reference", rows)])

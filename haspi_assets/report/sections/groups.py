@@ -1,9 +1,10 @@
 """Every group's errors, and the slices that were tested."""
 
-from haspi_assets.metrics.findings.wording import Row, grouped, percent, points
-from haspi_assets.metrics.gaps import ERRORS
+from haspi_assets.auditing.findings.wording import percent, points
+from haspi_assets.auditing.gaps.registry import ERRORS
+from haspi_assets.auditing.rows import Row, grouped
 from haspi_assets.report.decision import HARM, UNCHECKED, is_error_gap
-from haspi_assets.report.parts import Body, Cell, Figure, Section, Table, interval_row, kind_in_words, view_of
+from haspi_assets.report.parts import Body, Chapter, Figure, ShownTable, TableCell, interval_row, kind_in_words, view_of
 from haspi_assets.report.results import Results
 from haspi_assets.report.words import NONE, capital, counted, distinct, gap_in_points, others, who
 
@@ -23,8 +24,8 @@ _MARKS = {"harmed": "bad", "seeds_differ": "bad", "favoured": "good", "no_eviden
 _MOST_ROWS = 8000
 
 
-def rate(value: float | None) -> Cell:
-    return Cell(NONE if value is None else percent(value), value)
+def rate(value: float | None) -> TableCell:
+    return TableCell(NONE if value is None else percent(value), value)
 
 
 def _point(rows: list[Row]) -> str:
@@ -65,19 +66,19 @@ def _figure(results: Results, rows: list[Row]) -> Figure:
     return Figure(_point(rows), chart, shown, sql, view_of(rows[0]), lacking)
 
 
-def _cells(row: Row, trials: int | None) -> list[Cell]:
+def _cells(row: Row, trials: int | None) -> list[TableCell]:
     return [
-        Cell(row["group_name"], anchor=f"f{row['rank']}"),
-        Cell(ERRORS[row["metric"]].name),
-        Cell(kind_in_words(row["kind"]), is_bad=row["kind"] in HARM),
+        TableCell(row["group_name"], anchor=f"f{row['rank']}"),
+        TableCell(ERRORS[row["metric"]].name),
+        TableCell(kind_in_words(row["kind"]), is_bad=row["kind"] in HARM),
         rate(row["group_value"]),
         rate(row["rest_value"]),
-        Cell(gap_in_points(row), row["value"]),
-        Cell(NONE if trials is None else f"{trials:,}", trials),
+        TableCell(gap_in_points(row), row["value"]),
+        TableCell(NONE if trials is None else f"{trials:,}", trials),
     ]
 
 
-def groups(results: Results) -> Section:
+def groups(results: Results) -> Chapter:
     def key(row: Row) -> tuple[str, ...]:
         return tuple(row[name] for name in (*PLACE, "group_name", "metric"))
 
@@ -96,17 +97,17 @@ def groups(results: Results) -> Section:
         note += (
             f" {len(views) - len(kept)} of {len(views)} views are left out to keep this file small: query `findings`."
         )
-    table = Table(
+    table = ShownTable(
         "Errors by group",
         ["Group", "Error", "Finding", "Its rate", "Others' rate", "Gap in points [95% interval]", "Documents"],
         [Body([_cells(row, counts.get(key(row), {}).get("n")) for row in rows], view_of(rows[0])) for rows in kept],
         "Documents are those that the group's rate is counted among.",
     )
     figures = [_figure(results, own) for rows in kept for _, own in sorted(grouped(rows, "metric").items())]
-    return Section("groups", "Groups", note, figures, [table])
+    return Chapter("groups", "Groups", note, figures, [table])
 
 
-def slices(results: Results) -> Section:
+def slices(results: Results) -> Chapter:
     ranks = {
         (*(row[key] for key in PLACE[:-1]), row["group_name"], row["metric"]): row["rank"]
         for row in results.findings
@@ -118,18 +119,18 @@ def slices(results: Results) -> Section:
         gap = None if None in (row["slice_value"], row["rest_value"]) else row["slice_value"] - row["rest_value"]
         rows.append(
             {
-                "Texts where": Cell(row["slice"], anchor=f"f{rank}" if rank else ""),
+                "Texts where": TableCell(row["slice"], anchor=f"f{rank}" if rank else ""),
                 "Model": row["model"],
                 "Split": row["split"],
                 "Error": f"{ERRORS[row['metric']].name} on {row['label']}",
-                "Finding": Cell("confirmed" if row["confirmed"] else "not confirmed", is_bad=row["confirmed"]),
+                "Finding": TableCell("confirmed" if row["confirmed"] else "not confirmed", is_bad=row["confirmed"]),
                 "Its rate": rate(row["slice_value"]),
                 "Others' rate": rate(row["rest_value"]),
-                "Gap in points [95% interval]": Cell(gap_in_points(row | {"value": gap}), gap),
+                "Gap in points [95% interval]": TableCell(gap_in_points(row | {"value": gap}), gap),
             }
         )
     note = (
         "Sets of texts that nobody listed. A search proposed them on one half of the documents, and the other "
         "half tested them."
     )
-    return Section("slices", "Slices", note, tables=[Table.of("Slices that were tested", rows)])
+    return Chapter("slices", "Slices", note, tables=[ShownTable.of("Slices that were tested", rows)])

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from haspi_assets.metrics.findings.wording import Row, percent
+from haspi_assets.auditing.findings.wording import percent
+from haspi_assets.auditing.rows import Row
 from haspi_assets.report.decision import is_error_gap
 from haspi_assets.report.gates import failure, gates, subject
 from haspi_assets.report.headline import WORDS_READ
-from haspi_assets.report.parts import Cell, Section, Table
+from haspi_assets.report.parts import Chapter, ShownTable, TableCell
 from haspi_assets.report.results import Results
 from haspi_assets.report.words import capital, measure, number, with_interval
 
@@ -28,7 +29,7 @@ _REAL = ("improved", "worsened", "changed")
 _MOST_ROWS = 500
 
 
-def requirements(results: Results) -> Section:
+def requirements(results: Results) -> Chapter:
     def place(row: Row) -> tuple[str, ...]:
         return tuple(row[key] for key in ("model", "split", "label", "axis", "group_name"))
 
@@ -41,28 +42,30 @@ def requirements(results: Results) -> Section:
             rank = ranks.get((*place(row), row["metric"])) or ranks.get((*place(row), None))
             failing.append(
                 {
-                    "Where": Cell(subject(row) or "everywhere", anchor=f"f{rank}" if rank else ""),
-                    "Outcome": Cell("skipped" if row["met"] is None else "fails", is_bad=row["met"] is False),
+                    "Where": TableCell(subject(row) or "everywhere", anchor=f"f{rank}" if rank else ""),
+                    "Outcome": TableCell("skipped" if row["met"] is None else "fails", is_bad=row["met"] is False),
                     "Why": failure(row),
                     "Requirement": gate.in_words,
                 }
             )
     outcomes: list[dict[str, Any]] = [
-        {"Outcome": Cell("holds" if gate.holds else "broken", is_bad=not gate.holds), "Requirement": gate.in_words}
+        {"Outcome": TableCell("holds" if gate.holds else "broken", is_bad=not gate.holds), "Requirement": gate.in_words}
         | {
-            name: Cell(f"{len(own):,}", len(own))
+            name: TableCell(f"{len(own):,}", len(own))
             for name, own in {"Rows": gate.rows, "Failing": gate.failing, "Skipped": gate.skipped}.items()
         }
         for gate in found
     ]
     is_cut = any(len(gate.failing) + len(gate.skipped) > _MOST_ROWS for gate in found)
-    rows = Table.of("Rows that fail or were skipped", failing, f"The first {_MOST_ROWS} of each requirement." * is_cut)
-    return Section("requirements", "Requirements", tables=[Table.of("What the study requires", outcomes), rows])
+    rows = ShownTable.of(
+        "Rows that fail or were skipped", failing, f"The first {_MOST_ROWS} of each requirement." * is_cut
+    )
+    return Chapter("requirements", "Requirements", tables=[ShownTable.of("What the study requires", outcomes), rows])
 
 
-def changes(results: Results) -> Section:
+def changes(results: Results) -> Chapter:
     if not (moved := results.rows(_CHANGES)):
-        return Section("changes", "Changes")
+        return Chapter("changes", "Changes")
     real = [row for row in moved if row["verdict"] in _REAL]
     rows = [
         {
@@ -70,10 +73,10 @@ def changes(results: Results) -> Section:
             + "".join(f", {key} {row[key]:g}" for key in ("seed", "strength", "fold") if row[key] is not None),
             "Split": row["split"],
             "Measure": capital(measure(row)),
-            "Before": Cell(number(row["old_value"]), row["old_value"]),
-            "After": Cell(number(row["new_value"]), row["new_value"]),
-            "Change [95% interval]": Cell(with_interval(row, "delta", "+"), row["delta"]),
-            "Verdict": Cell(row["verdict"] or "not tested", is_bad=row["verdict"] == "worsened"),
+            "Before": TableCell(number(row["old_value"]), row["old_value"]),
+            "After": TableCell(number(row["new_value"]), row["new_value"]),
+            "Change [95% interval]": TableCell(with_interval(row, "delta", "+"), row["delta"]),
+            "Verdict": TableCell(row["verdict"] or "not tested", is_bad=row["verdict"] == "worsened"),
             "Cause": row["cause"],
         }
         for row in (real or moved[:10])[:_MOST_ROWS]
@@ -87,27 +90,27 @@ def changes(results: Results) -> Section:
         if real
         else "values that moved, none is shown to have really changed."
     )
-    return Section(
+    return Chapter(
         "changes",
         "Changes",
         note,
-        tables=[Table.of("Changes since the run before" if real else "The clearest moves", rows)],
+        tables=[ShownTable.of("Changes since the run before" if real else "The clearest moves", rows)],
     )
 
 
-def checks(results: Results) -> Section:
+def checks(results: Results) -> Chapter:
     rows = [
         {
-            "Check": Cell(row["check_name"].replace("_", " "), is_bad=row["severity"] == "error"),
+            "Check": TableCell(row["check_name"].replace("_", " "), is_bad=row["severity"] == "error"),
             "Where": row["asset"].partition("/")[2] + f" and {row['cells'] - 1} more" * (row["cells"] > 1),
             "What it found": row["detail"] if results.texts else None,  # it may quote a cell
         }
         for row in results.rows(FAILED_CHECKS)
     ]
-    return Section("checks", "Warnings", tables=[Table.of("Checks on the data and models that failed", rows)])
+    return Chapter("checks", "Warnings", tables=[ShownTable.of("Checks on the data and models that failed", rows)])
 
 
-def measured(results: Results) -> Section:
+def measured(results: Results) -> Chapter:
     def listed(values: list[float | None] | None) -> str:
         return ", ".join(f"{value:.10g}" for value in values or () if value is not None)
 
@@ -139,6 +142,9 @@ def measured(results: Results) -> Section:
         "in documents, "
         "clusters, folds and seeds. “No harm shown” and “too few to tell” do not mean “fair”."
     )
-    return Section(
-        "measured", "What was measured", note.strip(), tables=[Table.of("Models", models), Table.of("Data", files)]
+    return Chapter(
+        "measured",
+        "What was measured",
+        note.strip(),
+        tables=[ShownTable.of("Models", models), ShownTable.of("Data", files)],
     )

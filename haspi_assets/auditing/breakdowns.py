@@ -1,0 +1,124 @@
+"""One model's calibration, confusion and errors across thresholds: for all documents, or for each group."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.auditing import performance as overall
+from haspi_assets.auditing.population import Group, Outputs, Population
+from haspi_assets.stats.bootstrap import ratio
+
+Groups = Sequence[Group | None]
+"""None stands for all documents."""
+
+_GROUP_DRAWS = 400
+_CUTS = np.arange(1, 20) / 20
+_WHO = ["label", "axis", "group_name"]
+
+
+def _frame(rows: Iterator[Sequence[Any]], names: list[str], numbers: list[str]) -> pd.DataFrame:
+    table = pd.DataFrame(list(rows), columns=[*names, *numbers])
+    return table.astype(dict.fromkeys(names, "str") | {name: int if name[0] == "n" else float for name in numbers})
+
+
+def _inside(population: Population, label: str, group: Group | None) -> np.ndarray:
+    return population.labelled[label] if group is None else population.sides(label, group)[0]
+
+
+def calibration(population: Population, model: Outputs, groups: Groups) -> pd.DataFrame:
+    """The bins that hold a document."""
+
+    def rows() -> Iterator[Sequence[Any]]:
+        for label, probabilities in model.probabilities.items():
+            bins, mass = overall.bins_of(probabilities), population.mass(label)
+            summed = np.array([mass, mass * probabilities, mass * population.actual[label]])
+            for group in groups:
+                inside = np.flatnonzero(_inside(population, label, group))
+                counts = np.bincount(bins[inside], minlength=overall.BINS)
+                total, *sums = (np.bincount(bins[inside], own[inside], overall.BINS) for own in summed)
+                for at in np.flatnonzero(counts):
+                    yield label, *(group or (None, None)), at, *(own[at] / total[at] for own in sums), counts[at]
+
+    return _frame(rows(), _WHO, ["bin", "mean_score", "positive_rate", "n"]).astype({"bin": int})
+
+
+def confusion_matrix(population: Population, model: Outputs, groups: Groups) -> pd.DataFrame:
+    """Of exclusive classes, with the pairs that never occur."""
+    classes = list(population.actual)
+
+    def rows() -> Iterator[Sequence[Any]]:
+        truth = np.argmax(list(population.actual.values()), axis=0)
+        chosen = np.argmax([model.predicted.get(name, np.zeros(len(truth))) for name in classes], axis=0)
+        known, pairs = np.any(list(population.actual.values()), axis=0), truth * len(classes) + chosen
+        weights = np.ones(len(truth)) if population.weights is None else population.weights
+        for group in groups if model.predicted else ():
+            inside = known if group is None else known & population.groups[group]
+            sums = (np.bincount(pairs[inside], own, len(classes) ** 2) for own in (None, weights[inside]))
+            for pair, numbers in enumerate(zip(*sums, strict=True)):
+                yield *(group or (None, None)), classes[pair // len(classes)], classes[pair % len(classes)], *numbers
+
+    return _frame(rows(), ["axis", "group_name", "truth", "predicted"], ["n", "weight"])
+
+
+def threshold_curves(population: Population, model: Outputs, groups: Groups) -> pd.DataFrame:
+    """At 0.05 to 0.95 for probabilities, or else at those quantiles of the scores; and at the model's own cut."""
+
+    def rows() -> Iterator[Sequence[Any]]:
+        for label, scores in model.scores.items():
+            own, is_probability = (
+                model.thresholds.get(label),
+                np.array_equal(scores, model.probabilities.get(label, [])),
+            )
+            grid = _CUTS if is_probability else np.quantile(scores, _CUTS, method="lower")
+            cuts = np.unique([*grid, *([] if own is None else [own])])
+            kinds, mass = 2 * cuts.searchsorted(scores, "right") + population.actual[label], population.mass(label)
+            for group in groups:
+                sides = population.sides(label, group) if group else (population.labelled[label], np.zeros(0, int))
+                sums = (np.bincount(kinds[side], mass[side], 2 * len(cuts) + 2).reshape(-1, 2) for side in sides)
+                below, rest = (ratio(own.cumsum(axis=0)[:-1], own.sum(axis=0)) for own in sums)
+                for cut, ours, theirs in zip(cuts, below, rest, strict=True):
+                    yield (
+                        label,
+                        *(group or (None, None)),
+                        cut,
+                        cut == own,
+                        1 - ours[0],
+                        ours[1],
+                        1 - theirs[0],
+                        theirs[1],
+                    )
+
+    return _frame(rows(), _WHO, ["threshold", "deployed", "fpr", "fnr", "rest_fpr", "rest_fnr"]).astype(
+        {"deployed": bool}
+    )
+
+
+def group_performance(population: Population, model: Outputs, *, exclusive: bool) -> pd.DataFrame:
+    """Within each group: ece and brier, and for exclusive classes their three summaries."""
+    wanted = [*(overall.LOWER_IS_BETTER if model.probabilities else ())]
+    wanted += ["accuracy", "macro_f1", "macro_auroc"] if exclusive else []
+    model = model if exclusive else replace(model, scores={}, predicted={})  # spares the ranking
+
+    def rows() -> Iterator[Sequence[Any]]:
+        for group, inside in population.groups.items():
+            if wanted and inside.any():
+                own = overall.performance(
+                    population, model, draws=_GROUP_DRAWS, exclusive=exclusive, rows=np.flatnonzero(inside)
+                )
+                for label, metric, *numbers, reason in own.to_numpy().tolist():
+                    if metric in wanted and (metric != "accuracy" or pd.isna(label)):
+                        yield label, *group, metric, reason, *numbers, inside.sum()
+
+    return _frame(rows(), [*_WHO, "metric", "reason"], ["value", "ci_low", "ci_high", "n_group"])
+
+
+BREAKDOWNS = {"calibration": calibration, "threshold_curves": threshold_curves, "confusion": confusion_matrix}
+"""By the names of their tables."""
+
+
+def breakdowns(population: Population, model: Outputs, groups: Groups, *, exclusive: bool) -> dict[str, pd.DataFrame]:
+    wanted = (name for name in BREAKDOWNS if exclusive or name != "confusion")
+    return {name: BREAKDOWNS[name](population, model, groups) for name in wanted}

@@ -1,0 +1,1 @@
+"""Gaps between a group and the rest: their registry, their sizes and their tests."""

@@ -1,0 +1,182 @@
+"""One split's documents, labels and groups, and a model's outputs on them, as arrays."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.stats.bootstrap import cluster_codes
+from haspi_assets.stats.confusion import RATES, TP
+from haspi_assets.stats.inference import Side
+
+BEST = "best"
+Group = tuple[str, str]
+"""An axis, and a group's name on it."""
+
+
+@dataclass(frozen=True)
+class Reliability:
+    """Which rows rest on enough documents to be tested, and to count in an axis's summary."""
+
+    min_group: int = 30
+    min_positives: int = 30
+    labels: Collection[str] | None = None
+    """Replaces the rule of `min_positives`."""
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """One model on one split. A label that has no score or no threshold is absent from that mapping."""
+
+    scores: Mapping[str, np.ndarray]
+    predicted: Mapping[str, np.ndarray]
+    faithfulness: pd.DataFrame | None = None
+    """A row a sampled document; a column for each (metric, explainer, removal, top_fraction)."""
+    reasons: Mapping[str, str] = field(default_factory=dict)
+    """Why a label has no verdicts."""
+    probabilities: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Of the labels whose score is one, or has been calibrated."""
+    thresholds: Mapping[str, float] = field(default_factory=dict)
+    """Of the labels that have one for all documents."""
+
+    def objection(self, label: str, labelled: np.ndarray) -> str | None:
+        """Why it can have no gaps. A constant model's would all be 0, and rank it as the fairest."""
+        if label not in self.predicted:
+            return self.reasons.get(label, "the model gives no verdicts for this label")
+        if (flagged := np.count_nonzero(np.logical_and(self.predicted[label], labelled))) in (0, labelled.sum()):
+            return f"constant model: it predicts {'only' if flagged else 'no'} positives"
+        return None
+
+
+def members_of(documents: pd.DataFrame, memberships: pd.DataFrame, groups: Sequence[Group]) -> list[np.ndarray]:
+    """For each group, which documents are in it."""
+    places = pd.Index(documents["doc_id"]).get_indexer(memberships["doc_id"])
+    rows = memberships.groupby(["axis", "group_name"]).indices
+    inside = np.zeros((len(groups), len(documents) + 1), bool)  # the last column takes other splits' documents
+    for own, group in zip(inside, groups, strict=True):
+        own[places[rows.get(group, [])]] = True
+    return list(inside[:, :-1])
+
+
+@dataclass
+class Population:
+    """What all models of a split have in common."""
+
+    documents: pd.DataFrame
+    """doc_id and cluster; weight, if they were sampled unevenly; and fold, where the folds' models are joined."""
+    truth: pd.DataFrame
+    """A column a label, null where a document is unlabelled."""
+    groups: Mapping[Group, np.ndarray]
+    reliability: Reliability = field(default_factory=Reliability)
+    rests: Mapping[Group, np.ndarray] = field(default_factory=dict)
+    """What a group is compared with, where that is not all other documents."""
+    against: Mapping[str, str] = field(default_factory=dict)
+    """For an axis whose rest is one of its groups, that group's name."""
+    choices: Mapping[str, int] = field(default_factory=dict)
+    """For an axis whose best group was chosen by its results, among how many."""
+
+    def __post_init__(self) -> None:
+        self.codes = cluster_codes(self.documents["cluster"])
+        self.weights = self.documents["weight"].to_numpy(float) if "weight" in self.documents else None
+        counts = True if self.weights is None else self.weights > 0
+        self.labelled = {str(label): column.notna().to_numpy() & counts for label, column in self.truth.items()}
+        self.actual = {str(label): own.to_numpy(bool, na_value=False) & counts for label, own in self.truth.items()}
+        self.clusters = self.codes if self.codes.max(initial=-1) + 1 < len(self.codes) else None
+        has_folds = "fold" in self.documents and self.documents["fold"].nunique() > 1
+        self.folds = cluster_codes(self.documents["fold"]) if has_folds else None
+        self.known_sides: dict[object, Side] = {}
+
+    @classmethod
+    def of(
+        cls,
+        documents: pd.DataFrame,
+        truth: pd.DataFrame,
+        memberships: pd.DataFrame,
+        groups: Sequence[Group],
+        reliability: Reliability,
+        unknown: pd.DataFrame | None = None,
+    ) -> "Population":
+        """`unknown` has the doc_id and axis of the documents that are in neither a group nor the rest."""
+        inside = dict(zip(groups, members_of(documents, memberships, groups), strict=True))
+        rests: dict[Group, np.ndarray] = {}
+        for axis, rows in () if unknown is None else unknown.groupby("axis"):
+            known = pd.Index(rows["doc_id"]).get_indexer(documents["doc_id"]) < 0
+            rests |= {group: known & ~own for group, own in inside.items() if group[0] == axis}
+        return cls(documents, truth, inside, reliability, rests)
+
+    def beside(self, against: Mapping[str, str], models: Sequence[Outputs] = ()) -> "Population":
+        """With each of these axes' groups compared with one of them, which has no gaps of its own."""
+        groups, rests, named, choices = dict(self.groups), dict(self.rests), {}, {}
+        for axis, wanted in against.items():
+            if not (own := [group for group in self.groups if group[0] == axis]):
+                continue
+            other = next((group for group in own if group[1].casefold() == wanted.casefold()), None)
+            if other is None and wanted == BEST:
+                other, choices[axis] = min(own, key=lambda group: self._error(group, models)), len(own)
+            members = groups.pop(other) if other else np.zeros(len(self.codes), bool)
+            rests = {group: rest for group, rest in rests.items() if group != other}
+            rests |= {group: members & ~groups[group] for group in own if group != other}
+            named[axis] = other[1] if other else wanted
+        return replace(self, groups=groups, rests=rests, against=named, choices=choices)
+
+    def with_groups_of(self, other: "Population") -> "Population":
+        """With those again that the others are compared with. Such a group has no rest."""
+        nobody = {group: np.zeros_like(inside) for group, inside in other.groups.items() if group not in self.groups}
+        return replace(self, groups=other.groups, rests={**self.rests, **nobody})
+
+    def _error(self, group: Group, models: Sequence[Outputs]) -> tuple[bool, float]:
+        """The mean of its rates of misses and false alarms. One too small, or without either rate, comes last."""
+        rates = [
+            np.average(model.predicted[label][among] != truth, weights=self.mass(label)[among])
+            if among.any()
+            else np.inf
+            for model in models
+            for label in model.predicted
+            for truth in (False, True)
+            for among in [self.groups[group] & self.labelled[label] & (self.actual[label] == truth)]
+        ]
+        return bool(self.groups[group].sum() < self.reliability.min_group), float(np.sum(rates))
+
+    def outputs(self, predictions: pd.DataFrame, faithfulness: pd.DataFrame | None = None) -> Outputs:
+        """From this split's rows of the tables `predictions` and `document_faithfulness`."""
+        scores, predicted, reasons, probabilities, thresholds = {}, {}, {}, {}, {}
+        for label, rows in predictions.groupby("label", sort=False):
+            rows = rows.iloc[pd.Index(rows["doc_id"]).get_indexer(self.documents["doc_id"])]
+            if rows["score"].notna().all():
+                scores[str(label)] = rows["score"].to_numpy(float)
+            if "probability" in rows and rows["probability"].notna().all():
+                probabilities[str(label)] = rows["probability"].to_numpy(float)
+            if "threshold" in rows and rows["threshold"].nunique() == 1:
+                thresholds[str(label)] = float(rows["threshold"].iloc[0])
+            if rows["predicted"].notna().all():
+                predicted[str(label)] = rows["predicted"].to_numpy(float)
+            else:
+                reasons[str(label)] = str(rows.loc[rows["predicted"].isna(), "reason"].iloc[0])
+        if faithfulness is not None:
+            keys = ["metric", "explainer", "removal", "top_fraction"]
+            faithfulness = faithfulness.fillna({"top_fraction": 0}).pivot(index="doc_id", columns=keys, values="value")
+        return Outputs(scores, predicted, faithfulness, reasons, probabilities, thresholds)
+
+    def mass(self, label: str) -> np.ndarray:
+        """What each document counts for in the label's metrics."""
+        return self.labelled[label] if self.weights is None else self.labelled[label] * self.weights
+
+    def sides(self, label: str, group: Group) -> tuple[np.ndarray, np.ndarray]:
+        """The group's labelled documents, and those that they are compared with."""
+        inside, labelled = self.groups[group], self.labelled[label]
+        return inside & labelled, self.rests.get(group, ~inside) & labelled
+
+    def missing_positives(self, label: str, rates: Collection[str] = ("tpr",)) -> int:
+        """How many more the label needs for `min_positives`. A rate of false alarms needs none."""
+        if self.reliability.labels is not None or not any(TP in RATES[rate].among for rate in rates):
+            return 0
+        return max(self.reliability.min_positives - int(np.count_nonzero(self.actual[label])), 0)
+
+    def is_listed(self, label: str) -> bool:
+        return self.reliability.labels is None or label in self.reliability.labels
+
+    def is_reliable(self, label: str, group: Group | None = None, rates: Collection[str] = ("tpr",)) -> bool:
+        sizes = map(np.count_nonzero, self.sides(label, group)) if group else ()
+        large = all(size >= self.reliability.min_group for size in sizes)
+        return large and self.is_listed(label) and not self.missing_positives(label, rates)

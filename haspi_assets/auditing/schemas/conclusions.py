@@ -1,0 +1,75 @@
+"""The tables of slices, requirements and findings."""
+
+from haspi_assets.auditing.findings import KINDS
+from haspi_assets.auditing.schemas.measures import MEASURE
+from warehouse.tables import Table
+
+_SEARCH = "study encoder arm split"
+_SLICE = {"slice": ("VARCHAR", "The slice's definition in words.")}
+
+TABLES = (
+    Table(
+        "slices",
+        f"{_SEARCH} label slice metric n slice_value rest_value ci_low ci_high p_adjusted confirmed reason",
+        "The few slices that were tested. Only a confirmed one is a finding. Rates are of the confirming half.",
+        _SLICE
+        | {
+            "metric": ("VARCHAR", "fpr_gap for false alarms, tpr_gap for misses."),
+            "n": ("INTEGER", "The slice's documents in the whole split."),
+            "slice_value": ("DOUBLE", "The slice's rate of that error."),
+            "ci_low": ("DOUBLE", "Lower end of the 95% interval of slice_value − rest_value."),
+            "confirmed": (
+                "BOOLEAN",
+                "Whether it has more errors, after Holm over the slices of the arm and split.",
+            ),
+            "n_tested": ("INTEGER", "The documents that slice_value is counted among."),
+            "excess_errors": ("INTEGER", "Its errors among those, beyond what the rest's rate would give."),
+            "examples": ("VARCHAR[]", "Some doc_ids: a topic's most typical, or else wrongly judged ones."),
+        },
+    ),
+    Table("slice_members", f"{_SEARCH} slice doc_id", "The documents of each slice, in both halves.", _SLICE),
+    Table("confirming_documents", f"{_SEARCH} doc_id", "The half that slices are tested on, and not searched on."),
+    Table(
+        "slice_searches",
+        f"{_SEARCH} reason",
+        "Each search for slices.",
+        {
+            "candidates": ("INTEGER", "The single conditions that were tried. Pairs come on top."),
+            "n_confirming": ("INTEGER", "The documents in the confirming half."),
+            "reason": ("VARCHAR", "Why nothing could be searched."),
+        },
+    ),
+    Table(
+        "requirements",
+        f"study requirement encoder arm split {MEASURE} rationale_rule tested_value met reason",
+        "The rows that each requirement of the study covers. Its overall result is in the table findings.",
+        {
+            "requirement": ("VARCHAR", "The requirement in words."),
+            "tested_value": ("DOUBLE", "What was held against the limit: a mean, an interval's end, or a loss."),
+            "met": (
+                "BOOLEAN",
+                "Whether the row keeps the limit. False too where it has no value; NULL if skipped.",
+            ),
+            "reason": ("VARCHAR", "Why the row fails, or was skipped."),
+        },
+    ),
+    Table(
+        "findings",
+        "study encoder arm split rank kind label axis group_name metric sentence explainer reference value ci_low "
+        "ci_high group_value rest_value detectable excess_errors needed",
+        "Start here: all that the product says about a study. The terminal, the report and the UI show this.",
+        {
+            "rank": (
+                "INTEGER",
+                "From 1, within a study: by kind, and then by the documents or the change at stake.",
+            ),
+            "kind": ("VARCHAR", " ".join(f"{kind}: {meaning}." for kind, meaning in KINDS.items())),
+            "sentence": ("VARCHAR", "The finding in words, to be quoted."),
+            "value": ("DOUBLE", "The group's rate minus the rest's, or the arm's value minus the reference's."),
+            "group_value": ("DOUBLE", "The group's rate of the error: for tpr_gap, of misses."),
+            "detectable": ("DOUBLE", "How large a gap or change could have been missed."),
+            "excess_errors": ("INTEGER", "The group's errors beyond those that the rest's rate would give."),
+            "needed": ("INTEGER", "For too_few: about how many more documents of that true class it takes."),
+        },
+    ),
+)

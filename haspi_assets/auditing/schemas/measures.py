@@ -1,0 +1,116 @@
+"""The tables of performance, gaps and comparisons."""
+
+from haspi_assets.auditing import counterfactuals
+from haspi_assets.auditing.gaps.disparities import RISE_TO_SEE
+from haspi_assets.auditing.gaps.registry import AUC_MEANS, AUCS, GAPS, SUMMARIES
+from haspi_assets.auditing.performance import METRICS
+from warehouse.tables import MODEL, Table
+
+MEASURE = "metric label axis group_name explainer removal top_fraction"
+_COMPARISON = (
+    f"study split encoder arm reference_encoder reference strength {MEASURE} delta ci_low ci_high p_adjusted margin "
+    "higher_is_better non_inferior verdict detectable reliable mark meets_mark n_seeds reason"
+)
+
+TABLES = (
+    Table(
+        "calibration",
+        f"{MODEL} split label axis group_name",
+        "Probabilities against outcomes, in ten bins of equal width. A NULL axis is all documents.",
+        {
+            "bin": ("INTEGER", "From 0 to 9: the probabilities above bin / 10, up to (bin + 1) / 10."),
+            "mean_score": ("DOUBLE", "The mean probability: of a χ² score, after its calibration on validation."),
+            "positive_rate": ("DOUBLE", "The share of the bin's documents that have the label."),
+            "n": ("INTEGER", "The bin's documents."),
+        },
+    ),
+    Table(
+        "threshold_curves",
+        f"{MODEL} split label axis group_name threshold",
+        "The rates of errors at about twenty thresholds. A NULL axis is all documents.",
+        {
+            "threshold": ("DOUBLE", "The score from which a document would be predicted positive."),
+            "deployed": ("BOOLEAN", "Whether this is the model's own threshold."),
+            "fpr": ("DOUBLE", "The group's rate of false alarms; NULL without negatives."),
+            "fnr": ("DOUBLE", "Its rate of misses; NULL without positives."),
+            "rest_fpr": ("DOUBLE", "The rest's rate of false alarms."),
+            "rest_fnr": ("DOUBLE", "The rest's rate of misses."),
+        },
+    ),
+    Table(
+        "confusion",
+        f"{MODEL} split axis group_name",
+        "For exclusive classes: each true class against each predicted one. A NULL axis is all documents.",
+        {
+            "truth": ("VARCHAR", "The true class."),
+            "predicted": ("VARCHAR", "The predicted class."),
+            "n": ("INTEGER", "The documents."),
+            "weight": ("DOUBLE", "The sum of their weights; n without `weight`."),
+        },
+    ),
+    Table(
+        "performance",
+        f"{MODEL} split label metric value ci_low ci_high reason",
+        f"{', '.join(METRICS)} for each label; macro_f1 and micro_f1 with a NULL label, and for exclusive classes "
+        "accuracy and macro_auroc too.",
+        keeps_history=True,
+    ),
+    Table(
+        "group_performance",
+        f"{MODEL} split label axis group_name metric value ci_low ci_high n_group reason",
+        "Within each group: ece and brier, and for exclusive classes accuracy, macro_f1 and macro_auroc.",
+    ),
+    Table(
+        "fairness",
+        f"{MODEL} split label axis group_name metric value ci_low ci_high group_value rest_value signed_gap "
+        "noise_floor n_group n_rest reliable interval_method lost_draws reason against",
+        "A group against the rest of its split. "
+        + " ".join(f"{name}: the {gap.title}." for name, gap in GAPS.items())
+        + f" Differences are absolute. {', '.join(SUMMARIES)} sum up an axis's reliable rows. "
+        f"{', '.join(AUCS)} need no threshold, and lower is worse. "
+        f"For exclusive classes, {', '.join(AUC_MEANS)} are their generalised means over an axis.",
+        keeps_history=True,
+    ),
+    Table(
+        "disparities",
+        "study encoder arm split metric label axis group_name signed_gap ci_low ci_high group_value rest_value "
+        "p_adjusted found detectable reliable n_group n_seeds reason against",
+        f"The signed {', '.join(name for name, gap in GAPS.items() if gap.is_signed)} across an arm's seeds, with "
+        "exact tests. What they mean is in the table findings.",
+        {
+            "group_trials": ("INTEGER", "The group's documents that its rate is counted among."),
+            "rest_trials": ("INTEGER", "The same for the rest."),
+            "group_weight": ("DOUBLE", "The documents that the group's trials stand for; NULL without `weight`."),
+            "p_of_models": ("DOUBLE", "p_adjusted for the models that were trained, without chance in seeds."),
+            "p_without_worse": ("DOUBLE", "For fewer errors: p_adjusted again, without the groups that have more."),
+            "needed": ("INTEGER", f"About how many more trials it takes to see a gap of {RISE_TO_SEE}."),
+        },
+        keeps_history=True,
+    ),
+    Table(
+        "counterfactuals",
+        f"{MODEL} split label axis term replacement metric value ci_low ci_high n_documents reason",
+        f"{', '.join(counterfactuals.METRICS)} when terms are swapped. A NULL term is all swaps.",
+        keeps_history=True,
+    ),
+    Table(
+        "counterfactual_examples",
+        f"{MODEL} split label axis doc_id term replacement swapped_text score swapped_score flipped",
+        "The swaps that moved a model most.",
+        is_of_the_data=True,
+    ),
+    Table(
+        "comparisons",
+        _COMPARISON,
+        "Did it help? Each arm against the reference, and each encoder against the first, across seeds. "
+        "A NULL strength is each seed's selected λ.",
+        {"models_verdict": ("VARCHAR", "With one seed of a trained arm: the verdict on the two models alone.")},
+        keeps_history=True,
+    ),
+    Table(
+        "seed_comparisons",
+        f"{_COMPARISON} seed fold",
+        "The same within each seed, by a paired bootstrap over documents alone. It is about two models, and says "
+        "nothing of their methods.",
+    ),
+)

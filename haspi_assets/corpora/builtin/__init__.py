@@ -1,0 +1,1 @@
+"""The corpora and word lists that a study can name."""

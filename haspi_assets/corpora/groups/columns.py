@@ -1,0 +1,168 @@
+"""Groups from a table's columns: names, bins of a number, or a column for each identity."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets import limits
+from haspi_assets.corpora.sections import GroupRule
+from haspi_assets.encoding.words import normalise, term_of
+from haspi_assets.errors import InputError
+from haspi_assets.tables.cells import MISSING, as_list, canonical, cell_text, distinct, each, number_of
+from haspi_assets.tables.numbers import with_points
+
+_FRACTIONS_LISTED, _NUMBERS_LISTED = 5, 50
+"""With more different values than this, a column of fractions, or of whole numbers, is a measurement."""
+
+Names = list[str | None]
+"""One cell's groups."""
+
+
+def column_groups(table: pd.DataFrame, axis: str, rule: GroupRule, path: Path) -> tuple[pd.Series, list[str]]:
+    """Group names as categories, indexed by row and null where unknown; and notes on what may not be meant."""
+    cells = table[rule.read_columns[0]]
+    if rule.columns:
+        return _identities(table[rule.columns], rule.at_least, path).astype("category"), []
+    if rule.bins:
+        return _binned(cells, rule.bins, rule.unknown or (), path), []
+    (codes, values), unknown = distinct(cells), {_loosely(cell_text(own)) for own in rule.unknown or ()}
+    lists, rows = [_names(cell, rule.separator, unknown) for cell in values], np.bincount(codes).tolist()
+    lists = _spelt_alike(lists, rows, axis, str(cells.name))
+    empty = sum(n for n, own, cell in zip(rows, lists, values, strict=True) if not (own or isinstance(cell, list)))
+    notes = list(_notes(_sizes(lists, rows), empty, str(cells.name), axis, rule))
+    names, lengths = pd.Categorical(pd.array([name for own in lists for name in own], "str")), list(map(len, lists))
+    if set(lengths) == {1}:
+        return pd.Series(names.take(codes), cells.index), notes
+    starts, each_row = np.cumsum([0, *lengths])[codes], np.array(lengths, int)[codes]
+    places = np.repeat(starts - each_row.cumsum() + each_row, each_row) + np.arange(each_row.sum())
+    return pd.Series(names.take(places), cells.index.repeat(each_row)), notes
+
+
+def column_memberships(
+    doc_ids: pd.Series, table: pd.DataFrame, axis: str, rule: GroupRule, file: str
+) -> tuple[pd.DataFrame, list[str]]:
+    """The same as rows of `memberships`. `table` has the index of `doc_ids`."""
+    names, notes = column_groups(table, axis, rule, Path(file))
+    rows = {"doc_id": doc_ids[names.index].to_numpy(), "axis": axis, "group_name": names.to_numpy()}
+    return pd.DataFrame(rows, dtype="str"), notes
+
+
+def _names(cell: Any, separator: str | None, unknown: Collection[str]) -> Names:
+    cell = as_list(cell)
+    items = [cell_text(item) for item in (cell if isinstance(cell, list) else [cell])]
+    parts = [part for item in items for part in (item.split(separator) if separator else [item])]
+    names = [name for part in parts if (name := " ".join(normalise(part).split()))]
+    known: Names = [name for name in names if _loosely(name) not in unknown]
+    return known or ([None] if names or "" in unknown else [])
+
+
+def _same(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
+def _loosely(name: str) -> str:
+    """Not `canonical`, for which the groups F and N both mean no."""
+    return re.sub(r"\.0*$", "", _same(name).strip()) or name.strip()
+
+
+def _is_measurement(values: Collection[str]) -> bool:
+    numbers = [number for name in values if (number := number_of(name.removesuffix("%"))) is not None]
+    whole = all(number.is_integer() for number in numbers)
+    return len(numbers) > (_NUMBERS_LISTED if whole else _FRACTIONS_LISTED) and len(values) - len(numbers) < 3
+
+
+def measurements(cells: pd.Series, path: Path, unknown: Collection[Any]) -> pd.Series | None:
+    """The column's numbers, if they are too many to be the names of groups."""
+    values = set(map(canonical, distinct(cells)[1])) - MISSING
+    return _numbers(cells, path, unknown).dropna() if _is_measurement(values) else None
+
+
+def _sizes(lists: list[Names], rows: list[int]) -> Counter[str | None]:
+    sizes = Counter[str | None]()
+    for names, count in zip(lists, rows, strict=True):
+        for name in names:
+            sizes[name] += count
+    return sizes
+
+
+def _spelt_alike(lists: list[Names], rows: list[int], axis: str, column: str) -> list[Names]:
+    """Spellings that differ in letter case, width or form are one group, under the most common of them."""
+    spelling = {_same(name): name for name, _ in _sizes(lists, rows).most_common()[::-1] if name is not None}
+    if _is_measurement(spelling):
+        raise InputError(
+            f"groups.{axis}: column {column!r} holds {len(spelling):,} different numbers, which is no "
+            "list of groups. In a study file, give `bins`, or for a share of raters, `columns` and `at_least`."
+        )
+    if len(spelling) > limits.GROUPS:
+        raise InputError(
+            f"groups.{axis}: column {column!r} has {len(spelling):,} different values, and an axis takes "
+            f"{limits.GROUPS}. If a cell lists several groups, give its `separator`."
+        )
+    return [list(dict.fromkeys(name and spelling[_same(name)] for name in names)) for names in lists]
+
+
+def _notes(sizes: Counter[str | None], empty: int, column: str, axis: str, rule: GroupRule) -> Iterator[str]:
+    counts = {name: count for name, count in sizes.most_common() if name is not None}
+    if unknown := sizes[None]:
+        yield f"{unknown:,} rows have an unknown group on {axis}, and are in neither a group nor the rest."
+    elif missed := [own for own in rule.unknown or () if cell_text(own)]:
+        yield f"Column {column!r} never holds {' or '.join(map(repr, missed))}, so no row's group is unknown."
+    if not counts:
+        yield f"Column {column!r} names no group, so nothing is compared on {axis}."
+    doubtful = [
+        f"{count:,} {'holds' if count == 1 else 'hold'} {name!r}, which is taken as a group"
+        for name, count in counts.items()
+        if canonical(name) in MISSING
+    ]
+    if empty:
+        doubtful.insert(
+            0, f"{empty:,} {'is empty, and counts' if empty == 1 else 'are empty, and count'} among the rest"
+        )
+    if doubtful and rule.unknown is None:
+        advice = "If their group is not known, give `unknown` (--unknown-group)."
+        yield f"Of the rows in column {column!r}, {'; '.join(doubtful)}. {advice}"
+    alike = defaultdict(list)
+    for name in counts:
+        alike[term_of(_same(name)).strip() if number_of(name) is None else _loosely(name)].append(name)
+    for spellings in (own for own in alike.values() if len(own) > 1):
+        yield f"On {axis}, {' and '.join(map(repr, spellings))} differ only in punctuation, yet are two groups."
+
+
+def _numbers(cells: pd.Series, path: Path, unknown: Collection[Any] = ()) -> pd.Series:
+    """NaN where a cell is empty or unknown."""
+    if not unknown and cells.dtype.kind in "biuf" and not np.isinf(numbers := cells.astype(float)).any():
+        return numbers
+    blank = {*MISSING, *map(canonical, unknown)}
+    texts = each(with_points(path, cells), canonical)
+    numbers = each(texts, lambda text: None if text in blank else number_of(text)).astype(float)
+    if (wrong := numbers.isna() & ~texts.isin(blank)).any():
+        row = wrong.idxmax()
+        raise InputError(
+            f"{path}, row {row}: column {cells.name!r} holds {cell_text(cells[row])[:40]!r}, not a number."
+        )
+    return numbers
+
+
+def _binned(cells: pd.Series, edges: list[float], unknown: Collection[Any], path: Path) -> pd.Series:
+    """Each bin holds its lower edge. A cell without a number is unknown."""
+    numbers, marks = _numbers(cells, path, unknown), list(map(cell_text, edges))
+    names = [f"under {marks[0]}", *(f"{a} to under {b}" for a, b in pairwise(marks)), f"{marks[-1]} and over"]
+    bins = np.where(numbers.isna(), -1, np.searchsorted(edges, numbers, side="right"))
+    return pd.Series(pd.Categorical.from_codes(bins, names).remove_unused_categories(), cells.index)
+
+
+def _identities(table: pd.DataFrame, at_least: float | None, path: Path) -> pd.Series:
+    """A row in which all of them are empty is unknown."""
+    shares = pd.DataFrame({name: _numbers(cells, path) for name, cells in table.items()})
+    if at_least is None and not (shares.isin([0, 1]) | shares.isna()).all(axis=None):
+        raise InputError(f"{path}: the columns {', '.join(table)} hold more than 0 and 1. Give `at_least`.")
+    rows, columns = np.nonzero((shares >= (1 if at_least is None else at_least)).to_numpy())
+    named = pd.Series(table.columns.to_numpy()[columns], table.index[rows], object)
+    return pd.concat([named, pd.Series(None, table.index[shares.isna().all(axis=1)], object)])

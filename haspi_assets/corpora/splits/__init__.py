@@ -1,0 +1,1 @@
+"""Seeded splits, folds and samples of documents."""

@@ -1,0 +1,83 @@
+"""A user's table as Records: what its labels, splits and ids mean."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import pandas as pd
+
+from haspi_assets.corpora.corpus import Records
+from haspi_assets.corpora.sections import TableFile
+from haspi_assets.corpora.user_files.labels import (
+    read_labels,
+)
+from haspi_assets.errors import InputError
+from haspi_assets.tables.cells import cell_text, document_text
+from haspi_assets.tables.numbers import read_weights
+from haspi_assets.tables.reading import read_table
+
+_SPLITS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["validation", "valid", "val", "dev", "development"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+def read_user_file(
+    path: Path,
+    file: TableFile,
+    split: str | None,
+    group_columns: Collection[str],
+    optional_columns: Collection[str],
+    known_classes: Collection[str] | None = None,
+) -> Records:
+    table = read_table(
+        path,
+        [*file.named_columns, *filter(None, [split]), *group_columns],
+        optional=optional_columns,
+        names=file.columns,
+        sheet=file.sheet,
+        encoding=file.encoding,
+    )
+
+    def stripped(column: str | None) -> pd.Series:
+        cells = [cell_text(cell).strip() or None for cell in table[column]] if column else None
+        return pd.Series(cells, index=table.index, dtype="str")
+
+    numbers = pd.Series(range(1, len(table) + 1), index=table.index).astype("str")
+    documents = pd.DataFrame(
+        {
+            "doc_id": stripped(file.id) if file.id else numbers,
+            "text": table[file.text].map(document_text).astype("str") if file.text else "",
+            "cluster": stripped(file.cluster),
+            "split": stripped(split),
+            "origin": f"{path.name}, row " + table.index.to_series().astype("str"),
+        }
+    )
+    require_distinct_ids(documents, file.id)
+    if file.context:
+        documents["context"] = table[file.context].map(cell_text).astype("str")
+    if split:
+        documents["split"] = _split_names(documents, split)
+    if file.weight:
+        documents["weight"] = read_weights(path, table[file.weight])
+    labels, notes = read_labels(path, table, file, known_classes)
+    return Records(documents, pd.DataFrame(labels).astype("str"), table, notes=notes)
+
+
+def require_distinct_ids(documents: pd.DataFrame, column: str | None) -> None:
+    if len(empty := documents[documents["doc_id"].isna()]):
+        raise InputError(f"{empty['origin'].iloc[0]}: the id in column {column!r} is empty.")
+    if len(repeated := documents[documents["doc_id"].duplicated()]):
+        row = repeated.iloc[0]
+        raise InputError(f"{row['origin']}: the id {row['doc_id']!r} in column {column!r} is used twice.")
+
+
+def _split_names(documents: pd.DataFrame, column: str) -> pd.Series:
+    given = documents["split"].fillna("")
+    names = given.str.casefold().map(_SPLITS).astype("str")
+    if names.isna().any():
+        row = names.isna().idxmax()
+        raise InputError(
+            f"{documents['origin'][row]}: column {column!r} holds {given[row]!r}, not train, validation or test."
+        )
+    return names

@@ -1,0 +1,146 @@
+"""What the cells of a label column mean."""
+
+import difflib
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from haspi_assets import limits
+from haspi_assets.corpora.sections import LabelRule, TableFile
+from haspi_assets.errors import InputError
+from haspi_assets.tables.cells import MISSING, as_list, canonical, cell_text, coded, counted, distinct, number_of
+from haspi_assets.tables.numbers import with_points
+from haspi_assets.text import is_short
+
+UNLABELLED = "unlabelled"
+_LISTED = 8
+
+Counts = list[tuple[Any, int]]
+"""A column's different cells, each with its number of rows."""
+
+
+def label_of(cell: Any, rule: LabelRule) -> str | None:
+    value = canonical(cell)
+    positive = [canonical(choice) for choice in rule.positive or []]
+    if rule.negative is not None:
+        found = {canonical(item) for item in items} if isinstance(items := as_list(cell), list) else {value}
+        if not found.isdisjoint(positive or ["1"]):
+            return "1"
+        return UNLABELLED if found.isdisjoint(map(canonical, rule.negative)) else "0"
+    if value == UNLABELLED and not positive:
+        return repr(value)  # a word in the file, for the checks to refuse
+    if positive and isinstance(classes := as_list(cell), list):
+        return str(int(any(canonical(item) in positive for item in classes)))
+    if value in positive:
+        return "1"
+    if value in MISSING:
+        return None
+    if rule.at_least is not None:
+        number = number_of(value)
+        return value if number is None else str(int(number >= rule.at_least))
+    if not positive:
+        return value
+    # Among numbered classes, a word is a slip rather than one more negative class.
+    numbered = all(number_of(cell_text(choice)) is not None for choice in rule.positive or [])
+    return value if numbered and number_of(value) is None and value != UNLABELLED else "0"
+
+
+def label_notes(file: str, label: str, rule: LabelRule, counts: Counts) -> Iterator[str]:
+    """What the rule decided about cells that it does not name."""
+    left_out, negatives = ([own for own in counts if label_of(own[0], rule) == value] for value in (UNLABELLED, "0"))
+    if left_out:
+        count = f"{sum(rows for _, rows in left_out):,} of {sum(rows for _, rows in counts):,} rows of {file}"
+        yield f"{count} are unlabelled for {label}, and are left out of it: {listed(left_out)}."
+    if rule.positive and rule.negative is None and negatives and not is_binary([cell for cell, _ in counts]):
+        advice = "If some mean “not labelled”, give `negative`."
+        yield f"Taken as negative for {label} in {file}: {listed(negatives)}. {advice}"
+
+
+def listed(counts: Counts) -> str:
+    """For a note, which stands in every report. So a cell that may be somebody's text is not quoted."""
+    texts = Counter[str]()
+    for cell, rows in counts:
+        text = cell_text(cell).strip()
+        texts["empty" if not text else repr(text) if is_short(text) else "long texts"] += rows
+    shown = [f"{text} ({rows:,})" for text, rows in texts.most_common(_LISTED)]
+    return ", ".join(shown) + (f" and {len(texts) - _LISTED:,} more" if len(texts) > _LISTED else "")
+
+
+def _items(counts: Counts) -> Counter[str]:
+    """Those in a cell that holds a list count one by one."""
+    items = Counter[str]()
+    for cell, rows in counts:
+        for item in (own or [""]) if isinstance(own := as_list(cell), list) else [own]:
+            items[cell_text(item).strip()] += rows
+    return items
+
+
+def absent_classes(rule: LabelRule, counts: Counts) -> list[str]:
+    found, named = set(map(canonical, _items(counts))), [*(rule.positive or []), *(rule.negative or [])]
+    return [cell_text(choice) for choice in named if canonical(choice) not in found]
+
+
+def refuse_near_miss(path: Path, rule: LabelRule, cells: pd.Series) -> None:
+    """A class may be absent from a file. One that is almost there is a typing error."""
+    found = set(map(canonical, distinct(cells)[1]))
+    for choice in rule.positive or []:
+        if nearest := difflib.get_close_matches(canonical(choice), found, n=1, cutoff=0.8):
+            raise InputError(f"{path}: column {rule.column!r} never holds {choice!r}. Did you mean {nearest[0]!r}?")
+
+
+def classes_in(path: Path, cells: pd.Series) -> list[str]:
+    """The column's distinct values, sorted. Of several spellings, the most common one."""
+    spellings = {canonical(name): name for name, _ in _items(counted(cells)).most_common()[::-1]}
+    names = {
+        key: key if key[0].isdigit() and number_of(name) is not None else name
+        for key, name in spellings.items()
+        if key not in MISSING
+    }
+    if len(names) > limits.LABELS:
+        raise InputError(f"{path}: column {cells.name!r} has {len(names):,} classes, and the limit is {limits.LABELS}.")
+    return [names[key] for key in sorted(names, key=lambda key: (number_of(key) or 0, key))]
+
+
+def is_binary(classes: Iterable[Any]) -> bool:
+    return set(map(canonical, classes)) <= {"0", "1"}
+
+
+def read_labels(
+    path: Path, table: pd.DataFrame, file: TableFile, known_classes: Collection[str] | None = None
+) -> tuple[dict[str, pd.Series], list[str]]:
+    """For each label, what Records has for it; and notes."""
+    rules = dict(file.labels)
+    if file.classes:
+        if not (classes := known_classes or classes_in(path, table[file.classes])):
+            raise InputError(f"{path}: column {file.classes!r} holds no class.")
+        rules = {name: LabelRule(column=file.classes, positive=[name]) for name in classes} | rules
+    labels, notes = {}, list[str]()
+    for name, rule in rules.items():
+        cells = table[rule.column] if rule.at_least is None else with_points(path, table[rule.column])
+        labels[name] = coded(cells, partial(label_of, rule=rule))
+        if name not in file.labels or not (rule.positive or rule.negative) or table.empty:
+            continue
+        counts = counted(cells)
+        # Where each class of a column is a label, the other classes are plainly its negatives.
+        if rule.negative or sum(other.column == rule.column for other in rules.values()) == 1:
+            notes += label_notes(path.name, name, rule, counts)
+        if {label_of(cell, rule) for cell, _ in counts} <= {"0", UNLABELLED}:
+            refuse_near_miss(path, rule, cells)
+        if absent := absent_classes(rule, counts):
+            notes.append(f"Column {rule.column!r} of {path.name} never holds {' or '.join(map(repr, absent))}.")
+    return labels, notes
+
+
+def require_binary(path: Path, labels: Mapping[str, pd.Series]) -> None:
+    """For callers that have no asset checks to say so."""
+    for name, values in labels.items():
+        if len(wrong := values[~values.isin(["0", "1", UNLABELLED])]):
+            found = "is empty" if pd.isna(first := wrong.iloc[0]) else f"is {first[:40]!r}"
+            raise InputError(
+                f"{path}, row {wrong.index[0]}: the label {name} {found}, and {len(wrong):,} rows in all are neither "
+                "positive nor negative. To leave them out, name both classes with --positive and --negative."
+            )

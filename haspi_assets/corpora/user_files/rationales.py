@@ -1,0 +1,66 @@
+"""A user's rationales: character offsets into the text as it is in the file, turned into masks over its words."""
+
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pydantic_core
+
+from haspi_assets.corpora.sections import CorpusSection
+from haspi_assets.encoding.words import is_unspaced, word_spans
+from haspi_assets.errors import InputError
+from haspi_assets.tables.cells import cell_text, document_text
+from haspi_assets.tables.reading import read_table
+
+Span = tuple[int, int]
+
+
+def read_masks(path: Path, corpus: CorpusSection) -> pd.Series:
+    """By row, a list with the document's one mask, or with none."""
+    assert corpus.rationales and corpus.text
+    column, wanted = corpus.rationales.column, corpus.named_columns
+    table = read_table(path, [column, *wanted], verbatim=True, **corpus.reading)
+    masks = []
+    for row, text, cell in zip(table.index, table[corpus.text].map(document_text), table[column], strict=True):
+        where = f"{path.name}, row {row}: column {column!r}"
+        spans = _spans(cell, where)
+        if outside := next((span for span in spans if not 0 <= span[0] <= span[1] <= len(text)), None):
+            raise InputError(f"{where} marks {list(outside)}, which is not inside the text's {len(text):,} characters.")
+        masks.append([_mask(text, spans)] if spans else [])
+    return pd.Series(masks, table.index, object)
+
+
+def _is_offset(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and value % 1 == 0
+
+
+def _spans(cell: Any, where: str) -> list[Span]:
+    problem = f"{where} holds {cell_text(cell)[:40]!r}, not a list of [start, end] pairs or of character offsets."
+    try:
+        items = cell if isinstance(cell, list) else pydantic_core.from_json(cell_text(cell).strip() or "[]")
+    except ValueError:
+        raise InputError(problem) from None
+    if isinstance(items, list) and all(map(_is_offset, items)):
+        return [(int(offset), int(offset) + 1) for offset in items]
+    if isinstance(items, list) and all(
+        isinstance(own, list) and len(own) == 2 and all(map(_is_offset, own)) for own in items
+    ):
+        return [(int(start), int(end)) for start, end in items]
+    raise InputError(problem)
+
+
+def _mask(text: str, spans: list[Span]) -> list[int]:
+    """A word is marked if any of its characters is."""
+    if is_unspaced(text) and not unicodedata.is_normalized("NFC", text):  # its words are those of the composed text
+        spans = [(_composed(text[:start]), _composed(text[:end])) for start, end in spans]
+        text = unicodedata.normalize("NFC", text)
+    marked = np.zeros(len(text), bool)
+    for start, end in spans:
+        marked[start:end] = True
+    return [int(marked[start:end].any()) for start, end in word_spans(text)]
+
+
+def _composed(text: str) -> int:
+    return len(unicodedata.normalize("NFC", text))

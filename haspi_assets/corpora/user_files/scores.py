@@ -1,0 +1,102 @@
+"""Somebody else's scores, by document id."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.corpora.corpus import among
+from haspi_assets.corpora.sections import CorpusSection, ScoreRule
+from haspi_assets.corpora.user_files.documents import require_distinct_ids
+from haspi_assets.corpora.user_files.labels import label_of, listed, refuse_near_miss
+from haspi_assets.errors import InputError
+from haspi_assets.tables.cells import canonical, cell_text, counted, distinct, each, number_of, plain_numbers
+from haspi_assets.tables.numbers import with_points
+from haspi_assets.tables.reading import read_table
+
+
+def read_scores(
+    path: Path, settings: Mapping[str, Any], required: pd.Series, optional: pd.Series
+) -> tuple[pd.DataFrame, list[str]]:
+    """Documents × labels, indexed by id; and notes. The `optional` ids are kept if the file has them all."""
+    rules, id_column = {label: ScoreRule(**rule) for label, rule in settings["scores"].items()}, settings["id"]
+    columns = [name for rule in rules.values() for name in (rule.column, rule.confidence, id_column) if name]
+    table = read_table(path, columns, names=settings["columns"], sheet=settings["sheet"], encoding=settings["encoding"])
+    ids = [cell_text(cell).strip() or None for cell in table[id_column]] if id_column else range(1, len(table) + 1)
+    rows = pd.DataFrame(
+        {"doc_id": ids, "origin": [f"{path.name}, row {row}" for row in table.index]}, table.index, dtype="str"
+    )
+    require_distinct_ids(rows, id_column)
+    if len(missing := required[~among(required, rows["doc_id"])]):
+        raise InputError(
+            f"{path} has no score for {len(missing):,} of {len(required):,} documents, "
+            f"such as the id {missing.iloc[0]!r}."
+        )
+    rows = rows[
+        among(rows["doc_id"], pd.concat([required, optional]) if among(optional, rows["doc_id"]).all() else required)
+    ]
+    scores = {label: score_column(path, table.loc[rows.index], rule) for label, rule in rules.items()}
+    return pd.DataFrame(scores).set_axis(rows["doc_id"]), verdict_notes(table.loc[rows.index], rules)
+
+
+def verdict_notes(table: pd.DataFrame, rules: Mapping[str, ScoreRule]) -> list[str]:
+    """Where several classes count as negative, one of them may be a call that failed."""
+    if len(rules) > 1 or not (rule := next(iter(rules.values()))).positive:
+        return []
+    negatives = [own for own in counted(table[rule.column]) if label_of(own[0], rule) == "0"]
+    if len({canonical(cell) for cell, _ in negatives}) < 2:
+        return []
+    return [f"Taken as negative verdicts in column {rule.column!r}: {listed(negatives)}."]
+
+
+def score_column(path: Path, table: pd.DataFrame, rule: ScoreRule) -> pd.Series:
+    cells = table[rule.column] if rule.positive else with_points(path, table[rule.column])
+    values = plain_numbers(cells) if rule.positive is None and rule.at_least is None else None
+    values = each(cells, partial(_score, rule=rule)).astype(float) if values is None else values
+    if values.isna().any():
+        row = values.isna().idxmax()
+        raise InputError(
+            f"{path.name}, row {row}: column {rule.column!r} holds {cell_text(cells[row])[:40]!r}, not a score."
+        )
+    if rule.positive and not values.any():
+        refuse_near_miss(path, rule, cells)
+    if rule.confidence is None:
+        return values
+    confidence = score_column(path, table, ScoreRule(column=rule.confidence))
+    if len(set(map(canonical, distinct(cells)[1]))) > 2 or not confidence.between(0.5, 1).all():
+        raise InputError(
+            f"{path}: a winning class and its confidence give a score only for two classes, where column "
+            f"{rule.confidence!r} lies from 0.5 to 1. Leave the confidence out to audit the verdicts alone."
+        )
+    # A tie that went to the other class stays below the threshold of 0.5.
+    return confidence.where(values == 1, (1 - confidence).clip(upper=np.nextafter(0.5, 0)))
+
+
+def refuse_unused_ids(corpus: CorpusSection, column: str | None) -> None:
+    """A corpus without `id` numbers its rows, and scores by another id would land on the wrong documents."""
+    if corpus.id or not (corpus.path and column):
+        return
+    known = [*(rule.column for rule in corpus.labels.values()), *filter(None, [corpus.classes])]
+    reading: dict[str, Any] = {"names": corpus.columns, "sheet": corpus.sheet, "encoding": corpus.encoding}
+    table = read_table(corpus.path, known, optional=[column], **reading)
+    if column in table and any(cell_text(cell).strip() != str(row) for row, cell in enumerate(table[column], 1)):
+        raise InputError(
+            f"{corpus.path} has the column {column!r} that the scores go by, but its documents are named by row "
+            f"number. Add `id: {column}` under `corpus`."
+        )
+
+
+def _score(cell: Any, rule: ScoreRule) -> float | None:
+    """A number, or a verdict as 0 or 1."""
+    plain = rule.positive is None and rule.at_least is None
+    return number_of((canonical(cell) if plain else label_of(cell, rule)) or "")
+
+
+def one_sided(scores: np.ndarray) -> str | None:
+    """In words, if scores from 0 to 1 all lie on one side of 0.5."""
+    if scores.min() >= 0.5 and scores.max() <= 1:
+        return "no score is below 0.5"
+    return "no score reaches 0.5" if scores.min() >= 0 and scores.max() < 0.5 else None

@@ -1,1 +1,0 @@
-"""Metrics as plain functions over arrays and frames."""

@@ -1,0 +1,1 @@
+"""From scores to verdicts: thresholds, calibration, and the card that stores them."""

@@ -1,0 +1,68 @@
+"""What a stored classifier says about itself, beside its weights."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from haspi_assets.encoding.tokens import Truncation
+from haspi_assets.models.decisions.exclusive import rival_thresholds
+from haspi_assets.models.decisions.thresholds import Decision
+from warehouse.files import read_record, write_record
+
+TEXTS = "texts"
+"""The head of a model that only scores texts."""
+
+_FILE = "classifier.json"
+
+
+@dataclass(frozen=True)
+class Card:
+    decisions: list[Decision]
+    max_length: int | None
+    truncation: Truncation
+    objective: Literal["chi2", "bce"] = "chi2"
+    """A χ² score is unbounded, and needs calibrating. A BCE score is a probability."""
+    lora_rank: int | None = None
+    finetuned: bool = False
+    context: bool = False
+    layers: float | None = None
+    head: str = "linear"
+    """Or a learned head's name (`own:NAME` for a user's), `pretrained` for a model's own, or TEXTS."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """A learned head's. For a pretrained model, the outputs that make up each label."""
+    activation: Literal["sigmoid", "softmax"] | None = None
+    """What makes a pretrained model's outputs probabilities. None leaves it to the model's configuration."""
+    exclusive: bool = False
+    """Whether exactly one label is predicted. A model that was fine-tuned with BCE then has a softmax."""
+
+    @property
+    def labels(self) -> list[str]:
+        return [decision.label for decision in self.decisions]
+
+    @property
+    def scored(self) -> list[int]:
+        """The columns of the labels that have a score."""
+        return [column for column, decision in enumerate(self.decisions) if decision.fitted]
+
+    @property
+    def calibrated(self) -> list[int]:
+        """The columns of the labels that have a probability."""
+        return [column for column in self.scored if self.objective == "bce" or self.decisions[column].slope is not None]
+
+    def thresholds(self, scores: np.ndarray) -> dict[str, np.ndarray]:
+        """For each label that has verdicts, the score that each of these documents needs."""
+        plain = np.tile(
+            [np.nan if own.threshold is None else own.threshold for own in self.decisions], (len(scores), 1)
+        )
+        cuts = rival_thresholds(self.decisions, scores) if self.exclusive else plain
+        return {own.label: cuts[:, at] for at, own in enumerate(self.decisions) if own.threshold is not None}
+
+    def save(self, folder: Path) -> None:
+        write_record(folder / _FILE, asdict(self))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Card":
+        fields = read_record(folder / _FILE)
+        return cls([Decision(**decision) for decision in fields.pop("decisions")], **fields)

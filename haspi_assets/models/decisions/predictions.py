@@ -1,0 +1,54 @@
+"""Scores and verdicts as rows of the table `predictions`."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from haspi_assets.models.decisions.card import Card
+from haspi_assets.models.decisions.thresholds import Decision
+
+
+def prediction_rows(
+    doc_ids: pd.Series,
+    truth: pd.DataFrame,
+    scores: np.ndarray,
+    decisions: Sequence[Decision],
+    own_thresholds: Mapping[str, np.ndarray] | None = None,
+) -> pd.DataFrame:
+    """A row for each document and each label that `truth` has a column for. `own_thresholds` has one a document."""
+    frames = []
+    for decision, score in zip(decisions, scores.T, strict=True):
+        if decision.label not in truth:
+            continue
+        threshold = (own_thresholds or {}).get(decision.label, decision.threshold)
+        predicted = [None] * len(score) if threshold is None else score >= threshold
+        columns = {
+            "doc_id": doc_ids.to_numpy(),
+            "label": decision.label,
+            "truth": pd.array(truth[decision.label], dtype="boolean"),
+            "score": score,
+            "threshold": np.nan if threshold is None else threshold,
+            "predicted": pd.array(predicted, dtype="boolean"),
+            "reason": pd.array([decision.reason] * len(score), dtype="str"),
+        }
+        frames.append(pd.DataFrame(columns))
+    return pd.concat(frames, ignore_index=True)
+
+
+def probabilities_of(scores: np.ndarray) -> np.ndarray | None:
+    """Somebody else's scores count as probabilities if they lie from 0 to 1, and are not just verdicts."""
+    return scores if len(scores) and scores.min() >= 0 and scores.max() <= 1 and (scores % 1).any() else None
+
+
+def with_probabilities(predictions: pd.DataFrame, card: Card) -> pd.DataFrame:
+    """With the column `probability`, which is null where a score is none and has not been calibrated."""
+    found = np.full(len(predictions), np.nan)
+    for decision in card.decisions:
+        scores = predictions["score"].to_numpy(float)[rows := (predictions["label"] == decision.label).to_numpy()]
+        if decision.slope is not None:
+            found[rows] = special.expit(decision.slope * scores + decision.intercept)
+        elif (card.objective == "bce" or card.head == "scores") and probabilities_of(scores) is not None:
+            found[rows] = scores
+    return predictions.assign(probability=found)

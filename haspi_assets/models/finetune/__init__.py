@@ -1,0 +1,1 @@
+"""Training an encoder, with or without an extra loss."""

@@ -1,0 +1,1 @@
+"""Interventions that are meant to narrow a gap."""

@@ -1,0 +1,98 @@
+"""The registry of interventions. `members` is documents × groups, and groups may overlap."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from haspi_assets.corpora.groups.swaps import swapped_copies
+from haspi_assets.models.decisions.thresholds import Decision
+from haspi_assets.models.fixes.score_penalty import class_contrasts
+
+_FEWEST_FOR_A_THRESHOLD = 10
+
+
+def erasure_targets(members: np.ndarray, truth: np.ndarray, *, conditional: bool) -> np.ndarray:
+    """What LEACE (Belrose et al. 2023) makes the score uncorrelated with: labels × documents × groups.
+
+    Conditional on the label, it is only the part of membership that the label does not explain.
+    """
+    targets = np.repeat(members[None].astype(np.float32), truth.shape[1], axis=0)
+    for own, actual in zip(targets, truth.T, strict=True):
+        for among in (actual, ~actual) if conditional else (np.ones_like(actual),):
+            if among.any():
+                own[among] -= own[among].mean(axis=0)
+    return targets
+
+
+def balancing_weights(members: np.ndarray, truth: np.ndarray, amount: float = 1) -> np.ndarray:
+    """P(y) / P(y | groups) for each document and label, under which no group has the label more often than another.
+
+    Kamiran and Calders 2012, with a logistic model in place of counts, since most combinations of groups are rare.
+    """
+    from sklearn.linear_model import LogisticRegression
+
+    weights = np.ones(truth.shape)
+    for column, actual in enumerate(truth.T):
+        if 0 < actual.mean() < 1:
+            expected = LogisticRegression(max_iter=1000).fit(members, actual).predict_proba(members)[:, 1]
+            own = np.where(actual, actual.mean() / expected, (1 - actual.mean()) / (1 - expected))
+            weights[:, column] = own / np.where(actual, own[actual].mean(), own[~actual].mean())
+    return 1 + amount * (weights - 1)
+
+
+def group_thresholds(
+    members: np.ndarray, scores: np.ndarray, truth: np.ndarray, decision: Decision, parity: str, amount: float = 1
+) -> np.ndarray:
+    """For each group, and last for the documents in none: the cut that gives it the whole split's rate."""
+    among = {"dpd": np.ones_like(truth), "tpr_gap": truth, "fpr_gap": ~truth}[parity]
+    rate = (scores[among] >= decision.threshold).mean()
+    sides = [scores[inside & among] for inside in (*members.T, ~members.any(axis=1))]
+    cuts = [_cut_for(side, rate) if len(side) >= _FEWEST_FOR_A_THRESHOLD else decision.threshold for side in sides]
+    return amount * np.array(cuts) + (1 - amount) * np.array(decision.threshold)
+
+
+def _cut_for(scores: np.ndarray, rate: float) -> float:
+    """The cut whose share of positives is nearest to `rate`. It lies between scores, as tied ones go together."""
+    values, counts = np.unique(scores, return_counts=True)
+    cuts = np.concatenate([values[:1], (values[:-1] + values[1:]) / 2, np.nextafter(values[-1:], np.inf)])
+    shares = 1 - np.append(0, counts.cumsum()) / len(scores)
+    return float(cuts[np.abs(shares - rate).argmin()])
+
+
+def document_thresholds(members: np.ndarray, thresholds: Sequence[float] | np.ndarray) -> np.ndarray:
+    """A document in several groups gets the mean of their thresholds."""
+    inside = np.column_stack([members, ~members.any(axis=1)])
+    own: np.ndarray = inside @ np.asarray(thresholds) / inside.sum(axis=1)
+    return own
+
+
+class Access(Enum):
+    """What an intervention changes, with the message for an arm that does not offer it."""
+
+    FEATURES = "erases from a frozen encoder's states: it needs `method: frozen`"
+    WEIGHTS = "changes training, and this arm is not trained here"
+    LOSS = "adds to a loss: it needs `method: finetune`, or a learned head such as `attention`"
+    TEXTS = "adds training texts, and this arm is not trained here"
+    THRESHOLDS = "sets thresholds, and this arm has none"
+
+
+@dataclass(frozen=True)
+class Intervention:
+    access: Access
+    apply: Callable[..., Any]
+    """By access, in their order, it has the arguments of erasure_targets, balancing_weights, class_contrasts,
+    swapped_copies or group_thresholds."""
+
+
+INTERVENTIONS = {
+    "leace": Intervention(Access.FEATURES, partial(erasure_targets, conditional=False)),
+    "conditional_leace": Intervention(Access.FEATURES, partial(erasure_targets, conditional=True)),
+    "reweighting": Intervention(Access.WEIGHTS, balancing_weights),
+    "score_penalty": Intervention(Access.LOSS, class_contrasts),
+    "counterfactual_training": Intervention(Access.TEXTS, swapped_copies),
+    "group_thresholds": Intervention(Access.THRESHOLDS, group_thresholds),
+}

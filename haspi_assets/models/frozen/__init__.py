@@ -1,0 +1,1 @@
+"""Heads that are fitted on an encoder which is not trained."""

@@ -1,0 +1,51 @@
+"""A JAX head as the last step of a torch Classifier, gradients included."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from haspi_assets.encoding.backbone import mean_state
+from haspi_assets.models.frozen.network import Network, gradient_of, rounded_up, scores_of, shares_of
+
+
+def _through_jax(
+    function: Any, network: Network, states: torch.Tensor, mask: torch.Tensor, *rest: torch.Tensor
+) -> torch.Tensor:
+    """On arrays padded to one of a few shapes."""
+    documents, tokens = mask.shape
+    extra = [(0, rounded_up(documents) - documents), (0, rounded_up(max(tokens, 16)) - tokens), (0, 0)]
+    padded = [np.pad(part.detach().cpu().numpy(), extra[: part.dim()]) for part in (states, mask)]
+    padded[1][documents:, 0] = True
+    padded += [np.pad(part.cpu().numpy(), extra[::2]) for part in rest]
+    result = np.array(function(network.definition, network.params, *padded))[:documents]
+    return torch.from_numpy(result[:, :tokens] if result.ndim == 3 else result).to(states.device)
+
+
+class _Score(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, states: torch.Tensor, mask: torch.Tensor, network: Network) -> torch.Tensor:
+        context.network = network
+        context.save_for_backward(states, mask)
+        return _through_jax(scores_of, network, states, mask)
+
+    @staticmethod
+    def backward(context: Any, *upstream: torch.Tensor) -> Any:
+        return _through_jax(gradient_of, context.network, *context.saved_tensors, *upstream), None, None
+
+
+class NetworkReadout(torch.nn.Module):
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network, self.base = network, torch.tensor(network.base)
+        self.explainer = network.definition.explainer
+
+    def pool(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return mean_state(states, mask)
+
+    def forward(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        scores: torch.Tensor = _Score.apply(states, mask, self.network)
+        return scores
+
+    def contributions(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return _through_jax(shares_of, self.network, states, mask)

@@ -1,0 +1,150 @@
+"""Training a learned head on cached token states with the χ² objective."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from haspi_assets.encoding.state_cache import POLICY_CHANNELS, StateCache
+from haspi_assets.errors import CellError
+from haspi_assets.models.fixes.score_penalty import SHARPNESS, ScorePenalty
+from haspi_assets.models.frozen.heads.parts import Params
+from haspi_assets.models.frozen.network import Definition, Network, rounded_up, standardised, unit_variance
+from haspi_assets.models.frozen.network_corrections import with_erasure, with_surrogate
+from haspi_assets.progress import Progress, silent
+
+_AVERAGING = 0.995
+"""The stored weights are an exponential average of each step's."""
+_MEASURED_DOCUMENTS = 2000
+_LONG = 1024
+"""Beyond so many tokens, batches get smaller as documents get longer."""
+_FEWEST_STEPS = 20
+"""In an epoch. A small corpus gets smaller batches."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int = 8
+    learning_rate: float = 1e-3
+    batch_size: int = 64
+    weight_decay: float = 0.01
+    dropout: float | None = None
+    """The share of channels hidden from the head in each document. By default it grows with their number."""
+    c: float = 0.5
+
+
+def _standardisation(cache: StateCache, rows: np.ndarray, width: int) -> dict[str, np.ndarray]:
+    count, total, squares = 0, np.zeros(width), np.zeros(width)
+    for row in rows[:: -(-len(rows) // _MEASURED_DOCUMENTS)]:
+        states = unit_variance(cache.document(row)[:, :width])
+        count, total, squares = count + len(states), total + states.sum(axis=0), squares + (states**2).sum(axis=0)
+    spread = np.sqrt((squares / count - (total / count) ** 2).clip(min=0))
+    return {
+        "_centre": (total / count).astype(np.float32),
+        "_scale": np.where(spread > 1e-3, spread, 1).astype(np.float32),
+    }
+
+
+def _batches(lengths: np.ndarray, size: int, epochs: int, seed: int) -> Iterator[tuple[np.ndarray, tuple[int, int]]]:
+    """Of similar length, so that little is padding, each with its padded shape."""
+    generator = np.random.default_rng(seed)
+    for _ in range(epochs):
+        order = np.argsort(lengths * generator.uniform(0.9, 1.1, len(lengths)))
+        for start in generator.permutation(np.arange(0, len(order), size)):
+            places = order[start : start + size]
+            width = rounded_up(max(lengths[places].max(), 16))
+            rows = size if width <= _LONG else min(size, max(1, 64 * _LONG // width))
+            yield from ((places[at : at + rows], (rows, width)) for at in range(0, len(places), rows))
+
+
+def _step_function(definition: Definition, optimiser: Any, c: float, dropout: float) -> Callable[..., Any]:
+    def loss(learned: Params, fixed: Params, key: jax.Array, batch: Any) -> Any:
+        (states, mask, truth, weights, slopes), params, head = batch, learned | fixed, definition.head
+        kept = jax.random.bernoulli(key, 1.0 - dropout, (len(states), 1, len(fixed["_centre"]))) / (1 - dropout)
+        states = standardised(params, states, kept)
+        if hasattr(head, "loss") and slopes is None:
+            return (task := head.loss(params, states, mask, truth, weights)), (task, None)
+        if (scores := head.score(params, states, mask)).shape != truth.shape:
+            raise ValueError(f"`score` gave the shape {scores.shape}, not documents × labels, {truth.shape}")
+        scores += params["_bias"]
+        if hasattr(head, "loss"):
+            task = head.loss(params, states, mask, truth, weights)
+        else:
+            task = (weights * (c * scores**2 - (2 * truth - 1) * scores)).mean()
+        probabilities = jax.nn.sigmoid(SHARPNESS * scores)
+        return task if slopes is None else task + (slopes * probabilities).sum(), (task, probabilities)
+
+    @jax.jit
+    def step(carried: Any, fixed: Params, key: jax.Array, number: int, batch: Any) -> Any:
+        learned, averaged, state = carried
+        gradients, seen = jax.grad(loss, has_aux=True)(learned, fixed, jax.random.fold_in(key, number), batch)
+        updates, state = optimiser.update(gradients, state, learned)
+        learned = optax.apply_updates(learned, updates)
+        return (
+            learned,
+            optax.incremental_update(learned, averaged, jnp.maximum(1 - _AVERAGING, 9 / (number + 9))),
+            state,
+        ), seen
+
+    return step
+
+
+def fit_network(
+    definition: Definition,
+    cache: StateCache,
+    rows: np.ndarray,
+    truth: np.ndarray,
+    schedule: Schedule,
+    seed: int,
+    *,
+    weights: np.ndarray | None = None,
+    penalty: ScorePenalty | None = None,
+    erased: np.ndarray | None = None,
+    amount: float = 1,
+    progress: Progress = silent,
+) -> tuple[Network, np.ndarray]:
+    """The head after its last epoch, and each step's loss and penalty. `truth` and `weights` are documents × labels.
+
+    `erased` and `amount` are as for the mean head.
+    """
+    constants, (start_key, dropout_key) = cache.constants, jax.random.split(jax.random.key(seed))
+    width = cache.document(0).shape[1] - (POLICY_CHANNELS if constants else 0)
+    fixed = jax.device_put(constants | _standardisation(cache, rows, width))
+    learned = dict(definition.head.init(start_key, width, truth.shape[1])) | {"_bias": jnp.zeros(truth.shape[1])}
+    if not all(isinstance(value, jax.Array | np.ndarray) for value in learned.values()):
+        raise ValueError("`init` should return a flat dict of arrays")
+    optimiser = optax.adamw(schedule.learning_rate, weight_decay=schedule.weight_decay)
+    dropout = min(0.35, width / 2000) if schedule.dropout is None else schedule.dropout
+    step = _step_function(definition, optimiser, schedule.c, dropout)
+    carried = (learned, learned, optimiser.init(learned))
+    # Each class weighs the same, as in E_expert and E_anchor.
+    known = True if weights is None else weights > 0  # an unlabelled document has no weight
+    shares = np.array([(truth & known).mean(axis=0), (~truth & known).mean(axis=0)])
+    balance = (1 if weights is None else weights) / np.where(truth, *shares).clip(1e-12)
+    size, lengths = min(schedule.batch_size, -(-len(rows) // _FEWEST_STEPS)), cache.lengths[rows]
+    batches, losses = list(_batches(lengths, size, schedule.epochs, seed)), []
+    for number, (places, shape) in enumerate(batches):
+        own = truth[places], balance[places].astype(np.float32), penalty.slopes(places) if penalty else None
+        targets = (part if part is None else np.pad(part, ((0, shape[0] - len(places)), (0, 0))) for part in own)
+        batch = (*cache.batch(rows[places], shape), *targets)
+        carried, (loss, probabilities) = step(carried, fixed, dropout_key, number, batch)
+        losses.append((loss, penalty.value if penalty else 0))
+        if penalty:
+            penalty.remember(places, np.asarray(probabilities)[: len(places)])
+        # The step before: this one runs on while the next batch is read.
+        if not np.isfinite(losses[max(number - 1, 0)][0]):
+            raise CellError(
+                f"Training stopped: the loss is not finite at step {max(number, 1)}. Try a lower `learning_rate`."
+            )
+        progress(number + 1, len(batches), "steps")
+    network = Network(definition, carried[1] | fixed)
+    if erased is not None:
+        network = with_erasure(network, cache, rows, erased, amount)
+    if not definition.is_exact:
+        network = with_surrogate(network, cache, rows)
+    bias = jnp.where(shares.all(axis=0), network.params["_bias"], jnp.nan)
+    return replace(network, params=network.params | {"_bias": bias}), np.array(losses, float)

@@ -1,0 +1,92 @@
+"""The Dagster events that describe a cell or a check, and whether the UI shows them already."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dagster as dg
+from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
+from dagster._core.event_api import PartitionKeyFilter
+
+from haspi_assets.pipeline.assets.metadata import artefact_metadata, check_fields
+from haspi_assets.pipeline.engine.planner import Planner
+from haspi_assets.pipeline.engine.step import Cell, Observed
+from warehouse.store import Artefact
+
+VERSION_TAG = "dagster/data_version"
+Event = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
+
+
+def key_of(cell: Cell) -> dg.AssetKey:
+    return dg.AssetKey(cell.step.place.key)
+
+
+@dataclass(frozen=True)
+class EventLog:
+    """The methods that yield events read the log as they go, so report each event before taking the next."""
+
+    instance: dg.DagsterInstance
+    own_run_id: str | None = None
+    """The run that is asking. Checks that any other unfinished run has yet to evaluate are left to that run."""
+
+    def latest(self, key: dg.AssetKey, partition: str | None = None) -> dg.EventLogRecord | None:
+        """The last materialization."""
+        wanted = dg.AssetRecordsFilter(key, asset_partitions=[partition] if partition else None)
+        return next(iter(self.instance.fetch_materializations(wanted, limit=1).records), None)
+
+    def observations(self, planner: Planner) -> Iterator[Event]:
+        """Of the encoders that have a new revision."""
+        for step in (step for step in planner.steps if isinstance(step, Observed)):
+            encoder, key = planner.encoder(step), dg.AssetKey(step.place.key)
+            last = [record.asset_observation for record in self.instance.fetch_observations(key, limit=1).records]
+            if not (last and last[0] and last[0].tags.get(VERSION_TAG) == encoder.revision):
+                yield dg.AssetObservation(key, metadata=vars(encoder), tags={VERSION_TAG: encoder.revision})
+
+    def fresh_cell(self, cell: Cell, artefact: Artefact, known: dict[Cell, int]) -> Iterator[Event]:
+        """What it takes for the UI to show this artefact and its checks.
+
+        The artefact may have been built under another study's name, or before an edit that has been undone.
+        `known` has the place in the log of each upstream cell's last materialization, and gains this cell's.
+        """
+        last = self.latest(key_of(cell), cell.partition_key)
+        shown = last and last.asset_materialization and (last.asset_materialization.tags or {}).get(VERSION_TAG)
+        # Dagster takes a cell for out of date if one upstream was recorded after it.
+        upstream = (known.get(read, 0) for step in cell.step.upstream() for read in cell.cells_of(step))
+        if not last or shown != artefact.fingerprint or max(upstream, default=0) > last.storage_id:
+            yield dg.AssetMaterialization(
+                key_of(cell),
+                metadata=artefact_metadata(artefact),
+                partition=dg.MultiPartitionKey(cell.dimensions) if len(cell.dimensions) > 1 else cell.partition_key,
+                tags={VERSION_TAG: artefact.fingerprint},
+            )
+            last = self.latest(key_of(cell), cell.partition_key)
+        known[cell] = last.storage_id if last else 0
+        yield from self.checks(key_of(cell), list(map(check_fields, artefact.record["checks"])), cell.partition_key)
+
+    def checks(
+        self, key: dg.AssetKey, results: Sequence[dict[str, Any]], partition: str | None = None
+    ) -> Iterator[dg.AssetCheckEvaluation]:
+        """An evaluation for each of these sets of fields that the UI does not show yet."""
+        materialization = self.latest(key, partition) if results else None
+        target = materialization and AssetCheckEvaluationTargetMaterializationData(
+            storage_id=materialization.storage_id, run_id=materialization.run_id, timestamp=materialization.timestamp
+        )
+        for fields in results:
+            now = dg.AssetCheckEvaluation(key, **fields, target_materialization_data=target, partition=partition)
+            if not self._shows(now):
+                yield now
+
+    def _shows(self, now: dg.AssetCheckEvaluation) -> bool:
+        partition_filter = PartitionKeyFilter(key=now.partition) if now.partition else None
+        history = self.instance.event_log_storage.get_asset_check_execution_history(
+            now.asset_check_key, limit=1, partition_filter=partition_filter
+        )
+        if not history:
+            return False
+        last, target = history[0].evaluation, now.target_materialization_data
+        if not isinstance(last, dg.AssetCheckEvaluation):  # a run planned it, and has not evaluated it
+            run = self.instance.get_run_by_id(history[0].run_id)
+            return bool(run and not run.is_finished and run.run_id != self.own_run_id)
+        # The UI hides an evaluation once its asset has been materialized by another run.
+        is_visible = not target or target.run_id == history[0].run_id or last.target_materialization_data == target
+        return is_visible and (last.passed, last.metadata) == (now.passed, now.metadata)

@@ -1,0 +1,1 @@
+"""Handing a study to another person, and repeating theirs."""

@@ -1,0 +1,146 @@
+"""Writing what another person needs to repeat a study, as one zip file."""
+
+import io
+import platform
+import re
+import zipfile
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from ruamel.yaml import YAML
+
+from haspi_assets.errors import InputError
+from haspi_assets.pipeline.bundles.portable import CODE, DATA, MODELS, Portable
+from haspi_assets.pipeline.bundles.zip_file import FORMAT, RECORD, STUDY, BundleRecord, require_sizes, swells_too_much
+from haspi_assets.pipeline.steps import TABLES
+from haspi_assets.report.results import refuse_slices_that_quote
+from warehouse.files import replacing, sha256_of
+from warehouse.home import Home
+from warehouse.query import open_snapshot, query
+from warehouse.schema import OWN_TABLES
+
+_OF_THE_HOME = ("checks", "changes")
+"""They tell what happened in one home, and quote its rows."""
+
+
+def package_versions() -> dict[str, str]:
+    """Of haspi-assets, and of what it needs."""
+    wanted = (re.split(r"[^\w.-]", own)[0] for own in metadata.requires("haspi-assets") or () if "extra ==" not in own)
+    return {"python": platform.python_version()} | {name: metadata.version(name) for name in ("haspi-assets", *wanted)}
+
+
+def result_tables(home: Home, study: str, renamed: Mapping[str, str], *, with_data: bool) -> dict[str, pa.Table]:
+    """The study's rows, in those that have any. `renamed` replaces paths wherever they stand."""
+    tables: dict[str, pa.Table] = {}
+    longest_first = sorted(renamed, key=len, reverse=True)
+    with open_snapshot(home) as connection:
+        for name, table in (OWN_TABLES | TABLES).items():
+            if name in _OF_THE_HOME or (table.is_of_the_data and not with_data):
+                continue
+            columns, parameters = [], {"study": study}
+            for column, (kind, _) in table.columns.items():
+                value = f'"{column}"'
+                for at, path in enumerate(longest_first if kind == "VARCHAR" else []):
+                    value = f"replace({value}, $old{at}, $new{at})"
+                    parameters |= {f"old{at}": path, f"new{at}": renamed[path]}
+                columns.append(f'{value} AS "{column}"')
+            rows = connection.sql(f"SELECT {', '.join(columns)} FROM {name} WHERE study = $study", params=parameters)
+            tables[name] = rows.to_arrow_table()
+    return {name: rows for name, rows in tables.items() if len(rows)}
+
+
+def _ids_are_texts(home: Home, study: str) -> bool:
+    """In most of a split, with or without the split's name before them."""
+    share = "avg((trim(text) <> '' AND doc_id IN (trim(text), split || ':' || trim(text)))::INT)"
+    with query(home, f"SELECT {share} FROM documents WHERE study = ? GROUP BY split", [study]) as (_, rows):
+        return any((own or 0) > 0.5 for (own,) in rows)
+
+
+def _unchanged(path: str | Path, sha256: str | None) -> Path:
+    if not Path(path).is_file() or sha256 not in (None, sha256_of(Path(path))):
+        raise InputError(f"{path} has changed or is gone since the study ran. Run it again, and then bundle it.")
+    return Path(path)
+
+
+def _data_checksums(run: dict[str, Any], manifest: dict[str, Any], portable: Portable) -> dict[str, str]:
+    """By path, as the results were made from them."""
+    settings = run["settings"]
+    parts = {"corpus": settings["corpus"], **settings.get("evaluate", {})}
+    known = run["sources"] | {own["path"]: manifest["files"][part] for part, own in parts.items() if own.get("path")}
+    return {path: known[path] for path in portable.files(DATA)}
+
+
+def write_bundle(home: Home, study: str, out: Path, *, with_data: bool = False) -> BundleRecord:
+    """Of the published results. Returns its record."""
+    manifest, run = home.read_record(study, "manifest"), home.read_record(study, "watched")
+    if not (manifest and run):
+        raise InputError(f"The study {study} has no results in {home.path} yet. Run it first.")
+    if partly := manifest.get("partly_built"):
+        arms = " ".join(f"--arm {arm}" for arm in partly)
+        raise InputError(
+            f"Some arms are only partly built, which nobody could repeat. Run the study with {arms} first."
+        )
+    if out.exists() and not (zipfile.is_zipfile(out) and zipfile.Path(out, RECORD).exists()):
+        raise InputError(f"{out} is there already, and is not a bundle. Choose another --out.")
+    settings, encoders = (
+        run["settings"],
+        {cell["encoder"]: cell for cell in manifest["cells"] if "encoder_location" in cell},
+    )
+    local = [name for name, cell in encoders.items() if Path(cell["encoder_location"]).is_absolute()]
+    portable = Portable.of(settings, local)
+    checksums, upstream = _data_checksums(run, manifest, portable), {"corpus", *settings.get("evaluate", ())}
+    files = {own: _unchanged(path, run["sources"].get(path)) for path, own in portable.files(CODE).items()}
+    if with_data:
+        files |= {portable.places[path]: _unchanged(path, sha256) for path, sha256 in checksums.items()}
+    elif _ids_are_texts(home, study):
+        raise InputError("The texts are this study's document ids, so its tables hold them. Pass --with-data.")
+    else:
+        with open_snapshot(home) as connection:
+            refuse_slices_that_quote(connection, manifest)
+    tables = result_tables(home, study, portable.places, with_data=with_data)
+    record = BundleRecord(
+        format=FORMAT,
+        study=study,
+        arms=run["arms"],
+        precision=next(cell["precision"] for cell in manifest["cells"] if cell["is_model"]),
+        encoders={portable.places.get(name, name): cell["encoder_revision"] for name, cell in encoders.items()},
+        data={portable.places[path]: sha256 for path, sha256 in checksums.items()},
+        source_files={name: sha256 for name, sha256 in manifest["files"].items() if name not in upstream},
+        models=list(portable.files(MODELS).values()),
+        code=list(portable.files(CODE).values()),
+        withheld=portable.withheld,
+        with_data=with_data,
+        packages=package_versions(),
+        tables=list(tables),
+    )
+    YAML().dump(portable.settings, resolved := io.StringIO())
+    contents = {RECORD: record.model_dump_json(indent=1).encode(), STUDY: resolved.getvalue().encode()}
+    for name, member in record.table_members.items():
+        pq.write_table(tables[name], stored := io.BytesIO(), compression="zstd")
+        contents[member] = stored.getvalue()
+    _write_zip(out, record, contents, files)
+    return record
+
+
+def _write_zip(out: Path, record: BundleRecord, contents: dict[str, bytes], files: dict[str, Path]) -> None:
+    """Within the limits that `repeat` holds it to."""
+    sizes = {name: len(content) for name, content in contents.items()}
+    sizes |= {name: path.stat().st_size for name, path in files.items()}
+    try:
+        require_sizes(sizes, record)
+    except ValueError as error:
+        raise InputError(f"This study is too large for a bundle: {error}.") from None
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(out) as partial:
+        for method in (zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED):
+            with zipfile.ZipFile(partial, "w", method, strict_timestamps=False) as zipped:
+                for name, content in contents.items():
+                    zipped.writestr(name, content)
+                for name, path in files.items():
+                    zipped.write(path, name)
+            if not swells_too_much(sum(sizes.values()), partial.stat().st_size):
+                break

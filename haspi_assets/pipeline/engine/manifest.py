@@ -1,0 +1,71 @@
+"""A study's manifest: the names under which its artefacts appear in the warehouse."""
+
+from typing import Any
+
+from haspi_assets.pipeline.engine.origins import origins
+from haspi_assets.pipeline.engine.planner import Planner
+from haspi_assets.pipeline.engine.step import Cell
+from warehouse.store import Artefact
+
+
+def manifest_of(planner: Planner) -> dict[str, Any]:
+    """Lists every cell that is fresh. An arm that is stale or half built shows only what is current."""
+    built = {cell: artefact for cell in planner.all_cells if (artefact := planner.artefact(cell))}
+    begun = {cell.step.place.arm for cell in built}
+    lacking = {cell.step.place.arm for cell in planner.all_cells if cell not in built}
+    return {
+        "study": planner.study.name,
+        "description": planner.study.description,
+        "provenance": " ".join(
+            dict.fromkeys(note for artefact in built.values() for note in artefact.record["facts"].get("notes", ()))
+        ),
+        "files": {
+            name or "corpus": sha256 for files in planner.corpus_checksums.values() for name, sha256 in files.items()
+        },
+        "reference": planner.study.reference_arm,
+        "partly_built": [arm for arm in planner.study.arms if arm in begun & lacking],
+        "label_meanings": planner.study.corpus.label_meanings,
+        "requirements": len(planner.study.require),
+        "texts": planner.study.report.texts,
+        "explain": planner.study.explain.model_dump(mode="json"),
+        "cells": [_entry(planner, cell, artefact) for cell, artefact in built.items()],
+    }
+
+
+def _entry(planner: Planner, cell: Cell, artefact: Artefact) -> dict[str, Any]:
+    step, record = cell.step, artefact.record
+    tables = [table for table in step.published(planner) if f"{table.name}.parquet" in record["files"]]
+    entry = {
+        "asset": step.name,
+        "partition_key": cell.partition_key,
+        "fingerprint": artefact.fingerprint,
+        "recipe": planner.recipe(cell),
+        "tables": [table.name for table in tables],
+        "checks": record["checks"],
+        "seconds": record["seconds"],
+        "is_model": step.is_model,
+    }
+    if step.place.encoder:
+        encoder = planner.encoder(step)
+        entry |= {"encoder_location": encoder.location, "encoder_revision": encoder.revision}
+    if any(table.keeps_history for table in tables):
+        entry["origins"] = origins(planner, step)
+    return entry | step.names(planner, cell)
+
+
+def withdrawn(earlier: dict[str, Any], manifest: dict[str, Any]) -> list[str]:
+    """The published results that `manifest` no longer has: the assets, or the arm where all of its are gone."""
+    kept = {(cell["asset"], cell["partition_key"]) for cell in manifest["cells"]}
+    arms = {cell.get("arm") for cell in manifest["cells"]}
+    gone = [
+        cell
+        for cell in earlier.get("cells", [])
+        if cell["tables"] and (cell["asset"], cell["partition_key"]) not in kept
+    ]
+    names = (
+        " ".join(filter(None, [cell["asset"], cell["partition_key"]]))
+        if cell.get("arm") in arms
+        else f"the arm {cell['arm']}"
+        for cell in gone
+    )
+    return list(dict.fromkeys(names))

@@ -1,0 +1,97 @@
+"""A table of scores that were made elsewhere."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.auditing.schemas import tables_named
+from haspi_assets.checks import Check
+from haspi_assets.corpora.user_files.scores import read_scores, refuse_unused_ids
+from haspi_assets.errors import InputError
+from haspi_assets.models.decisions.card import Card
+from haspi_assets.models.decisions.thresholds import Decision, fit_decisions, unscored
+from haspi_assets.pipeline.engine.building import Build, Result
+from haspi_assets.pipeline.engine.step import merged, reads
+from haspi_assets.pipeline.steps.corpus import Labelled
+from haspi_assets.pipeline.steps.model import Model, threshold_table
+from haspi_assets.pipeline.steps.predictions import Predictions, ScoreChecks
+from haspi_assets.pipeline.steps.wiring import ArmSite, Fitted, wires
+from haspi_assets.report.figures import basic as figures
+from haspi_assets.study_file.arms.scores import ScoresArm
+from warehouse.files import sha256_of
+
+VERDICT_CLASSES = Check("verdict_classes", "warn", "one class beside the positive ones, in a column of verdicts")
+
+
+class Scores(Model):
+    """A table of scores by document id. A threshold that is not given comes from validation."""
+
+    tables = tables_named("thresholds", "skipped_explainers")
+    scores: Path = reads()
+    arm: ScoresArm = merged()
+    explainers: list[str]
+
+    @property
+    def checks(self) -> Sequence[Check]:
+        return [VERDICT_CLASSES]
+
+    def build(self, build: Build) -> Result:
+        splits, thresholds = self.split.load(build), self.arm.thresholds
+        labels = self.labels(splits, list(thresholds))
+        ids = {name: split.documents["doc_id"] for name, split in splits.items()}
+        refuse_unused_ids(build.planner.study.corpus, self.arm.id)
+        optional = ids.pop("validation") if "validation" in ids and not self.arm.fitted_on else ids["test"]
+        required = pd.concat(ids.values()).drop_duplicates()
+        table, notes = read_scores(self.scores, self.arm.model_dump(), required, optional)
+        if sha256_of(self.scores) != build.checksum(self.scores):
+            raise InputError(f"{self.scores} changed while the study was running. Run it again.")
+
+        def decision(label: str) -> Decision:
+            if label not in thresholds:
+                return unscored(label)
+            if thresholds[label] is not None:
+                return Decision(label, thresholds[label])
+            own, truth = table.loc[ids["validation"], [label]].to_numpy(), splits["validation"].truth[[label]]
+            return fit_decisions([label], own, truth.to_numpy(float, na_value=np.nan), calibrate=False)[0]
+
+        card = Card([decision(label) for label in labels], None, "head", head="scores")
+        card.save(build.folder)
+        skipped = pd.DataFrame({"explainer": self.explainers, "reason": "a table of scores has no model to ask"})
+        return Result(
+            tables={
+                "thresholds": threshold_table(card),
+                "given_scores": table.rename_axis(columns="label").stack().rename("score").reset_index(),
+                "skipped_explainers": skipped,
+            },
+            headline={"documents": len(table)},
+            preview=threshold_table(card),
+            checks=[VERDICT_CLASSES.result(not notes, " ".join(notes) or "no more than one.")],
+            figure=figures.histograms({"documents": table.iloc[:, 0]}, f"Score for {table.columns[0]}"),
+        )
+
+
+class GivenPredictions(Predictions):
+    """The given scores, with their verdicts. Validation is covered where the file has all its documents."""
+
+    def scores(self, build: Build, splits: dict[str, Labelled]) -> dict[str, np.ndarray]:
+        model = build.read(self.model)
+        table = model.table("given_scores").pivot(index="doc_id", columns="label", values="score")
+        scores = table.reindex(columns=Card.load(model.folder).labels).to_numpy()
+        rows = {name: table.index.get_indexer(split.documents["doc_id"]) for name, split in splits.items()}
+        return {name: scores[own] for name, own in rows.items() if (own >= 0).all()}
+
+
+@wires(ScoresArm)
+def _wire(site: ArmSite, arm: ScoresArm) -> Fitted:
+    scores = Scores(
+        place=site.model_place("scores"),
+        scores=arm.path,
+        arm=arm.reading_beside(site.study.corpus),
+        explainers=list(site.study.explain.files),
+        **site.fitting(site.scored),
+    )
+    predictions = site.add(GivenPredictions(**site.predicting(model := site.add(scores))))
+    site.add(ScoreChecks(place=site.beside(model, "score_checks"), predictions=predictions))
+    return Fitted(model, predictions)

@@ -1,0 +1,149 @@
+"""A model that only scores texts: a function, a scikit-learn pipeline, a prompted model or an endpoint."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from haspi_assets.encoding.tokens import Reading, Tokeniser
+from haspi_assets.encoding.word_tokens import WordTokeniser
+from haspi_assets.encoding.words import split_words
+from haspi_assets.errors import InputError
+from haspi_assets.models.decisions.card import TEXTS, Card
+from haspi_assets.models.decisions.thresholds import Decision, unscored
+from haspi_assets.models.texts.scorer import Scorer
+from haspi_assets.pipeline.engine.building import Build, Result
+from haspi_assets.pipeline.engine.planner import Planner
+from haspi_assets.pipeline.engine.step import Cell, Cost, merged, reads
+from haspi_assets.pipeline.steps.corpus import Labelled
+from haspi_assets.pipeline.steps.encoder import EncoderSource
+from haspi_assets.pipeline.steps.model import Model, Reader, threshold_table
+from haspi_assets.pipeline.steps.predictions import Predictions, ScoreChecks
+from haspi_assets.pipeline.steps.wiring import ArmSite, Fitted, wires
+from haspi_assets.study_file.arms.texts import CHAT_TEMPLATE, Surroundings, TextArm
+from haspi_assets.tables.cells import cell_text
+
+if TYPE_CHECKING:
+    from haspi_assets.models.classifier import Classifier
+
+
+class TextModel(Model):
+    """Somebody else's model, with the given threshold. Nothing is fitted."""
+
+    code: Path | None = reads()
+    weights: EncoderSource | None = reads()
+    arm: TextArm = merged()
+    true_classes: dict[str, list[str]]
+    max_length: int | None = None
+
+    @property
+    def runs_model(self) -> bool:
+        return self.weights is not None
+
+    def watched(self, planner: Planner) -> dict[str, str]:
+        from resources.encoders import chat_template_version
+
+        folder = self.weights and self.weights.settings_folder(planner)
+        version = folder and planner.once((self, CHAT_TEMPLATE), lambda: chat_template_version(folder))
+        return {CHAT_TEMPLATE: version} if version else {}
+
+    def outside(self, planner: Planner) -> dict[str, str]:
+        return self.watched(planner)
+
+    def scorer(self, build: Build, labels: Sequence[str]) -> Scorer:
+        weights = (self.weights.folder(build.planner), build.runtime) if self.weights else None
+        sha256 = build.checksum(self.code) if self.code else None
+        template = self.watched(build.planner).get(CHAT_TEMPLATE)
+        where = Surroundings(build.planner.home.replies, sha256, weights, self.max_length, template)
+        return self.arm.scorer(labels, self.true_classes, where)
+
+    def build(self, build: Build) -> Result:
+        labels = self.labels(splits := self.split.load(build), self.arm.named_labels)
+        first = splits["test"].documents.head(1)  # shows which labels it scores
+        [scores] = self.scorer(build, labels)(first["text"].tolist(), first["doc_id"].tolist())
+        cuts = [0.5 if (given := self.arm.threshold_of(label)) is None else given for label in labels]
+        decisions = [
+            unscored(label) if np.isnan(score) else Decision(label, cut)
+            for label, score, cut in zip(labels, scores, cuts, strict=True)
+        ]
+        (card := Card(decisions, self.max_length, "head", "bce", head=TEXTS, options=self.true_classes)).save(
+            build.folder
+        )
+        table = threshold_table(card)
+        return Result({"thresholds": table}, {"model": self.arm.title, "labels scored": len(card.scored)}, table)
+
+    def open(self, build: Build, folder: Path, encoder: EncoderSource | None) -> "Classifier":
+        from haspi_assets.models.texts.words import WordClassifier
+
+        return WordClassifier(self.scorer(build, (card := Card.load(folder)).labels), card)
+
+    def names(self, planner: Planner, cell: Cell) -> dict[str, Any]:
+        return super().names(planner, cell) | {"text_arm": self.arm.model_dump(mode="json", exclude_unset=True)}
+
+    def reader(self, encoder: EncoderSource | None) -> Reader:
+        return self
+
+    def tokeniser(self, planner: Planner) -> Tokeniser:
+        return WordTokeniser()
+
+    def cost_of(
+        self,
+        planner: Planner,
+        texts: Sequence[Reading],
+        passes: Callable[[int], int] | None = None,
+        *,
+        weight: float = 1,
+        folds: int = 0,
+    ) -> Cost:
+        plain = [text if isinstance(text, str) else text[1] for text in texts]
+        lengths = np.array([len(split_words(text)) for text in plain], int)
+        each = np.array([passes(length) if passes else 1 for length in lengths.tolist()], int)
+        total, calls = int(each.sum()), self.arm.calls_for([] if passes else plain, Surroundings(planner.home.replies))
+        if calls is not None:
+            return Cost(calls=-(-(total if passes else calls) // (folds or 1)))
+        return Cost(total // (folds or 1), float(each @ lengths) / (folds or 1) if self.weights else 0)
+
+
+class TextPredictions(Predictions):
+    """The model's score and verdict for every document outside the training split."""
+
+    model: TextModel = reads()
+
+    @property
+    def runs_model(self) -> bool:
+        return self.model.runs_model
+
+    def cost(self, planner: Planner) -> Cost:
+        texts = self.split.planned_documents(planner)["text"].tolist()
+        return self.model.cost_of(planner, texts, folds=len(self.place.folds))
+
+    def scores(self, build: Build, splits: dict[str, Labelled]) -> dict[str, np.ndarray]:
+        labels, arm, found = Card.load(build.read(self.model).folder).labels, self.model.arm, {}
+        scorer = self.model.scorer(build, labels)
+        scorer = replace(scorer, wanted=replace(scorer.wanted, exclusive=bool(self.exclusive)))
+        for name, split in splits.items():
+            found[name] = scorer(split.documents["text"].tolist(), split.documents["doc_id"].tolist(), build.progress)
+            for label, own in zip(labels, found[name].T, strict=True):
+                needs_cut = arm.threshold_of(label) is None and not (self.operating_point or self.exclusive)
+                if needs_cut and (abs(own - 0.5) > 0.5 + 1e-6).any():
+                    raise InputError(f"arms.{self.place.arm}: its scores lie outside 0 to 1. Give their `threshold`.")
+        return found
+
+
+@wires(TextArm)
+def _wire(site: ArmSite, arm: TextArm) -> Fitted:
+    rules = site.study.corpus.labels.items()
+    model = TextModel(
+        place=site.model_place("model"),
+        code=arm.file,
+        weights=site.shared.weights(site.encoder_name) if site.encoder_name else None,
+        arm=arm,
+        true_classes={label: list(map(cell_text, rule.positive)) for label, rule in rules if rule.positive},
+        max_length=site.study.max_length if site.encoder_name else None,
+        **site.fitting(["test"]),
+    )
+    predictions = site.add(TextPredictions(**site.predicting(site.add(model))))
+    site.add(ScoreChecks(place=site.beside(model, "score_checks"), predictions=predictions))
+    return Fitted(model, predictions)

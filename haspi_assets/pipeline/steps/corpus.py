@@ -1,0 +1,174 @@
+"""The corpus and its splits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.auditing.schemas import tables_named
+from haspi_assets.checks import Check, CheckResult
+from haspi_assets.corpora.corpus import MAIN, among, truth_matrix
+from haspi_assets.corpora.splits.folds import in_fold
+from haspi_assets.corpora.user_files.labels import UNLABELLED
+from haspi_assets.encoding.words import split_words, term_of
+from haspi_assets.pipeline.engine.building import Build, Result
+from haspi_assets.pipeline.engine.planner import Planner
+from haspi_assets.pipeline.engine.step import Need, Place, Step, reads
+from haspi_assets.pipeline.steps import data_checks
+from haspi_assets.report.figures import basic as figures
+from haspi_assets.study_file.schema import Study
+from warehouse.files import digest_of
+
+
+class CorpusReading(Step, kind="corpus"):
+    """The study's files, read and checked: texts, labels, splits and group columns."""
+
+    version = 3
+    splits: list[str]
+    folds: Any
+    files: dict[str, Any]
+    """How each is read. The files themselves count by content."""
+
+    @classmethod
+    def of(cls, study: Study, place: Place) -> "CorpusReading":
+        reading = {
+            part: {
+                "format": file.path.suffix.lower() if file.path else None,
+                "label_order": list(file.labels),
+                "group_columns": {axis: rule.reading for axis, rule in study.groups_of(part).items() if rule.reading},
+                **file.model_dump(mode="json", exclude={"path", "data_dir", "groups", "expectations"}),
+            }
+            for part, file in {MAIN: study.corpus, **study.evaluate}.items()
+        }
+        return cls(place=place, splits=study.splits, folds=study.folds, files=reading)
+
+    @property
+    def checks(self) -> Sequence[Check]:
+        return [*data_checks.CORPUS_CHECKS, *[data_checks.ONE_CLASS] * bool(self.files[MAIN].get("exclusive"))]
+
+    def outside(self, planner: Planner) -> dict[str, str]:
+        return {"files": digest_of(planner.corpus_checksums)}
+
+    def checks_ahead(self, planner: Planner) -> list[CheckResult]:
+        study = planner.study
+        files = {split: study.evaluate.get(split, study.corpus).path for split in study.splits}
+        origins = {split: Path(path).name if path else str(study.corpus.source) for split, path in files.items()}
+        has_texts = bool(study.corpus.text or study.corpus.source)
+        results = data_checks.check_corpus(planner.corpus, origins, has_texts=has_texts)
+        return [*results, data_checks.check_one_class(planner.corpus)] if study.corpus.exclusive else results
+
+    def build(self, build: Build) -> Result:
+        read = build.planner.corpus
+        documents = read.documents.drop(columns="origin").fillna({"weight": 1})
+        return Result(
+            tables={"all_documents": documents, "all_labels": read.labels, "tags": read.tags, "votes": read.rationales},
+            headline={
+                "documents": len(documents),
+                **read.sizes(),
+                "provenance": " ".join(read.notes) or "Your own file.",
+            },
+            preview=documents[["doc_id", "split", "text"]],
+            figure=figures.bars(pd.Series(read.sizes()), "Documents"),
+            checks=self.checks_ahead(build.planner),
+            facts={"digests": build.planner.corpus_digests, "notes": list(read.notes)},
+        )
+
+
+class Split(Step):
+    """One split's documents and labels."""
+
+    tables = tables_named("documents", "folds", "labels", "document_words")
+    corpus: Need[CorpusReading] = reads()
+    split: str
+    has_results: bool
+
+    @property
+    def checks(self) -> Sequence[Check]:
+        return [data_checks.POSITIVES]
+
+    def outside(self, planner: Planner) -> dict[str, str]:
+        return planner.facets("words", f"metadata:{self.split}", f"paragraphs:{self.split}")
+
+    def build(self, build: Build) -> Result:
+        source = build.read(self.corpus)
+        documents = source.table("all_documents").loc[lambda rows: rows["split"] == self.split]
+        labels, votes = (
+            source.table(name).loc[lambda rows: among(rows["doc_id"], documents["doc_id"])]
+            for name in ("all_labels", "votes")
+        )
+        labels = labels.assign(
+            truth=(labels["value"] == "1").astype("boolean").mask(labels["value"] == UNLABELLED)
+        ).drop(columns="value")
+        tables = {"documents": documents, "labels": labels, "rationales": votes}
+        if "fold" in documents:
+            tables["folds"] = documents[["doc_id", "fold"]].dropna()
+        if self.has_results:
+            words, term = documents["text"].map(split_words), cache(term_of)
+            terms = words.map(lambda row: [term(word) for word in row])
+            tables["document_words"] = documents[["doc_id"]].assign(words=words, terms=terms)
+        truth = truth_matrix(documents, labels)
+        return Result(
+            tables=tables,
+            headline={"documents": len(documents), **{f"positives: {label}": truth[label].sum() for label in truth}},
+            preview=documents[["doc_id", "text"]].head(100).join(truth.add_prefix("label "), on="doc_id"),
+            figure=figures.bars(truth.astype(float).mean(), "Share of documents with the label"),
+            checks=[data_checks.check_positives(truth)],
+        )
+
+
+@dataclass(frozen=True)
+class Labelled:
+    documents: pd.DataFrame
+    truth: pd.DataFrame
+    """A row a document and a boolean column a label; null where it is unlabelled."""
+
+    @property
+    def known(self) -> np.ndarray:
+        return np.asarray(self.truth.notna())
+
+    @property
+    def actual(self) -> np.ndarray:
+        """False where unlabelled, for training, where such a document has no weight."""
+        return np.asarray(self.truth.to_numpy(bool, na_value=False))
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.asarray(self.documents.get("weight", np.ones(len(self.documents))), float)
+
+    @property
+    def targets(self) -> np.ndarray:
+        """1, 0, or NaN where unlabelled."""
+        return np.asarray(self.truth.to_numpy(float, na_value=np.nan))
+
+
+def of_fold(documents: pd.DataFrame, split: str, build: Build) -> pd.DataFrame:
+    cell = build.cell
+    return documents if cell.fold is None else in_fold(documents, split, cell.fold, len(cell.step.place.folds))
+
+
+class Splits(dict[str, Need[Split]]):
+    """The splits that a step reads, by name. With folds, a cell gets its own fold's."""
+
+    def load(self, build: Build) -> dict[str, Labelled]:
+        loaded = {}
+        for name, need in self.items():
+            documents = of_fold((artefact := build.read(need)).table("documents"), name, build)
+            loaded[name] = Labelled(documents, truth_matrix(documents, artefact.table("labels")))
+        return loaded
+
+    def documents(self, build: Build) -> pd.DataFrame:
+        return pd.concat(of_fold(build.read(need).table("documents"), name, build) for name, need in self.items())
+
+    def planned_documents(self, planner: Planner) -> pd.DataFrame:
+        """Before anything is built."""
+        documents = planner.corpus.documents
+        return documents[documents["split"].isin([need.step.split for need in self.values()])]
+
+
+def by_split(frames: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """One table from a frame a split."""
+    return pd.concat(frames, names=["split"]).reset_index(level="split").reset_index(drop=True)

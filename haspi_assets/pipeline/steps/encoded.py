@@ -1,0 +1,193 @@
+"""What the arms of one encoder share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.auditing.schemas import tables_named
+from haspi_assets.checks import Check
+from haspi_assets.corpora.corpus import readings
+from haspi_assets.corpora.groups.swaps import swapped_copies
+from haspi_assets.encoding.feature_cache import FeatureCache
+from haspi_assets.encoding.state_cache import POLICY_CHANNELS, StateCache, bytes_a_token
+from haspi_assets.encoding.tokens import Tokens
+from haspi_assets.encoding.words import split_words
+from haspi_assets.errors import InputError
+from haspi_assets.pipeline.engine.building import Build, Result
+from haspi_assets.pipeline.engine.planner import Planner
+from haspi_assets.pipeline.engine.step import Cost, Need, Step, hint, merged, reads
+from haspi_assets.pipeline.steps.corpus import CorpusReading, Splits
+from haspi_assets.pipeline.steps.data_checks import UNKNOWN_TOKENS, WORDS_READ
+from haspi_assets.pipeline.steps.encoder import EncoderSource, RunsModel, Tokenising
+from haspi_assets.pipeline.steps.groups import Groups
+from haspi_assets.report.figures import basic as figures
+
+
+def _counts(tokens: Tokens, unknown: int | None) -> tuple[int, ...]:
+    content = tokens.content
+    words = len(np.unique(tokens.word_index[content])) if len(tokens) < tokens.full_length else 0
+    return tokens.full_length, len(tokens), len(content), int(np.sum(tokens.ids[content] == unknown)), words
+
+
+class Truncation(Step):
+    """How many tokens each document has, and whose documents the encoder cuts short."""
+
+    version = 3
+    tools = {"huggingface"}
+    tables = tables_named("truncation")
+    encoder: EncoderSource = reads()
+    groups: Groups = reads()
+    split: Splits = reads()
+    tokenising: Tokenising = merged()
+
+    @property
+    def checks(self) -> Sequence[Check]:
+        return [UNKNOWN_TOKENS, WORDS_READ]
+
+    def build(self, build: Build) -> Result:
+        tokeniser, documents = self.encoder.tokeniser(build.planner), self.split.documents(build)
+        texts = readings(documents)
+        unknown = tokeniser.backend.unk_token_id
+        each = (own for at in range(0, len(texts), 1000) for own in tokeniser(texts[at : at + 1000]))
+        lengths, kept, read, lost, words = np.transpose([_counts(own, unknown) for own in each])
+        table = documents[["doc_id"]].assign(n_tokens=lengths, n_read=kept).reset_index(drop=True)
+        documents = documents.reset_index(drop=True)
+        table["truncated"], table["n_words"] = (
+            table["n_read"] < table["n_tokens"],
+            documents["text"].map(lambda text: len(split_words(text))),
+        )
+        table["n_words_read"] = table["n_words"].mask(table["truncated"], words)
+        share = table["n_words_read"].sum() / max(table["n_words"].sum(), 1) if table["truncated"].any() else 1
+        members = self.groups.memberships(build).merge(table, on="doc_id")
+        by_group = members.groupby(["axis", "group_name"])["truncated"].agg(documents="size", truncated_share="mean")
+        advice = " The model cannot see those words: choose an encoder for this language."
+        return Result(
+            tables={"truncation": table},
+            headline={
+                "truncated share": table["truncated"].mean(),
+                "share of words read": share,
+                "max_length": tokeniser.max_length,
+            },
+            preview=by_group.reset_index().sort_values("truncated_share", ascending=False),
+            figure=figures.histograms({"documents": table["n_tokens"]}, "Tokens", mark=("limit", tokeniser.max_length)),
+            checks=[
+                UNKNOWN_TOKENS.run(["share of unknown tokens"], [lost.sum() / max(read.sum(), 1)], advice),
+                WORDS_READ.run(["share of words read"], [share], " `truncation: windows` reads them all."),
+            ],
+        )
+
+
+class Encoded(RunsModel):
+    """One file's texts, through a frozen encoder."""
+
+    tools = {"pytorch", "huggingface"}
+    texts: Need[CorpusReading] = reads()
+    encoder: EncoderSource = reads()
+    tokenising: Tokenising = merged()
+    layers: float | None = None
+    swaps: list[str] | None = None
+    """With these terms, it holds a swapped copy of each text that has one."""
+    part: str = hint()
+
+    def outside(self, planner: Planner) -> dict[str, str]:
+        return planner.facets("keywords") if self.swaps else {}
+
+    def _of_part(self, documents: pd.DataFrame) -> pd.DataFrame:
+        own = documents[documents["part"] == self.part]
+        if self.swaps and (own := swapped_copies(own, self.swaps)).empty:
+            raise InputError(f"No text holds one of the terms to swap: {', '.join(self.swaps)}.")
+        return own
+
+    def _copied(self, documents: pd.DataFrame) -> dict[str, pd.DataFrame]:
+        return {"copies": documents[["position"]]} if self.swaps else {}
+
+    def _backbone(self, build: Build) -> Any:
+        from haspi_assets.encoding.backbone import load_backbone
+
+        return load_backbone(self.encoder.folder(build.planner), build.runtime, self.layers)
+
+    def _bytes_a_token(self, planner: Planner) -> int:
+        return 0
+
+    def mean_states(self, folder: Path, rows: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def cost(self, planner: Planner) -> Cost:
+        texts = readings(self._of_part(planner.corpus.documents))
+        return self.encoder.cost_of(planner, texts, bytes_a_token=self._bytes_a_token(planner))
+
+
+class Features(Encoded):
+    """The mean of the encoder's last hidden states for each document. Every study with these texts shares them."""
+
+    def mean_states(self, folder: Path, rows: np.ndarray) -> np.ndarray:
+        return FeatureCache(folder).read(rows)
+
+    def build(self, build: Build) -> Result:
+        from haspi_assets.encoding.features import write_features
+
+        documents, runtime = self._of_part(build.read(self.texts).table("all_documents")), build.runtime
+        tokeniser, texts = self.encoder.tokeniser(build.planner), documents["text"].tolist()
+        cache = write_features(
+            readings(documents), self._backbone(build), tokeniser, runtime, build.folder, build.progress
+        )
+        first = cache.read(np.arange(min(len(texts), 2000)))
+        norms = {"documents": np.linalg.norm(first, axis=1)}
+        return Result(
+            tables=self._copied(documents),
+            headline={
+                "documents": len(texts),
+                "dimensions": first.shape[1],
+                "device": runtime.device,
+                "precision": runtime.precision,
+            },
+            preview=pd.DataFrame(first[:5, :4]).add_prefix("feature ").assign(text=texts[:5]),
+            figure=figures.histograms(norms, f"Norm of the first {len(first):,} vectors"),
+        )
+
+
+class TokenStates(Encoded):
+    """The encoder's state for every token, memory-mapped, for the learned heads. Studies with these texts share it."""
+
+    is_policy: ClassVar[bool] = False
+
+    def mean_states(self, folder: Path, rows: np.ndarray) -> np.ndarray:
+        cache, channels = StateCache(folder), slice(-POLICY_CHANNELS if self.is_policy else None)
+        return np.array([cache.document(row)[:, channels].mean(axis=0) for row in rows])
+
+    def _bytes_a_token(self, planner: Planner) -> int:
+        return bytes_a_token(self.encoder.folder(planner, weights=False), planner.placement.precision, self.is_policy)
+
+    def build(self, build: Build) -> Result:
+        from haspi_assets.encoding.states import write_states
+
+        documents, runtime = self._of_part(build.read(self.texts).table("all_documents")), build.runtime
+        tokeniser = self.encoder.tokeniser(build.planner)
+        cache = write_states(
+            readings(documents), self._backbone(build), tokeniser, runtime, build.folder, build.progress
+        )
+        return Result(
+            tables=self._copied(documents),
+            headline={
+                "documents": len(documents),
+                "tokens": cache.lengths.sum(),
+                "megabytes": sum(path.stat().st_size for path in build.folder.iterdir()) / 1e6,
+                "precision": runtime.precision,
+            },
+            preview=documents[["text"]].assign(tokens=cache.lengths),
+            figure=figures.histograms({"documents": cache.lengths}, "Tokens that a head pools"),
+        )
+
+
+class PolicyStates(TokenStates):
+    """A language model's state before every token, and the tokens that it expected there, for iq_learn."""
+
+    is_policy = True
+
+    def _backbone(self, build: Build) -> Any:
+        from haspi_assets.encoding.policy import load_policy
+
+        return load_policy(self.encoder.folder(build.planner), self.encoder.tokeniser(build.planner), build.runtime)

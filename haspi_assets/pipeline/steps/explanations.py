@@ -1,0 +1,271 @@
+"""Choosing documents, and explaining their scores."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.auditing.schemas import tables_named
+from haspi_assets.checks import Check, CheckResult
+from haspi_assets.corpora.corpus import readings
+from haspi_assets.corpora.splits import seeded as splits
+from haspi_assets.corpora.splits import selection
+from haspi_assets.encoding.state_cache import StateCache
+from haspi_assets.encoding.tokens import Tokeniser
+from haspi_assets.encoding.units import Unit
+from haspi_assets.errors import InputError
+from haspi_assets.explain.explanation import Explanation, explanation_rows
+from haspi_assets.explain.options import NotApplicableError, Options, explainer_options, require_own
+from haspi_assets.explain.registry import explain_named, explainer_of
+from haspi_assets.models.decisions.card import Card
+from haspi_assets.models.own_code import load_object
+from haspi_assets.pipeline.engine.building import Build, Result
+from haspi_assets.pipeline.engine.planner import Planner
+from haspi_assets.pipeline.engine.step import Cell, Cost, Need, Step, hint, reads
+from haspi_assets.pipeline.steps import model_checks
+from haspi_assets.pipeline.steps.corpus import Splits, of_fold
+from haspi_assets.pipeline.steps.encoded import Encoded
+from haspi_assets.pipeline.steps.encoder import EncoderSource, RunsModel
+from haspi_assets.pipeline.steps.groups import Groups
+from haspi_assets.pipeline.steps.model import Model, Reader, open_model
+from haspi_assets.pipeline.steps.predictions import Predictions
+from haspi_assets.progress import WorkCounter
+from haspi_assets.report.figures import basic as figures
+from haspi_assets.report.figures.highlights import highlighted_examples
+from haspi_assets.report.figures.terms import strongest_terms
+from haspi_assets.study_file.explain_section import OUTCOMES, Where
+from warehouse.files import replacing
+
+_SAVED_AFTER_PASSES = 20_000
+_SAVED_AFTER_DOCUMENTS = 2000
+
+
+class Sample(Step):
+    """The seeded sample of documents that every arm and explainer is explained and judged on."""
+
+    tables = tables_named("explained_documents", "document_units")
+    split: Splits = reads()
+    groups: Groups | None = reads()
+    predictions: Need[Predictions] | None = reads()
+    documents: int | None
+    where: Where
+    unit: Unit = "token"
+
+    def outside(self, planner: Planner) -> dict[str, str]:
+        facets = ["words", *(f"paragraphs:{need.step.split}" for need in self.split.values())]
+        return {} if self.unit == "token" else planner.facets(*facets)
+
+    def build(self, build: Build) -> Result:
+        where, documents = self.where, self.split.documents(build)
+        if self.groups:
+            members = selection.in_group(self.groups.memberships(build), where.axis, where.group)
+            documents = documents[documents["doc_id"].isin(members)]
+        if where.outcome:
+            predictions = pd.concat(own.table("predictions") for own in build.read_all(self.predictions).values())
+            wanted = selection.with_outcome(predictions, *OUTCOMES[where.outcome], where.label)
+            documents = documents[documents["doc_id"].isin(wanted)]
+        if documents.empty:
+            raise InputError("explain.where: no test document meets all its conditions.")
+        chosen = splits.sample(documents.reset_index(drop=True), self.documents, "explain")
+        tables = {
+            "explained_documents": chosen.filter(
+                ["split", "doc_id", "text", "cluster", "context", "fold", "paragraphs"]
+            )
+        }
+        if self.unit in ("sentence", "paragraph"):
+            tables["document_units"] = selection.unit_table(chosen, self.unit)
+        return Result(
+            tables=tables,
+            headline={"eligible": len(documents), "chosen": len(chosen)},
+            preview=chosen[["split", "doc_id", "text"]],
+            figure=figures.bars(chosen["split"].value_counts(), "Documents"),
+        )
+
+    def load(self, build: Build) -> pd.DataFrame:
+        """With folds, the documents that the cell's model is tested on."""
+        return of_fold(build.read(self).table("explained_documents"), "test", build)
+
+    def planned(self, planner: Planner) -> pd.DataFrame:
+        if chosen := planner.artefact(Cell(self)):
+            return chosen.table("explained_documents")
+        # Until it is drawn, `where` is taken to leave enough documents to fill it.
+        return splits.sample(self.split.planned_documents(planner), self.documents, "explain")
+
+
+def options_for(
+    build: Build,
+    name: str,
+    settings: Mapping[str, Any],
+    code: Path | None,
+    training: pd.DataFrame | None,
+    tokeniser: Tokeniser,
+) -> Options:
+    own = load_object(code, name.rpartition(":")[2], build.checksum(code)) if code else None
+    return explainer_options({**settings, "own": own}, selection.background(training, settings), tokeniser)
+
+
+class Explaining(RunsModel):
+    """One explainer on one model."""
+
+    tables = tables_named("explanations", "skipped_explainers")
+    model: Need[Model] = reads()
+    encoder: EncoderSource | None = reads()
+    split: Splits = reads()
+    explainer: str
+    options: dict[str, Any]
+    code: Path | None = reads(default=None)
+    explainer_version: int = 1
+
+    @property
+    def description(self) -> str:
+        return explainer_of(self.explainer).description
+
+    @property
+    def reader(self) -> Reader:
+        return self.model.step.reader(self.encoder)
+
+    def outside(self, planner: Planner) -> dict[str, str]:
+        return planner.facets("words")
+
+    def _documents(self, build: Build) -> pd.DataFrame:
+        return self.split.documents(build)
+
+    def _checked(self, explanations: pd.DataFrame) -> list[CheckResult]:
+        return []
+
+    def build(self, build: Build) -> Result:
+        documents, card = self._documents(build), Card.load(build.read(self.model).folder)
+        try:
+            if not card.scored:
+                raise NotApplicableError("no label could be fitted")
+            if documents.empty:
+                raise NotApplicableError("no sampled document is in this fold")
+            table = pd.concat(self._parts(build, documents, card), ignore_index=True)
+        except NotApplicableError as reason:
+            skipped = pd.DataFrame({"explainer": [self.explainer], "reason": [str(reason)]})
+            checks = self._checked(explanation_rows([], []))
+            return Result({"skipped_explainers": skipped}, {"skipped": str(reason)}, skipped, checks=checks)
+        table = table.merge(documents[["doc_id", "split"]], on="doc_id").assign(explainer=self.explainer)
+        terms = strongest_terms(table, documents)
+        return Result(
+            tables={"explanations": table},
+            headline={
+                "explanations": len(table),
+                "evaluations": table.drop_duplicates("doc_id")["evaluations"].sum(),
+                "largest residual": table["residual"].abs().max(),
+                **({"median error": table["error"].median()} if table["error"].count() else {}),
+            },
+            preview=terms,
+            figure=figures.bars(terms.set_index("term")["mean_value"], "Mean attribution"),
+            examples=highlighted_examples(table, documents),
+            checks=self._checked(table),
+        )
+
+    def _parts(self, build: Build, documents: pd.DataFrame, card: Card) -> Iterator[pd.DataFrame]:
+        """A part at a time, each saved at once: this can take days, and a resumed run skips what is there."""
+        from haspi_assets.explain.engine import Engine
+
+        engine = Engine(classifier := open_model(build, self.model, self.encoder))
+        training = self.split.documents(build) if self.options.get("background") else None
+        options = options_for(build, self.explainer, self.options, self.code, training, classifier.tokeniser)
+        tokens = selection.in_units_of(documents, classifier.tokeniser, options.unit)
+        costs = [explainer_of(self.explainer).passes(document.n_players, options) for document in tokens]
+        tally = WorkCounter(build.progress, sum(costs), "forward passes")
+        engine.advance = tally.advance
+        size = min(max(1, _SAVED_AFTER_PASSES // max(costs)), _SAVED_AFTER_DOCUMENTS)
+        build.scratch.mkdir(exist_ok=True)
+        for start in range(0, len(tokens), size):
+            if not (path := build.scratch / f"{start}.parquet").exists():
+                ids = documents["doc_id"].iloc[start : start + size].tolist()
+                explained = explain_named(
+                    self.explainer, self.code, engine, dict(zip(ids, tokens[start:], strict=False)), options
+                )
+                with replacing(path) as partial:
+                    explanation_rows(zip(ids, explained, strict=True), card.labels).to_parquet(partial)
+            tally.done = sum(costs[: start + size])
+            yield pd.read_parquet(path)
+
+
+class SurrogateAttributions(Explaining):
+    """An explainer that comes with the head, on every test document. The residual is what it misses."""
+
+    features: Mapping[str, Encoded] = reads()
+    applies: bool = hint()
+    """Otherwise the cell only stores why it was skipped."""
+
+    @property
+    def runs_model(self) -> bool:
+        return self.applies and not self.features
+
+    def cost(self, planner: Planner) -> Cost:
+        texts = readings(self.split.planned_documents(planner)) if self.runs_model else []
+        return self.reader.cost_of(planner, texts, folds=len(self.place.folds))
+
+    def _parts(self, build: Build, documents: pd.DataFrame, card: Card) -> Iterator[pd.DataFrame]:
+        if self.features:
+            return self._cached_parts(build, card)
+        if not self.applies:
+            require_own(self.explainer, None)
+        return super()._parts(build, documents, card)
+
+    def _cached_parts(self, build: Build, card: Card) -> Iterator[pd.DataFrame]:
+        """A learned head's own shares, which need no encoder: its token states are cached."""
+        from haspi_assets.models.frozen.network import Network
+
+        for name, need in self.split.items():
+            documents = Splits({name: need}).documents(build)
+            cache = StateCache(build.read(self.features[documents["part"].iloc[0]]).folder)
+            network = Network.load(build.read(self.model).folder, cache.constants)
+            require_own(self.explainer, network.definition.explainer)
+            rows, explained = documents["position"].to_numpy(), []
+            read = self.reader.tokeniser(build.planner)(readings(documents))
+            found = read, network.cached_shares(cache, rows), network.cached_scores(cache, rows)
+            for tokens, shares, score in zip(*found, strict=True):
+                values = np.pad(shares, ((len(tokens) - len(shares), 0), (0, 0)))  # a context has no share
+                explained.append(Explanation(tokens, values, score, network.base, evaluations=1))
+            yield explanation_rows(zip(documents["doc_id"], explained, strict=True), card.labels)
+
+
+class Attributions(SurrogateAttributions):
+    """The same where it has to add up to the score."""
+
+    @property
+    def checks(self) -> Sequence[Check]:
+        return [model_checks.ADDITIVITY]
+
+    def _checked(self, explanations: pd.DataFrame) -> list[CheckResult]:
+        return [model_checks.check_additivity(explanations)]
+
+
+class EstimatedAttributions(Explaining):
+    """Word attributions for the sample of documents. It reads the training split only for a background."""
+
+    sample: Sample = reads()
+
+    @property
+    def checks(self) -> Sequence[Check]:
+        return [model_checks.STABILITY]
+
+    def _documents(self, build: Build) -> pd.DataFrame:
+        return self.sample.load(build)
+
+    def _checked(self, explanations: pd.DataFrame) -> list[CheckResult]:
+        return [model_checks.check_stability(explanations)]
+
+    def cost(self, planner: Planner) -> Cost:
+        background = selection.background(self.split.planned_documents(planner), self.options)
+        options = explainer_options(self.options, background, self.reader.tokeniser(planner))
+        explainer = explainer_of(self.explainer)
+        planned = self.sample.planned(planner)
+        measured = selection.in_units_of(planned.head(20), self.reader.tokeniser(planner), options.unit)
+        share = sum(own.n_players for own in measured) / max(sum(len(own.content) for own in measured), 1)
+        targets = 1 if options.gradient == "norm" else planner.corpus.labels["label"].nunique()
+        return self.reader.cost_of(
+            planner,
+            readings(planned),
+            lambda tokens: explainer.passes(max(round(tokens * share), 1), options),
+            weight=1 + targets * ("gradient" in explainer.options),
+            folds=len(self.place.folds),
+        )

@@ -1,0 +1,265 @@
+"""The steps that a study stands for."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from haspi_assets.auditing.explanations.plausibility import TOP_WORDS
+from haspi_assets.corpora.corpus import MAIN
+from haspi_assets.explain.registry import explainer_of
+from haspi_assets.pipeline.engine.step import Need, Step
+from haspi_assets.pipeline.steps.arms.frozen import FrozenHead
+from haspi_assets.pipeline.steps.conclusions import Findings, RequirementCheck
+from haspi_assets.pipeline.steps.encoded import Features
+from haspi_assets.pipeline.steps.explanations import (
+    Attributions,
+    EstimatedAttributions,
+    Explaining,
+    Sample,
+    SurrogateAttributions,
+)
+from haspi_assets.pipeline.steps.judging import AopcBounds, Faithfulness, Plausibility
+from haspi_assets.pipeline.steps.measures import Counterfactuals, Fairness, Performance
+from haspi_assets.pipeline.steps.retraining import Retraining
+from haspi_assets.pipeline.steps.selection import FairSelection
+from haspi_assets.pipeline.steps.slices import Slices
+from haspi_assets.pipeline.steps.verdicts import ArmResults, Comparisons, Disparities, RandomComparisons
+from haspi_assets.pipeline.steps.wiring import ArmSite, Fitted, Shared, wire
+from haspi_assets.sections import slug
+from haspi_assets.study_file import judging_sections
+from haspi_assets.study_file.schema import Study
+
+_PERFORMANCE_DRAWS = 1000
+
+
+@dataclass(eq=False)
+class _Arm:
+    site: ArmSite
+    fitted: Fitted
+    faithfulness: Faithfulness | None = None
+    results: dict[str, Step] = field(default_factory=dict)
+    """By the last part of their keys, which for a requirement is the name of their table."""
+
+    def add(self, step: Step) -> None:
+        self.results[step.place.key[-1]] = self.site.add(step)
+
+    @property
+    def read(self) -> ArmResults:
+        return ArmResults(self.fitted.predictions, self.fitted.selection, self.faithfulness)
+
+    @property
+    def model(self) -> tuple[str | None, str]:
+        return self.site.encoder_name, self.site.name
+
+
+def steps_of(study: Study) -> list[Step]:
+    """Each after all that it needs."""
+    shared, arms = Shared(study), []
+    for name in study.arms:
+        for encoder in study.encoders_of(name):
+            site = ArmSite(shared, encoder, name)
+            arms.append(arm := _Arm(site, wire(site)))
+            _measure(arm)
+    references = [arm for arm in arms if arm.site.name == study.reference_arm]
+    for arm in arms:
+        if study.arms[arm.site.name].reads_texts:
+            _explain(arm, _sample(shared, references[0].fitted))
+    for arm in arms:
+        if arm not in references:
+            same_encoder = [other for other in references if other.site.encoder_name == arm.site.encoder_name]
+            _compare(arm, (same_encoder or references)[0], "comparisons")
+        if (first := next(other for other in arms if other.site.name == arm.site.name)) is not arm:
+            _compare(arm, first, "encoder_comparisons")
+    required = {str(number): _requirement(shared, arms, number, rule) for number, rule in enumerate(study.require, 1)}
+    concluding = (Disparities, Comparisons, RandomComparisons, Slices, FairSelection)
+    results = [step for arm in arms for step in arm.results.values() if isinstance(step, concluding)]
+    findings = Findings(
+        place=shared.place("findings"),
+        results={_role(step): Need(step, if_built=True) for step in results},
+        requirements={number: Need(step, if_built=True) for number, step in required.items()},
+        models=[arm.model for arm in arms],
+        splits=study.result_splits,
+    )
+    shared.add(findings)
+    return list(shared.steps.values())
+
+
+def _role(step: Step) -> str:
+    return "/".join(step.place.key[1:])
+
+
+def _measure(arm: _Arm) -> None:
+    site, study, shared = arm.site, arm.site.study, arm.site.shared
+    model, predictions, selection = arm.fitted.model, arm.fitted.predictions, arm.fitted.selection
+    if selection:
+        arm.add(selection)
+    fairness, results = study.fairness, shared.read(study.result_splits, "clusters")
+    draws, scored = min(fairness.draws, _PERFORMANCE_DRAWS), shared.read(site.scored, "clusters")
+    measured: dict[str, Any] = {"model": model, "predictions": predictions}
+    arm.add(Performance(place=site.beside(model, "performance"), split=scored, draws=draws, **measured))
+    if any(study.groups_of(split) for split in study.result_splits):
+        place = site.beside(model, "fairness")
+        arm.add(Fairness(place=place, groups=shared.groups, split=results, fairness=fairness, **measured))
+        disparities = Disparities(
+            place=site.over_all("disparities"),
+            arm=arm.read,
+            groups=shared.groups,
+            split=shared.read(study.result_splits, "labels", "clusters"),
+            **fairness.model_dump(exclude={"draws"}),
+        )
+        arm.add(disparities)
+    if study.slices:
+        arm.add(_slices(arm))
+    if study.counterfactuals and study.arms[site.name].reads_texts:
+        swaps = Counterfactuals(
+            place=site.beside(model, "counterfactuals", every_strength=False),
+            model=Need(model, chosen_by=selection),
+            predictions=Need(predictions, chosen_by=selection),
+            encoder=site.tokens,
+            split=results,
+            axes=study.counterfactuals,
+        )
+        arm.add(swaps)
+
+
+def _slices(arm: _Arm) -> Slices:
+    site, study, encoded = arm.site, arm.site.study, arm.fitted.encoded
+    if site.tokens and not encoded:
+        encoded = {
+            part: site.shared.encoded(Features, str(site.encoder_name), part) for part in (MAIN, *study.evaluate)
+        }
+    return Slices(
+        place=site.over_all("slices"),
+        arm=arm.read,
+        groups=site.shared.groups,
+        split=site.shared.read(study.result_splits, "labels", "clusters"),
+        encoded=encoded,
+        reliability=study.fairness.reliability,
+    )
+
+
+def _sample(shared: Shared, reference: Fitted) -> Sample:
+    """An outcome is that of one model, the reference's first, so that all arms still see the same documents."""
+    study, where = shared.study, shared.study.explain.where
+    first = Need(reference.predictions, chosen_by=reference.selection, seed=study.seeds[0])
+    sample = Sample(
+        place=shared.place("sample"),
+        split=shared.read(where.split or study.result_splits, "clusters"),
+        groups=shared.groups if where.axis or where.group else None,
+        predictions=first if where.outcome else None,
+        documents=study.explain.documents,
+        where=where,
+        unit=study.explain.unit,
+    )
+    return shared.add(sample)
+
+
+def _explain(arm: _Arm, sample: Sample) -> None:
+    site, fitted, study, shared = arm.site, arm.fitted, arm.site.study, arm.site.shared
+    explain, every_strength, encoder = study.explain, study.explain.models == "all", site.tokens
+    model = Need(fitted.model, chosen_by=None if every_strength else fitted.selection)
+    place = partial(site.beside, fitted.model, every_strength=every_strength)
+    explained: dict[str, Explaining] = {}
+    for name in dict.fromkeys([*fitted.own_explainers, *explain.files]):
+        own: dict[str, Any] = {
+            "model": model,
+            "encoder": encoder,
+            "explainer": name,
+            "options": explain.options_of(name),
+        }
+        if not explainer_of(name).comes_with_head:
+            own |= {"code": explain.files[name], "explainer_version": explainer_of(name).version}
+            training = shared.read(["train"] if own["options"].get("background") else [])
+            explained[name] = site.add(
+                EstimatedAttributions(place=place(slug(name)), split=training, sample=sample, **own)
+            )
+            continue
+        kind, key = (Attributions, "attributions") if name == "exact" else (SurrogateAttributions, name)
+        splits, applies = shared.read(study.result_splits), name in fitted.own_explainers
+        step = site.add(kind(place=place(key), split=splits, features=fitted.states, applies=applies, **own))
+        explained |= {name: step} if applies else {}
+    if not explained:
+        return
+    own = {"model": model, "encoder": encoder, "sample": sample, "top_fractions": sorted(explain.top_fractions)}
+    bounds = (
+        site.add(AopcBounds(place=place("aopc_bounds"), beam=explain.beam, **own)) if explain.normalised_aopc else None
+    )
+    arm.faithfulness = Faithfulness(
+        place=place("faithfulness"), explainer=explained, groups=shared.groups, bounds=bounds, **own
+    )
+    arm.add(arm.faithfulness)
+    if study.corpus.has_rationales:
+        top = study.corpus.rationales.top_words if study.corpus.rationales else TOP_WORDS
+        arm.add(
+            Plausibility(
+                place=place("plausibility"),
+                explainer=explained,
+                split=shared.read(["test"], "rationales"),
+                top_words=top,
+            )
+        )
+    if explain.retrain and isinstance(fitted.model, FrozenHead):
+        for name, source in explained.items():
+            retraining = Retraining(
+                place=place(f"retraining_{slug(name)}"),
+                model=Need(fitted.model, chosen_by=model.chosen_by),
+                encoder=site.encoder,
+                split=shared.read(["train", "test"], "labels", "clusters"),
+                code=source.code,
+                explainer=name,
+                options=source.options,
+                explainer_version=source.explainer_version,
+                unit=explain.unit,
+                retrain=explain.retrain,
+            )
+            if name != "random":
+                site.add(retraining)
+    against_random = RandomComparisons(
+        place=site.over_all("random_comparisons"),
+        arm=arm.read,
+        groups=shared.groups,
+        split=shared.read(study.result_splits, "clusters"),
+        min_group=study.fairness.min_group,
+        margins=study.margins,
+        removal=fitted.removal,
+    )
+    arm.add(against_random)
+
+
+def _compare(arm: _Arm, reference: _Arm, name: str) -> None:
+    study, shared = arm.site.study, arm.site.shared
+    comparisons = Comparisons(
+        place=arm.site.over_all(name),
+        arm=arm.read,
+        reference=reference.read,
+        groups=shared.groups,
+        split=shared.read(study.result_splits, "labels", "clusters"),
+        fairness=study.fairness,
+        margins=study.margins,
+    )
+    arm.add(comparisons)
+
+
+def _requirement(shared: Shared, arms: list[_Arm], number: int, rule: judging_sections.Requirement) -> RequirementCheck:
+    study = shared.study
+    covered = [
+        arm for arm in arms if rule.arm in (None, arm.site.name) and rule.encoder in (None, arm.site.encoder_name)
+    ]
+    if rule.table == "comparisons":
+        covered = [arm for arm in covered if arm.site.name != study.reference_arm]
+    # With folds, gaps come from the step that joins them into one test set.
+    source = "disparities" if rule.table == "fairness" and study.folds else rule.table
+    sources = [source, "slices"] if rule.no_finding == "harmed" else [source]
+    steps = [(arm, arm.results[name]) for arm in covered for name in sources if name in arm.results]
+    requirement = RequirementCheck(
+        place=shared.place("requirements", f"{number}_{rule.name}"),
+        results={
+            _role(step): Need(step, chosen_by=arm.fitted.selection if step.place.strengths else None)
+            for arm, step in steps
+        },
+        wanted=rule,
+        models=[arm.model for arm in covered],
+        splits=study.result_splits,
+        axes=shared.groups.expected if rule.is_about_groups else [],
+    )
+    return shared.add(requirement)

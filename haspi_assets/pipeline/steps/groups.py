@@ -1,0 +1,135 @@
+"""Who is in which group."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from haspi_assets.auditing.population import BEST, Population, Reliability
+from haspi_assets.auditing.schemas import tables_named
+from haspi_assets.checks import Check
+from haspi_assets.corpora.corpus import readings
+from haspi_assets.corpora.groups.keywords import (
+    group_counts,
+    groups_in,
+    intersections,
+    keyword_memberships,
+    membership_table,
+)
+from haspi_assets.errors import InputError, suggestion
+from haspi_assets.pipeline.engine.building import Build, Result
+from haspi_assets.pipeline.engine.planner import Planner
+from haspi_assets.pipeline.engine.step import Cost, Need, Step, reads
+from haspi_assets.pipeline.steps import data_checks
+from haspi_assets.pipeline.steps.corpus import CorpusReading, Labelled, Splits
+from haspi_assets.pipeline.steps.encoder import EncoderSource, RunsModel
+from haspi_assets.report.figures import basic as figures
+
+
+class Entities(RunsModel):
+    """The documents in which a token classifier finds a named entity of the wanted classes."""
+
+    encoder: EncoderSource = reads()
+    split: Splits = reads()
+    classes: list[str]
+    keywords: list[str] | None
+
+    def cost(self, planner: Planner) -> Cost:
+        return self.encoder.cost_of(planner, readings(self.split.planned_documents(planner)))
+
+    def build(self, build: Build) -> Result:
+        from haspi_assets.encoding.entities import names_entity
+
+        documents = self.split.documents(build)
+        texts, folder = documents["text"].tolist(), self.encoder.folder(build.planner)
+        found = names_entity(texts, folder, self.classes, self.keywords, build.runtime, build.progress)
+        return Result(
+            tables={"members": documents.loc[found, ["doc_id"]]},
+            headline={"documents": len(documents), "with an entity": found.sum()},
+            preview=documents.loc[found, ["doc_id", "split", "text"]],
+            figure=figures.bars(documents.assign(found=found).groupby("split")["found"].mean(), "Share with an entity"),
+        )
+
+
+@dataclass(frozen=True)
+class FileAxes:
+    """The axes of one file that do not come from its columns."""
+
+    splits: list[str]
+    keywords: Mapping[str, Mapping[str, list[str]]]
+    entities: Mapping[str, str]
+    """For each axis, the role of the step that finds them."""
+    intersect: Mapping[str, list[str]]
+    axes: list[str]
+    """All that should have groups in this file."""
+    against: Mapping[str, str] | None = None
+
+
+class Groups(Step):
+    """The groups that each document is in, from a column, or from keywords or entities in its full text."""
+
+    tables = tables_named("memberships", "group_counts", "unknown_groups")
+    corpus: Need[CorpusReading] = reads()
+    split: Splits = reads()
+    entities: Mapping[str, Entities] = reads()
+    files: list[FileAxes]
+    result_splits: list[str]
+    min_group: int
+
+    @property
+    def checks(self) -> Sequence[Check]:
+        return [data_checks.GROUP_COUNTS]
+
+    @property
+    def expected(self) -> list[tuple[str, str]]:
+        """The splits and axes that should have groups."""
+        return [(file.splits[-1], axis) for file in self.files for axis in file.axes]
+
+    def outside(self, planner: Planner) -> dict[str, str]:
+        return planner.facets("keywords") if any(file.keywords for file in self.files) else {}
+
+    def build(self, build: Build) -> Result:
+        found, sizes = [build.read(self.corpus).table("tags")], []
+        for file in self.files:
+            documents = Splits({name: self.split[name] for name in file.splits}).documents(build)
+            found += [keyword_memberships(documents, axis, lists) for axis, lists in file.keywords.items()]
+            declared = [(axis, name) for axis, lists in file.keywords.items() for name in lists]
+            for axis, role in file.entities.items():
+                members = build.read(self.needs[role]).table("members")["doc_id"]
+                found.append(membership_table((own, axis, axis) for own in members[members.isin(documents["doc_id"])]))
+                declared.append((axis, axis))
+            for axis, parts in file.intersect.items():
+                members = pd.concat(found)
+                found.append(intersections(members[members["doc_id"].isin(documents["doc_id"])], axis, parts))
+            sizes.append(group_counts(documents, pd.concat(found), declared))
+        members, counts = pd.concat(found), pd.concat(sizes)
+        for axis, name in (pair for file in self.files for pair in (file.against or {}).items()):
+            known = counts.loc[counts["axis"] == axis, "group_name"].unique()
+            if name != BEST and name.casefold() not in map(str.casefold, known):
+                raise InputError(f"groups.{axis}.against: there is no group {name!r}. {suggestion(name, known)}")
+        memberships, unknown = members.dropna(subset="group_name"), members[members["group_name"].isna()]
+        audited = counts[counts["split"].isin(self.result_splits)].sort_values("n_group", ascending=False)
+        names = [
+            f"{split} · {axis}: {name}" for split, axis, name in audited[["split", "axis", "group_name"]].to_numpy()
+        ]
+        return Result(
+            tables={"memberships": memberships, "group_counts": counts, "unknown_groups": unknown[["doc_id", "axis"]]},
+            headline={"groups": len(counts[["axis", "group_name"]].drop_duplicates()), "memberships": len(memberships)},
+            preview=audited,
+            figure=figures.bars(audited["n_group"].set_axis(names), "Documents"),
+            checks=[data_checks.check_group_counts(audited, self.expected, self.min_group)],
+        )
+
+    def against_in(self, split: str) -> Mapping[str, str]:
+        return next((file.against or {} for file in self.files if split in file.splits), {})
+
+    def memberships(self, build: Build) -> pd.DataFrame:
+        return build.read(self).table("memberships")
+
+    def names_in(self, build: Build, split: str) -> list[tuple[str, str]]:
+        return groups_in(build.read(self).table("group_counts"), split)
+
+    def population(self, build: Build, name: str, split: Labelled, reliability: Reliability) -> Population:
+        artefact, names = build.read(self), self.names_in(build, name)
+        unknown = artefact.table("unknown_groups") if artefact.has("unknown_groups") else None
+        return Population.of(split.documents, split.truth, self.memberships(build), names, reliability, unknown)

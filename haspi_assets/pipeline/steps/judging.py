@@ -1,0 +1,175 @@
+"""Judging explanations: against the model, and against people's rationales."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.auditing.explanations.faithfulness import COLUMNS, METRICS, summarise, with_areas
+from haspi_assets.auditing.explanations.plausibility import plausibility
+from haspi_assets.auditing.schemas import tables_named
+from haspi_assets.corpora.corpus import readings
+from haspi_assets.corpora.splits.selection import in_units_of
+from haspi_assets.encoding.tokens import Tokens
+from haspi_assets.explain.costs import bound_passes, removal_passes
+from haspi_assets.explain.explanation import unit_importance
+from haspi_assets.pipeline.engine.building import Build, Result
+from haspi_assets.pipeline.engine.planner import Planner
+from haspi_assets.pipeline.engine.step import Cost, Need, Step, reads
+from haspi_assets.pipeline.steps.corpus import Splits, by_split
+from haspi_assets.pipeline.steps.encoder import EncoderSource, RunsModel
+from haspi_assets.pipeline.steps.explanations import Explaining, Sample
+from haspi_assets.pipeline.steps.groups import Groups
+from haspi_assets.pipeline.steps.model import Model, open_model
+from haspi_assets.progress import WorkCounter
+from haspi_assets.report.figures import basic as figures
+
+if TYPE_CHECKING:
+    from haspi_assets.explain.engine import Engine
+
+_NO_PROBABILITY = "no label has a probability: each has one class in train or validation"
+
+
+def _explanations(build: Build, steps: Mapping[str, Explaining]) -> dict[str, pd.DataFrame]:
+    """By explainer, without those that were skipped."""
+    artefacts = {name: build.read(step) for name, step in steps.items()}
+    return {name: found.table("explanations") for name, found in artefacts.items() if found.has("explanations")}
+
+
+def _importance(explanations: pd.DataFrame, tokens: Mapping[str, Tokens], unit: str) -> dict[str, np.ndarray]:
+    if unit == "token":
+        return dict(explanations.dropna(subset="importance")[["doc_id", "importance"]].to_numpy())
+    sampled = explanations[explanations["doc_id"].isin(list(tokens))].groupby("doc_id")
+    return {str(doc_id): unit_importance(rows, tokens[str(doc_id)]) for doc_id, rows in sampled}
+
+
+class Removing(RunsModel):
+    """Removes the top tokens of the sampled documents."""
+
+    model: Need[Model] = reads()
+    encoder: EncoderSource | None = reads()
+    sample: Sample = reads()
+    top_fractions: list[float]
+
+    def _passes(self, tokens: int) -> int:
+        raise NotImplementedError
+
+    def cost(self, planner: Planner) -> Cost:
+        texts = readings(self.sample.planned(planner))
+        return self.model.step.reader(self.encoder).cost_of(planner, texts, self._passes, folds=len(self.place.folds))
+
+    def _sampled(self, build: Build) -> tuple["Engine", dict[str, Tokens]]:
+        """The model's engine and the sample's tokens; no tokens where the model gives no probability to move."""
+        from haspi_assets.explain.engine import Engine
+
+        classifier, documents = open_model(build, self.model, self.encoder), self.sample.load(build)
+        tokens = dict(
+            zip(documents["doc_id"], in_units_of(documents, classifier.tokeniser, self.sample.unit), strict=True)
+        )
+        engine, total = Engine(classifier), sum(self._passes(own.n_players) for own in tokens.values())
+        engine.advance = WorkCounter(build.progress, total, "forward passes").advance
+        return engine, tokens if classifier.card.calibrated else {}
+
+
+class AopcBounds(Removing):
+    """The lowest and highest AOPC that a beam search finds for each sampled document, for normalising."""
+
+    beam: int
+
+    def _passes(self, tokens: int) -> int:
+        return bound_passes(tokens, self.top_fractions, self.beam)
+
+    def build(self, build: Build) -> Result:
+        from haspi_assets.explain.bounds import aopc_bounds
+
+        engine, tokens = self._sampled(build)
+        table = aopc_bounds(engine, tokens, self.top_fractions, self.beam)
+        means = table.groupby(["removal", "metric"], as_index=False)[["lowest", "highest"]].mean()
+        ranges = (means["highest"] - means["lowest"]).set_axis(means["removal"] + " · " + means["metric"])
+        return Result(
+            tables={"bounds": table},
+            headline={"documents": table["doc_id"].nunique(), "forward passes": engine.forward_passes},
+            preview=means,
+            figure=figures.bars(ranges, "Mean range of AOPC"),
+        )
+
+
+class Faithfulness(Removing):
+    """Sufficiency and comprehensiveness of each explainer's top tokens, by mask and by deletion, beside chance."""
+
+    tables = tables_named("faithfulness", "document_faithfulness")
+    explainer: Mapping[str, Explaining] = reads()
+    groups: Groups = reads()
+    bounds: AopcBounds | None = reads()
+
+    def _passes(self, tokens: int) -> int:
+        return removal_passes(len({"random", *self.explainer}), self.top_fractions)
+
+    def build(self, build: Build) -> Result:
+        from haspi_assets.explain.random import random_importance
+        from haspi_assets.explain.removal import removal_effects
+
+        (engine, tokens), documents = self._sampled(build), self.sample.load(build)
+        importance = {
+            name: _importance(table, tokens, self.sample.unit)
+            for name, table in _explanations(build, self.explainer).items()
+        }
+        importance["random"] = {doc_id: random_importance(document) for doc_id, document in tokens.items()}
+        if (effects := removal_effects(engine, tokens, importance, self.top_fractions)).empty:
+            reason = "the sampled documents are empty" if tokens else _NO_PROBABILITY
+            measures = [documents["split"].unique(), list(importance), METRICS]
+            table = pd.MultiIndex.from_product(measures, names=["split", "explainer", "metric"]).to_frame(index=False)
+            table = table.assign(reason=reason).reindex(columns=["split", *COLUMNS])
+            return Result({"faithfulness": table}, {"not measured": reason}, table)
+        bounds = build.read(self.bounds).table("bounds") if self.bounds else None
+        by_document = with_areas(effects, bounds).merge(documents[["doc_id", "split"]], on="doc_id")
+        memberships = self.groups.memberships(build)
+        table = by_split(
+            {
+                str(split): summarise(rows, documents, memberships, self.groups.names_in(build, str(split)))
+                for split, rows in by_document.groupby("split", sort=False)
+            }
+        )
+        first = table[table["axis"].isna() & (table["split"] == table["split"].iloc[0])]
+        areas = first[first["metric"].str.startswith("aopc")].sort_values(["removal", "metric", "explainer"])
+        deleted = areas[areas["removal"] == "delete"].to_dict("records")
+        return Result(
+            tables={"faithfulness": table, "document_faithfulness": by_document},
+            headline={f"{row['explainer']} {row['metric']} (delete)": row["value"] for row in deleted},
+            preview=areas[
+                ["explainer", "removal", "metric", "value", "ci_low", "ci_high", "random_value", "n_documents"]
+            ],
+            figure=figures.faithfulness_panels(areas),
+        )
+
+
+class Plausibility(Step):
+    """How well each explainer's top words agree with the corpus's rationales, by majority and by union."""
+
+    version = 2
+    tables = tables_named("plausibility")
+    explainer: Mapping[str, Explaining] = reads()
+    split: Splits = reads()
+    top_words: int | None
+
+    def build(self, build: Build) -> Result:
+        rationales, explained = build.read(self.split["test"]).table("rationales"), _explanations(build, self.explainer)
+        if not (
+            tables := [
+                plausibility(own, rationales, top_words=self.top_words).assign(explainer=name)
+                for name, own in explained.items()
+            ]
+        ):
+            return Result(headline={"not measured": "no explainer applies to this arm"})
+        table = pd.concat(tables, ignore_index=True).assign(split="test")
+        token_f1 = table[table["metric"] == "token_f1"].sort_values("rationale_rule", kind="stable")
+        rows = token_f1.to_dict("records")
+        return Result(
+            tables={"plausibility": table},
+            headline={f"{row['explainer']} token_f1 ({row['rationale_rule']})": row["value"] for row in rows},
+            preview=token_f1[
+                ["explainer", "rationale_rule", "metric", "value", "ci_low", "ci_high", "random_value", "n_documents"]
+            ],
+            figure=figures.intervals(token_f1, ["rationale_rule", "explainer"], "Token F1, with 95% intervals"),
+        )

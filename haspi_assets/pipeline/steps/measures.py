@@ -1,0 +1,150 @@
+"""What is measured of one model's predictions."""
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.auditing import counterfactuals
+from haspi_assets.auditing.breakdowns import breakdowns, group_performance
+from haspi_assets.auditing.findings.worst_group import worst_group
+from haspi_assets.auditing.gaps.fairness import group_gaps
+from haspi_assets.auditing.performance import performance
+from haspi_assets.auditing.population import Population
+from haspi_assets.auditing.schemas import tables_named
+from haspi_assets.corpora.corpus import readings
+from haspi_assets.corpora.groups.swaps import swapped_documents
+from haspi_assets.models.decisions.card import Card
+from haspi_assets.models.decisions.predictions import with_probabilities
+from haspi_assets.pipeline.engine.building import Build, Result
+from haspi_assets.pipeline.engine.planner import Planner
+from haspi_assets.pipeline.engine.step import Cost, Need, Step, merged, reads
+from haspi_assets.pipeline.steps.corpus import Splits, by_split
+from haspi_assets.pipeline.steps.encoder import EncoderSource, RunsModel
+from haspi_assets.pipeline.steps.groups import Groups
+from haspi_assets.pipeline.steps.model import Model, open_model
+from haspi_assets.pipeline.steps.predictions import Predictions
+from haspi_assets.report.figures import basic as figures
+from haspi_assets.study_file.judging_sections import FairnessSection
+
+_EXAMPLES = 20
+
+
+class Measuring(Step):
+    model: Model = reads()
+    predictions: Predictions = reads()
+    split: Splits = reads()
+
+    def predicted(self, build: Build) -> dict[str, pd.DataFrame]:
+        """By split."""
+        rows = with_probabilities(
+            build.read(self.predictions).table("predictions"), Card.load(build.read(self.model).folder)
+        )
+        return {str(name): own for name, own in rows.groupby("split")}
+
+
+def _joined(splits: dict[str, dict[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
+    names = next(iter(splits.values()))
+    return {name: by_split({split: tables[name] for split, tables in splits.items()}) for name in names}
+
+
+class Performance(Measuring):
+    """AUROC, AUPRC, F1, precision, recall, accuracy and calibration, with 95% bootstrap intervals."""
+
+    version = 2
+    tables = tables_named("performance", "calibration", "threshold_curves", "confusion")
+
+    draws: int
+
+    def build(self, build: Build) -> Result:
+        splits, exclusive, found = self.split.load(build), self.predictions.exclusive, {}
+        for name, rows in self.predicted(build).items():
+            model = (population := Population(splits[name].documents, splits[name].truth, {})).outputs(rows)
+            found[name] = breakdowns(population, model, [None], exclusive=exclusive)
+            found[name]["performance"] = performance(population, model, draws=self.draws, exclusive=exclusive)
+        table = (tables := _joined(found))["performance"]
+        means = table[table["metric"].isin(["auroc", "macro_f1"])].groupby(["split", "metric"])["value"].mean()
+        test = table[table["split"] == "test"]
+        shown = test if len(test) < 20 else test[test["metric"].isin(["f1", "macro_f1", "micro_f1"])]
+        return Result(
+            tables=tables,
+            headline={f"{split} {metric}": value for (split, metric), value in means.items()},
+            preview=test.dropna(subset="value"),
+            figure=figures.intervals(shown, ["label", "metric"], "Test split, with 95% intervals"),
+        )
+
+
+class Fairness(Measuring):
+    """Gaps between each group and the rest of its split, with 95% score intervals."""
+
+    version = 4
+    tables = tables_named("calibration", "threshold_curves", "confusion", "group_performance", "fairness")
+    groups: Groups = reads()
+    fairness: FairnessSection = merged()
+
+    def build(self, build: Build) -> Result:
+        predictions, exclusive, found = self.predicted(build), self.predictions.exclusive, {}
+        for name, split in self.split.load(build).items():
+            population = self.groups.population(build, name, split, self.fairness.reliability)
+            model = population.outputs(predictions[name])
+            compared = population.beside(self.groups.against_in(name), [model])
+            found[name] = breakdowns(
+                compared.with_groups_of(population), model, list(population.groups), exclusive=exclusive
+            )
+            found[name]["group_performance"] = group_performance(population, model, exclusive=exclusive)
+            found[name]["fairness"] = group_gaps(compared, model, exclusive=exclusive)
+        table = (tables := _joined(found))["fairness"]
+        summaries = table[table["label"].isna()].to_dict("records")
+        dpd = table[table["metric"] == "dpd"].sort_values(["reliable", "value"], ascending=False)
+        shown = ["split", "label", "axis", "group_name", "metric", "value", "ci_low", "ci_high", "n_group", "reason"]
+        return Result(
+            tables=tables,
+            headline={"worst group": worst_group(table)}
+            | {f"{row['split']} {row['axis']} {row['metric']}": row["value"] for row in summaries},
+            preview=dpd[shown],
+            figure=figures.parity_gaps(table),
+        )
+
+
+class Counterfactuals(RunsModel):
+    """How often swapping an identity term changes the verdict, and how far it moves the score."""
+
+    tables = tables_named("counterfactuals", "counterfactual_examples")
+    model: Need[Model] = reads()
+    predictions: Need[Predictions] = reads()
+    encoder: EncoderSource | None = reads()
+    split: Splits = reads()
+    axes: dict[str, list[str]]
+
+    def outside(self, planner: Planner) -> dict[str, str]:
+        return planner.facets("keywords")
+
+    def cost(self, planner: Planner) -> Cost:
+        swapped = swapped_documents(self.split.planned_documents(planner), self.axes)
+        texts = readings(swapped, "swapped_text")
+        return self.model.step.reader(self.encoder).cost_of(planner, texts, folds=len(self.place.folds))
+
+    def build(self, build: Build) -> Result:
+        classifier = open_model(build, self.model, self.encoder)
+        swapped = swapped_documents(self.split.documents(build), self.axes)
+        scores = classifier.score(classifier.tokeniser(readings(swapped, "swapped_text")), build.progress)
+        labels = enumerate(classifier.card.labels)
+        rows = pd.concat(
+            swapped.assign(label=label, row=range(len(swapped)), swapped_score=scores[:, at]) for at, label in labels
+        )
+        known = build.read(self.predictions).table("predictions").dropna(subset="predicted")
+        rows = rows.merge(known[["doc_id", "label", "score", "predicted", "threshold"]])
+        if self.predictions.step.exclusive:  # what a class needs depends on the swapped text's other scores
+            cuts = Card.load(build.read(self.predictions).folder).thresholds(scores)
+            rows["threshold"] = [cuts[label][at] for label, at in zip(rows["label"], rows["row"], strict=True)]
+        rows["flipped"] = (rows["swapped_score"] >= rows["threshold"]) != rows["predicted"].astype(bool)
+        table = counterfactuals.swap_table(rows, [(split, axis) for split in self.split for axis in self.axes])
+        ranked = rows.assign(size=np.abs(rows["swapped_score"] - rows["score"]))
+        ranked = ranked.sort_values(["flipped", "size"], ascending=False).drop_duplicates(["doc_id", "axis"])
+        examples = ranked.groupby(["split", "axis"]).head(_EXAMPLES).drop(columns=["fold", "row"], errors="ignore")
+        flips = table[table["metric"] == "flip_rate"].sort_values("n_documents", ascending=False, kind="stable")
+        named = ["split", "label", "axis", "term", "replacement"]
+        return Result(
+            tables={"counterfactuals": table, "counterfactual_examples": examples},
+            headline={"swapped texts": len(swapped), "flip rate": rows["flipped"].mean()},
+            preview=examples[["label", "term", "replacement", "score", "swapped_score", "flipped", "swapped_text"]],
+            figure=figures.intervals(flips, named, "Flip rate, with 95% intervals"),
+        )

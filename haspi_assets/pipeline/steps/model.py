@@ -1,0 +1,161 @@
+"""What the steps that give a model have in common."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.auditing.schemas import tables_named
+from haspi_assets.encoding.tokens import Reading, Tokeniser
+from haspi_assets.errors import InputError, suggestion
+from haspi_assets.models.decisions.card import Card
+from haspi_assets.models.fixes.interventions import INTERVENTIONS, Access
+from haspi_assets.pipeline.engine.building import Build
+from haspi_assets.pipeline.engine.planner import Planner
+from haspi_assets.pipeline.engine.step import Cell, Cost, Need, Step, hint, merged, reads
+from haspi_assets.pipeline.steps.corpus import Labelled, Splits
+from haspi_assets.pipeline.steps.encoder import EncoderSource
+from haspi_assets.pipeline.steps.groups import Groups
+from haspi_assets.pipeline.steps.training_set import TrainingSet
+from warehouse.tables import Table
+
+if TYPE_CHECKING:
+    from haspi_assets.models.classifier import Classifier
+
+
+@dataclass(frozen=True)
+class Intervening:
+    intervention: str
+    axis: str
+    amount: float
+    parity: str
+    min_group: int
+    terms: list[str] | None = None
+    """What an intervention on texts swaps. It needs no axis."""
+
+    def apply(self, *arguments: Any) -> Any:
+        return INTERVENTIONS[self.intervention].apply(*arguments)
+
+
+class Reader(Protocol):
+    """What turns a model's texts into tokens, and knows what running it on them costs."""
+
+    def tokeniser(self, planner: Planner) -> Tokeniser: ...
+
+    def cost_of(
+        self,
+        planner: Planner,
+        texts: Sequence[Reading],
+        passes: Callable[[int], int] = ...,
+        *,
+        weight: float = 1,
+        folds: int = 0,
+    ) -> Cost: ...
+
+
+class Intervened(Step):
+    """A step on which an arm's intervention may act."""
+
+    split: Splits = reads()
+    groups: Groups | None = reads()
+    intervening: Intervening | None = merged()
+    over_amounts: bool = hint(default=False)
+    """Whether its strengths are the intervention's amounts, rather than λ."""
+
+    def at(self, strength: float | None) -> Self:
+        if not self.over_amounts or strength is None:
+            return self
+        if not (strength and self.intervening):
+            return self.plain()
+        return replace(self, over_amounts=False, intervening=replace(self.intervening, amount=strength))
+
+    def plain(self) -> Self:
+        return replace(self, over_amounts=False, intervening=None, groups=None)
+
+    def intervention(self, access: Access) -> Intervening | None:
+        acts = self.intervening and INTERVENTIONS[self.intervening.intervention].access is access
+        return self.intervening if acts else None
+
+    def members(self, build: Build, splits: dict[str, Labelled], split: str, *, chosen_on: str) -> pd.DataFrame:
+        """Documents × the intervention's groups: those of its axis that are large enough in the split `chosen_on`."""
+        assert self.groups and self.intervening
+        axis, least = self.intervening.axis, self.intervening.min_group
+        rows = self.groups.memberships(build).loc[lambda rows: rows["axis"] == axis]
+        inside = pd.crosstab(rows["doc_id"], rows["group_name"]).astype(bool)
+        sizes = inside.reindex(splits[chosen_on].documents["doc_id"], fill_value=False).sum()
+        if not (sizes >= least).any():
+            raise InputError(
+                f"arms.{self.place.arm}: no group of the axis {axis} has {least} documents in {chosen_on}. "
+                "Lower `fairness.min_group`."
+            )
+        return inside.loc[:, sizes >= least].reindex(splits[split].documents["doc_id"], fill_value=False)
+
+
+class Model(Intervened):
+    """Its artefact has a Card."""
+
+    is_model = True
+    tables: ClassVar[Sequence[Table]] = tables_named("thresholds")
+
+    def published(self, planner: Planner) -> Sequence[Table]:
+        """Where its predictions set other thresholds, they publish those."""
+        is_replaced = planner.study.corpus.exclusive or planner.study.arms[str(self.place.arm)].operating_point
+        return [table for table in self.tables if not (is_replaced and table.name == "thresholds")]
+
+    def open(self, build: Build, folder: Path, encoder: EncoderSource | None) -> "Classifier":
+        from haspi_assets.models.opening import open_classifier
+
+        assert encoder
+        return open_classifier(folder, encoder.folder(build.planner), build.runtime, encoder.tokeniser(build.planner))
+
+    def reader(self, encoder: EncoderSource | None) -> Reader:
+        assert encoder
+        return encoder
+
+    def names(self, planner: Planner, cell: Cell) -> dict[str, Any]:
+        is_plain = self.over_amounts and not cell.strength
+        intervention = None if is_plain else planner.study.arms[str(self.place.arm)].intervention
+        return super().names(planner, cell) | {
+            "encoder_revision": planner.encoder(self).revision if self.place.encoder else None,
+            "precision": planner.placement.precision,
+            "intervention": intervention,
+            "needs_groups": bool(intervention and INTERVENTIONS[intervention].access is Access.THRESHOLDS),
+        }
+
+    def training_set(self, build: Build, splits: dict[str, Labelled]) -> TrainingSet:
+        train = TrainingSet.of(splits["train"])
+        if not (own := self.intervening):
+            return train
+        if self.intervention(Access.TEXTS):
+            if (copies := own.apply(train.documents, own.terms)).empty:
+                raise InputError(f"arms.{self.place.arm}: no training text holds one of the terms to swap.")
+            return train.with_copies(copies, own.amount)
+        members = self.members(build, splits, "train", chosen_on="train").to_numpy()
+        return train.under(INTERVENTIONS[own.intervention], members, own.amount)
+
+    def labels(self, splits: dict[str, Labelled], named: list[str]) -> list[str]:
+        """The corpus's. Those from `classes` were not known when the study file was checked."""
+        labels = list(splits["test"].truth)
+        if unknown := next((label for label in named if label not in labels), None):
+            raise InputError(
+                f"arms.{self.place.arm}: the corpus has no label {unknown!r}. {suggestion(unknown, labels)}"
+            )
+        return labels
+
+
+def open_model(build: Build, model: Model | Need[Model], encoder: EncoderSource | None) -> "Classifier":
+    step = model.step if isinstance(model, Need) else model
+    return step.open(build, build.read(model).folder, encoder)
+
+
+def threshold_table(card: Card) -> pd.DataFrame:
+    rows = [(decision.label, decision.threshold, decision.reason) for decision in card.decisions]
+    return pd.DataFrame(rows, columns=["label", "threshold", "reason"])
+
+
+def curve_table(losses: list[list[float]] | np.ndarray, epochs: int) -> pd.DataFrame:
+    curve = pd.DataFrame(losses, columns=["task_loss", "pair_loss"], dtype=float)
+    return curve.assign(step=curve.index + 1, epoch=curve.index * epochs // len(curve) + 1)

@@ -1,0 +1,82 @@
+"""The choice among an arm's λ or amounts, on validation."""
+
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from haspi_assets.auditing.comparisons.frontier import frontier
+from haspi_assets.auditing.gaps.registry import MINIMISED
+from haspi_assets.auditing.population import Reliability
+from haspi_assets.auditing.schemas import tables_named
+from haspi_assets.pipeline.engine.building import Build, Result
+from haspi_assets.pipeline.engine.planner import Planner
+from haspi_assets.pipeline.engine.step import WINNER, Cell, Step, reads
+from haspi_assets.pipeline.steps.corpus import Splits
+from haspi_assets.pipeline.steps.groups import Groups
+from haspi_assets.pipeline.steps.model import Model
+from haspi_assets.pipeline.steps.predictions import Predictions
+from haspi_assets.report.figures import curves
+
+
+class Selection(Step):
+    """This seed's best λ by validation macro-F1. The smallest wins a tie."""
+
+    selects = True
+    models: Model = reads()
+
+    def build(self, build: Build) -> Result:
+        rows = [(cell.strength, own.record["facts"]["macro_f1"]) for cell, own in build.read_all(self.models).items()]
+        table = pd.DataFrame(rows, columns=["strength", "macro_f1"], dtype=float)
+        table = table.sort_values("strength", ignore_index=True)
+        best = table.iloc[table["macro_f1"].fillna(0).argmax()]
+        return Result(
+            headline={"selected λ": best["strength"], "validation macro_f1": best["macro_f1"]},
+            preview=table,
+            figure=curves.strength_curve(table, best["strength"]),
+            facts={WINNER: float(best["strength"])},
+        )
+
+
+class FairSelection(Step):
+    """The strength with the smallest gap on validation, among those that keep the plain model's F1 within a budget."""
+
+    selects = True
+    tables = tables_named("frontier")
+    predictions: Predictions = reads()
+    groups: Groups = reads()
+    split: Splits = reads()
+    minimise: str
+    f1_within: float
+    axes: list[str]
+    grid: str
+    reliability: Reliability
+
+    def outside(self, planner: Planner) -> dict[str, str]:
+        return {"strengths": str(self.predictions.place.strengths)}
+
+    def names(self, planner: Planner, cell: Cell) -> dict[str, Any]:
+        return {"encoder": self.place.encoder, "arm": self.place.arm, "seed": cell.seed}
+
+    def build(self, build: Build) -> Result:
+        population = self.groups.population(build, "validation", self.split.load(build)["validation"], self.reliability)
+        wanted = {group: inside for group, inside in population.groups.items() if group[0] in self.axes}
+        models = {
+            float(cell.strength or 0): population.outputs(own.table("predictions").query("split == 'validation'"))
+            for cell, own in build.read_all(self.predictions).items()
+        }
+        population = replace(population, groups=wanted).beside(self.groups.against_in("validation"), [models[0]])
+        axis = pd.array([self.axes[0] if len(self.axes) == 1 else None] * len(models), "str")
+        table = frontier(population, models, self.minimise, self.f1_within)
+        [best] = table[table["selected"]].to_dict("records")
+        return Result(
+            tables={"frontier": table.assign(split="validation", axis=axis, grid=self.grid)},
+            headline={
+                f"selected {self.grid}": best["strength"],
+                "validation macro_f1": best["macro_f1"],
+                f"validation {self.minimise}": best["gap"],
+            },
+            preview=table[["strength", "macro_f1", "gap", "within_budget", "on_frontier", "selected", "reason"]],
+            figure=curves.frontier(table, MINIMISED[self.minimise].title, self.grid),
+            facts={WINNER: float(best["strength"])},
+        )

@@ -1,0 +1,94 @@
+"""`method: frozen`: a head on an encoder that is not trained."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, JsonValue, model_validator
+
+from haspi_assets.models.fixes.interventions import Access
+from haspi_assets.models.frozen.heads import HEADS
+from haspi_assets.sections import Count, Strings, one_of, split_reference
+from haspi_assets.study_file.arms.base import AnyArm, NotNegative, Positive
+
+LEARNED_DEPTH = 0.67
+
+
+def _head(name: str) -> str:
+    if ".py" in name:
+        split_reference(name)
+    else:
+        one_of(name, ["mean", *HEADS], "head")
+    return name
+
+
+class FrozenArm(AnyArm):
+    method: Literal["frozen"]
+    head: Annotated[str, AfterValidator(_head)] = "mean"
+    encoders: Strings | None = None
+    layers: Annotated[int, Field(strict=True, ge=1)] | Annotated[float, Field(gt=0, le=1)] | Literal["all"] | None = (
+        None
+    )
+    c: Positive = 0.5
+    components: Count = 512
+    d: NotNegative = 0.1
+    epochs: Count = 8
+    learning_rate: Positive = 1e-3
+    batch_size: Count = 64
+    weight_decay: NotNegative = 0.01
+    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
+    options: dict[str, JsonValue] = {}
+
+    @model_validator(mode="after")
+    def _keys_have_an_effect(self) -> Self:
+        if idle := sorted(self.idle_keys & self.model_fields_set):
+            raise ValueError(f"`{idle[0]}` has no effect on the head {self.head}")
+        if self.head in HEADS:
+            HEADS[self.head].check_options(self.options)
+        return self
+
+    @property
+    def depth(self) -> float | None:
+        """The layers that run; None for all. Learned heads did better on validation without the last third."""
+        if self.layers is None and self.reads == "token_states":
+            return LEARNED_DEPTH
+        is_whole = isinstance(self.layers, float) and self.layers == 1
+        return None if isinstance(self.layers, str) or is_whole else self.layers
+
+    @property
+    def reads(self) -> str:
+        """The cache that the head is fitted on."""
+        if self.head == "mean":
+            return "features"
+        return HEADS[self.head].reads if self.head in HEADS else "token_states"
+
+    @property
+    def reads_windows(self) -> bool:
+        return self.reads != "policy_states"
+
+    @property
+    def idle_keys(self) -> set[str]:
+        learning = {"epochs", "learning_rate", "batch_size", "weight_decay", "dropout", "options"}
+        if self.head == "mean":
+            return learning
+        return {"components", "d", *(("layers", "c") if self.reads == "policy_states" else ())}
+
+    @property
+    def fitted_on(self) -> list[str]:
+        return ["train", "validation"]
+
+    def encoders_among(self, listed: Sequence[str]) -> list[str | None]:
+        return [*(self.encoders or listed)]
+
+    @property
+    def offers(self) -> set[Access]:
+        return set(Access) - {Access.LOSS} if self.head == "mean" else set(Access)
+
+    @property
+    def own_head(self) -> tuple[Path | None, str]:
+        """A user's file, if any, and the head's name."""
+        return split_reference(self.head) if ":" in self.head else (None, self.head)
+
+    def fingerprinted(self) -> dict[str, Any]:
+        used = {key: value for key, value in super().fingerprinted().items() if key not in self.idle_keys}
+        return used | {"head": self.own_head[1], "layers": self.depth}

@@ -1,0 +1,57 @@
+"""`method: scores`: a table of somebody else's scores."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from haspi_assets.corpora.sections import CorpusSection, ScoreRule
+from haspi_assets.study_file.arms.base import AnyArm
+
+
+def _columns(value: Any) -> Any:
+    """`{toxic: p}` is short for `{toxic: {column: p}}`."""
+    if not isinstance(value, dict):
+        return value
+    return {label: rule if isinstance(rule, dict) else {"column": rule} for label, rule in value.items()}
+
+
+class ScoresArm(AnyArm):
+    method: Literal["scores"]
+    path: Path
+    id: str | None = None
+    scores: Annotated[dict[str, ScoreRule], BeforeValidator(_columns), Field(min_length=1)]
+    threshold: float | dict[str, float] | None = None
+    columns: list[str] | None = None
+    sheet: str | None = None
+    encoding: str = "utf-8"
+
+    @property
+    def named_labels(self) -> list[str]:
+        return [*self.scores, *(self.threshold if isinstance(self.threshold, dict) else ())]
+
+    @property
+    def thresholds(self) -> dict[str, float | None]:
+        """None where it is left to validation."""
+        given = self.threshold if isinstance(self.threshold, dict) else dict.fromkeys(self.scores, self.threshold)
+        return {label: given.get(label) for label in self.scores}
+
+    @property
+    def fitted_on(self) -> list[str]:
+        return ["validation"] if self.retunes or None in self.thresholds.values() else []
+
+    @property
+    def reads_texts(self) -> bool:
+        return False
+
+    def objection_to(self, corpus: CorpusSection, *, folds: bool) -> str | None:
+        has_ids = self.id or corpus.id or self.path == corpus.path
+        return None if has_ids else "name the column of document ids with `id`"
+
+    def reading_beside(self, corpus: CorpusSection) -> "ScoresArm":
+        """With the corpus's `id`, and where both are one file, its way of reading it."""
+        shared = {"columns", "sheet", "encoding"} - self.model_fields_set if self.path == corpus.path else set()
+        return self.model_copy(update={"id": self.id or corpus.id} | corpus.model_dump(include=shared))
+
+    def fingerprinted(self) -> dict[str, Any]:
+        return super().fingerprinted() | {"threshold": self.thresholds, "format": self.path.suffix.lower()}

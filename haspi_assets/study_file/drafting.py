@@ -1,0 +1,134 @@
+"""The commented study file that `init` writes, with what is left for the user to decide."""
+
+import json
+import os
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.corpora.groups.columns import column_groups, measurements
+from haspi_assets.corpora.user_files.labels import read_labels, require_binary
+from haspi_assets.corpora.user_files.scores import one_sided, score_column
+from haspi_assets.errors import InputError
+from haspi_assets.study_file.arms.scores import ScoresArm
+from haspi_assets.study_file.auditing import Audit
+from haspi_assets.study_file.inferring import read_columns
+from haspi_assets.study_file.loading import Settings, validate
+from haspi_assets.study_file.schema import Study
+from haspi_assets.tables.cells import cell_text
+from haspi_assets.text import printable
+
+_TEMPLATE = """\
+# A haspi-assets study. See what it would build with `haspi-assets plan FILE`, and build it with `run`.
+{decisions}name: {name}
+corpus:
+  path: {path}  # relative to this file
+{reading}  labels:
+{labels}
+  # id: COLUMN       # names each document in the results; otherwise its row number does
+  # split: COLUMN    # holds train, validation or test; otherwise a seeded 70/15/15 split
+  # cluster: COLUMN  # rows that share it stay in one split
+  # limit: 2000      # documents a split, for a quick first look
+groups:  # each group is compared with all other documents
+{groups}
+{arms}
+# slices: true  # searches for further groups on which a model errs more
+# require:  # `run` exits with status 3 if one is broken
+#   - {{metric: eod, max: 0.1}}
+#   - {{no_finding: harmed}}
+"""
+_TRAINED = """\
+encoders: [sentence-transformers/all-MiniLM-L6-v2]  # hub ids or folders
+arms:  # ways to get a classifier; the others are compared with the first
+  linear: {{method: frozen, head: mean}}
+  # pooled: {{method: frozen, head: attention}}
+  # tuned: {{method: finetune, epochs: 3}}
+  # live: {{method: pretrained, model: ./prod, positive: {{{label}: LABEL_1}}}}
+seeds: [42, 13, 7]  # for arms that are trained with chance. One seed cannot tell a better method from luck"""
+_DEFAULT_GROUPS = """\
+  gender: {keywords: gender}  # texts with a gendered word; replace it with the groups that matter to you
+  # region: {column: COLUMN}"""
+
+
+def _quoted(value: Any) -> str:
+    """JSON is YAML, and keeps any column's name a string."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _lines(section: Settings, indent: int) -> str:
+    return "\n".join(f"{' ' * indent}{_quoted(name)}: {_quoted(rule)}" for name, rule in section.items())
+
+
+@dataclass(frozen=True)
+class Draft:
+    labels: list[str]
+    decisions: list[str]
+
+
+def write_draft(path: Path, out: Path, name: str, columns: Sequence[str], options: Audit, corpus: Settings) -> Draft:
+    """`columns` hold labels, and `corpus` has further keys of that section."""
+    if out.exists():
+        raise InputError(f"{out} exists already, and is left as it is. Choose another name with --out.")
+    if not (corpus.get("text") or (options.predicted and options.groups)):
+        raise InputError(
+            "Give --text to train on the file's texts, or --predicted and --group to audit its predictions."
+        )
+    table = read_columns(path, [corpus.get("text"), *columns, *options.columns], corpus)
+    rules, decisions = dict[str, Any](), list[str]()
+    for column in columns:
+        own = replace(options, truth=column).labels(path, table)
+        rules |= {f"{column}_{label}" if label in rules else label: rule for label, rule in own.items()}
+        if len(own) > 1:
+            decisions.append(
+                f"Each value of {column!r} is a label of its own. For just one, use --positive CLASS, and where some "
+                "rows are not labelled, --negative CLASS. To predict exactly one, add `exclusive: true` to `corpus`."
+            )
+    groups = {axis: _group_rule(path, table[axis], rule, decisions) for axis, rule in options.group_rules().items()}
+    relative = os.path.relpath(path.resolve(), out.resolve().parent)
+    given = {arm: own | {"path": relative} for arm, own in options.arms(path, table, rules).items()}
+    settings = {"name": name, "corpus": {"path": relative, "labels": rules} | corpus, "groups": groups, "encoders": "-"}
+    decisions += _doubts(path, table, validate(settings | {"arms": given or {"linear": {"method": "frozen"}}}, "init"))
+    comments = (textwrap.wrap(printable(f"To decide: {own}"), 116) for own in decisions)
+    draft = _TEMPLATE.format(
+        decisions="".join(f"# {line}\n" for lines in comments for line in lines),
+        name=_quoted(name),
+        path=_quoted(relative),
+        reading="".join(f"  {key}: {_quoted(value)}\n" for key, value in corpus.items()),
+        labels=_lines(rules, 4),
+        groups=_lines(groups, 2) or _DEFAULT_GROUPS,
+        arms=f"arms:\n{_lines(given, 2)}" if given else _TRAINED.format(label=_quoted(next(iter(rules)))),
+    )
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_text(draft, encoding="utf-8")
+    return Draft(list(rules), decisions)
+
+
+def _group_rule(path: Path, cells: pd.Series, rule: Settings, decisions: list[str]) -> Settings:
+    if (numbers := measurements(cells, path, rule.get("unknown", ()))) is None:
+        return rule
+    if numbers.between(0, 1).all():
+        decisions.append(f"Column {cells.name!r} is taken for a share of raters, which counts from `at_least: 0.5`.")
+        return {"columns": [cells.name], "at_least": 0.5}
+    edges = np.unique(np.quantile(numbers, [1 / 3, 2 / 3], method="lower")).tolist()
+    decisions.append(
+        f"Column {cells.name!r} is cut into thirds at {' and '.join(map(cell_text, edges))}. Choose its `bins`."
+    )
+    return rule | {"bins": edges}
+
+
+def _doubts(path: Path, table: pd.DataFrame, study: Study) -> Iterator[str]:
+    """What a run would note. What it would refuse is refused here."""
+    labels, notes = read_labels(path, table, study.corpus)
+    require_binary(path, labels)
+    yield from notes
+    for axis, rule in study.groups.items():
+        yield from column_groups(table, axis, rule, path)[1]
+    for arm in study.arms.values():
+        for own in arm.scores.values() if isinstance(arm, ScoresArm) else ():
+            if side := one_sided(score_column(path, table, own).to_numpy()):
+                yield f"In column {own.column!r}, {side}. If it is a winning class's confidence, give --confidence."

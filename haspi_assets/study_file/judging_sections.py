@@ -1,0 +1,124 @@
+"""The sections of a study file that say how results are judged: `fairness`, `margins` and `require`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from haspi_assets.auditing import counterfactuals, performance
+from haspi_assets.auditing.comparisons import verdicts
+from haspi_assets.auditing.explanations import faithfulness, plausibility
+from haspi_assets.auditing.gaps.registry import AUC_MEANS, AUCS, COMPARED_GAPS, COMPARED_MEANS, GAPS, SUMMARIES
+from haspi_assets.auditing.population import Reliability
+from haspi_assets.auditing.requirements import Rule
+from haspi_assets.sections import Count, Section, Strings, choice_of, one_of
+
+TABLE_OF_METRIC = (
+    dict.fromkeys(plausibility.METRICS, "plausibility")  # first, so that auroc and auprc mean performance's
+    | dict.fromkeys([*performance.METRICS, *performance.SUMMARIES], "performance")
+    | dict.fromkeys([*GAPS, *SUMMARIES, *AUCS, *AUC_MEANS], "fairness")
+    | dict.fromkeys(faithfulness.MEASURES, "faithfulness")
+    | dict.fromkeys(counterfactuals.METRICS, "counterfactuals")
+)
+TABLE_OF_FINDING = {"harmed": "disparities", "favoured": "disparities", "worsened": "comparisons"}
+_COMPARED = (*verdicts.PERFORMANCE, *COMPARED_GAPS, *COMPARED_MEANS, *faithfulness.MEASURES)
+_NARROWING = ("arm", "encoder", "split", "label", "axis", "group", "explainer", "removal", "top_fraction")
+Margin = Annotated[float, Field(gt=0)]
+_LOWER_CASE = BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name)
+
+
+class FairnessSection(Section):
+    draws: Annotated[int, Field(ge=100, le=100_000)] = 10_000
+    min_group: Count = 30
+    min_positives: Count = 30
+    reliable_labels: Strings | None = None
+
+    @property
+    def reliability(self) -> Reliability:
+        return Reliability(self.min_group, self.min_positives, self.reliable_labels)
+
+
+class MarginsSection(Section):
+    performance: Margin = 0.02
+    fairness: Margin = 0.05
+    faithfulness: Margin = 0.02
+
+    @property
+    def margins(self) -> verdicts.Margins:
+        return verdicts.Margins(**self.model_dump())
+
+
+def _metric(name: str) -> str:
+    one_of(name, TABLE_OF_METRIC, "metric")
+    return name
+
+
+class Requirement(Section):
+    metric: Annotated[str, AfterValidator(_metric), _LOWER_CASE] | None = None
+    no_finding: Annotated[str, choice_of(TABLE_OF_FINDING, "finding to rule out called"), _LOWER_CASE] | None = None
+    arm: str | None = None
+    encoder: str | None = None
+    split: str | None = None
+    label: str | None = None
+    axis: str | None = None
+    group: str | None = None
+    explainer: str | None = None
+    removal: Literal["mask", "delete"] | None = None
+    top_fraction: float | None = None
+    rationale_rule: Literal["majority", "union"] | None = None
+    min: float | None = None
+    max: float | None = None
+    no_worse_than_reference_by: Annotated[float, Field(ge=0)] | None = None
+    interval: bool = False
+    reliable_only: bool = False
+    missing: Literal["fail", "skip"] = "fail"
+
+    @model_validator(mode="after")
+    def _has_one_kind_of_limit(self) -> Self:
+        unbounded, compared = self.min is None and self.max is None, self.no_worse_than_reference_by is not None
+        if self.no_finding:
+            if self.metric or self.interval or compared or not unbounded:
+                raise ValueError("`no_finding` takes no metric, limit or `interval`")
+        elif self.metric is None:
+            raise ValueError("`metric` is missing. Give one with a limit, or `no_finding`")
+        elif unbounded != compared:
+            raise ValueError("give `min`, `max` or both, or else `no_worse_than_reference_by`")
+        elif compared:
+            one_of(self.metric, _COMPARED, "comparison with the reference on")
+        return self
+
+    @property
+    def name(self) -> str:
+        return self.metric or f"no_{self.no_finding}"
+
+    @property
+    def table(self) -> str:
+        if self.no_finding:
+            return TABLE_OF_FINDING[self.no_finding]
+        return TABLE_OF_METRIC[self.name] if self.no_worse_than_reference_by is None else "comparisons"
+
+    @property
+    def is_about_groups(self) -> bool:
+        return self.metric in (*GAPS, *SUMMARIES, *AUCS, *AUC_MEANS) or self.table == "disparities"
+
+    @property
+    def _where(self) -> dict[str, Any]:
+        return self.model_dump(include={*_NARROWING, "rationale_rule"}, exclude_none=True)
+
+    @property
+    def rule(self) -> Rule:
+        where = {"group_name" if key == "group" else key: value for key, value in self._where.items()}
+        where = {key: value for key, value in where.items() if key not in ("arm", "encoder")}  # they pick the steps
+        limits = self.min, self.max, self.no_worse_than_reference_by
+        return Rule(
+            where, self.metric, self.no_finding, *limits, self.interval, self.reliable_only, self.missing == "skip"
+        )
+
+    @property
+    def sentence(self) -> str:
+        limits = {"at least": self.min, "at most": self.max}
+        limits["no worse than the reference's by more than"] = self.no_worse_than_reference_by
+        where = ", ".join(f"{key} {value}" for key, value in self._where.items())
+        limit = " and ".join(f"{words} {number:g}" for words, number in limits.items() if number is not None)
+        sentence = f"no finding ‘{self.no_finding}’" if self.no_finding else f"{self.metric} {limit}"
+        sentence += " over its whole interval" * self.interval
+        return f"{sentence} ({where})" if where else sentence

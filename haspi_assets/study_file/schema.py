@@ -1,0 +1,217 @@
+"""The study file. docs/study-file.md explains each key."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from haspi_assets import limits
+from haspi_assets.corpora.sections import CorpusSection, EvaluateSection, Folds, GroupRule
+from haspi_assets.models.fixes.interventions import Access
+from haspi_assets.sections import Name, Section, Strings, distinct, listed, one_of, slug
+from haspi_assets.study_file.arms import Arm
+from haspi_assets.study_file.arms.finetune import Training, with_training_defaults
+from haspi_assets.study_file.explain_section import ExplainSection
+from haspi_assets.study_file.judging_sections import FairnessSection, MarginsSection, Requirement
+from haspi_assets.study_file.swap_terms import SwapTerms
+
+SPLITS = ("train", "validation", "test")
+
+
+class ReportSection(Section):
+    texts: bool = True
+
+
+class Study(Section):
+    name: Name
+    description: str = ""
+    corpus: CorpusSection
+    groups: dict[str, GroupRule] = {}
+    evaluate: dict[Name, EvaluateSection] = {}
+    encoders: Strings | None = None
+    seeds: Annotated[
+        list[Annotated[int, Field(ge=0, lt=2**31)]],
+        BeforeValidator(listed),
+        AfterValidator(distinct),
+        Field(min_length=1, max_length=limits.GRID),
+    ] = [42]
+    folds: Annotated[
+        Folds | None, BeforeValidator(lambda given: {"count": given} if isinstance(given, int) else given)
+    ] = None
+    finetune: Training = Training()
+    arms: Annotated[dict[Name, Arm], Field(min_length=1)]
+    reference: str | None = None
+    max_length: Annotated[int, Field(ge=8)] | None = None
+    truncation: Literal["head", "head_tail", "windows"] = "head"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    fairness: FairnessSection = FairnessSection()
+    counterfactuals: dict[str, SwapTerms] = {}
+    explain: ExplainSection = ExplainSection()
+    slices: bool = False
+    margins: MarginsSection = MarginsSection()
+    require: list[Requirement] = []
+    report: ReportSection = ReportSection()
+    base_dir: Path = Path()
+    """Where relative encoder folders are looked for: the study file's own folder."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_finetune_section(cls, values: Any) -> Any:
+        if not (isinstance(values, dict) and all(isinstance(values.get(key), dict) for key in ("arms", "finetune"))):
+            return values
+        return values | {
+            "arms": {name: with_training_defaults(arm, values["finetune"]) for name, arm in values["arms"].items()}
+        }
+
+    @model_validator(mode="before")
+    @classmethod
+    def _highest_given_score_wins(cls, values: Any) -> Any:
+        """Equal thresholds, in place of those that a table of scores would take from validation."""
+        corpus, arms = (values.get(key) if isinstance(values, dict) else None for key in ("corpus", "arms"))
+        if not (isinstance(corpus, dict) and corpus.get("exclusive") and isinstance(arms, dict)):
+            return values
+        given = {name: arm for name, arm in arms.items() if isinstance(arm, dict) and arm.get("method") == "scores"}
+        return values | {"arms": arms | {name: {"threshold": 0.5} | arm for name, arm in given.items()}}
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        for section, names in {"arms": list(self.arms), "evaluate": [*SPLITS, *self.evaluate]}.items():
+            if len({slug(name).lower() for name in names}) < len(names):
+                raise ValueError(f"{section}: these need distinct names: {', '.join(names)}")
+        for name in self.arms:
+            if not self.encoders_of(name):
+                raise ValueError(f"arms.{name} needs an encoder: list one under `encoders`")
+        if self.reference is not None:
+            one_of(self.reference, self.arms, "reference arm")
+        for label in self.fairness.reliable_labels or []:
+            self._has_label(label, "fairness.reliable_labels")
+        for name, file in self.evaluate.items():
+            for label in file.labels:
+                self._has_label(label, f"evaluate.{name}")
+            if self.corpus.source and not (file.text and file.labels):
+                raise ValueError(f"evaluate.{name} needs `text` and `labels`")
+        return self
+
+    @model_validator(mode="after")
+    def _where_can_be_met(self) -> Self:
+        where = self.explain.where
+        for split in where.split or []:
+            one_of(split, self.result_splits, "split for explain.where called")
+        if where.axis:
+            one_of(
+                where.axis,
+                {axis: None for split in self.splits for axis in self.groups_of(split)},
+                "axis for explain.where called",
+            )
+        if where.label:
+            self._has_label(where.label, "explain.where")
+        return self
+
+    @model_validator(mode="after")
+    def _arms_have_what_they_need(self) -> Self:
+        for name, arm in self.arms.items():
+            for label in arm.named_labels:
+                self._has_label(label, f"arms.{name}")
+            if self.truncation == "windows" and not arm.reads_windows:
+                raise ValueError(f"arms.{name} cannot read in `windows`")
+            if self.corpus.exclusive and arm.retunes:
+                raise ValueError(
+                    f"arms.{name}: `{arm.retunes}` sets each label's threshold, and classes are `exclusive`"
+                )
+            if self.folds and arm.strengths:
+                grid = "amounts" if arm.amounts else "lambdas"
+                raise ValueError(
+                    f"arms.{name}: `folds` cannot go with `{grid}`, as Dagster has two partition dimensions"
+                )
+            if objection := arm.objection_to(self.corpus, folds=bool(self.folds)):
+                raise ValueError(f"arms.{name}: {objection}")
+        keywords = any(
+            rule.keywords or rule.entities for split in self.splits for rule in self.groups_of(split).values()
+        )
+        if (self.has_encoders or keywords or self.corpus.rationales) and not (self.corpus.text or self.corpus.source):
+            raise ValueError("corpus: `text` is missing. Give `path`, `text` and `labels`, or a `source`")
+        if self.explain.background and "train" not in self.own_splits:
+            raise ValueError("explain.background comes from the training split, and no arm of this study has one")
+        if self.folds and self.corpus.split:
+            raise ValueError("`folds` tests every document once: remove `corpus.split`")
+        if self.corpus.resplit and (self.folds or self.corpus.split):
+            other = "folds" if self.folds else "corpus.split"
+            raise ValueError(f"`corpus.resplit` draws the splits anew: remove it or `{other}`")
+        if not self.corpus.context and any(file.context for file in self.evaluate.values()):
+            raise ValueError("evaluate: `context` needs a `corpus.context` that the arms were fitted with")
+        return self
+
+    def _has_label(self, label: str, key: str) -> None:
+        if not self.corpus.classes:
+            one_of(label, self.corpus.label_names, f"label in the corpus for {key} called")
+
+    @model_validator(mode="after")
+    def _axes_exist(self) -> Self:
+        for name, arm in self.arms.items():
+            if arm.intervention and not arm.terms:
+                axes = getattr(self, section := self._section_of_axes(name))
+                if not axes:
+                    own = "`terms`, or " * (arm.access is Access.TEXTS)
+                    raise ValueError(
+                        f"arms.{name}: `{arm.intervention}` needs {own}an axis under the study's `{section}`"
+                    )
+                if arm.axis is None and len(axes) != 1:
+                    raise ValueError(f"arms.{name}: say with `axis` which of the study's `{section}` it acts on")
+                one_of(self.axis_of(name), axes, f"axis for arms.{name} called")
+            if arm.selects and not self.groups:
+                raise ValueError(f"arms.{name}: choosing by a gap needs the study's `groups`")
+            if arm.select and arm.select.axis:
+                one_of(arm.select.axis, self.groups, f"axis for arms.{name}.select called")
+        for rules in map(self.groups_of, self.splits):
+            for axis, rule in rules.items():
+                for part in rule.intersect or []:
+                    plain = [name for name in rules if not rules[name].intersect]
+                    one_of(part, plain, f"axis for groups.{axis} to intersect called")
+        return self
+
+    def _section_of_axes(self, arm: str) -> str:
+        return "counterfactuals" if self.arms[arm].access is Access.TEXTS else "groups"
+
+    def axis_of(self, arm: str) -> str:
+        return self.arms[arm].axis or next(iter(getattr(self, self._section_of_axes(arm))), "")
+
+    def axes_selected_on(self, name: str) -> list[str]:
+        """The one that `select` names, or that the arm acts on, or else all."""
+        arm = self.arms[name]
+        axis = (arm.select and arm.select.axis) or (arm.intervention and not arm.terms and self.axis_of(name))
+        return [axis] if axis in self.groups else list(self.groups)
+
+    @property
+    def reference_arm(self) -> str:
+        return self.reference or next(iter(self.arms))
+
+    @property
+    def has_encoders(self) -> bool:
+        return any(arm.reads_texts for arm in self.arms.values())
+
+    def splits_fitted_on(self, name: str) -> list[str]:
+        return self.arms[name].fitted_on
+
+    @property
+    def own_splits(self) -> list[str]:
+        """Those that the corpus is divided into: only what some arm needs."""
+        return [
+            name for name in SPLITS if name == "test" or any(name in self.splits_fitted_on(arm) for arm in self.arms)
+        ]
+
+    @property
+    def splits(self) -> list[str]:
+        """As they are stored. With folds, every document of the corpus is in `test`."""
+        return [*(["test"] if self.folds else self.own_splits), *self.evaluate]
+
+    @property
+    def result_splits(self) -> list[str]:
+        return ["test", *self.evaluate]
+
+    def encoders_of(self, name: str) -> list[str | None]:
+        """A table of scores has the one encoder None."""
+        return self.arms[name].encoders_among(self.encoders or [])
+
+    def groups_of(self, split: str) -> dict[str, GroupRule]:
+        """The study's axes; for a file under `evaluate`, its own as well."""
+        return self.groups | self.evaluate[split].groups if split in self.evaluate else self.groups

@@ -1,0 +1,121 @@
+"""What one cell of a table holds: its text, its number, its list, and its one spelling."""
+
+import ast
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+MISSING = {"", "nan", "null", "na", "n/a", "#n/a"}
+"""How empty cells are spelt, as `canonical` has them."""
+_BOOLEANS = dict.fromkeys(["true", "yes", "t", "y"], "1") | dict.fromkeys(["false", "no", "f", "n"], "0")
+_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d++"""
+_NUMPY_TYPE = r"([\[ ])np\.\w+(?=\()"
+_LIST = re.compile(rf"\s*\[\s*(?:(?:(?:{_ITEM})|np\.\w+\((?:{_ITEM})\))\s*+,?\s*+)*\]\s*")
+
+
+def cell_text(value: Any) -> str:
+    """A cell as the text that a person would have typed into it."""
+    if type(value) is str:
+        return value
+    if value is None or value is pd.NA or value != value:
+        return ""
+    if isinstance(value, bytes):  # Parquet's writers do not all mark text as text
+        return value.decode(errors="backslashreplace")
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+def document_text(cell: Any) -> str:
+    """A list of texts holds a document's paragraphs."""
+    is_paragraphs = isinstance(cell, list) and all(isinstance(own, str) for own in cell)
+    return "\n\n".join(cell) if is_paragraphs else cell_text(cell)
+
+
+def is_blank(row: Sequence[Any]) -> bool:
+    return not row or not (cell_text(row[0]).strip() or "".join(map(cell_text, row)).strip())
+
+
+def _whole_characters(text: str) -> str:
+    """JSON escapes an emoji as two halves, which Python's literals leave apart. A lone half raises a ValueError."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16")
+
+
+def as_list(cell: Any) -> Any:
+    """A list, if the cell holds one as pandas, NumPy, JSON or Label Studio write it; else the cell."""
+    if isinstance(cell, str) and _LIST.fullmatch(cell):
+        with suppress(ValueError, SyntaxError):
+            items = [ast.literal_eval(item) for item in re.findall(_ITEM, re.sub(_NUMPY_TYPE, r"\1", cell))]
+            return [_whole_characters(item) if isinstance(item, str) else item for item in items]
+    if isinstance(cell, str) and re.match(r'\s*\{\s*"choices"', cell):
+        import pydantic_core  # late, since models/ must import without pydantic
+
+        with suppress(ValueError):
+            cell = pydantic_core.from_json(cell)
+    return cell["choices"] if isinstance(cell, dict) and isinstance(cell.get("choices"), list) else cell
+
+
+def number_of(text: str) -> float | None:
+    try:
+        # A decimal comma, unless it could as well mark thousands.
+        number = float(text if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text) else text.replace(",", "."))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+def as_written(numbers: np.ndarray) -> np.ndarray:
+    """Short floats as the decimals that they print as. Widened bit by bit, 0.7 would fall below a threshold of 0.7."""
+    return numbers.astype(str).astype(float)
+
+
+def canonical(cell: Any) -> str:
+    """One spelling for `1`, `1.0`, `TRUE` and `yes`, and for a class name in any case, width or with a full stop."""
+    text = unicodedata.normalize("NFKC", cell_text(cell)).strip().casefold()
+    text = text.rstrip(".") or text
+    number = number_of(text)
+    return _BOOLEANS.get(text, text) if number is None else cell_text(number)
+
+
+def distinct(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """The different cells in the order in which they first stand, and each row's place among them."""
+    if cells.dtype == object and pd.api.types.infer_dtype(cells) != "string":
+        known: dict[Any, int] = {}  # by type too, since True equals 1; and a list has no hash
+        keys = (cell if type(cell) is str else (repr(cell),) for cell in cells.tolist())
+        codes = np.array([known.setdefault(key, len(known)) for key in keys], int)
+        return codes, cells.iloc[np.unique(codes, return_index=True)[1]].tolist()
+    codes, values = pd.factorize(cells, use_na_sentinel=False)
+    return codes, values.tolist()
+
+
+def counted(cells: pd.Series) -> list[tuple[Any, int]]:
+    codes, values = distinct(cells)
+    return list(zip(values, np.bincount(codes).tolist(), strict=True))
+
+
+def each(cells: pd.Series, function: Callable[[Any], Any]) -> pd.Series:
+    """`cells.map(function)`, with one call for each different cell."""
+    codes, values = distinct(cells)
+    return pd.Series(np.fromiter(map(function, values), object, len(values))[codes], cells.index, object, cells.name)
+
+
+def coded(cells: pd.Series, function: Callable[[Any], str | None]) -> pd.Series:
+    """The same as categories, which are quick to compare and count."""
+    codes, values = distinct(cells)
+    found = pd.Categorical(pd.array(list(map(function, values)), "str"))
+    return pd.Series(found.take(codes), cells.index, name=cells.name)
+
+
+def plain_numbers(cells: pd.Series) -> pd.Series | None:
+    """The column, if every cell is a finite number as Python writes one. Most columns of scores are."""
+    if cells.dtype.kind in "mM":
+        return None
+    try:
+        numbers = cells.astype(float)
+    except (ValueError, TypeError):
+        return None
+    return numbers if np.isfinite(numbers).all() else None

@@ -1,0 +1,145 @@
+"""The rows of a file, in each format that a table is saved in."""
+
+import codecs
+import gzip
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pydantic_core
+import webencodings
+
+from haspi_assets import limits
+from haspi_assets.errors import InputError
+from haspi_assets.tables.delimited import delimited_rows, with_newlines
+from haspi_assets.tables.parquet import parquet_rows, row_count
+from haspi_assets.tables.workbooks import worksheet_rows
+
+Rows = list[list[Any]]
+Fit = Callable[[Sequence[Any]], int]
+"""How well a row would serve as the header."""
+
+_PARQUET, _WORKBOOKS, _JSON = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".ods"), (".jsonl", ".ndjson", ".json")
+_CHARACTER_SETS = re.compile("utf-(8|16|32)|ascii|cp|iso|mac|euc|gb|big5|shift|koi|kz|johab|hz|hp|tis|ptcp|palmos")
+"""Among Python's codecs. The others, such as zlib, unpack or unescape."""
+
+
+def require_readable_size(path: Path) -> None:
+    """From the file's size and its own index, without reading it. A Parquet file's size depends on its columns."""
+    if path.suffix.lower() in _PARQUET:
+        _require_rows(path, row_count(path))
+        return
+    size = path.stat().st_size
+    if path.suffix.lower() in _WORKBOOKS:
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+    if size > limits.FILE_BYTES:
+        raise InputError(
+            f"{path} holds {size / 1e9:.1f} GB, and the limit is {limits.FILE_BYTES / 1e9:g}. Use a sample."
+        )
+
+
+def _require_rows(path: Path, rows: int) -> None:
+    if rows > limits.ROWS:
+        raise InputError(f"{path} has more than {limits.ROWS:,} rows, which is the limit. Use a sample.")
+
+
+def rows_of(
+    path: Path, fit: Fit, is_read: Callable[[str], bool], *, sheet: str | None, encoding: str, verbatim: bool
+) -> tuple[list[str] | None, Rows]:
+    """The names of the columns, where the format has them apart from its rows, and the rows.
+
+    Rows may lack the columns whose name `is_read` turns down.
+    """
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    require_readable_size(path)
+    if suffix in _PARQUET:
+        return parquet_rows(path, is_read)
+    if suffix in _WORKBOOKS:
+        return None, worksheet_rows(path, fit, sheet)
+    _require_text_limits(path, row_ends=b"\n\r}" if suffix in _JSON else b"\n\r")
+    if suffix in _JSON:
+        return _json_records(path, with_newlines(_decode(path, encoding)))
+    return None, delimited_rows(path, _decode(path, encoding), fit, verbatim=verbatim)
+
+
+def _chunks(path: Path) -> Iterator[bytes]:
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            while chunk := file.read(1 << 22):
+                yield chunk
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is not a whole gzip file: {error}") from None
+
+
+def _require_text_limits(path: Path, row_ends: bytes) -> None:
+    """In one pass that keeps nothing, so that a file which is too large is never held in memory."""
+    size = lines = quotes = rows = since_row_end = 0
+    for chunk in _chunks(path):
+        if (size := size + len(chunk)) > limits.FILE_BYTES:
+            raise InputError(
+                f"{path} holds more than {limits.FILE_BYTES / 1e9:g} GB, which is the limit. Use a sample."
+            )
+        last_end = max(map(chunk.rfind, row_ends))
+        since_row_end = since_row_end + len(chunk) if last_end < 0 else len(chunk) - last_end
+        if since_row_end > limits.LINE_BYTES:
+            raise InputError(
+                f"{path}, line {lines + 1}: this line is longer than {limits.LINE_BYTES / 1e6:g} MB. "
+                f"A text may have up to {limits.TEXT_CHARACTERS:,} characters."
+            )
+        parts = chunk.split(b'"')  # a line break between quotes ends no row
+        rows += b"".join(parts[quotes % 2 :: 2]).count(b"\n")
+        lines, quotes = lines + chunk.count(b"\n"), quotes + len(parts) - 1
+        _require_rows(path, rows - 1)
+
+
+def _decode(path: Path, encoding: str) -> str:
+    try:
+        if (codec := webencodings.lookup(encoding)) is None:
+            codec = webencodings.Encoding(encoding, codecs.lookup(encoding))
+            if not _CHARACTER_SETS.match(codec.codec_info.name):
+                raise LookupError(encoding)
+        return webencodings.decode(b"".join(_chunks(path)), codec, errors="strict")[0]
+    except LookupError:
+        raise InputError(f"{path}: there is no `encoding` called {encoding!r}.") from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise InputError(
+            f"{path}, line {line}: not {encoding} text. Save the file as UTF-8, or name its encoding "
+            "beside `path`, such as `encoding: windows-1252`."
+        ) from None
+
+
+def _json_records(path: Path, text: str) -> tuple[list[str], Rows]:
+    records = _json_array(path, text) if text.lstrip().startswith("[") else _json_lines(path, text)
+    names = list(dict.fromkeys(name for record in records for name in record))
+    return names, [[record.get(name) for name in names] for record in records]
+
+
+def _json_array(path: Path, text: str) -> list[dict[str, Any]]:
+    try:
+        records: list[dict[str, Any]] = pydantic_core.from_json(text)
+    except ValueError as error:
+        raise InputError(f"{path}: not valid JSON ({error}).") from None
+    _require_rows(path, len(records))
+    if odd := next((number for number, record in enumerate(records, 1) if not isinstance(record, dict)), None):
+        raise InputError(f"{path}, row {odd}: each item of the array should be one JSON object.")
+    return records
+
+
+def _json_lines(path: Path, text: str) -> list[dict[str, Any]]:
+    records = []
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            # pydantic's parser refuses half an emoji, which the json module lets through to fail much later.
+            record = pydantic_core.from_json(line) if line.strip() else {}
+        except ValueError as error:
+            raise InputError(f"{path}, row {number}: not valid JSON, with one object a line ({error}).") from None
+        if not isinstance(record, dict):
+            raise InputError(f"{path}, row {number}: each line should hold one JSON object.")
+        records.append(record)
+    return records

@@ -1,0 +1,106 @@
+"""A frame in memory as the table that a file would give. The frame itself is never changed."""
+
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets import limits
+from haspi_assets.errors import InputError, suggestion
+from haspi_assets.tables.cell_limits import fault_of, require_usable_cells
+from haspi_assets.tables.cells import as_written, cell_text
+from haspi_assets.tables.reading import column_key, inside
+from warehouse.files import sha256_of
+
+FRAME = Path("the frame")
+"""What messages call it. Its rows count from 1, whatever its index."""
+
+
+def is_frame(value: Any) -> bool:
+    return isinstance(value, pd.DataFrame) or (hasattr(value, "__arrow_c_stream__") and not hasattr(value, "dtype"))
+
+
+def as_pandas(frame: Any) -> pd.DataFrame:
+    """With names as text. A named index that is no column as well becomes one."""
+    if not isinstance(frame, pd.DataFrame):
+        import pyarrow as pa
+
+        if not is_frame(frame):
+            advice = " Collect it first." if hasattr(frame, "collect") else ""
+            raise InputError(f"Expected a pandas, Polars or Arrow frame, not a {type(frame).__name__}.{advice}")
+        frame = (frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)).to_pandas(
+            integer_object_nulls=True
+        )
+    if not 0 < len(frame) <= limits.ROWS:
+        raise InputError(f"The frame has {len(frame):,} rows. It needs from 1 to {limits.ROWS:,}.")
+    if fault := fault_of([*frame.columns, *frame.index.names]):
+        raise InputError(f"The name of one of the frame's columns {fault}.")
+    rows = pd.RangeIndex(1, len(frame) + 1)
+    named = {name: frame.index.get_level_values(at) for at, name in enumerate(frame.index.names)}
+    levels = {name: pd.Series(own, rows, own.dtype) for name, own in named.items() if isinstance(name, str)}
+    table = frame.set_axis(list(map(cell_text, frame.columns)), axis=1).set_axis(rows)
+    return table.assign(**{name: values for name, values in levels.items() if name not in table})
+
+
+def frame_table(frame: pd.DataFrame, wanted: Collection[str]) -> pd.DataFrame:
+    """The `wanted` columns of what as_pandas gave, found as in a file."""
+    found = {name: _column(frame, name) for name in wanted}
+    if missing := next((name for name, cells in found.items() if cells is None), None):
+        raise InputError(f"The frame has no column {missing!r}. {suggestion(missing, frame.columns)}")
+    table = pd.DataFrame(found, copy=False)
+    if table.iloc[:, 0].hasnans:  # an empty row is no document, as in a file
+        return table[frame.notna().any(axis=1)]
+    return table
+
+
+def _column(frame: pd.DataFrame, name: str, *, is_outer: bool = False) -> pd.Series | None:
+    places = [at for at, own in enumerate(frame.columns) if own == name]
+    places = places or [at for at, own in enumerate(frame.columns) if column_key(own) == column_key(name)]
+    for at in places:
+        require_usable_cells(FRAME, name, frame.iloc[:, at], any_length=is_outer)
+    if copies := [_plain(frame.iloc[:, at]) for at in places]:
+        if not all(map(copies[0].equals, copies[1:])):
+            raise InputError(f"The frame has {len(places)} columns called {name!r} that differ. Rename all but one.")
+        return copies[0]
+    outer, dot, key = name.rpartition(".")
+    if not dot or (cells := _column(frame, outer, is_outer=True)) is None:
+        return None
+    inner = _plain(cells.map(lambda cell: inside(cell, key)))
+    require_usable_cells(FRAME, name, inner, any_length=is_outer)
+    return inner if inner.notna().any() else None
+
+
+def _plain(cells: pd.Series) -> pd.Series:
+    """Arrays, tuples and sets in cells become lists."""
+    if cells.dtype.kind == "f" and (size := getattr(cells.dtype, "itemsize", 8)) < 8:
+        return pd.Series(as_written(cells.to_numpy(f"f{size}", na_value=np.nan)), cells.index)
+    if isinstance(cells.dtype, pd.ArrowDtype | pd.SparseDtype):
+        cells = pd.Series(cells.tolist(), cells.index)
+    if cells.dtype != object or pd.api.types.infer_dtype(cells) == "string":
+        return cells
+    kinds = np.ndarray | tuple | set | frozenset
+    return pd.Series([list(cell) if isinstance(cell, kinds) else cell for cell in cells], cells.index, object)
+
+
+def store_frame(frame: Any, folder: Path) -> Path:
+    """As a Parquet file that is named by its content."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def array(cells: pd.Series) -> Any:
+        try:
+            return pa.array(cells, from_pandas=True)
+        except (pa.ArrowException, OverflowError):  # cells of several types
+            return pa.array(map(cell_text, cells), pa.string())
+
+    for name, cells in (table := as_pandas(frame)).items():
+        require_usable_cells(FRAME, name, cells, any_length=True)  # length matters only in the columns that are read
+    columns = [(name, array(_plain(cells))) for name, cells in table.items()]
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        written = Path(scratch) / "frame"
+        pq.write_table(pa.table([own for _, own in columns], [name for name, _ in columns]), written)
+        return written.replace(folder / f"frame-{sha256_of(written)[:16]}.parquet")

@@ -1,0 +1,55 @@
+"""A column of numbers. What a comma means is a fact about the column, which one cell may not show."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from haspi_assets.errors import InputError
+from haspi_assets.tables.cells import cell_text, each, number_of, plain_numbers
+
+_NUMBER = r"[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?"
+_THOUSANDS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+
+
+def with_points(path: Path, cells: pd.Series) -> pd.Series:
+    """The cells, with decimal commas and percentages written as plain numbers. Any other cell stays as it is."""
+    if plain_numbers(cells) is not None:
+        return cells
+    texts = each(cells, lambda cell: cell_text(cell).strip().replace("−", "-")).astype("str")
+    digits = each(texts, lambda text: re.sub(r"\s*%$", "", text)).astype("str")
+    numbers = digits[digits.str.fullmatch(_NUMBER)]
+    commas, points = (numbers[numbers.str.contains(mark, regex=False)] for mark in ",.")
+    sure_commas, sure_points = (own[~own.str.fullmatch(_THOUSANDS)] for own in (commas, points))
+    doubtful = [] if len(sure_commas) and not len(sure_points) else list(commas.index.difference(sure_commas.index))
+    doubtful += list(points.index) if len(sure_commas) and not len(sure_points) else []
+    if doubtful:
+        raise InputError(
+            f"{path}, row {doubtful[0]}: column {cells.name!r} holds {texts[doubtful[0]]!r}, whose mark could be "
+            "for decimals or for thousands. Save the numbers with a decimal point and no other separator."
+        )
+    values, percent = numbers.str.replace(",", ".").astype(float), (texts != digits)[numbers.index]
+    if percent.any() and len(bare := values[~percent & (values != 0)]):
+        raise InputError(
+            f"{path}, row {bare.index[0]}: column {cells.name!r} holds {texts[bare.index[0]]!r} among percentages. "
+            "Write all of them with a % sign, or none."
+        )
+    # Rounded, so that 40.5% is the 0.405 that a threshold or a clean file would have.
+    values = values.mask(percent, (values / 100).round(14))
+    return cells.mask(cells.index.isin(values.index), values.astype(object))
+
+
+def read_weights(path: Path, cells: pd.Series) -> pd.Series:
+    """How many documents each row stands for."""
+    weights = plain_numbers(pointed := with_points(path, cells))
+    if weights is None:
+        weights = each(pointed, lambda cell: number_of(cell_text(cell).strip())).astype(float)
+    if not (usable := weights >= 0).all():
+        row = usable.idxmin()
+        raise InputError(
+            f"{path}, row {row}: the weight in column {cells.name!r} is {cell_text(cells[row])[:40]!r}. "
+            "A weight is a finite number, 0 or more."
+        )
+    if len(weights) and not weights.any():
+        raise InputError(f"{path}: every weight in column {cells.name!r} is 0.")
+    return weights
