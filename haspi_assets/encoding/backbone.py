@@ -20,20 +20,22 @@ _BY_LAYER = ("layer_types", "mlp_layer_types", "attention_window")
 
 
 def _config(folder: Path, layers: float | None) -> Any:
-    """Of the model cut off after so many layers, where it has more. Below 1, `layers` is a share of them."""
+    """The model's configuration, cut off after `layers` layers if it has more. Below 1, `layers` is a share of them."""
     config = load_config(folder)
     text = config.get_text_config()
     if layers:
-        every, least = text.num_hidden_layers, 2 if config.model_type == "rwkv" else 1  # it divides by its depth - 1
-        text.num_hidden_layers = kept = min(max(least, round(layers * every if layers < 1 else layers)), every)
+        depth = text.num_hidden_layers
+        min_depth = 2 if config.model_type == "rwkv" else 1  # RWKV divides by its depth - 1
+        new_depth = min(max(min_depth, round(layers * depth if layers < 1 else layers)), depth)
+        text.num_hidden_layers = new_depth
         for name in _BY_LAYER:
-            if isinstance(each := vars(text).get(name), list | tuple):
-                setattr(text, name, each[:kept])
+            if isinstance(per_layer := vars(text).get(name), list | tuple):
+                setattr(text, name, per_layer[:new_depth])
     return config
 
 
 def load_pretrained(auto_class: Any, folder: Path, runtime: Runtime, layers: float | None = None) -> Any:
-    """Weights go straight to the device in the runtime's precision: 14 GB for a 7B model in bf16."""
+    """Load a model's weights straight to the device, in the runtime's precision: 14 GB for a 7B model in bf16."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     config = _config(folder, layers)
@@ -49,22 +51,25 @@ def load_pretrained(auto_class: Any, folder: Path, runtime: Runtime, layers: flo
     except (OSError, ValueError, SafetensorError) as error:
         raise InputError(f"Cannot load a model from {folder}: {error}") from error
     # transformers fills missing weights with random ones. Only a pooler that is never used may lack them.
-    pooled = auto_class is transformers.AutoModelForSequenceClassification
-    if missing := sorted(key for key in report["missing_keys"] if pooled or "pooler" not in key):
+    uses_pooler = auto_class is transformers.AutoModelForSequenceClassification
+    if missing := sorted(key for key in report["missing_keys"] if uses_pooler or "pooler" not in key):
         raise InputError(f"{folder} lacks weights that its configuration needs, such as {missing[0]}.")
-    for module in model.modules() if getattr(config, "attention_type", None) == "block_sparse" else ():
-        if hasattr(module, "_pad_to_block_size"):
-            module.register_forward_pre_hook(_choose_attention, with_kwargs=True)
+    if getattr(config, "attention_type", None) == "block_sparse":
+        for module in model.modules():
+            if hasattr(module, "_pad_to_block_size"):
+                module.register_forward_pre_hook(_choose_attention, with_kwargs=True)
     return model.eval()
 
 
 def _choose_attention(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """BigBird takes full attention for a short text, and left to itself keeps it for all that follow."""
-    inputs = next(own for own in (*args, kwargs.get("input_ids"), kwargs.get("inputs_embeds")) if own is not None)
-    short = inputs.shape[1] <= (5 + 2 * model.config.num_random_blocks) * model.config.block_size
-    # The layers that it makes draw weights, which are dropped at once.
+    """Set BigBird's attention type for each input. By itself it stays with full attention after one short text."""
+    inputs = next(
+        argument for argument in (*args, kwargs.get("input_ids"), kwargs.get("inputs_embeds")) if argument is not None
+    )
+    is_short = inputs.shape[1] <= (5 + 2 * model.config.num_random_blocks) * model.config.block_size
+    # The switch makes new layers, whose random weights are dropped at once and must not advance the generator.
     with torch.random.fork_rng(devices=[]):
-        model.set_attention_type("original_full" if short else "block_sparse")
+        model.set_attention_type("original_full" if is_short else "block_sparse")
 
 
 def load_backbone(folder: Path, runtime: Runtime, layers: float | None = None) -> Any:
@@ -72,17 +77,19 @@ def load_backbone(folder: Path, runtime: Runtime, layers: float | None = None) -
     if model.config.is_encoder_decoder:
         model = model.get_encoder()
     if getattr(model, "pooler", None) is not None and hasattr(model, "embeddings"):
-        optional = "add_pooling_layer" in inspect.signature(type(model).__init__).parameters
-        model.pooler = None if optional else torch.nn.Identity()
+        pooler_is_optional = "add_pooling_layer" in inspect.signature(type(model).__init__).parameters
+        model.pooler = None if pooler_is_optional else torch.nn.Identity()
     model.config.use_cache = model.config.get_text_config().use_cache = False
     if model.config.model_type not in PADDED | SAME_LENGTH:
-        _try_out(model)
+        _require_token_states(model)
     return model
 
 
 @torch.no_grad()
-def _try_out(backbone: Any) -> None:
-    ids, refused = _two_texts(backbone)[:1], f"This {backbone.config.model_type} model is not supported"
+def _require_token_states(backbone: Any) -> None:
+    """Refuse a model of an untested family unless it gives one repeatable state a token, from token ids alone."""
+    ids = _probe_ids(backbone)[:1]
+    refused = f"This {backbone.config.model_type} model is not supported"
     try:
         first, again = (token_states(backbone, ids, None) for _ in range(2))
     except (AttributeError, IndexError, TypeError, ValueError) as error:
@@ -93,8 +100,8 @@ def _try_out(backbone: Any) -> None:
         raise InputError(f"{refused}: a text's states differ from one pass to the next.")
 
 
-def _two_texts(backbone: Any) -> torch.Tensor:
-    """They share only their first token, and use ids that the smallest vocabulary has."""
+def _probe_ids(backbone: Any) -> torch.Tensor:
+    """The ids of two texts that share only their first token. Even the smallest vocabulary has these ids."""
     return torch.tensor([[5, 6, 5, 7, 6, 6, 5, 7], [5, 7, 6, 5, 7, 5, 7, 6]], device=next(backbone.parameters()).device)
 
 
@@ -117,7 +124,7 @@ def with_lora(backbone: Any, rank: int) -> Any:
 def is_causal(backbone: Any) -> bool:
     """Whether the first token's state ignores what follows. No attribute says so for every architecture."""
     # In one batch, since a mixture of experts rounds a token's state by how many others chose the same expert.
-    ids = _two_texts(backbone)
+    ids = _probe_ids(backbone)
     first, second = backbone(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state.float()
     change = (first - second).norm(dim=-1)
     return bool(change[0] <= 1e-5 * change[-1])
@@ -134,18 +141,18 @@ def token_states(
 
     states = each_as_if_alone(backbone.config, run, ids if embeddings is None else embeddings, mask)
     # Training pads a batch past its longest text.
-    spare = 0 if mask is None else mask.shape[1] - states.shape[1]
-    return torch.nn.functional.pad(states, (0, 0, 0, spare)) if spare else states
+    extra_padding = 0 if mask is None else mask.shape[1] - states.shape[1]
+    return torch.nn.functional.pad(states, (0, 0, 0, extra_padding)) if extra_padding else states
 
 
 def pooled_mask(ids: torch.Tensor, mask: torch.Tensor, tokeniser: Tokeniser) -> torch.Tensor:
-    """The attended tokens that a head may pool: with a context, those after its separator, and at least the last."""
+    """The attended tokens that a head may pool. With a context, only the tokens after its separator, or the last."""
     if not tokeniser.context:
         return mask
-    places = torch.arange(ids.shape[1], device=ids.device)
-    separators = (ids == tokeniser.separator_id) & (places >= tokeniser.context_start)
-    first = separators.int().argmax(dim=1, keepdim=True) + 1
-    return mask & (places >= first.minimum(mask.sum(dim=1, keepdim=True) - 1))
+    positions = torch.arange(ids.shape[1], device=ids.device)
+    separators = (ids == tokeniser.separator_id) & (positions >= tokeniser.context_start)
+    text_start = separators.int().argmax(dim=1, keepdim=True) + 1
+    return mask & (positions >= text_start.minimum(mask.sum(dim=1, keepdim=True) - 1))
 
 
 def mean_state(states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:

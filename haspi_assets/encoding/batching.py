@@ -45,7 +45,7 @@ def to_device(array: np.ndarray, device: str) -> torch.Tensor:
 def pad(
     sequences: Sequence[np.ndarray], pad_id: int, device: str, width: int | None = None
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Ids and attention mask. Always padded on the right, so positions do not depend on the batch."""
+    """Pad sequences into ids and an attention mask. Always on the right, so positions do not depend on the batch."""
     lengths = np.array([len(sequence) for sequence in sequences])
     mask = np.arange(width or lengths.max()) < lengths[:, None]
     ids = np.full(mask.shape, pad_id, dtype=np.int64)
@@ -78,7 +78,10 @@ def map_batches(
 def map_in_order(
     lengths: Sequence[int], runtime: Runtime, work: Callable[[np.ndarray], Iterable[T]], advance: Callable[[int], None]
 ) -> list[T]:
-    """The same for `work` that gives one item a row. `advance` is told of each batch's size."""
+    """Run `work`, which gives one item a row, in batches, and return the items in the rows' order.
+
+    `advance` is called with each batch's size.
+    """
     items: dict[int, T] = {}
     for rows, batch in map_batches(lengths, runtime, work):
         items.update(zip(rows, batch, strict=True))

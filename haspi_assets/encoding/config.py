@@ -16,15 +16,15 @@ def load_config(folder: Path) -> Any:
     import transformers
 
     try:
-        given, _ = transformers.PreTrainedConfig.get_config_dict(folder)
-        family, own_code = given.get("model_type"), given.get("auto_map") or {}
-        if _names_a_kernel(given):
+        settings, _ = transformers.PreTrainedConfig.get_config_dict(folder)
+        family, auto_map = settings.get("model_type"), settings.get("auto_map") or {}
+        if _names_a_kernel(settings):
             raise InputError(f"The model in {folder} {OWN_CODE}")
         # Early models, deepset/gbert-base among them, name their class but no `model_type`, which AutoConfig needs.
-        architecture = next(iter(given.get("architectures") or []), "")
+        architecture = next(iter(settings.get("architectures") or []), "")
         if family is None and hasattr(transformers, architecture):
             config = getattr(transformers, architecture).config_class.from_pretrained(folder)
-        elif own_code and family not in transformers.CONFIG_MAPPING:
+        elif auto_map and family not in transformers.CONFIG_MAPPING:
             raise InputError(f"The model in {folder} {OWN_CODE}")
         else:
             config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
@@ -40,21 +40,31 @@ def load_config(folder: Path) -> Any:
 
 
 def _names_a_kernel(setting: Any, chooses_code: bool = False) -> bool:
-    """transformers downloads and runs an attention or experts implementation that is given as `org/repository`."""
+    """Whether a setting gives an attention or experts implementation as `org/repository`.
+
+    transformers would download and run that code.
+    """
     if isinstance(setting, dict):
         return any(_names_a_kernel(inner, chooses_code or "implementation" in key) for key, inner in setting.items())
     return chooses_code and isinstance(setting, str) and "/" in setting
 
 
 def has_own_class(config: Any, auto_class: str) -> bool:
-    """Whether its authors load it with a class that transformers lacks. The family's own would give other numbers."""
+    """Whether the model's authors load it with a class that transformers lacks.
+
+    The family's standard class would give other numbers.
+    """
     import transformers
 
-    own = (getattr(config, "auto_map", None) or {}).get(auto_class)
-    return bool(own) and str(own).rpartition(".")[2].casefold() not in map(str.casefold, dir(transformers))
+    class_path = (getattr(config, "auto_map", None) or {}).get(auto_class)
+    if not class_path:
+        return False
+    class_name = str(class_path).rpartition(".")[2]
+    return class_name.casefold() not in map(str.casefold, dir(transformers))
 
 
 def _not_for_text(config: Any) -> str | None:
+    """The reason why the model cannot encode text by itself, or None if it can."""
     import transformers
 
     if config.model_type in PADDED:
@@ -63,5 +73,7 @@ def _not_for_text(config: Any) -> str | None:
         return "transformers has no model of it without a head"
     model = transformers.MODEL_MAPPING[type(config)]
     # CLIP and its kin compare a text with an image or a sound, and need both.
-    paired = hasattr(model, "get_text_features")
-    return "it does not read text alone" if paired or getattr(model, "main_input_name", "") != "input_ids" else None
+    is_multimodal = hasattr(model, "get_text_features")
+    if is_multimodal or getattr(model, "main_input_name", "") != "input_ids":
+        return "it does not read text alone"
+    return None

@@ -20,19 +20,19 @@ from haspi_assets.progress import Progress, silent
 
 _WINDOW, _CONTEXT, _TEXTS_AT_ONCE = 96, 16, 128
 Window = tuple[np.ndarray, np.ndarray]
-"""Token ids, and which of them count."""
+"""Token ids, and a mask of the tokens whose tags count."""
 
 
 def _windows(text: str, tokens: Tokens, keywords: Sequence[str] | None) -> Iterator[Window]:
-    """Stretches of the whole text with context on both sides, leaving out those in which nothing could count."""
+    """Cut a text into windows with context on both sides, leaving out the windows in which no tag could count."""
     content = tokens.content
     eligible = np.full(len(tokens), keywords is None)
-    for found in keyword_matches(keyword_pattern(keywords), normalise(text)) if keywords else ():
-        eligible |= tokens.overlapping(*found.span())
+    for match in keyword_matches(keyword_pattern(keywords), normalise(text)) if keywords else ():
+        eligible |= tokens.overlapping(*match.span())
     for start in range(0, len(content), _WINDOW):
         if eligible[core := content[start : start + _WINDOW]].any():
-            read = content[max(0, start - _CONTEXT) : start + _WINDOW + _CONTEXT]
-            positions = np.r_[: content[0], read, content[-1] + 1 : len(tokens)]
+            with_context = content[max(0, start - _CONTEXT) : start + _WINDOW + _CONTEXT]
+            positions = np.r_[: content[0], with_context, content[-1] + 1 : len(tokens)]
             yield tokens.ids[positions], eligible[positions] & np.isin(positions, core)
 
 
@@ -58,17 +58,20 @@ def names_entity(
     """For each text, whether any token (of one of the `keywords`, if given) is tagged with one of `classes`."""
     tokeniser = replace(load_tokeniser(folder), max_length=sys.maxsize)
     model = load_pretrained(AutoModelForTokenClassification, folder, runtime)
-    tags, found = _tag_ids(model, classes), np.zeros(len(texts), bool)
+    tags = _tag_ids(model, classes)
+    has_entity = np.zeros(len(texts), bool)
 
     def logits(ids: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
-        each: torch.Tensor = model(input_ids=ids, attention_mask=mask).logits
-        return each
+        token_logits: torch.Tensor = model(input_ids=ids, attention_mask=mask).logits
+        return token_logits
 
     def hits(windows: list[Window]) -> np.ndarray:
         def tag(rows: np.ndarray) -> list[bool]:
             ids, mask = pad([windows[row][0] for row in rows], tokeniser.pad_id, runtime.device)
             tagged = np.isin(each_as_if_alone(model.config, logits, ids, mask).argmax(dim=2).cpu(), tags)
-            return [line[np.flatnonzero(windows[row][1])].any() for row, line in zip(rows, tagged, strict=True)]
+            return [
+                is_tagged[np.flatnonzero(windows[row][1])].any() for row, is_tagged in zip(rows, tagged, strict=True)
+            ]
 
         result = np.zeros(len(windows), bool)
         for rows, batch in map_batches([len(ids) for ids, _ in windows], runtime, tag):
@@ -78,10 +81,15 @@ def names_entity(
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         chunk = texts[start : start + _TEXTS_AT_ONCE]
         unread = {
-            row: _windows(*pair, keywords) for row, pair in enumerate(zip(chunk, tokeniser(chunk), strict=True), start)
+            row: _windows(text, tokens, keywords)
+            for row, (text, tokens) in enumerate(zip(chunk, tokeniser(chunk), strict=True), start)
         }
         # A window of each text a round: the first entity settles a text, and the rest of it is never read.
-        while turn := {row: window for row, rest in unread.items() if not found[row] and (window := next(rest, None))}:
-            found[list(turn)] = hits(list(turn.values()))
+        while next_windows := {
+            row: window
+            for row, remaining in unread.items()
+            if not has_entity[row] and (window := next(remaining, None))
+        }:
+            has_entity[list(next_windows)] = hits(list(next_windows.values()))
         progress(start + len(chunk), len(texts), "documents")
-    return found
+    return has_entity

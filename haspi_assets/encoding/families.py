@@ -20,13 +20,13 @@ _DECODERS = """
     recurrent_gemma rwkv
 """.split()  # noqa: SIM905
 PADDED = frozenset({*_ENCODERS, *_DECODERS})
-"""Tested to ignore both padding and the other texts of a batch."""
+"""The families that are tested to ignore both padding and the other texts of a batch."""
 
 SAME_LENGTH = frozenset({"big_bird", "bigbird_pegasus", "convbert", "fnet", "mobilebert", "nystromformer", "yoso"})
-"""Padding reaches their states, in spite of the mask. The other texts of a batch do not."""
+"""The families whose states are changed by padding, in spite of the mask, but not by the other texts of a batch."""
 
 FP32_ONLY = frozenset({"fnet", "xlnet"})
-"""They fail in bf16."""
+"""The families that fail in bf16."""
 
 NO_ADAPTER = {
     **{family: ["out_proj"] for family in ("falcon_h1", "falcon_mamba", "mamba", "mamba2")},
@@ -71,17 +71,19 @@ def batching(config: Any, width: int) -> Batching:
 def was_misread(written: dict[str, Any]) -> bool:
     """Whether the release with format 1 gave wrong states for the model with this config.json.
 
-    It took a mixture of experts for bidirectional, and padded every batch.
+    That release took a mixture of experts for bidirectional, and padded every batch.
     """
-    text = written.get("text_config") or written
-    has_experts = any(re.fullmatch(r"(moe_)?n(um)?_(local_|routed_)?experts", key) and text[key] for key in text)
-    rope = text.get("rope_parameters") or text.get("rope_scaling") or {}
+    text_config = written.get("text_config") or written
+    has_experts = any(
+        re.fullmatch(r"(moe_)?n(um)?_(local_|routed_)?experts", key) and text_config[key] for key in text_config
+    )
+    rope = text_config.get("rope_parameters") or text_config.get("rope_scaling") or {}
     has_long_rope = bool({"longrope", "su"} & {rope.get("rope_type"), rope.get("type")})
     return has_experts or has_long_rope or written.get("model_type", "bert") not in PADDED  # early BERTs name no type
 
 
 def head_was_misread(written: dict[str, Any]) -> bool:
-    """The same for a sequence classifier's own head, which could be given the wrong token's state."""
+    """Whether the release with format 1 could give this sequence classifier's own head the wrong token's state."""
     has_pad = (written.get("text_config") or written).get("pad_token_id") is not None
     return written.get("model_type") == "xlnet" or (written.get("model_type") in _DECODERS and has_pad)
 
@@ -96,9 +98,9 @@ def refusal(config: Any) -> str | None:
 
 
 def longest_input(config: Any) -> int | None:
-    """In tokens; None where positions have no limit."""
-    text = config.get_text_config()
+    """The most tokens that the model can read, or None where positions have no limit."""
+    text_config = config.get_text_config()
     for name in ("max_encoder_position_embeddings", "max_position_embeddings", "max_seq_len"):
-        if (positions := getattr(text, name, None) or 0) > 0:
-            return int(positions) - 2 * (config.model_type in _OFFSET_POSITIONS)
+        if (positions := getattr(text_config, name, None) or 0) > 0:
+            return int(positions) - (2 if config.model_type in _OFFSET_POSITIONS else 0)
     return None

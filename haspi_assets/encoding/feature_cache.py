@@ -25,14 +25,14 @@ class FeatureCache:
             save_file({"features": features}, partial)
 
     def chunks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each chunk that holds some of `rows`: their places in `rows`, and their features."""
+        """For each chunk that holds some of `rows`, yield those rows' positions in `rows`, and their features."""
         for path in sorted(self.folder.glob("features-*.safetensors")):
             start = int(path.stem.removeprefix("features-"))
             features = load_file(path)["features"]
-            places = np.flatnonzero((rows >= start) & (rows < start + len(features)))
-            if len(places):
-                yield places, features[rows[places] - start]
+            positions = np.flatnonzero((rows >= start) & (rows < start + len(features)))
+            if len(positions):
+                yield positions, features[rows[positions] - start]
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        places, parts = zip(*self.chunks(rows), strict=True)
-        return np.concatenate(parts)[np.argsort(np.concatenate(places))]
+        positions, parts = zip(*self.chunks(rows), strict=True)
+        return np.concatenate(parts)[np.argsort(np.concatenate(positions))]

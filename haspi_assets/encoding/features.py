@@ -23,7 +23,7 @@ CHUNK_CHARACTERS = 500_000
 def encode(
     documents: Sequence[Tokens], backbone: Any, tokeniser: Tokeniser, runtime: Runtime, progress: Progress = silent
 ) -> np.ndarray:
-    """One row of features a document, in the order given."""
+    """Each document's mean token state, as one row a document in the order given."""
 
     def mean_states(rows: np.ndarray) -> torch.Tensor:
         ids, mask = pad([documents[row].ids for row in rows], tokeniser.pad_id, runtime.device)

@@ -28,12 +28,18 @@ class Policy(torch.nn.Module):
 
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor | None) -> SimpleNamespace:
         # Padding is on the right, where a causal model cannot see it.
-        before = torch.cat([torch.full_like(input_ids[:, :1], self._start_id), input_ids[:, :-1]], dim=1)
-        output = self.model(input_ids=before, output_hidden_states=True, use_cache=False)
+        shifted_ids = torch.cat([torch.full_like(input_ids[:, :1], self._start_id), input_ids[:, :-1]], dim=1)
+        output = self.model(input_ids=shifted_ids, output_hidden_states=True, use_cache=False)
         log_policy = output.logits.float().log_softmax(dim=-1)
-        top, actions = log_policy.topk(POLICY_TOP_K)
+        top_log_probabilities, actions = log_policy.topk(POLICY_TOP_K)
         entropy = -torch.linalg.vecdot(log_policy.exp(), log_policy)
-        channels = [output.hidden_states[-1], actions, top.softmax(dim=-1), entropy[..., None], input_ids[..., None]]
+        channels = [
+            output.hidden_states[-1],
+            actions,
+            top_log_probabilities.softmax(dim=-1),
+            entropy[..., None],
+            input_ids[..., None],
+        ]
         return SimpleNamespace(last_hidden_state=torch.cat([part.float() for part in channels], dim=-1))
 
 

@@ -16,9 +16,9 @@ from haspi_assets.encoding.config import load_config
 from warehouse.files import replacing
 
 POLICY_TOP_K = 8
-"""Of a language model's next-token distribution, the most likely tokens that are kept."""
+"""How many of the most likely tokens are kept from a language model's next-token distribution."""
 POLICY_CHANNELS = 2 * POLICY_TOP_K + 2
-"""After a policy state: those tokens' ids, their probabilities, the entropy, and the id of the token that came."""
+"""The channels after a policy's state: the top tokens' ids and probabilities, the entropy, and the true token's id."""
 _EMBEDDINGS = "embeddings.safetensors"
 
 
@@ -29,7 +29,7 @@ def bytes_a_token(encoder: Path, precision: str, policy: bool) -> int:
 
 class StateCache:
     def __init__(self, folder: Path, *further: Path) -> None:
-        """The rows of `further` caches follow its own."""
+        """The rows of the caches in `further` follow the rows in `folder`."""
         self.folder, self._folders = folder, (folder, *further)
 
     def _path(self, start: int) -> Path:
@@ -50,32 +50,35 @@ class StateCache:
 
     @property
     def constants(self) -> dict[str, np.ndarray]:
-        """The token embeddings, beside policy states."""
+        """The token embeddings that are stored beside a policy's states. Empty for any other cache."""
         return load_file(self.folder / _EMBEDDINGS) if (self.folder / _EMBEDDINGS).exists() else {}
 
     @cached_property
-    def _places(self) -> list[tuple[Any, int, int]]:
-        places = []
+    def _locations(self) -> list[tuple[Any, int, int]]:
+        """For each document: its chunk's states, and where the document starts and ends in them."""
+        locations = []
         for path in (path for folder in self._folders for path in sorted(folder.glob("states-*.safetensors"))):
             file = safe_open(path, "np")
             states, lengths = file.get_slice("states"), file.get_tensor("lengths")
-            places += [(states, int(end - own), int(end)) for own, end in zip(lengths, lengths.cumsum(), strict=True)]
-        return places
+            locations += [
+                (states, int(end - length), int(end)) for length, end in zip(lengths, lengths.cumsum(), strict=True)
+            ]
+        return locations
 
     @cached_property
     def lengths(self) -> np.ndarray:
-        return np.array([end - start for _, start, end in self._places])
+        return np.array([end - start for _, start, end in self._locations])
 
     def document(self, row: int) -> np.ndarray:
-        """Tokens × channels, in fp32."""
-        states, start, end = self._places[row]
-        own: np.ndarray = states[start:end]
-        return (own.astype(np.uint32) << 16).view(np.float32) if own.dtype == np.uint16 else own
+        """One document's states, as tokens × channels in fp32."""
+        states, start, end = self._locations[row]
+        stored: np.ndarray = states[start:end]
+        return (stored.astype(np.uint32) << 16).view(np.float32) if stored.dtype == np.uint16 else stored
 
     def batch(self, rows: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
         """States and mask, padded to `shape`. A row past the documents has one token, so that no mean is over none."""
         documents = [self.document(row) for row in rows]
         states, lengths = np.zeros((*shape, documents[0].shape[1]), np.float32), np.ones(shape[0], int)
-        for place, own in enumerate(documents):
-            states[place, : len(own)], lengths[place] = own, len(own)
+        for index, document in enumerate(documents):
+            states[index, : len(document)], lengths[index] = document, len(document)
         return states, np.arange(shape[1]) < lengths[:, None]

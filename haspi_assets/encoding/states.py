@@ -23,17 +23,17 @@ _CHUNK_SCALE = 0.3
 
 @torch.inference_mode()
 def _encode(
-    documents: Sequence[Tokens], backbone: Any, tokeniser: Tokeniser, runtime: Runtime, tally: WorkCounter
+    documents: Sequence[Tokens], backbone: Any, tokeniser: Tokeniser, runtime: Runtime, counter: WorkCounter
 ) -> Any:
     def states(rows: np.ndarray) -> list[np.ndarray]:
         ids, mask = pad([documents[row].ids for row in rows], tokeniser.pad_id, runtime.device)
         pooled = pooled_mask(ids, mask, tokeniser)
-        kept = document_states(backbone, ids, mask, tokeniser, runtime)[pooled].cpu().numpy()
-        if not np.isfinite(kept).all():
+        pooled_states = document_states(backbone, ids, mask, tokeniser, runtime)[pooled].cpu().numpy()
+        if not np.isfinite(pooled_states).all():
             raise CellError(f"The encoder gave values that are not finite in {runtime.precision}.")
-        return np.split(kept, pooled.sum(dim=1).cumsum(dim=0)[:-1].tolist())
+        return np.split(pooled_states, pooled.sum(dim=1).cumsum(dim=0)[:-1].tolist())
 
-    return map_in_order([len(document) for document in documents], runtime, states, tally.advance)
+    return map_in_order([len(document) for document in documents], runtime, states, counter.advance)
 
 
 def write_states(
@@ -48,8 +48,8 @@ def write_states(
     cache, is_policy = StateCache(folder), isinstance(backbone, Policy)
     for start, stop in chunk_bounds(texts, _CHUNK_SCALE):
         if not cache.has_chunk(start):
-            tally = WorkCounter(progress, len(texts), "documents", start)
-            states = _encode(tokeniser(texts[start:stop]), backbone, tokeniser, runtime, tally)
+            counter = WorkCounter(progress, len(texts), "documents", start)
+            states = _encode(tokeniser(texts[start:stop]), backbone, tokeniser, runtime, counter)
             cache.write_chunk(start, states, bf16=runtime.precision == "bf16" and not is_policy)
     if is_policy:
         cache.write_embeddings(backbone.embeddings())
@@ -59,10 +59,10 @@ def write_states(
 def write_token_states(
     documents: Sequence[Tokens], backbone: Any, tokeniser: Tokeniser, runtime: Runtime, folder: Path
 ) -> StateCache:
-    """The same for documents that are tokens already."""
-    cache, tally = StateCache(folder), WorkCounter(silent, len(documents), "documents")
-    for start, stop in chunk_bounds([own.text for own in documents], _CHUNK_SCALE):
-        cache.write_chunk(start, _encode(documents[start:stop], backbone, tokeniser, runtime, tally), bf16=False)
+    """Encode documents that are already tokenised into a cache in `folder`."""
+    cache, counter = StateCache(folder), WorkCounter(silent, len(documents), "documents")
+    for start, stop in chunk_bounds([document.text for document in documents], _CHUNK_SCALE):
+        cache.write_chunk(start, _encode(documents[start:stop], backbone, tokeniser, runtime, counter), bf16=False)
     if isinstance(backbone, Policy):
         cache.write_embeddings(backbone.embeddings())
     return cache

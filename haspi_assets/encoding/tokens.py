@@ -34,7 +34,7 @@ class Tokens:
     units: np.ndarray | None = None
     """For each word of the text, the unit that it is hidden with. With none, each token is a unit."""
     text: str = ""
-    """What `spans` refer to."""
+    """The normalised text that `spans` refer to."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -46,7 +46,7 @@ class Tokens:
 
     @cached_property
     def players(self) -> np.ndarray:
-        """For each content token, its unit's place among those that the model reads."""
+        """For each content token, the index of its unit among the units that the model reads: its Shapley player."""
         words = self.word_index[self.content]
         return np.arange(len(words)) if self.units is None else np.unique(self.units[words], return_inverse=True)[1]
 
@@ -55,17 +55,17 @@ class Tokens:
         return int(self.players.max(initial=-1)) + 1
 
     def unit_texts(self) -> list[str]:
-        firsts = np.unique(self.players, return_index=True)[1]
+        first_tokens = np.unique(self.players, return_index=True)[1]
         starts, ends = self.spans[self.content].T
         return [
             self.text[start:end].strip()
-            for start, end in zip(starts[firsts], ends[np.r_[firsts[1:], 0] - 1], strict=True)
+            for start, end in zip(starts[first_tokens], ends[np.r_[first_tokens[1:], 0] - 1], strict=True)
         ]
 
     def overlapping(self, start: int, end: int) -> np.ndarray:
-        """Which tokens hold some of these characters."""
-        found: np.ndarray = (self.spans[:, 0] < end) & (self.spans[:, 1] > start) & (self.word_index != SPECIAL)
-        return found
+        """A mask of the content tokens that hold some of the characters from `start` to `end`."""
+        overlaps: np.ndarray = (self.spans[:, 0] < end) & (self.spans[:, 1] > start) & (self.word_index != SPECIAL)
+        return overlaps
 
 
 @dataclass(frozen=True)
@@ -98,13 +98,13 @@ class Tokeniser:
 
     @property
     def boundary_id(self) -> int:
-        """Stands in for an input with no tokens, which a model without a start token cannot read."""
+        """The id that stands in for an input with no tokens, which a model without a start token cannot read."""
         candidates = (self.backend.bos_token_id, self.backend.eos_token_id, self.pad_id)
         return next(int(token) for token in candidates if token is not None)
 
     @property
     def mask_id(self) -> int:
-        """What hides a token. A decoder has no mask token, and gets its unknown or boundary token."""
+        """The id that hides a token. A decoder has no mask token, and gets its unknown or boundary token."""
         candidates = (self.backend.mask_token_id, self.backend.unk_token_id, self.boundary_id)
         return next(int(token) for token in candidates if token is not None)
 
@@ -135,6 +135,7 @@ class Tokeniser:
     def _align(
         self, text: str, context: list[int], ids: list[int], offsets: list[tuple[int, int]], special: list[int]
     ) -> Tokens:
+        """Give each token its word, truncate the text, and insert the context."""
         if not ids and not context:
             return Tokens(np.array([self.boundary_id]), np.array([SPECIAL]), np.zeros((1, 2), np.int32), 1)
         ends, spans = word_ends(text), np.array(offsets, np.int32).reshape(-1, 2)
@@ -143,14 +144,16 @@ class Tokeniser:
         words = np.where(special, SPECIAL, np.minimum(words, len(ends) - 1))
         # A context gives way to the text, down to a quarter of the input.
         context = context[:-1][: max(self.max_length // 4, self.max_length - len(ids)) - 1] + context[-1:]
-        kept = self._kept_positions(words, self.max_length - len(context))
+        kept_positions = self._kept_positions(words, self.max_length - len(context))
         if not context:
-            return Tokens(np.array(ids)[kept], words[kept], spans[kept], len(ids), text=text)
-        at = [self.context_start] * len(context)
+            return Tokens(
+                np.array(ids)[kept_positions], words[kept_positions], spans[kept_positions], len(ids), text=text
+            )
+        insert_at = [self.context_start] * len(context)
         return Tokens(
-            np.insert(np.array(ids, int)[kept], at, context),
-            np.insert(words[kept], at, SPECIAL),
-            np.insert(spans[kept], at, 0, axis=0),
+            np.insert(np.array(ids, int)[kept_positions], insert_at, context),
+            np.insert(words[kept_positions], insert_at, SPECIAL),
+            np.insert(spans[kept_positions], insert_at, 0, axis=0),
             len(ids) + len(context),
             text=text,
         )
@@ -184,8 +187,9 @@ def load_tokeniser(
         raise InputError(f"Cannot load a tokenizer from {folder}: {cause}. {advice}") from error
     # Without vocabulary files, transformers builds a tokenizer that reads every word as unknown.
     files = {"tokenizer.json", *backend.vocab_files_names.values()}
-    bare = len(backend) <= len(backend.all_special_ids) + 8 and not any((folder / name).is_file() for name in files)
-    if bare or len(backend) <= len(backend.all_special_ids):
+    is_tiny = len(backend) <= len(backend.all_special_ids) + 8
+    lacks_vocabulary = is_tiny and not any((folder / name).is_file() for name in files)
+    if lacks_vocabulary or len(backend) <= len(backend.all_special_ids):
         raise InputError(f"{folder} has no tokenizer. {advice}")
     if not backend.is_fast:
         raise InputError(

@@ -38,13 +38,13 @@ class WordTokeniser(Tokeniser):
         )
 
     def _id(self, piece: str, is_last: bool) -> int:
-        """From its content, since a document's ids seed its explanation."""
-        found = int.from_bytes(hashlib.blake2b(f"{is_last:d}{piece}".encode(), digest_size=7).digest()) + 1
-        self._pieces[found] = piece, is_last
-        return found
+        """A piece's id is a hash of its content, since a document's ids seed its explanation."""
+        piece_id = int.from_bytes(hashlib.blake2b(f"{is_last:d}{piece}".encode(), digest_size=7).digest()) + 1
+        self._pieces[piece_id] = piece, is_last
+        return piece_id
 
     def text_of(self, ids: np.ndarray) -> str:
-        """Of all a document's ids, its very text."""
-        pieces = [self._pieces[own] for own in ids.tolist() if own != _NOTHING]
+        """Join the words with these ids. All of a document's ids give back exactly its text."""
+        pieces = [self._pieces[piece_id] for piece_id in ids.tolist() if piece_id != _NOTHING]
         text = "".join(piece for piece, _ in pieces)
         return text if pieces and pieces[-1][1] else text.rstrip()

@@ -13,7 +13,7 @@ _SCRIPTS = f"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\uff66-\uff9f{_
 """Thai, Lao, Myanmar, Khmer, kana and Han."""
 UNSPACED = re.compile(f"[{_SCRIPTS}]")
 _LETTER = rf"[^\W{_SCRIPTS}]"
-"""One that continues a word of a script with spaces."""
+"""A letter that continues a word in a script with spaces."""
 
 
 def normalise(text: str) -> str:
@@ -22,10 +22,11 @@ def normalise(text: str) -> str:
 
 
 def is_unspaced(text: str) -> bool:
-    """Whether such scripts make up a fifth of it. One with spaces keeps its words, whatever it quotes."""
+    """Whether scripts without spaces make up a fifth of the text. A spaced text keeps its words, whatever it quotes."""
     if text.isascii() or not UNSPACED.search(text):
         return False
-    return 5 * len(UNSPACED.findall(text := normalise(text))) >= len("".join(text.split()))
+    text = normalise(text)
+    return 5 * len(UNSPACED.findall(text)) >= len("".join(text.split()))
 
 
 @lru_cache(maxsize=8)
@@ -37,17 +38,20 @@ def _boundaries(text: str) -> list[int]:
 
 
 def word_spans(text: str) -> list[tuple[int, int]]:
-    """Of a normalised text, or of any with spaces. Punctuation stays with the word before it, in every script."""
+    """Where each word starts and ends. Punctuation stays with the word before it, in every script.
+
+    A text in a script without spaces must be normalised first.
+    """
     if not is_unspaced(text):
         return [match.span() for match in _WORD.finditer(text)]
     cuts = {
-        at
-        for at in _boundaries(text)[1:-1]
-        if UNSPACED.match(text, at) or (text[at].isalnum() and UNSPACED.match(text, at - 1))
+        offset
+        for offset in _boundaries(text)[1:-1]
+        if UNSPACED.match(text, offset) or (text[offset].isalnum() and UNSPACED.match(text, offset - 1))
     }
     spans: list[tuple[int, int]] = []
     for run in _WORD.finditer(text):
-        edges = [run.start(), *(at for at in range(run.start() + 1, run.end()) if at in cuts), run.end()]
+        edges = [run.start(), *(offset for offset in range(run.start() + 1, run.end()) if offset in cuts), run.end()]
         spans += pairwise(edges)
     return spans
 
@@ -69,15 +73,16 @@ def term_of(word: str) -> str:
 
 
 def keyword_pattern(words: Sequence[str]) -> re.Pattern[str]:
-    """Matches any of the words, whole and in any letter case. In a script without spaces, see `stands_alone`."""
+    """A pattern for any of the words, whole and in any letter case. For scripts without spaces, see `stands_alone`."""
     choices: dict[tuple[bool, bool], list[str]] = {}
     for word in filter(None, map(normalise, words)):
         edges = not UNSPACED.match(word[0]), not UNSPACED.match(word[-1])
         choices.setdefault(edges, []).append(r"\s+".join(map(re.escape, word.split())))
-    parts = (
-        f"{f'(?<!{_LETTER})' * before}(?:{'|'.join(own)}){f'(?!{_LETTER})' * after}"
-        for (before, after), own in choices.items()
-    )
+    parts = []
+    for (starts_spaced, ends_spaced), alternatives in choices.items():
+        no_letter_before = f"(?<!{_LETTER})" if starts_spaced else ""
+        no_letter_after = f"(?!{_LETTER})" if ends_spaced else ""
+        parts.append(f"{no_letter_before}(?:{'|'.join(alternatives)}){no_letter_after}")
     return re.compile(f"(?:{'|'.join(parts)})", re.IGNORECASE)
 
 
@@ -86,7 +91,7 @@ def stands_alone(match: re.Match[str]) -> bool:
     if not UNSPACED.search(match[0]):
         return True
     cuts, (start, end) = _boundaries(match.string), match.span()
-    return start in cuts or end in cuts or not any(start < at < end for at in cuts)
+    return start in cuts or end in cuts or not any(start < cut < end for cut in cuts)
 
 
 def keyword_matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
