@@ -19,7 +19,7 @@ from haspi_assets.explain.options import NotApplicableError, Options
 
 @contextmanager
 def _visible_attention(backbone: Any) -> Iterator[None]:
-    """Fused attention never forms the weights."""
+    """Switch to eager attention for a while, since fused attention never forms the weights."""
     fused = backbone.config._attn_implementation
     backbone.set_attn_implementation("eager")
     try:
@@ -30,7 +30,7 @@ def _visible_attention(backbone: Any) -> Iterator[None]:
 
 @torch.inference_mode()
 def attention(engine: Engine, documents: Sequence[Tokens], options: Options) -> list[Explanation]:
-    """The same for every label, and a share of attention rather than of the score."""
+    """Each token's attention weight: the same for every label, and a share of attention rather than of the score."""
     classifier = engine.classifier
     if classifier.card.head == "iq_learn":
         raise NotApplicableError("iq_learn reads each token's prefix, not one pooled state")
@@ -44,13 +44,13 @@ def attention(engine: Engine, documents: Sequence[Tokens], options: Options) -> 
         )
         if not layers or layers[-1] is None or layers[-1].shape[-2:] != (ids.shape[1],) * 2:
             raise NotApplicableError("the encoder gives no attention weights between its tokens")
-        paid: torch.Tensor = layers[-1].float().mean(dim=1)
-        return paid
+        attention_weights: torch.Tensor = layers[-1].float().mean(dim=1)
+        return attention_weights
 
     def weights(rows: np.ndarray) -> np.ndarray:
         ids, mask = classifier.batch([documents[row] for row in rows])
-        paid = each_as_if_alone(classifier.backbone.config, last_layer, ids, mask)
-        return classifier.readout.pool(paid, classifier.pooled(ids, mask)).cpu().numpy()
+        attention_weights = each_as_if_alone(classifier.backbone.config, last_layer, ids, mask)
+        return classifier.readout.pool(attention_weights, classifier.pooled(ids, mask)).cpu().numpy()
 
     with _visible_attention(classifier.backbone):
         received = map_in_order([len(tokens) for tokens in documents], classifier.runtime, weights, engine.advance)

@@ -12,7 +12,7 @@ from haspi_assets.explain.engine import Engine, ScoringRequest
 from haspi_assets.explain.removal import shifts
 
 _SEARCHES = list(product(REMOVALS, METRICS, (-1, 1)))
-"""The sign is −1 for the lowest AOPC and 1 for the highest."""
+"""Each search's removal, metric and sign. The sign is −1 for the lowest AOPC and 1 for the highest."""
 
 
 def aopc_bounds(engine: Engine, documents: Mapping[str, Tokens], fractions: Sequence[float], beam: int) -> pd.DataFrame:
@@ -27,11 +27,11 @@ def aopc_bounds(engine: Engine, documents: Mapping[str, Tokens], fractions: Sequ
 
 def _search(engine: Engine, tokens: Tokens, fractions: Sequence[float], beam: int) -> dict[tuple[str, str, int], float]:
     """Grow each beam's set of top tokens by one at a time. All eight searches share the engine's batches."""
-    size = tokens.n_players
-    whole = engine.scores(ScoringRequest(tokens, np.ones((1, size), bool)))
-    beams = [(np.zeros((1, size), bool), np.zeros(1))] * len(_SEARCHES)
-    for share in np.bincount(top_counts(size, fractions))[1:] / len(fractions):
-        grown = [_grow(*held) for held in beams]
+    n_units = tokens.n_players
+    full_scores = engine.scores(ScoringRequest(tokens, np.ones((1, n_units), bool)))
+    beams = [(np.zeros((1, n_units), bool), np.zeros(1))] * len(_SEARCHES)
+    for share in np.bincount(top_counts(n_units, fractions))[1:] / len(fractions):
+        grown = [_grow(*candidates) for candidates in beams]
         requests = [
             ScoringRequest(tokens, top if metric == "sufficiency" else ~top, delete=removal == "delete")
             for (removal, metric, _), (top, _) in zip(_SEARCHES, grown, strict=True)
@@ -39,17 +39,18 @@ def _search(engine: Engine, tokens: Tokens, fractions: Sequence[float], beam: in
         [(_, answers)] = engine.run([(None, requests)])
         beams = []
         for (_, _, sign), (top, area), scores in zip(_SEARCHES, grown, answers, strict=True):
-            effect = sign * shifts(engine, whole, scores)
+            effect = sign * shifts(engine, full_scores, scores)
             area = area + share * effect
             # A size between two fractions adds no area, so there the effect so far stands in for what is to come.
             order = np.argsort(-(area if share else area + effect), kind="stable")
-            _, firsts = np.unique(np.packbits(top[order], axis=1), axis=0, return_index=True)
-            kept = order[np.sort(firsts)[:beam]]
-            beams.append((top[kept], area[kept]))
+            _, first_occurrences = np.unique(np.packbits(top[order], axis=1), axis=0, return_index=True)
+            survivors = order[np.sort(first_occurrences)[:beam]]
+            beams.append((top[survivors], area[survivors]))
     return {search: float(search[2] * area[0]) for search, (_, area) in zip(_SEARCHES, beams, strict=True)}
 
 
 def _grow(top: np.ndarray, area: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Extend each set of top units by each unit that it lacks. A new set inherits its parent's area."""
     parent, token = np.nonzero(~top)
     grown = top[parent]
     grown[np.arange(len(token)), token] = True

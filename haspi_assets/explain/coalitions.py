@@ -14,7 +14,7 @@ _FEWEST_FOR_AN_ERROR = 24
 
 @dataclass(frozen=True)
 class Game:
-    """One document's scores: whole, with everything masked, and for each coalition."""
+    """One document's scores: unmasked (`score`), with everything masked (`base_value`), and for each coalition."""
 
     tokens: Tokens
     keep: np.ndarray
@@ -28,13 +28,15 @@ class Game:
         return Explanation.of_content(self.tokens, values, self.score, self.base_value, self.evaluations)
 
     def at_least_noisy(self, errors: np.ndarray) -> np.ndarray:
-        """A handful of coalitions cannot show their own error."""
+        """Raise the errors to at least 1 where the coalitions are too few to estimate their own error."""
         return np.maximum(errors, 1) if len(self.keep) < _FEWEST_FOR_AN_ERROR else errors
 
 
 def requests_for(tokens: Tokens, keep: np.ndarray, background: Sequence[Tokens]) -> list[ScoringRequest]:
-    """The mean of their scores is each coalition's payoff."""
-    return [ScoringRequest(tokens, keep, background=other) for other in background] or [ScoringRequest(tokens, keep)]
+    """One request for each background document, or one that masks. Their mean score is each coalition's payoff."""
+    if not background:
+        return [ScoringRequest(tokens, keep)]
+    return [ScoringRequest(tokens, keep, background=document) for document in background]
 
 
 def play(
@@ -43,24 +45,24 @@ def play(
     choose: Callable[[Tokens], tuple[np.ndarray, np.ndarray]],
     background: Sequence[Tokens] = (),
 ) -> Iterator[Game]:
-    """`choose` gives a document's coalitions and their weights."""
+    """Score each document's coalitions, and yield its Game. `choose` gives the coalitions and their weights."""
 
     def jobs() -> Iterator[tuple[tuple[Tokens, np.ndarray, np.ndarray], list[ScoringRequest]]]:
         for tokens in documents:
             keep, weights = choose(tokens)
-            whole = np.ones((1, tokens.n_players), bool)
+            unmasked = np.ones((1, tokens.n_players), bool)
             yield (
                 (tokens, keep, weights),
-                [ScoringRequest(tokens, whole), *requests_for(tokens, np.vstack([~whole, keep]), background)],
+                [ScoringRequest(tokens, unmasked), *requests_for(tokens, np.vstack([~unmasked, keep]), background)],
             )
 
-    for (tokens, keep, weights), (whole, *masked) in engine.run(jobs()):
+    for (tokens, keep, weights), (unmasked, *masked) in engine.run(jobs()):
         payoffs = np.mean(masked, axis=0)
-        yield Game(tokens, keep, weights, whole[0], payoffs[0], payoffs[1:], 1 + sum(map(len, masked)))
+        yield Game(tokens, keep, weights, unmasked[0], payoffs[0], payoffs[1:], 1 + sum(map(len, masked)))
 
 
 def no_coalitions(tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
-    """For explainers that need only the score and the base value."""
+    """Choose no coalitions, for explainers that need only the score and the base value."""
     return np.zeros((0, tokens.n_players), bool), np.zeros(0)
 
 

@@ -25,7 +25,7 @@ _HASHED_AT_ONCE = 1024
 class ScoringRequest:
     tokens: Tokens
     keep: np.ndarray
-    """A row an input, a column a unit: False where it is removed."""
+    """Inputs × units: False where the unit is removed."""
     delete: bool = False
     """Close the gap instead of filling it."""
     background: Tokens | None = None
@@ -36,7 +36,7 @@ class Engine:
     def __init__(self, classifier: Classifier, advance: Callable[[float], None] = lambda inputs: None) -> None:
         self.classifier = classifier
         self.advance = advance
-        """Told how many of the inputs asked for are done with."""
+        """Called after each batch with the number of requested inputs that it settled."""
         self.forward_passes = 0
 
     def scores(self, request: ScoringRequest) -> np.ndarray:
@@ -48,39 +48,42 @@ class Engine:
         pool: list[tuple[T, Sequence[ScoringRequest]]] = []
         inputs = width = 0
         for job in jobs:
-            asked = sum(len(request.keep) for request in job[1])
-            own_width = max((len(request.tokens) for request in job[1]), default=0)
-            if pool and (inputs + asked) * max(width, own_width) > POOL_TOKENS:
+            job_inputs = sum(len(request.keep) for request in job[1])
+            job_width = max((len(request.tokens) for request in job[1]), default=0)
+            if pool and (inputs + job_inputs) * max(width, job_width) > POOL_TOKENS:
                 yield from self._answer(pool)
                 pool, inputs, width = [], 0, 0
             pool.append(job)
-            inputs, width = inputs + asked, max(width, own_width)
+            inputs, width = inputs + job_inputs, max(width, job_width)
         yield from self._answer(pool)
 
     def _answer(self, pool: list[tuple[T, Sequence[ScoringRequest]]]) -> Iterator[tuple[T, list[np.ndarray]]]:
-        requests = [request for _, own in pool for request in own]
+        requests = [request for _, job_requests in pool for request in job_requests]
         answers = iter(self._score(requests) if requests else [])
-        for tag, own in pool:
-            yield tag, [next(answers) for _ in own]
+        for tag, job_requests in pool:
+            yield tag, [next(answers) for _ in job_requests]
 
     def _layout(self, requests: list[ScoringRequest]) -> tuple[np.ndarray, ...]:
         """Each request's ids and fill; each input's request, mask over all tokens, deletion flag and length."""
-        sizes, width = [len(request.keep) for request in requests], max(len(request.tokens) for request in requests)
-        tokeniser, owner = self.classifier.tokeniser, np.repeat(np.arange(len(requests)), sizes)
+        sizes = [len(request.keep) for request in requests]
+        width = max(len(request.tokens) for request in requests)
+        tokeniser = self.classifier.tokeniser
+        owner = np.repeat(np.arange(len(requests)), sizes)
         source = np.full((len(requests), width), tokeniser.pad_id)
-        fill, keep = np.full_like(source, tokeniser.mask_id), np.zeros((sum(sizes), width), bool)
+        fill = np.full_like(source, tokeniser.mask_id)
+        keep = np.zeros((sum(sizes), width), bool)
         for index, (request, stop) in enumerate(zip(requests, np.cumsum(sizes), strict=True)):
             tokens, rows = request.tokens, slice(stop - len(request.keep), stop)
             source[index, : len(tokens)] = tokens.ids
             keep[rows, : len(tokens)] = True
             keep[rows, tokens.content] = request.keep[:, tokens.players]
             if request.background is not None:
-                theirs = request.background.ids[request.background.content][: len(tokens.content)]
-                fill[index, tokens.content[: len(theirs)]] = theirs
+                background_ids = request.background.ids[request.background.content][: len(tokens.content)]
+                fill[index, tokens.content[: len(background_ids)]] = background_ids
         delete = np.array([request.delete for request in requests])[owner]
-        whole = np.array([len(request.tokens) for request in requests])[owner]
+        full_lengths = np.array([len(request.tokens) for request in requests])[owner]
         # Deleting everything from a model with no start token leaves one fill token, as it cannot read none.
-        return source, fill, owner, keep, delete, np.where(delete, np.maximum(keep.sum(axis=1), 1), whole)
+        return source, fill, owner, keep, delete, np.where(delete, np.maximum(keep.sum(axis=1), 1), full_lengths)
 
     def _hashes(
         self,
@@ -91,9 +94,9 @@ class Engine:
         delete: np.ndarray,
         lengths: np.ndarray,
     ) -> np.ndarray:
-        """64 bits for each input's sequence of ids, however it was arrived at."""
-        hashes, places = [], np.arange(keep.shape[1])
-        salt = np.random.default_rng(0).integers(2**63, size=len(places), dtype=np.uint64)
+        """A 64-bit hash of each input's sequence of ids, whichever masking or deletion led to it."""
+        hashes, positions = [], np.arange(keep.shape[1])
+        salt = np.random.default_rng(0).integers(2**63, size=len(positions), dtype=np.uint64)
         for start in range(0, len(keep), _HASHED_AT_ONCE):
             rows = slice(start, start + _HASHED_AT_ONCE)
             ids = np.where(keep[rows], source[owner[rows]], fill[owner[rows]])
@@ -101,27 +104,29 @@ class Engine:
                 ids[deleting] = np.take_along_axis(
                     ids[deleting], np.argsort(~keep[rows][deleting], kind="stable"), axis=1
                 )
-            hashes.append(((ids + 1) * (places < lengths[rows, None])).astype(np.uint64) @ salt)
+            hashes.append(((ids + 1) * (positions < lengths[rows, None])).astype(np.uint64) @ salt)
         return np.concatenate(hashes)
 
     @torch.inference_mode()
     def _score(self, requests: list[ScoringRequest]) -> list[np.ndarray]:
         classifier, layout = self.classifier, self._layout(requests)
         _, distinct, inverse = np.unique(self._hashes(*layout), return_index=True, return_inverse=True)
-        device, deletes, lengths = classifier.runtime.device, layout[-2][distinct], layout[-1][distinct]
+        device = classifier.runtime.device
+        deletes, lengths = layout[-2][distinct], layout[-1][distinct]
         source, fill = (to_device(array, device) for array in layout[:2])
         owner, keep, delete, length = (to_device(array[distinct], device) for array in layout[2:])
 
         def forward(rows: np.ndarray) -> torch.Tensor:
-            at, width = to_device(rows, device), int(lengths[rows].max())
-            ids = torch.where(keep[at], source[owner[at]], fill[owner[at]])
+            device_rows, width = to_device(rows, device), int(lengths[rows].max())
+            ids = torch.where(keep[device_rows], source[owner[device_rows]], fill[owner[device_rows]])
             if deletes[rows].any():
-                gone = (~keep[at] & delete[at, None]).to(torch.uint8)
-                ids = ids.gather(1, gone.argsort(dim=1, stable=True))
-            mask = torch.arange(width, device=device) < length[at, None]
+                is_deleted = (~keep[device_rows] & delete[device_rows, None]).to(torch.uint8)
+                ids = ids.gather(1, is_deleted.argsort(dim=1, stable=True))
+            mask = torch.arange(width, device=device) < length[device_rows, None]
             return classifier.forward(ids[:, :width], mask, padded=bool(lengths[rows].min() < width))
 
-        order, parts, repeats = [], [], np.bincount(inverse)
+        order, parts = [], []
+        repeats = np.bincount(inverse)
         for rows, part in map_batches(lengths, classifier.runtime, forward):
             order.append(rows)
             parts.append(part)

@@ -10,7 +10,7 @@ import pandas as pd
 from haspi_assets.encoding.tokens import SPECIAL, Tokens
 
 UNSTABLE, MOSTLY_NOISE = 0.25, 0.5
-"""Errors. All zeros would have one of 1."""
+"""Limits on the relative squared error. Values that are all zero would have an error of 1."""
 
 COLUMNS = [
     *("doc_id", "label", "score", "base_value", "residual", "evaluations", "completeness_error", "instability"),
@@ -39,15 +39,16 @@ class Explanation:
     def of_content(
         cls, tokens: Tokens, values: np.ndarray, score: np.ndarray, base_value: np.ndarray, evaluations: int
     ) -> "Explanation":
-        """From the values of its units. A unit's words share its value equally, and a word's tokens the word's."""
-        spread = np.zeros((len(tokens), len(score)))
+        """Build one from its units' values. A unit's words share its value equally, and a word's tokens the word's."""
+        token_values = np.zeros((len(tokens), len(score)))
         if tokens.units is not None and np.ndim(values) == 2:
-            _, first, word, pieces = np.unique(tokens.word_index[tokens.content], True, True, True)
-            values = (
-                values[tokens.players] / (np.bincount(tokens.players[first])[tokens.players] * pieces[word])[:, None]
+            _, first_token, word, tokens_per_word = np.unique(
+                tokens.word_index[tokens.content], return_index=True, return_inverse=True, return_counts=True
             )
-        spread[tokens.content] = values
-        return cls(tokens, spread, score, base_value, evaluations)
+            words_per_unit = np.bincount(tokens.players[first_token])
+            values = values[tokens.players] / (words_per_unit[tokens.players] * tokens_per_word[word])[:, None]
+        token_values[tokens.content] = values
+        return cls(tokens, token_values, score, base_value, evaluations)
 
     @property
     def importance(self) -> np.ndarray:
@@ -67,12 +68,12 @@ class Explanation:
         return 0.0 if self.error is None else float(np.max(self.error[~np.isnan(self.score)], initial=0))
 
     def with_error(self, error: np.ndarray | None) -> "Explanation":
-        """Flagged if that is large."""
-        found = replace(self, error=error)
-        if (worst := found.worst_error) <= UNSTABLE:
-            return found
+        """A copy with this error, which is flagged as unstable if the error is large."""
+        explanation = replace(self, error=error)
+        if (worst := explanation.worst_error) <= UNSTABLE:
+            return explanation
         kind = "mostly noise" if worst >= MOSTLY_NOISE else "noisy"
-        return replace(found, instability=f"{kind}: an error of {worst:.2g} for {self.tokens.n_players:,} units")
+        return replace(explanation, instability=f"{kind}: an error of {worst:.2g} for {self.tokens.n_players:,} units")
 
     def by_word(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The positions of the words that the model read, their values, and the special tokens' share."""
@@ -89,13 +90,13 @@ class Explanation:
             return self
         values = np.zeros_like(self.values)
         if len(content):
-            own = self.values[content]
-            values[content] = own + (self.score - self.base_value - own.sum(axis=0)) / len(content)
+            word_values = self.values[content]
+            values[content] = word_values + (self.score - self.base_value - word_values.sum(axis=0)) / len(content)
         return replace(self, values=values, instability=None, error=None)
 
 
 def generator_for(tokens: Tokens, purpose: str) -> np.random.Generator:
-    """Seeded by the document alone, so that its explanation does not depend on what is explained beside it."""
+    """A generator seeded by the document and `purpose` alone, so that no other document changes its explanation."""
     return np.random.default_rng([zlib.crc32(purpose.encode()), zlib.crc32(tokens.ids.tobytes())])
 
 
@@ -107,14 +108,24 @@ def explanation_rows(explained: Iterable[tuple[str, Explanation]], labels: Seque
     rows = []
     for doc_id, explanation in explained:
         words, values, special = explanation.by_word()
-        importance, errors = explanation.importance.astype(np.float32), explanation.completeness_error
-        for place, column in enumerate(np.flatnonzero(~np.isnan(explanation.score)).tolist()):
-            stored = values[:, column].astype(np.float32)
+        importance = explanation.importance.astype(np.float32)
+        completeness = explanation.completeness_error
+        for row_number, column in enumerate(np.flatnonzero(~np.isnan(explanation.score)).tolist()):
+            word_values = values[:, column].astype(np.float32)
             score, base = float(explanation.score[column]), float(explanation.base_value[column])
-            residual = score - base - stored.sum(dtype=np.float64) - special[column]
-            quality = (explanation.evaluations, np.nan if errors is None else errors[column], explanation.instability)
+            residual = score - base - word_values.sum(dtype=np.float64) - special[column]
+            quality = (
+                explanation.evaluations,
+                np.nan if completeness is None else completeness[column],
+                explanation.instability,
+            )
             error = np.nan if explanation.error is None else explanation.error[column]
-            shares = (words.astype(np.int32), stored, float(special[column]), None if place else importance)
+            shares = (
+                words.astype(np.int32),
+                word_values,
+                float(special[column]),
+                importance if row_number == 0 else None,
+            )
             rows.append((doc_id, labels[column], score, base, residual, *quality, *shares, error))
     return pd.DataFrame(rows, columns=COLUMNS).astype(
         {"doc_id": "str", "label": "str", "instability": "str", "residual": float, "error": float}
@@ -122,7 +133,7 @@ def explanation_rows(explained: Iterable[tuple[str, Explanation]], labels: Seque
 
 
 def unit_importance(rows: pd.DataFrame, tokens: Tokens) -> np.ndarray:
-    """From one document's stored rows, whatever unit they were made in."""
+    """Each unit's importance, from one document's stored word values, whatever unit they were computed in."""
     assert tokens.units is not None
     players = np.unique(tokens.units[rows["word_indices"].iloc[0].astype(int)], return_inverse=True)[1]
     return np.asarray(np.mean([abs(np.bincount(players, values)) for values in rows["word_values"]], axis=0))

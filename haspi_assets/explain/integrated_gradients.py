@@ -29,22 +29,25 @@ class _Paths:
 
     def __init__(self, engine: Engine, documents: Sequence[Tokens], options: Options) -> None:
         self.engine, self.classifier, self.documents, self.options = engine, engine.classifier, documents, options
-        self.device, self.lengths = self.classifier.runtime.device, np.array([len(tokens) for tokens in documents])
+        self.device = self.classifier.runtime.device
+        self.lengths = np.array([len(tokens) for tokens in documents])
         self.ids, self.mask = self.classifier.batch(documents)
         moves = pad([tokens.word_index != SPECIAL for tokens in documents], 0, self.device)[0][..., None]
         embed = self.classifier.backbone.get_input_embeddings()
         self.end = embed(self.ids).detach().float()
         masked = embed(torch.full_like(self.ids[:1, :1], self.classifier.tokeniser.mask_id)).detach().float()
-        self.change = (self.end - masked * (options.baseline == "mask")) * moves
+        self.change = (self.end - masked if options.baseline == "mask" else self.end) * moves
         self.scored = self.classifier.card.scored
 
     def _scores(self, document: np.ndarray, position: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         """The scores at these positions (0 to 1) of these documents' paths, and the embeddings there."""
-        at, width = to_device(document, self.device), int(self.lengths[document].max())
+        device_rows, width = to_device(document, self.device), int(self.lengths[document].max())
         remaining = to_device((1 - position).astype(np.float32), self.device)[:, None, None]
-        points = (self.end[at, :width] - remaining * self.change[at, :width]).to(self.classifier.runtime.dtype)
+        points = (self.end[device_rows, :width] - remaining * self.change[device_rows, :width]).to(
+            self.classifier.runtime.dtype
+        )
         points.requires_grad_(torch.is_grad_enabled())
-        return self.classifier.forward(self.ids[at, :width], self.mask[at, :width], points), points
+        return self.classifier.forward(self.ids[device_rows, :width], self.mask[device_rows, :width], points), points
 
     def _targets(self, scores: torch.Tensor) -> torch.Tensor:
         if self.options.gradient == "norm":
@@ -52,7 +55,7 @@ class _Paths:
         return scores[:, self.scored]
 
     def _integral(self) -> torch.Tensor:
-        """documents × tokens × labels; for `norm`, × embedding dimensions of the one target."""
+        """The integral along each path: documents × tokens × labels, or for `norm`, × embedding dimensions."""
         nodes, weights = np.polynomial.legendre.leggauss(self.options.steps)
         document, step = np.divmod(np.arange(len(self.documents) * len(nodes)), len(nodes))
         by_dimension = self.options.gradient == "norm"
@@ -77,6 +80,7 @@ class _Paths:
 
     @torch.no_grad()
     def _ends(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """The scores of the documents, and of their baselines."""
         document, position = np.divmod(np.arange(2 * len(self.documents)), 2)
         scores = self.end.new_empty((len(document), len(self.classifier.card.labels)))
         for rows, (part, _) in map_batches(
@@ -87,19 +91,19 @@ class _Paths:
         return scores[1::2], scores[::2]
 
     def explanations(self) -> Iterator[Explanation]:
-        integral, (scores, bases) = self._integral().cpu().numpy(), self._ends()
+        integral = self._integral().cpu().numpy()
+        scores, bases = self._ends()
         rises = (self._targets(scores) - self._targets(bases)).cpu().numpy()
         for tokens, terms, score, base, rise in zip(
             self.documents, integral, scores.cpu().numpy(), bases.cpu().numpy(), rises, strict=True
         ):
             values, errors = np.zeros((len(tokens), len(score))), np.zeros(len(score))
             if self.options.gradient == "norm":
-                values[:], errors[:] = (
-                    np.linalg.norm(terms[: len(tokens)], axis=1, keepdims=True),
-                    rise[0] - terms.sum(),
-                )
+                values[:] = np.linalg.norm(terms[: len(tokens)], axis=1, keepdims=True)
+                errors[:] = rise[0] - terms.sum()
             else:
-                values[:, self.scored], errors[self.scored] = terms[: len(tokens)], rise - terms.sum(axis=0)
+                values[:, self.scored] = terms[: len(tokens)]
+                errors[self.scored] = rise - terms.sum(axis=0)
             worst, steps = np.abs(errors).max(), self.options.steps
             unstable = worst > max(_TOLERATED_ERROR, _TOLERATED_SHARE * np.abs(rise).max())
             instability = f"a completeness error of {worst:.2g} after {steps} steps" if unstable else None

@@ -19,16 +19,18 @@ from haspi_assets.explain.shapley import deviations, equal_split, is_whole
 
 
 def kernel_shap(engine: Engine, documents: Sequence[Tokens], options: Options) -> Iterator[Explanation]:
-    classifier, passes = engine.classifier, gradient_passes(engine, options)
+    classifier = engine.classifier
+    passes = gradient_passes(engine, options)
     has_shares = classifier.own_explainer == "exact" and options.coalitions > 16
-    spent = passes * (1 + len(classifier.card.scored)) + has_shares
-    pairs = (options.coalitions + spent // -options.backgrounds) // 2
+    spent = passes * (1 + len(classifier.card.scored)) + (1 if has_shares else 0)
+    spent_coalitions = -(-spent // options.backgrounds)  # rounded up
+    pairs = (options.coalitions - spent_coalitions) // 2
 
     def choose(tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
-        size, generator = tokens.n_players, generator_for(tokens, "kernel_shap")
-        if 2**size - 2 <= options.coalitions:
-            return draw_coalitions(size, options.coalitions, generator)
-        return draw_pairs(size, pairs, generator)
+        n_units, generator = tokens.n_players, generator_for(tokens, "kernel_shap")
+        if 2**n_units - 2 <= options.coalitions:
+            return draw_coalitions(n_units, options.coalitions, generator)
+        return draw_pairs(n_units, pairs, generator)
 
     for game in play(engine, documents, choose, options.background):
         if is_whole(game):
@@ -38,37 +40,46 @@ def kernel_shap(engine: Engine, documents: Sequence[Tokens], options: Options) -
 
 
 def draw_pairs(size: int, pairs: int, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Coalitions with their complements, and their kernel weights. A size that has too few is listed in full.
+    """Draw coalitions with their complements, and give their kernel weights. A size that has few is listed in full.
 
     Sizes are drawn by the root of their weight: midway between the kernel, and leverage (Musco and Witter 2024).
     """
-    mass, listed = {own: (own * (size - own)) ** -0.5 for own in range(1, size)}, []
+    mass = {n_members: (n_members * (size - n_members)) ** -0.5 for n_members in range(1, size)}
+    listed = []
     for small in range(1, size // 2 + 1):
-        sizes, count = {small, size - small}, comb(size, small) // (1 + (2 * small == size))
+        sizes = {small, size - small}
+        count = comb(size, small) // (2 if 2 * small == size else 1)
         if count >= pairs / 2 or count > 1.5 * pairs * sum(map(mass.__getitem__, sizes)) / sum(mass.values()):
             break
         chosen = np.array(list(combinations(range(size), small))[:count])
         listed.append((chosen[..., None] == np.arange(size)).any(axis=1))
-        mass, pairs = {own: share for own, share in mass.items() if own not in sizes}, pairs - count
+        mass = {n_members: share for n_members, share in mass.items() if n_members not in sizes}
+        pairs -= count
     chances = np.array(list(mass.values())) / sum(mass.values())
-    places = chances.cumsum()[:-1].searchsorted((np.arange(pairs) + generator.random()) / pairs)
-    drawn = of_sizes(np.array(list(mass))[places], size, generator)
+    size_indices = chances.cumsum()[:-1].searchsorted((np.arange(pairs) + generator.random()) / pairs)
+    drawn = of_sizes(np.array(list(mass))[size_indices], size, generator)
     drawn, first, repeats = np.unique(drawn ^ ~drawn[:, :1], axis=0, return_index=True, return_counts=True)
     keep = np.vstack([*listed, drawn])
-    shares = [1 / comb(size, own) for own in keep[: len(keep) - len(drawn)].sum(axis=1).tolist()]
-    weights = np.r_[shares, repeats / (2 * pairs * chances[places[first]])] / keep.sum(axis=1) / (~keep).sum(axis=1)
+    listed_weights = [1 / comb(size, n_members) for n_members in keep[: len(keep) - len(drawn)].sum(axis=1).tolist()]
+    weights = (
+        np.r_[listed_weights, repeats / (2 * pairs * chances[size_indices[first]])]
+        / keep.sum(axis=1)
+        / (~keep).sum(axis=1)
+    )
     return np.vstack([keep, ~keep]), np.tile(weights, 2)
 
 
 def _estimate(engine: Engine, game: Game, passes: int, has_shares: bool, options: Options) -> Explanation:
-    values, errors, scored = equal_split(game), np.zeros(len(game.score)), engine.classifier.card.scored
+    scored = engine.classifier.card.scored
+    values, errors = equal_split(game), np.zeros(len(game.score))
     guides, spreads = np.zeros((len(scored), len(values), 0)), np.ones((len(scored), len(values)))
     if passes:
         guides, spreads = gradient_guides(engine, game.tokens, passes, options)
     if has_shares:
         guides = np.dstack([guides, head_shares(engine, [game.tokens])[0].by_unit()[:, scored].T])
-    for label, spread, own in zip(scored, spreads, guides, strict=True):
-        fit, equal = deviations(game, label, spread, own), values[:, label].copy()
+    for label, spread, label_guides in zip(scored, spreads, guides, strict=True):
+        fit = deviations(game, label, spread, label_guides)
+        equal = values[:, label].copy()
         values[:, label] += fit.values
         errors[label] = fit.error_of(values[:, label], equal)
     return game.explanation(values).with_error(game.at_least_noisy(errors))

@@ -20,13 +20,15 @@ def kernel_shap_plain(engine: Engine, documents: Sequence[Tokens], options: Opti
         return draw_coalitions(tokens.n_players, options.coalitions, generator_for(tokens, "kernel_shap"))
 
     for game in play(engine, documents, choose, options.background):
-        found, equal = game.explanation(values := regress(game)), equal_split(game)
+        values = regress(game)
+        explanation = game.explanation(values)
+        equal = equal_split(game)
         if not is_whole(game):
             errors = np.zeros(len(game.score))
             for label in engine.classifier.card.scored:
                 errors[label] = deviations(game, label).error_of(values[:, label], equal[:, label])
-            found = found.with_error(game.at_least_noisy(errors))
-        yield found
+            explanation = explanation.with_error(game.at_least_noisy(errors))
+        yield explanation
 
 
 def draw_coalitions(tokens: int, budget: int, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -37,10 +39,10 @@ def draw_coalitions(tokens: int, budget: int, generator: np.random.Generator) ->
     """
     mass = {size: 1 / (size * (tokens - size)) for size in range(1, tokens)}
     keep, weights = [np.zeros((0, tokens), bool)], [np.zeros(0)]
-    everything = budget >= 2**tokens - 2
+    all_fit = budget >= 2**tokens - 2
     for small in range(1, tokens // 2 + 1):
         sizes, count = {small, tokens - small}, comb(tokens, small)
-        if not everything and count > budget * mass[small] / sum(mass.values()):
+        if not all_fit and count > budget * mass[small] / sum(mass.values()):
             break
         listed = np.zeros((count, tokens), bool)
         np.put_along_axis(listed, np.array(list(combinations(range(tokens), small))), True, axis=1)
@@ -63,13 +65,13 @@ def regress(game: Game) -> np.ndarray:
     Solved as deviations from an equal split, so no token is singled out to absorb the constraint, and what
     too few coalitions leave undetermined stays equally split.
     """
-    size, equal = game.keep.shape[1], equal_split(game)
-    if size < 2:
+    n_units, equal = game.keep.shape[1], equal_split(game)
+    if n_units < 2:
         return equal
     design = game.keep - game.keep.mean(axis=1, keepdims=True)
     weighted = design.T * game.weights
     gram = weighted @ design
-    gram[np.diag_indices(size)] += 1e-9 * np.trace(gram) / size
+    gram[np.diag_indices(n_units)] += 1e-9 * np.trace(gram) / n_units
     surplus = game.payoffs - game.base_value - game.keep @ equal
     deviations = linalg.cho_solve(linalg.cho_factor(gram), weighted @ surplus, check_finite=False)
     values: np.ndarray = equal + deviations - deviations.mean(axis=0)

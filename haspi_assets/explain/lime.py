@@ -17,25 +17,25 @@ _RIDGE = 1.0
 
 
 def draw_neighbours(tokens: Tokens, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Versions with a uniformly drawn number of tokens masked, weighted by cosine distance to the whole."""
-    size, generator = tokens.n_players, generator_for(tokens, "lime")
-    kept = generator.integers(size, size=count) if size else np.zeros(0, int)
-    distance = 1 - np.sqrt(kept / max(size, 1))
-    return of_sizes(kept, size, generator), np.exp(-0.5 * (distance / _KERNEL_WIDTH) ** 2)
+    """Draw versions of a text with a uniformly drawn number of units masked, weighted by cosine distance to it."""
+    n_units, generator = tokens.n_players, generator_for(tokens, "lime")
+    n_present = generator.integers(n_units, size=count) if n_units else np.zeros(0, int)
+    distance = 1 - np.sqrt(n_present / max(n_units, 1))
+    return of_sizes(n_present, n_units, generator), np.exp(-0.5 * (distance / _KERNEL_WIDTH) ** 2)
 
 
 def lime(engine: Engine, documents: Sequence[Tokens], options: Options) -> Iterator[Explanation]:
     """The base value is the fitted intercept, so the residual is the linear model's error on the whole text."""
     for game in play(engine, documents, lambda tokens: draw_neighbours(tokens, options.coalitions), options.background):
-        size = game.keep.shape[1]
-        design, payoffs = np.vstack([np.ones((1, size)), game.keep]), np.vstack([game.score, game.payoffs])
+        n_units = game.keep.shape[1]
+        design, payoffs = np.vstack([np.ones((1, n_units)), game.keep]), np.vstack([game.score, game.payoffs])
         weights = np.r_[1.0, game.weights]
         centre, mean = weights @ design / weights.sum(), weights @ payoffs / weights.sum()
         weighted = (design - centre).T * weights
-        values = np.linalg.solve(weighted @ (design - centre) + _RIDGE * np.eye(size), weighted @ (payoffs - mean))
-        errors, root = np.zeros(len(game.score)), np.sqrt(weights)
+        values = np.linalg.solve(weighted @ (design - centre) + _RIDGE * np.eye(n_units), weighted @ (payoffs - mean))
+        errors, root_weights = np.zeros(len(game.score)), np.sqrt(weights)
         for label in engine.classifier.card.scored:
-            fit = shrunk_fit((design - centre) * root[:, None], (payoffs - mean)[:, label] * root)
+            fit = shrunk_fit((design - centre) * root_weights[:, None], (payoffs - mean)[:, label] * root_weights)
             errors[label] = fit.error_of(values[:, label])
-        found = game.explanation(values).with_error(game.at_least_noisy(errors))
-        yield replace(found, base_value=mean - centre @ values)
+        explanation = game.explanation(values).with_error(game.at_least_noisy(errors))
+        yield replace(explanation, base_value=mean - centre @ values)

@@ -54,34 +54,38 @@ def partition_shap(engine: Engine, documents: Sequence[Tokens], options: Options
 
 
 def _explain(engine: Engine, tokens: Tokens, options: Options) -> Explanation:
-    size, known = tokens.n_players, dict[bytes, np.ndarray]()
+    n_units = tokens.n_players
+    cache: dict[bytes, np.ndarray] = {}
 
     def payoffs(masks: np.ndarray) -> np.ndarray:
-        if new := {mask.tobytes(): mask for mask in masks if mask.tobytes() not in known}:
-            [(_, scores)] = engine.run([(None, requests_for(tokens, np.array(list(new.values())), options.background))])
-            known.update(zip(new, np.mean(scores, axis=0), strict=True))
-        return np.array([known[mask.tobytes()] for mask in masks])
+        if unscored := {mask.tobytes(): mask for mask in masks if mask.tobytes() not in cache}:
+            [(_, scores)] = engine.run(
+                [(None, requests_for(tokens, np.array(list(unscored.values())), options.background))]
+            )
+            cache.update(zip(unscored, np.mean(scores, axis=0), strict=True))
+        return np.array([cache[mask.tobytes()] for mask in masks])
 
     explainer = shap.PartitionExplainer(
         lambda masks: np.nan_to_num(payoffs(masks)),
-        _MaskAsInput(tokens.word_index[tokens.content] if tokens.units is None else np.arange(size)),
+        _MaskAsInput(tokens.word_index[tokens.content] if tokens.units is None else np.arange(n_units)),
     )
 
     def values_with(coalitions: int) -> np.ndarray:
         state = np.random.get_state()  # noqa: NPY002 (shap breaks ties with NumPy's global generator)
         np.random.seed(0)  # noqa: NPY002
         try:
-            found = explainer(np.ones((1, size)), max_evals=coalitions + 2, batch_size=_MASKS_A_CALL, silent=True)
+            result = explainer(np.ones((1, n_units)), max_evals=coalitions + 2, batch_size=_MASKS_A_CALL, silent=True)
         finally:
             np.random.set_state(state)  # noqa: NPY002
-        return np.asarray(found.values[0])
+        return np.asarray(result.values[0])
 
-    values, (score, base) = values_with(options.coalitions), payoffs(np.array([[True] * size, [False] * size]))
-    explanation = Explanation.of_content(tokens, values, score, base, (len(known) - 1) * options.backgrounds + 1)
-    if len(known) + 1 < options.coalitions and size * size <= 2 * options.coalitions:  # it had nothing left to ask
-        return explanation
+    values = values_with(options.coalitions)
+    score, base = payoffs(np.array([[True] * n_units, [False] * n_units]))
+    explanation = Explanation.of_content(tokens, values, score, base, (len(cache) - 1) * options.backgrounds + 1)
+    if len(cache) + 1 < options.coalitions and n_units * n_units <= 2 * options.coalitions:
+        return explanation  # shap had no coalition left to ask for
     # Nothing is sampled, so the error is judged by how far the later coalitions still moved the values.
     moved = np.square(values - values_with(options.coalitions // 2)).sum(axis=0)
     errors = moved / np.square(values).sum(axis=0).clip(1e-20)
     # Each split of a span costs two coalitions, so with fewer some units are never told apart.
-    return explanation.with_error(np.maximum(errors, 1 - options.coalitions / (2 * size - 2)))
+    return explanation.with_error(np.maximum(errors, 1 - options.coalitions / (2 * n_units - 2)))

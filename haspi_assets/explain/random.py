@@ -17,7 +17,7 @@ def random_importance(tokens: Tokens) -> np.ndarray:
 
 
 def random(engine: Engine, documents: Sequence[Tokens], options: Options) -> Iterator[Explanation]:
-    """Words and tokens are drawn apart. Summed token draws would favour rare words, which have many pieces."""
+    """Draw word values and token ranks separately. Summed token draws would favour rare words, with many pieces."""
     for game in play(engine, documents, no_coalitions):
         tokens = game.tokens
         keys = tokens.word_index[tokens.content] if tokens.units is None else np.arange(tokens.n_players)

@@ -25,16 +25,16 @@ class Explainer:
     passes: Callable[[int, Options], int]
     """At most this many forward passes for a document with so many tokens, special ones not counted."""
     options: tuple[str, ...] = ()
-    """The options that it reads. No other makes its results stale."""
+    """The options that the explainer reads. No other option makes its results stale."""
     comes_with_head: bool = False
-    """Then it is read off the head, and covers every test document."""
+    """Whether the explanation is read off the head, and so covers every test document."""
     version: int = 1
     """Raise it when the same inputs would give other rows."""
     looks_inside: bool = False
-    """Whether it needs more of a model than its scores."""
+    """Whether the explainer needs more of a model than its scores."""
 
 
-def _sampled(tokens: int, options: Options) -> int:
+def _sampling_passes(tokens: int, options: Options) -> int:
     return (min(2**tokens, options.coalitions + 2) - 1) * options.backgrounds + 1
 
 
@@ -48,10 +48,12 @@ EXPLAINERS = {
     "best_additive": Explainer(
         "Each word's share in the linear head nearest to this one.", lambda tokens, options: 1, comes_with_head=True
     ),
-    "kernel_shap": Explainer("Shapley values, from sampled coalitions and gradients.", _sampled, _SAMPLING, version=2),
-    "kernel_shap_plain": Explainer("Shapley values, by Kernel SHAP's plain regression.", _sampled, _SAMPLING),
+    "kernel_shap": Explainer(
+        "Shapley values, from sampled coalitions and gradients.", _sampling_passes, _SAMPLING, version=2
+    ),
+    "kernel_shap_plain": Explainer("Shapley values, by Kernel SHAP's plain regression.", _sampling_passes, _SAMPLING),
     "partition_shap": Explainer(
-        "Owen values over nested spans of words, by the shap library.", _sampled, _SAMPLING, version=2
+        "Owen values over nested spans of words, by the shap library.", _sampling_passes, _SAMPLING, version=2
     ),
     "integrated_gradients": Explainer(
         "The score's gradient, integrated from a baseline to the text.",
@@ -80,7 +82,7 @@ _FIRST_BUDGET = 256
 
 
 def explainer_of(name: str) -> Explainer:
-    """A name with a colon is a user's `file.py:function`."""
+    """Look up an explainer. A name with a colon is a user's `file.py:function`."""
     return _OWN if ":" in name else EXPLAINERS[name]
 
 
@@ -101,7 +103,10 @@ def explain(name: str, engine: "Engine", documents: Sequence[Tokens], options: O
 def explain_named(
     name: str, code: Path | None, engine: "Engine", documents: Mapping[str, Tokens], options: Options
 ) -> list[Explanation]:
-    """The same for documents by id. A fault of a user's explainer, whose file is `code`, is told with its place."""
+    """Explain documents that are given by id.
+
+    An error in a user's explainer, whose file is `code`, is reported with its line or its document.
+    """
     try:
         with blaming(code):
             return explain(name, engine, list(documents.values()), options)
@@ -110,13 +115,18 @@ def explain_named(
 
 
 def _until_accurate(explain_with: Callable[[Options], list[Explanation]], options: Options) -> Explanation:
-    """The error falls about as one over the budget, which says how much the next attempt needs."""
+    """Explain one document with growing budgets, until the error meets the target or the coalitions run out.
+
+    The error falls about as one over the budget, which says how much the next attempt needs.
+    """
     assert options.target_error
-    budget, left, evaluations = min(_FIRST_BUDGET, options.coalitions), options.coalitions, 0
+    budget = min(_FIRST_BUDGET, options.coalitions)
+    remaining, evaluations = options.coalitions, 0
     while True:
-        [found] = explain_with(replace(options, coalitions=budget, target_error=None))
-        left, evaluations = left - budget - 2, evaluations + found.evaluations
-        if found.worst_error <= options.target_error or left <= budget:
-            return replace(found, evaluations=evaluations)
-        wanted = round(budget * max(2, 1.5 * min(found.worst_error, 1) / options.target_error))
-        budget = wanted if 3 * wanted <= left else left
+        [explanation] = explain_with(replace(options, coalitions=budget, target_error=None))
+        remaining -= budget + 2
+        evaluations += explanation.evaluations
+        if explanation.worst_error <= options.target_error or remaining <= budget:
+            return replace(explanation, evaluations=evaluations)
+        needed = round(budget * max(2, 1.5 * min(explanation.worst_error, 1) / options.target_error))
+        budget = needed if 3 * needed <= remaining else remaining

@@ -20,19 +20,21 @@ def shifts(engine: Engine, whole: np.ndarray, perturbed: np.ndarray) -> np.ndarr
 
 
 def top_units(tokens: Tokens, importance: np.ndarray, fractions: Sequence[float]) -> np.ndarray:
-    """Fractions × units. Ties fall by lot."""
+    """Fractions × units: whether each unit is among the most important. Ties are broken at random."""
     ranks = np.lexsort((generator_for(tokens, "ties").random(len(importance)), -importance)).argsort()
     top: np.ndarray = ranks < top_counts(len(importance), fractions)[:, None]
     return top
 
 
 def without_top(tokens: Tokens, importance: np.ndarray, fraction: float, filler: int) -> Tokens:
-    """With its top units deleted. A document that would have no token left gets `filler`."""
-    kept = np.delete(
-        np.arange(len(tokens)), tokens.content[top_units(tokens, importance, [fraction])[0][tokens.players]]
-    )
-    ids, kept = (tokens.ids[kept], kept) if len(kept) else (np.array([filler]), np.zeros(1, int))
-    return replace(tokens, ids=ids, word_index=tokens.word_index[kept], spans=tokens.spans[kept])
+    """The document with its top units deleted. A document that would have no token left gets `filler`."""
+    is_top = top_units(tokens, importance, [fraction])[0]
+    remaining = np.delete(np.arange(len(tokens)), tokens.content[is_top[tokens.players]])
+    if len(remaining):
+        ids = tokens.ids[remaining]
+    else:
+        ids, remaining = np.array([filler]), np.zeros(1, int)
+    return replace(tokens, ids=ids, word_index=tokens.word_index[remaining], spans=tokens.spans[remaining])
 
 
 def removal_effects(
@@ -48,19 +50,22 @@ def removal_effects(
 
     def jobs() -> Iterator[tuple[str, list[ScoringRequest]]]:
         for doc_id, tokens in documents.items():
-            if size := tokens.n_players:
+            if n_units := tokens.n_players:
                 top = np.array([top_units(tokens, values[doc_id], fractions) for values in importance.values()])
-                keep = np.stack([top, ~top]).reshape(-1, size)
+                keep = np.stack([top, ~top]).reshape(-1, n_units)
                 removals = [ScoringRequest(tokens, keep, delete=removal == "delete") for removal in REMOVALS]
-                yield doc_id, [ScoringRequest(tokens, np.ones((1, size), bool)), *removals]
+                yield doc_id, [ScoringRequest(tokens, np.ones((1, n_units), bool)), *removals]
 
-    found = {doc_id: shifts(engine, whole, np.vstack(rest)) for doc_id, (whole, *rest) in engine.run(jobs())}
+    effects = {
+        doc_id: shifts(engine, unperturbed, np.vstack(perturbed))
+        for doc_id, (unperturbed, *perturbed) in engine.run(jobs())
+    }
     levels = {
-        "doc_id": found,
+        "doc_id": effects,
         "removal": REMOVALS,
         "metric": METRICS,
         "explainer": importance,
         "top_fraction": fractions,
     }
     index = pd.MultiIndex.from_product([list(level) for level in levels.values()], names=list(levels))
-    return pd.DataFrame({"value": np.ravel(list(found.values()))}, index=index).reset_index()
+    return pd.DataFrame({"value": np.ravel(list(effects.values()))}, index=index).reset_index()
