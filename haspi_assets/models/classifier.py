@@ -42,8 +42,10 @@ class Classifier(torch.nn.Module):
         self, ids: torch.Tensor, mask: torch.Tensor | None, embeddings: torch.Tensor | None = None
     ) -> torch.Tensor:
         with torch.autocast(ids.device.type, torch.bfloat16, enabled=self._autocast):
-            last = isinstance(self.readout, LastTokenReadout)
-            return document_states(self.backbone, ids, mask, self.tokeniser, self.runtime, embeddings, pool_last=last)
+            pool_last = isinstance(self.readout, LastTokenReadout)
+            return document_states(
+                self.backbone, ids, mask, self.tokeniser, self.runtime, embeddings, pool_last=pool_last
+            )
 
     def pooled(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         return pooled_mask(ids, mask, self.tokeniser)
@@ -66,12 +68,14 @@ class Classifier(torch.nn.Module):
         return torch.where(output.isnan(), output, output.nan_to_num().sigmoid())
 
     def probabilities(self, scores: torch.Tensor) -> torch.Tensor:
-        """Of the labels that have one. A χ² score goes through its calibration."""
+        """Probabilities, with a column for each label that has one. A χ² score goes through its calibration."""
         columns = self.card.calibrated
         if self.card.objective == "bce":
             return scores[:, columns]
         decisions = [self.card.decisions[column] for column in columns]
-        slope, intercept = (scores.new_tensor([getattr(d, name) for d in decisions]) for name in ("slope", "intercept"))
+        slope, intercept = (
+            scores.new_tensor([getattr(decision, name) for decision in decisions]) for name in ("slope", "intercept")
+        )
         return (scores[:, columns] * slope + intercept).sigmoid()
 
     @property
@@ -83,7 +87,7 @@ class Classifier(torch.nn.Module):
 
     @property
     def own_explainer(self) -> str | None:
-        """`exact` for a head that is a sum over tokens, `best_additive` for another learned head, or None."""
+        """The head's explainer: `exact` for a sum over tokens, `best_additive` for another learned head, or None."""
         name: str | None = self.readout.explainer
         return name
 

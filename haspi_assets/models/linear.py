@@ -26,8 +26,8 @@ class LinearHead:
 
     def cached_scores(self, cache: FeatureCache, rows: np.ndarray) -> np.ndarray:
         scores = np.empty((len(rows), len(self.bias)))
-        for places, features in cache.chunks(rows):
-            scores[places] = self.scores(features)
+        for positions, features in cache.chunks(rows):
+            scores[positions] = self.scores(features)
         return scores
 
     def save(self, folder: Path) -> None:

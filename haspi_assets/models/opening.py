@@ -17,33 +17,37 @@ from haspi_assets.models.pretrained import PretrainedClassifier
 
 
 def open_classifier(folder: Path, encoder: Path, runtime: Runtime, loaded: Tokeniser | None = None) -> Classifier:
-    """The classifier stored in `folder`, on the pretrained model in `encoder`, whose tokeniser may be `loaded`."""
+    """Open the classifier stored in `folder`, on the pretrained model in `encoder`.
+
+    `loaded` is that model's tokeniser, if the caller already has it.
+    """
     card = Card.load(folder)
     tokeniser = replace(loaded or load_tokeniser(encoder, card.max_length, card.truncation), context=card.context)
     if card.head == "pretrained":
         classifier: Classifier = PretrainedClassifier(encoder, tokeniser, card, runtime)
     else:
-        classifier = (_linear if card.head == "linear" else _learned)(folder, encoder, tokeniser, card, runtime)
+        open_with_head = _open_linear if card.head == "linear" else _open_learned
+        classifier = open_with_head(folder, encoder, tokeniser, card, runtime)
     return classifier.requires_grad_(False).eval()
 
 
-def _linear(folder: Path, encoder: Path, tokeniser: Tokeniser, card: Card, runtime: Runtime) -> Classifier:
+def _open_linear(folder: Path, encoder: Path, tokeniser: Tokeniser, card: Card, runtime: Runtime) -> Classifier:
     # As in training: in bf16, weights would round most of their updates away, and the threshold would not fit.
-    stored = replace(runtime, precision="fp32") if card.finetuned and not card.lora_rank else runtime
-    backbone = load_backbone(encoder, stored, card.layers)
+    weights_runtime = replace(runtime, precision="fp32") if card.finetuned and not card.lora_rank else runtime
+    backbone = load_backbone(encoder, weights_runtime, card.layers)
     if card.lora_rank:
         backbone = with_lora(backbone, card.lora_rank)
     if (folder / ENCODER_WEIGHTS).exists():  # an export may have them in its encoder instead
-        unknown = backbone.load_state_dict(load_file(folder / ENCODER_WEIGHTS), strict=False).unexpected_keys
-        if unknown:
-            raise CellError(f"The checkpoint in {folder} has weights that its encoder lacks, such as {unknown[0]}.")
+        unexpected = backbone.load_state_dict(load_file(folder / ENCODER_WEIGHTS), strict=False).unexpected_keys
+        if unexpected:
+            raise CellError(f"The checkpoint in {folder} has weights that its encoder lacks, such as {unexpected[0]}.")
     readout = readout_for(card, backbone, LinearHead.load(folder))
     return Classifier(
         backbone, readout, tokeniser, card, runtime, autocast=card.finetuned and runtime.precision == "bf16"
     )
 
 
-def _learned(folder: Path, encoder: Path, tokeniser: Tokeniser, card: Card, runtime: Runtime) -> Classifier:
+def _open_learned(folder: Path, encoder: Path, tokeniser: Tokeniser, card: Card, runtime: Runtime) -> Classifier:
     from haspi_assets.models.frozen.network import Network
     from haspi_assets.models.frozen.network_readout import NetworkReadout
 

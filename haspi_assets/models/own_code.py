@@ -13,17 +13,22 @@ from haspi_assets.errors import CellError, InputError
 
 
 def load_object(path: Path, name: str, sha256: str | None = None) -> Any:
-    """From the source, never from a cached .pyc, which misses an edit made within the same second."""
+    """Run a user's file, and return the function, class or estimator `name` in it.
+
+    It runs the source, never a cached .pyc, which misses an edit made within the same second.
+    """
     source = path.read_bytes()
-    if (digest := hashlib.sha256(source).hexdigest()) != (sha256 or digest):
+    digest = hashlib.sha256(source).hexdigest()
+    if sha256 and digest != sha256:
         raise InputError(f"{path} changed while the study was running. Run it again.")
     module = sys.modules[f"haspi_own_{digest}"] = types.ModuleType(f"haspi_own_{digest}")
     module.__file__ = str(path)
     with blaming(path):
         exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
-    if not callable(found := getattr(module, name, None)) and not hasattr(found, "predict_proba"):
+    user_object = getattr(module, name, None)
+    if not callable(user_object) and not hasattr(user_object, "predict_proba"):
         raise InputError(f"{path} defines no function or class {name!r}.")
-    return found
+    return user_object
 
 
 @contextmanager

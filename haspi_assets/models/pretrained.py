@@ -21,13 +21,14 @@ from haspi_assets.models.decisions.card import Card
 
 def classifier_config(folder: Path) -> Any:
     """The configuration of a sequence classifier. Any other model is refused."""
-    config, instead = load_config(folder), "Use `method: frozen` or `finetune`"
+    config = load_config(folder)
+    advice = "Use `method: frozen` or `finetune`"
     if has_own_class(config, "AutoModelForSequenceClassification"):
         raise InputError(f"it {OWN_CODE}")
     if type(config) not in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
-        raise InputError(f"transformers has no sequence classifier of the family {config.model_type}. {instead}")
+        raise InputError(f"transformers has no sequence classifier of the family {config.model_type}. {advice}")
     if config.architectures and not any("SequenceClassification" in name for name in config.architectures):
-        raise InputError(f"it is a {config.architectures[0]}, not a sequence classifier. {instead}")
+        raise InputError(f"it is a {config.architectures[0]}, not a sequence classifier. {advice}")
     return config
 
 
@@ -43,19 +44,24 @@ def outputs_of(folder: Path, labels: Sequence[str], positive: Mapping[str, Seque
     """For each label that the model can score, the outputs that count as positive."""
     config = classifier_config(folder)
     names = {int(index): str(name) for index, name in config.id2label.items()}
-    known = {str(index): index for index in names} | {name.casefold(): index for index, name in names.items()}
-    wanted = dict(positive) or {
+    index_by_name = {str(index): index for index in names} | {name.casefold(): index for index, name in names.items()}
+    positive_classes = dict(positive) or {
         label: [label] for label in labels if label.casefold() in map(str.casefold, names.values())
     }
-    if not wanted and len(names) == len(labels) == 1:
-        wanted = {labels[0]: ["0"]}
-    if not wanted:
+    if not positive_classes and len(names) == len(labels) == 1:
+        positive_classes = {labels[0]: ["0"]}
+    if not positive_classes:
         raise InputError(
             f"say which of its classes counts, as in `positive: {{{labels[0]}: ...}}`. {suggestion('', names.values())}"
         )
-    if unknown := [name for classes in wanted.values() for name in classes if name.casefold() not in known]:
+    if unknown := [
+        name for classes in positive_classes.values() for name in classes if name.casefold() not in index_by_name
+    ]:
         raise InputError(f"the model has no class {unknown[0]!r}. {suggestion(unknown[0], names.values())}")
-    return {label: sorted({known[name.casefold()] for name in own}) for label, own in wanted.items()}
+    return {
+        label: sorted({index_by_name[name.casefold()] for name in classes})
+        for label, classes in positive_classes.items()
+    }
 
 
 class _OwnHead(torch.nn.Module):
@@ -79,7 +85,7 @@ class _OwnHead(torch.nn.Module):
 
 
 def _closing_pads(tokeniser: Tokeniser, pad_id: int | None) -> int:
-    """A decoder's head skips the end token that its tokenizer adds, where that also serves for padding."""
+    """How many closing tokens a decoder's head skips: the tokenizer's end token, where that also serves for padding."""
     [tokens] = tokeniser(["a"])
     return int(np.argmax((tokens.ids[::-1] != pad_id) | (tokens.word_index[::-1] != SPECIAL)))
 
@@ -88,11 +94,13 @@ class PretrainedClassifier(Classifier):
     def __init__(self, folder: Path, tokeniser: Tokeniser, card: Card, runtime: Runtime) -> None:
         self._independent = activation_of(classifier_config(folder), card.activation) == "sigmoid"
         model = load_pretrained(transformers.AutoModelForSequenceClassification, folder, runtime)
-        config, text = model.config, model.config.get_text_config()
-        config.use_cache = text.use_cache = False
-        causal, skipped = not config.is_encoder_decoder and is_causal(model.base_model), 0
-        if causal:  # it then reads the last position, whatever token is there
-            skipped, text.pad_token_id = _closing_pads(tokeniser, text.pad_token_id), -1
+        config, text_config = model.config, model.config.get_text_config()
+        config.use_cache = text_config.use_cache = False
+        causal = not config.is_encoder_decoder and is_causal(model.base_model)
+        skipped = 0
+        if causal:
+            skipped = _closing_pads(tokeniser, text_config.pad_token_id)
+            text_config.pad_token_id = -1  # so that the head reads the last position, whatever token is there
         # XLNet's head takes the last position, or the mean of all, with no regard for the mask.
         summary = getattr(getattr(model, "sequence_summary", None), "summary_type", "first")
         self._padded = not causal and summary == "first"
@@ -111,8 +119,15 @@ class PretrainedClassifier(Classifier):
         self, ids: torch.Tensor, mask: torch.Tensor, embeddings: torch.Tensor | None = None, *, padded: bool = True
     ) -> torch.Tensor:
         logits = document_logits(self._window, ids, mask, self.tokeniser, self.runtime, embeddings)
-        each, combine = (logits.sigmoid(), torch.amax) if self._independent else (logits.softmax(dim=1), torch.sum)
-        outputs, none = self.card.options, torch.full_like(each[:, 0], torch.nan)
+        probabilities, combine = (
+            (logits.sigmoid(), torch.amax) if self._independent else (logits.softmax(dim=1), torch.sum)
+        )
+        outputs = self.card.options
+        no_score = torch.full_like(probabilities[:, 0], torch.nan)
         return torch.stack(
-            [combine(each[:, outputs[label]], 1) if label in outputs else none for label in self.card.labels], 1
+            [
+                combine(probabilities[:, outputs[label]], 1) if label in outputs else no_score
+                for label in self.card.labels
+            ],
+            1,
         )

@@ -29,9 +29,9 @@ class Card:
     context: bool = False
     layers: float | None = None
     head: str = "linear"
-    """Or a learned head's name (`own:NAME` for a user's), `pretrained` for a model's own, or TEXTS."""
+    """`linear`, a learned head's name (`own:NAME` for a user's), `pretrained` for a model's own head, or TEXTS."""
     options: dict[str, Any] = field(default_factory=dict)
-    """A learned head's. For a pretrained model, the outputs that make up each label."""
+    """A learned head's options. For a pretrained model, the outputs that make up each label."""
     activation: Literal["sigmoid", "softmax"] | None = None
     """What makes a pretrained model's outputs probabilities. None leaves it to the model's configuration."""
     exclusive: bool = False
@@ -52,12 +52,17 @@ class Card:
         return [column for column in self.scored if self.objective == "bce" or self.decisions[column].slope is not None]
 
     def thresholds(self, scores: np.ndarray) -> dict[str, np.ndarray]:
-        """For each label that has verdicts, the score that each of these documents needs."""
-        plain = np.tile(
-            [np.nan if own.threshold is None else own.threshold for own in self.decisions], (len(scores), 1)
+        """For each label that has verdicts, the score that each document needs to be predicted positive."""
+        fixed = np.tile(
+            [np.nan if decision.threshold is None else decision.threshold for decision in self.decisions],
+            (len(scores), 1),
         )
-        cuts = rival_thresholds(self.decisions, scores) if self.exclusive else plain
-        return {own.label: cuts[:, at] for at, own in enumerate(self.decisions) if own.threshold is not None}
+        cuts = rival_thresholds(self.decisions, scores) if self.exclusive else fixed
+        return {
+            decision.label: cuts[:, column]
+            for column, decision in enumerate(self.decisions)
+            if decision.threshold is not None
+        }
 
     def save(self, folder: Path) -> None:
         write_record(folder / _FILE, asdict(self))

@@ -12,14 +12,14 @@ from haspi_assets.models.decisions.thresholds import Decision
 _SHIFTS, _SOFTNESS, _SWEEPS = np.linspace(-1.5, 1.5, 31), 0.25, 3
 
 
-def _rule(decisions: Sequence[Decision]) -> tuple[np.ndarray, np.ndarray]:
-    cuts = np.array([np.nan if own.threshold is None else own.threshold for own in decisions])
-    return cuts, np.array([1.0 if own.slope is None else max(own.slope, 1e-9) for own in decisions])
+def _thresholds_and_slopes(decisions: Sequence[Decision]) -> tuple[np.ndarray, np.ndarray]:
+    cuts = np.array([np.nan if decision.threshold is None else decision.threshold for decision in decisions])
+    return cuts, np.array([1.0 if decision.slope is None else max(decision.slope, 1e-9) for decision in decisions])
 
 
 def rival_thresholds(decisions: Sequence[Decision], scores: np.ndarray) -> np.ndarray:
     """Documents × classes: the score that the class needs to win. The first class wins a tie."""
-    cuts, slopes = _rule(decisions)
+    cuts, slopes = _thresholds_and_slopes(decisions)
     leads = np.nan_to_num((scores - cuts) * slopes, nan=-np.inf, posinf=np.inf, neginf=-np.inf)
     wins = np.arange(len(cuts)) == leads.argmax(axis=1)[:, None]
     second, first = np.sort(leads, axis=1)[:, -2:].T[..., None]
@@ -28,25 +28,29 @@ def rival_thresholds(decisions: Sequence[Decision], scores: np.ndarray) -> np.nd
 
 
 def tuned(decisions: Sequence[Decision], scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> list[Decision]:
-    """From the most probable class, shifted for the best macro-F1 of these validation documents."""
-    own = [at for at, decision in enumerate(decisions) if decision.threshold is not None]
-    _, slopes = _rule([decisions[at] for at in own])
-    intercepts, known = np.array([decisions[at].intercept for at in own]), ~np.isnan(truth).any(axis=1)
-    odds, weights = scores[known][:, own] * slopes + intercepts, weights[known]
-    actual, shifts = truth[known][:, own] * weights[:, None], np.zeros(len(own))
+    """Thresholds that pick the most probable class, shifted for the best macro-F1 on these validation documents."""
+    columns = [column for column, decision in enumerate(decisions) if decision.threshold is not None]
+    _, slopes = _thresholds_and_slopes([decisions[column] for column in columns])
+    intercepts = np.array([decisions[column].intercept for column in columns])
+    is_labelled = ~np.isnan(truth).any(axis=1)
+    log_odds = scores[is_labelled][:, columns] * slopes + intercepts
+    weights = weights[is_labelled]
+    actual = truth[is_labelled][:, columns] * weights[:, None]
+    shifts = np.zeros(len(columns))
 
-    def soft_f1(trial: np.ndarray) -> float:
-        """Near ties count in part, or the shifts would follow single documents."""
-        chosen = special.softmax((odds + trial) / _SOFTNESS, axis=1)
+    def soft_f1(trial_shifts: np.ndarray) -> float:
+        """Macro-F1 in which near ties count in part, or the shifts would follow single documents."""
+        chosen = special.softmax((log_odds + trial_shifts) / _SOFTNESS, axis=1)
         return float(((chosen * actual).sum(axis=0) / (weights @ chosen + actual.sum(axis=0) + 1e-12)).mean())
 
-    for at in list(range(len(own))) * (_SWEEPS if len(own) < 20 else 1):
-        shifts = max((shifts + shift * (np.arange(len(own)) == at) for shift in _SHIFTS), key=soft_f1)
-    cuts = dict(zip(own, (-(intercepts + shifts) / slopes).tolist(), strict=True))
-    return [replace(decision, threshold=cuts.get(at)) for at, decision in enumerate(decisions)]
+    for column in list(range(len(columns))) * (_SWEEPS if len(columns) < 20 else 1):
+        shifts = max((shifts + shift * (np.arange(len(columns)) == column) for shift in _SHIFTS), key=soft_f1)
+    cuts = dict(zip(columns, (-(intercepts + shifts) / slopes).tolist(), strict=True))
+    return [replace(decision, threshold=cuts.get(column)) for column, decision in enumerate(decisions)]
 
 
 def require_a_class(scores: np.ndarray, names: Sequence[object], where: str) -> None:
-    """Given verdicts can name no class, and the first would then win the tie."""
-    if len(rows := np.flatnonzero(~scores.any(axis=1))) and np.isin(scores, [0, 1]).all():
+    """Refuse given verdicts in which a document has no class, since the first class would then win the tie."""
+    rows = np.flatnonzero(~scores.any(axis=1))
+    if len(rows) and np.isin(scores, [0, 1]).all():
         raise InputError(f"{where} {names[rows[0]]}: the prediction is none of the exclusive classes.")

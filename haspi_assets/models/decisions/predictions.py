@@ -17,7 +17,10 @@ def prediction_rows(
     decisions: Sequence[Decision],
     own_thresholds: Mapping[str, np.ndarray] | None = None,
 ) -> pd.DataFrame:
-    """A row for each document and each label that `truth` has a column for. `own_thresholds` has one a document."""
+    """A row for each document and each label that `truth` has a column for.
+
+    `own_thresholds` gives, by label, a threshold for each document in place of the decision's.
+    """
     frames = []
     for decision, score in zip(decisions, scores.T, strict=True):
         if decision.label not in truth:
@@ -38,17 +41,18 @@ def prediction_rows(
 
 
 def probabilities_of(scores: np.ndarray) -> np.ndarray | None:
-    """Somebody else's scores count as probabilities if they lie from 0 to 1, and are not just verdicts."""
+    """Somebody else's scores if they count as probabilities (from 0 to 1, and not just verdicts), or else None."""
     return scores if len(scores) and scores.min() >= 0 and scores.max() <= 1 and (scores % 1).any() else None
 
 
 def with_probabilities(predictions: pd.DataFrame, card: Card) -> pd.DataFrame:
-    """With the column `probability`, which is null where a score is none and has not been calibrated."""
-    found = np.full(len(predictions), np.nan)
+    """Add the column `probability`, which is null where a score is neither a probability nor calibrated."""
+    probabilities = np.full(len(predictions), np.nan)
     for decision in card.decisions:
-        scores = predictions["score"].to_numpy(float)[rows := (predictions["label"] == decision.label).to_numpy()]
+        rows = (predictions["label"] == decision.label).to_numpy()
+        scores = predictions["score"].to_numpy(float)[rows]
         if decision.slope is not None:
-            found[rows] = special.expit(decision.slope * scores + decision.intercept)
+            probabilities[rows] = special.expit(decision.slope * scores + decision.intercept)
         elif (card.objective == "bce" or card.head == "scores") and probabilities_of(scores) is not None:
-            found[rows] = scores
-    return predictions.assign(probability=found)
+            probabilities[rows] = scores
+    return predictions.assign(probability=probabilities)

@@ -42,6 +42,7 @@ def f1_threshold(probabilities: np.ndarray, truth: np.ndarray) -> float:
 
 
 def _platt(scores: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
+    """Platt scaling: the slope and intercept of a logistic regression of the truth on the scores."""
     from sklearn.linear_model import LogisticRegression
 
     # On unit-variance scores, so that the penalty that tames separable data means the same for any head.
@@ -52,8 +53,8 @@ def _platt(scores: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
 
 def labelled(scores: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One label's scores and truth, without the documents whose truth is NaN."""
-    known = ~np.isnan(truth)
-    return scores[known], truth[known].astype(bool)
+    is_labelled = ~np.isnan(truth)
+    return scores[is_labelled], truth[is_labelled].astype(bool)
 
 
 def fit_decisions(

@@ -27,16 +27,17 @@ class History:
 
     @property
     def best_epoch(self) -> int:
-        """Counted from 1. The latest wins a tie, so that with nothing to judge by it is the last."""
+        """The best epoch, counted from 1. The latest wins a tie, so with nothing to judge by the last is best."""
         return len(self.validation) - int(np.argmax(np.nan_to_num(self.validation[::-1])))
 
 
 def train(
     trainer: Trainer, seed: int, validate: Callable[[], float], scratch: Path, progress: Progress = silent
 ) -> History:
-    """Leaves the best epoch's weights in the trainer's classifier."""
+    """Train for the recipe's epochs, and leave the best epoch's weights in the trainer's classifier."""
     scratch.mkdir(parents=True, exist_ok=True)
-    history, recipe = _resume(trainer, scratch), trainer.recipe
+    history = _resume(trainer, scratch)
+    recipe = trainer.recipe
     lengths = np.array([len(document) for document in trainer.documents])
     for epoch in range(len(history.validation), recipe.epochs):
         trainer.classifier.train()
@@ -56,14 +57,14 @@ def train(
 
 
 def _record(history: History, losses: list[list[float]], trainer: Trainer) -> None:
-    for pair in losses:
-        if not np.isfinite(pair).all():
+    for step_losses in losses:
+        if not np.isfinite(step_losses).all():
             raise CellError(
                 f"Training stopped: the loss is not finite at step {len(history.losses) + 1} of epoch "
                 f"{len(history.validation) + 1}. Try a `learning_rate` below {trainer.recipe.learning_rate:g}, "
                 "a smaller λ, or `precision: fp32`."
             )
-        history.losses.append(pair)
+        history.losses.append(step_losses)
 
 
 def _best_path(history: History, scratch: Path) -> Path:
@@ -76,7 +77,7 @@ def save_tensors(tensors: dict[str, torch.Tensor], path: Path, metadata: dict[st
 
 
 def _save(trainer: Trainer, history: History, scratch: Path) -> None:
-    """The best weights first, then the state that points to them: a kill in between loses one epoch at most."""
+    """Save the best weights first, then the state that points to them: a kill in between loses one epoch at most."""
     finished = len(history.validation)
     if history.best_epoch == finished:
         save_tensors(dict(trainer.weights), _best_path(history, scratch))
@@ -86,7 +87,7 @@ def _save(trainer: Trainer, history: History, scratch: Path) -> None:
             state = {"weight": weight, **trainer.optimiser.state.get(weight, {})}
             tensors |= {f"{part}:{name}": tensor for part, tensor in state.items()}
     if trainer.penalty:
-        tensors |= {f"penalty:{name}": torch.from_numpy(own) for name, own in trainer.penalty.state.items()}
+        tensors |= {f"penalty:{name}": torch.from_numpy(array) for name, array in trainer.penalty.state.items()}
     save_tensors(tensors, scratch / "state.safetensors", {"history": json.dumps(asdict(history))})
     for path in set(scratch.glob("epoch-*")) - {_best_path(history, scratch)}:
         path.unlink()

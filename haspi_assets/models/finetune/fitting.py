@@ -53,7 +53,7 @@ def untrained_classifier(
     *,
     exclusive: bool = False,
 ) -> Classifier:
-    """The same initial weights for every arm with this seed."""
+    """A classifier to fine-tune, whose initial weights are the same for every arm with this seed."""
     config = backbone.config.get_text_config()
     width = getattr(config, "word_embed_proj_dim", config.hidden_size)  # OPT may project its last states
     weight = np.random.default_rng(seed).uniform(-1, 1, (len(labels), width)) / np.sqrt(width)
@@ -76,7 +76,7 @@ def untrained_classifier(
 
 
 def load_for_training(encoder: Path, recipe: Recipe, runtime: Runtime) -> Any:
-    """Weights that learn stay in fp32, since bf16 would round their updates away. Under LoRA they are frozen."""
+    """Load the backbone in fp32, since bf16 would round its updates away, unless LoRA freezes its weights."""
     return load_backbone(encoder, runtime if recipe.lora else replace(runtime, precision="fp32"))
 
 
@@ -127,10 +127,10 @@ def finetune(
         options: dict[str, Any] = {"threshold": f1_threshold, "calibrate": False} if recipe.objective == "bce" else {}
         decisions = fit_decisions(classifier.card.labels, scores, validation.truth, **options)
         if classifier.card.exclusive:  # the most probable class wins
-            decisions = [Decision(own.label, 0.5) if own.fitted else own for own in decisions]
+            decisions = [Decision(decision.label, 0.5) if decision.fitted else decision for decision in decisions]
         return decisions, _macro_f1(replace(classifier.card, decisions=decisions), scores, validation.truth)
 
-    before = pair_loss.cosines(classifier.states) if pair_loss else None
+    cosines_before = pair_loss.cosines(classifier.states) if pair_loss else None
     history = train(trainer, seed, lambda: decide()[1], scratch, progress)
     card = replace(classifier.card, decisions=decide()[0])
     card.save(folder)
@@ -141,17 +141,21 @@ def finetune(
         return Trained(card, history, None)
     activity = pd.DataFrame(pair_loss.pairs, columns=["high", "low"]).assign(
         active_share=pair_loss.active.mean(axis=0),
-        cosine_before=before,
+        cosine_before=cosines_before,
         cosine_after=pair_loss.cosines(classifier.states),
     )
     return Trained(card, history, activity)
 
 
 def _macro_f1(card: Card, scores: np.ndarray, truth: np.ndarray) -> float:
-    cuts = card.thresholds(scores)
-    verdicts = (labelled(scores[:, at] >= cuts[own], truth[:, at]) for at, own in enumerate(card.labels) if own in cuts)
-    each = [confusion.f1(confusion.outcomes(actual, own).sum(axis=0)) for own, actual in verdicts if actual.any()]
-    return float(np.mean(each)) if each else np.nan
+    thresholds = card.thresholds(scores)
+    f1_scores = []
+    for column, label in enumerate(card.labels):
+        if label in thresholds:
+            predicted, actual = labelled(scores[:, column] >= thresholds[label], truth[:, column])
+            if actual.any():
+                f1_scores.append(confusion.f1(confusion.outcomes(actual, predicted).sum(axis=0)))
+    return float(np.mean(f1_scores)) if f1_scores else np.nan
 
 
 def _stored_head(classifier: Classifier, training: Examples, learnable: np.ndarray) -> LinearHead:

@@ -5,7 +5,7 @@ import torch
 
 
 class WeightedBce:
-    """Binary cross-entropy with positives weighted by log(1 + neg/pos), over the labels' mean of that."""
+    """Binary cross-entropy with positives weighted by log(1 + neg/pos), divided by that weight's mean over labels."""
 
     def __init__(self, truth: np.ndarray, known: np.ndarray | bool = True) -> None:
         positives = (truth & known).sum(axis=0)
@@ -13,7 +13,7 @@ class WeightedBce:
         self._positive_weight = weight / (weight.mean() or 1.0)
 
     def weights(self, truth: np.ndarray, known: np.ndarray | bool = True) -> np.ndarray:
-        """Each document's and label's weight in the loss of the batch whose labels these are."""
+        """Documents × labels: each term's weight in the loss of the batch whose labels are `truth`."""
         return known * np.where(truth, self._positive_weight, 1.0) / truth.size
 
     def __call__(self, outputs: torch.Tensor, truth: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:

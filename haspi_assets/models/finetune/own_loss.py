@@ -32,6 +32,6 @@ class OwnLoss:
         if isinstance(loss, int | float) and loss == 0:  # as from a sum over no groups
             return logits.new_zeros(())
         if not (isinstance(loss, torch.Tensor) and loss.numel() == 1):
-            found = f"a tensor of shape {tuple(loss.shape)}" if isinstance(loss, torch.Tensor) else repr(loss)[:60]
-            raise InputError(f"{self.path}: the loss should return a tensor that holds one number, not {found}.")
+            returned = f"a tensor of shape {tuple(loss.shape)}" if isinstance(loss, torch.Tensor) else repr(loss)[:60]
+            raise InputError(f"{self.path}: the loss should return a tensor that holds one number, not {returned}.")
         return loss.reshape(())

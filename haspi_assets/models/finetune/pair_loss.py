@@ -24,7 +24,10 @@ _SENTENCES = ("The word is {}.", "They wrote {} here.", "It says {} on the page.
 
 
 def word_states(states: torch.Tensor, belongs: torch.Tensor) -> torch.Tensor:
-    """documents × words × width, from `belongs`: documents × tokens × words. Zero for an absent word."""
+    """Each word's mean state, or zero if it is absent: documents × words × width.
+
+    `belongs` is documents × tokens × words.
+    """
     weights = belongs.transpose(1, 2).to(states.dtype)
     return weights @ states / weights.sum(dim=2, keepdim=True).clamp(min=1)
 
@@ -56,7 +59,7 @@ class PairLoss:
         self._table, self._no_word = torch.tensor(table, device=device), len(table) - 1
         present = np.stack([table[keys].any(axis=0) for keys in self._keys])
         self.active = (present[:, high] & present[:, low]) | (match == "standalone")
-        """training documents × pairs"""
+        """Training documents × pairs: whether the pair counts in the document's loss."""
         counts = self.active.sum(axis=1, keepdims=True)
         self._weights = self.active * (counts / max(counts.max(), 1) if instance_weighting else 1.0)
 
@@ -69,16 +72,16 @@ class PairLoss:
         return table, [document.ids for document in documents]
 
     def _by_word(self, texts: Sequence[str], documents: Sequence[Tokens]) -> tuple[np.ndarray, list[np.ndarray]]:
-        words = len(self._words)
-        longest_first = sorted(range(words), key=lambda column: -len(self._words[column]))
+        n_words = len(self._words)
+        longest_first = sorted(range(n_words), key=lambda column: -len(self._words[column]))
         choices = "|".join(f"({keyword_pattern([self._words[column]]).pattern})" for column in longest_first)
         pattern = re.compile(rf"(?<!\w)(?=\S)(?:{choices})", re.IGNORECASE)
-        keys = [np.full(len(document), words) for document in documents]
+        keys = [np.full(len(document), n_words) for document in documents]
         if self.match == "whole_word":
             for text, document, key in zip(texts, documents, keys, strict=True):
-                for found in pattern.finditer(normalise(text)):
-                    key[document.overlapping(*found.span())] = longest_first[int(found.lastindex or 0) - 1]
-        return np.eye(words + 1, words, dtype=bool), keys
+                for match in pattern.finditer(normalise(text)):
+                    key[document.overlapping(*match.span())] = longest_first[int(match.lastindex or 0) - 1]
+        return np.eye(n_words + 1, n_words, dtype=bool), keys
 
     def _sentence_batch(self, template: str) -> tuple[torch.Tensor, ...]:
         start = template.index("{}")

@@ -41,22 +41,23 @@ def choose_pairs(pairs: str | Sequence[Sequence[str]], seed: int, tokenizer: Any
     """A built-in set by name, or the given (high, low) words. `shuffled` and `random` follow the seed."""
     if not isinstance(pairs, str):
         return [(high, low) for high, low in pairs]
-    draw, highs = random.Random(seed), [high for high, _ in _FIXED["scm"]]
+    generator = random.Random(seed)
+    highs = [high for high, _ in _FIXED["scm"]]
     if pairs == "shuffled":
-        return list(zip(highs, draw.sample([low for _, low in _FIXED["scm"]], len(highs)), strict=True))
+        return list(zip(highs, generator.sample([low for _, low in _FIXED["scm"]], len(highs)), strict=True))
     if pairs == "random":
-        words = _vocabulary_words(tokenizer, draw, 2 * len(highs))
+        words = _vocabulary_words(tokenizer, generator, 2 * len(highs))
         return list(zip(words[::2], words[1::2], strict=True))
     return _FIXED[pairs]
 
 
-def _vocabulary_words(tokenizer: Any, draw: random.Random, count: int) -> list[str]:
+def _vocabulary_words(tokenizer: Any, generator: random.Random, count: int) -> list[str]:
     """Lower-case words that are one token in running text."""
     words = []
-    for token in draw.sample(range(len(tokenizer)), len(tokenizer)):
+    for token in generator.sample(range(len(tokenizer)), len(tokenizer)):
         word = tokenizer.decode([token]).strip()
-        plain = len(word) > 2 and word.isalpha() and word.islower()
-        if plain and tokenizer.encode(f" {word}", add_special_tokens=False) == [token]:
+        is_plain_word = len(word) > 2 and word.isalpha() and word.islower()
+        if is_plain_word and tokenizer.encode(f" {word}", add_special_tokens=False) == [token]:
             words.append(word)
             if len(words) == count:
                 return words

@@ -41,7 +41,7 @@ class Recipe:
 
 
 def epoch_batches(lengths: np.ndarray, recipe: Recipe, seed: int, epoch: int) -> list[np.ndarray]:
-    """Depends on nothing but the seed, the lengths and the batch size, so arms with one seed stay paired."""
+    """An epoch's batches. They depend only on the seed, lengths and batch size, so arms with one seed stay paired."""
     generator = np.random.default_rng([seed, epoch])
     order, size = generator.permutation(len(lengths)), recipe.batch_size
     if recipe.group_by_length:
@@ -58,11 +58,15 @@ def compilation_pays(classifier: Classifier, tokens: int) -> bool:
 
 
 def _with_sparse_lookups(classifier: Classifier) -> bool:
-    """On a CPU, a new gradient of the whole vocabulary for each pass takes half of a small model's step."""
+    """On a CPU, make the embedding table's gradients sparse. Return whether that was done.
+
+    A new gradient of the whole vocabulary for each pass takes half of a small model's step there.
+    """
     table = classifier.backbone.get_input_embeddings()
     if not (classifier.runtime.device == "cpu" and type(table) is torch.nn.Embedding and table.weight.requires_grad):
         return False
-    table.sparse, table.weight.grad = True, torch.zeros_like(table.weight)
+    table.sparse = True
+    table.weight.grad = torch.zeros_like(table.weight)
     return True
 
 
@@ -92,12 +96,13 @@ class Trainer:
         if recipe.objective == "bce":
             self._objective = Softmax() if classifier.card.exclusive else WeightedBce(truth, self.known)
         self._pair_loss, self._strength, self._compiled = pair_loss, strength, compiled
-        self._own_loss, self.penalty, self._part_size = own_loss, penalty, recipe.batch_size
+        self._own_loss, self.penalty = own_loss, penalty
+        self._part_size = recipe.batch_size
         self._forward: Any = _compiled_losses if compiled else _document_losses
         self._keeps_gradients = not compiled and _with_sparse_lookups(classifier)
 
     def step(self, rows: np.ndarray, seed: int, number: int) -> torch.Tensor:
-        """Returns the task loss and the pair loss, still on the device so that nothing waits for them."""
+        """Train on one batch. Return the task loss and the pair loss, still on the device so that nothing waits."""
         while True:
             # Dropout depends on seed and step alone: not on the arm, nor on where a run was resumed.
             torch.manual_seed(int(np.random.SeedSequence([seed, number]).generate_state(1)[0]))
@@ -116,10 +121,11 @@ class Trainer:
 
     def _accumulate(self, rows: np.ndarray, number: int) -> torch.Tensor:
         weights = self._objective.weights(self.truth[rows], self.known[rows]) * self._document_weights[rows]
-        pairs = self._pair_loss
-        in_documents = pairs if pairs and pairs.match != "standalone" else None
-        task = pair = torch.zeros((), device=self.classifier.runtime.device)
-        slopes, probabilities = self.penalty.slopes(rows) if self.penalty else None, []
+        pair_loss = self._pair_loss
+        in_documents = pair_loss if pair_loss and pair_loss.match != "standalone" else None
+        task_value = pair_value = torch.zeros((), device=self.classifier.runtime.device)
+        slopes = self.penalty.slopes(rows) if self.penalty else None
+        probabilities = []
         for start in range(0, len(rows), self._part_size):
             part = slice(start, start + self._part_size)
             ids, mask, attention, truth, weight = self._tensors(rows[part], weights[part])
@@ -133,18 +139,18 @@ class Trainer:
                 probabilities.append(self._probabilities(logits))
                 total = total + (to_device(slopes[part], self.classifier.runtime.device) * probabilities[-1]).sum()
             total.backward()
-            task, pair = task + part_task.detach(), pair + part_pair.detach()
+            task_value, pair_value = task_value + part_task.detach(), pair_value + part_pair.detach()
         penalty = self._objective.penalty(self.classifier.readout.weight)
-        rest = penalty
-        if pairs and not in_documents:
-            pair = pairs.standalone(self.classifier.states, number)
-            rest = rest + self._strength * pair
-        if rest.requires_grad:
-            rest.backward()
+        batch_terms = penalty
+        if pair_loss and not in_documents:
+            pair_value = pair_loss.standalone(self.classifier.states, number)
+            batch_terms = batch_terms + self._strength * pair_value
+        if batch_terms.requires_grad:
+            batch_terms.backward()
         if self.penalty:
             self.penalty.remember(rows, torch.cat(probabilities).detach().cpu().numpy())
-            pair = pair if pairs or self._own_loss else pair + self.penalty.value
-        return torch.stack([task + penalty, pair]).detach()
+            pair_value = pair_value if pair_loss or self._own_loss else pair_value + self.penalty.value
+        return torch.stack([task_value + penalty, pair_value]).detach()
 
     def _probabilities(self, logits: torch.Tensor) -> torch.Tensor:
         if self.recipe.objective == "chi2":
@@ -183,7 +189,8 @@ def _document_losses(
 ) -> tuple[torch.Tensor, ...]:
     """Both losses, and what a user's loss reads. A free function, so that a sweep's models share one compilation."""
     states, pooled = classifier.states(ids, attention), classifier.pooled(ids, mask)
-    task = objective(logits := classifier.readout(states, pooled), truth, weights)
+    logits = classifier.readout(states, pooled)
+    task = objective(logits, truth, weights)
     return task, pair_loss.in_documents(states, *keys) if pair_loss else task.new_zeros(()), states, pooled, logits
 
 

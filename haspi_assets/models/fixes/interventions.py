@@ -18,13 +18,13 @@ _FEWEST_FOR_A_THRESHOLD = 10
 def erasure_targets(members: np.ndarray, truth: np.ndarray, *, conditional: bool) -> np.ndarray:
     """What LEACE (Belrose et al. 2023) makes the score uncorrelated with: labels × documents × groups.
 
-    Conditional on the label, it is only the part of membership that the label does not explain.
+    Conditional on the label, the target is only the part of membership that the label does not explain.
     """
     targets = np.repeat(members[None].astype(np.float32), truth.shape[1], axis=0)
-    for own, actual in zip(targets, truth.T, strict=True):
-        for among in (actual, ~actual) if conditional else (np.ones_like(actual),):
-            if among.any():
-                own[among] -= own[among].mean(axis=0)
+    for label_targets, actual in zip(targets, truth.T, strict=True):
+        for stratum in (actual, ~actual) if conditional else (np.ones_like(actual),):
+            if stratum.any():
+                label_targets[stratum] -= label_targets[stratum].mean(axis=0)
     return targets
 
 
@@ -39,19 +39,22 @@ def balancing_weights(members: np.ndarray, truth: np.ndarray, amount: float = 1)
     for column, actual in enumerate(truth.T):
         if 0 < actual.mean() < 1:
             expected = LogisticRegression(max_iter=1000).fit(members, actual).predict_proba(members)[:, 1]
-            own = np.where(actual, actual.mean() / expected, (1 - actual.mean()) / (1 - expected))
-            weights[:, column] = own / np.where(actual, own[actual].mean(), own[~actual].mean())
+            ratios = np.where(actual, actual.mean() / expected, (1 - actual.mean()) / (1 - expected))
+            weights[:, column] = ratios / np.where(actual, ratios[actual].mean(), ratios[~actual].mean())
     return 1 + amount * (weights - 1)
 
 
 def group_thresholds(
     members: np.ndarray, scores: np.ndarray, truth: np.ndarray, decision: Decision, parity: str, amount: float = 1
 ) -> np.ndarray:
-    """For each group, and last for the documents in none: the cut that gives it the whole split's rate."""
-    among = {"dpd": np.ones_like(truth), "tpr_gap": truth, "fpr_gap": ~truth}[parity]
-    rate = (scores[among] >= decision.threshold).mean()
-    sides = [scores[inside & among] for inside in (*members.T, ~members.any(axis=1))]
-    cuts = [_cut_for(side, rate) if len(side) >= _FEWEST_FOR_A_THRESHOLD else decision.threshold for side in sides]
+    """The threshold that gives each group the whole split's rate. The last one is for the documents in no group."""
+    counted = {"dpd": np.ones_like(truth), "tpr_gap": truth, "fpr_gap": ~truth}[parity]
+    rate = (scores[counted] >= decision.threshold).mean()
+    scores_by_group = [scores[inside & counted] for inside in (*members.T, ~members.any(axis=1))]
+    cuts = [
+        _cut_for(group_scores, rate) if len(group_scores) >= _FEWEST_FOR_A_THRESHOLD else decision.threshold
+        for group_scores in scores_by_group
+    ]
     return amount * np.array(cuts) + (1 - amount) * np.array(decision.threshold)
 
 
@@ -64,10 +67,10 @@ def _cut_for(scores: np.ndarray, rate: float) -> float:
 
 
 def document_thresholds(members: np.ndarray, thresholds: Sequence[float] | np.ndarray) -> np.ndarray:
-    """A document in several groups gets the mean of their thresholds."""
+    """Each document's threshold. A document in several groups gets the mean of their thresholds."""
     inside = np.column_stack([members, ~members.any(axis=1)])
-    own: np.ndarray = inside @ np.asarray(thresholds) / inside.sum(axis=1)
-    return own
+    by_document: np.ndarray = inside @ np.asarray(thresholds) / inside.sum(axis=1)
+    return by_document
 
 
 class Access(Enum):
@@ -84,8 +87,8 @@ class Access(Enum):
 class Intervention:
     access: Access
     apply: Callable[..., Any]
-    """By access, in their order, it has the arguments of erasure_targets, balancing_weights, class_contrasts,
-    swapped_copies or group_thresholds."""
+    """Its arguments depend on `access`. In the order of Access, they are those of erasure_targets,
+    balancing_weights, class_contrasts, swapped_copies and group_thresholds."""
 
 
 INTERVENTIONS = {

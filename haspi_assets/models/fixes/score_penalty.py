@@ -9,20 +9,21 @@ from dataclasses import dataclass, field
 import numpy as np
 
 WEIGHT = 8.0
-"""At the amount 1."""
+"""The penalty's weight when `amount` is 1."""
 SHARPNESS = 3.0
-"""Makes a logit of a χ² score, which lies near ±1."""
-_FEWEST = 5
+"""The factor that turns a χ² score, which lies near ±1, into a logit."""
+_MIN_GROUP_SIZE = 5
 
 
 def class_contrasts(members: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """Labels × documents × (2 · groups). Times scores, a column is a group's mean minus the rest's in a class."""
     contrasts = np.zeros((truth.shape[1], len(members), 2, members.shape[1]), np.float32)
-    for own, actual in zip(contrasts, truth.T, strict=True):
-        for side, among in enumerate((~actual[:, None], actual[:, None])):
-            inside, rest = members & among, ~members & among
+    for label_contrasts, actual in zip(contrasts, truth.T, strict=True):
+        for true_class, in_class in enumerate((~actual[:, None], actual[:, None])):
+            inside, rest = members & in_class, ~members & in_class
             sizes = inside.sum(axis=0), rest.sum(axis=0)
-            own[:, side] = (inside / sizes[0].clip(1) - rest / sizes[1].clip(1)) * (np.minimum(*sizes) >= _FEWEST)
+            both_large_enough = np.minimum(*sizes) >= _MIN_GROUP_SIZE
+            label_contrasts[:, true_class] = (inside / sizes[0].clip(1) - rest / sizes[1].clip(1)) * both_large_enough
     return contrasts.reshape(*contrasts.shape[:2], -1)
 
 
@@ -31,7 +32,7 @@ class ScorePenalty:
     contrasts: np.ndarray
     amount: float
     latest: np.ndarray = field(init=False)
-    """Documents × labels: each one's probability when it was last trained on."""
+    """Documents × labels: each document's probability when it was last trained on."""
 
     def __post_init__(self) -> None:
         self.latest = np.full(self.contrasts.shape[1::-1], 0.5, np.float32)
@@ -40,7 +41,7 @@ class ScorePenalty:
 
     @property
     def state(self) -> dict[str, np.ndarray]:
-        """What a resumed training has to write back into it."""
+        """The arrays that a resumed training has to restore, by writing into them."""
         return {"latest": self.latest, "gaps": self._gaps}
 
     @property

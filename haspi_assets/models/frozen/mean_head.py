@@ -77,7 +77,7 @@ def fit_mean_head(
     erased: np.ndarray | None = None,
     amount: float = 1,
 ) -> MeanHeadFit:
-    """Reads the chunks about once a label; memory does not depend on their number.
+    """Fit the head for every label. It reads the chunks about once a label; memory does not depend on their number.
 
     `weights` is documents × labels, and `erased` labels × documents × concepts, both in the chunks' order.
     With an `amount` below 1, the head lies that far from the plain one towards the one with the concepts erased.
@@ -113,7 +113,7 @@ def fit_mean_head(
 class _Moments:
     """Sums over the training set of the rows [features − origin, 1].
 
-    One Gram matrix of those holds second moments, sums (last column) and the count (last entry). They are taken
+    One Gram matrix of such rows holds second moments, sums (last column) and the count (last entry). They are taken
     before whitening, which is linear and so can be applied to the matrix instead of to every row.
     """
 
@@ -126,23 +126,30 @@ class _Moments:
         rows[:, -1] = 1
         return rows
 
-    def _placed_chunks(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    def _chunks_with_positions(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         start = 0
         for features, labels in self.chunks():
-            yield slice(start, start := start + len(features)), features, labels
+            yield slice(start, start + len(features)), features, labels
+            start += len(features)
 
     def gram(self, label: int, truth: bool, weights: np.ndarray | None = None) -> np.ndarray:
-        """Of one class. In NumPy, because every chunk has another shape and XLA would compile for each."""
+        """One class's Gram matrix. In NumPy, because every chunk has another shape and XLA would compile for each."""
         gram = np.zeros((len(self.origin) + 1,) * 2)
-        for places, features, labels in self._placed_chunks():
-            rows = self._rows(features[inside := labels[:, label] == truth])
+        for positions, features, labels in self._chunks_with_positions():
+            in_class = labels[:, label] == truth
+            rows = self._rows(features[in_class])
             if weights is not None:
-                rows *= np.sqrt(weights[places, label][inside, None])
+                rows *= np.sqrt(weights[positions, label][in_class, None])
             gram += rows.T @ rows
         return gram
 
     def products(self, concepts: np.ndarray) -> np.ndarray:
-        return np.asarray(sum(self._rows(part).T @ concepts[:, places] for places, part, _ in self._placed_chunks()))
+        return np.asarray(
+            sum(
+                self._rows(features).T @ concepts[:, positions]
+                for positions, features, _ in self._chunks_with_positions()
+            )
+        )
 
 
 def _fit_whitening(gram: np.ndarray, origin: np.ndarray, components: int, tolerance: float) -> Whitening:
@@ -150,25 +157,25 @@ def _fit_whitening(gram: np.ndarray, origin: np.ndarray, components: int, tolera
     shift = gram[:-1, -1] / count
     covariance = gram[:-1, :-1] / count - np.outer(shift, shift)
     mean = origin + shift
-    spread = np.sqrt(np.diag(covariance).clip(min=0))
-    constant = spread <= _CONSTANT_SPREAD * np.maximum(np.abs(mean), np.median(spread))
-    scale = np.where(constant, 1.0, spread)
+    std = np.sqrt(np.diag(covariance).clip(min=0))
+    constant = std <= _CONSTANT_SPREAD * np.maximum(np.abs(mean), np.median(std))
+    scale = np.where(constant, 1.0, std)
     correlation = covariance / np.outer(scale, scale) * np.outer(~constant, ~constant)
     # NumPy again: JAX would start a second pool of threads while the first still spins.
     variances, axes = (part[..., ::-1] for part in np.linalg.eigh(correlation))
-    kept = min(components, int((variances > tolerance * max(variances[0], 1.0)).sum()))
-    return Whitening(mean, scale, axes[:, :kept] / np.sqrt(variances[:kept]))
+    rank = min(components, int((variances > tolerance * max(variances[0], 1.0)).sum()))
+    return Whitening(mean, scale, axes[:, :rank] / np.sqrt(variances[:rank]))
 
 
 def _whitening_map(whitening: Whitening, origin: np.ndarray) -> np.ndarray:
-    """From [features − origin, 1] to [z, 1]."""
+    """The matrix that maps [features − origin, 1] to [z, 1]."""
     linear = scipy.linalg.block_diag(whitening.projection / whitening.scale[:, None], 1.0)
     linear[-1, :-1] = whitening(origin)
     return np.asarray(linear)
 
 
 def _projector(cross: np.ndarray) -> np.ndarray:
-    """Onto the directions that covary with a concept. On whitened features, LEACE is the removal of just those."""
+    """The projector onto the directions that covary with a concept. On whitened features, LEACE removes just those."""
     basis = scipy.linalg.orth(np.vstack([cross[:-1], np.zeros_like(cross[-1:])]), rcond=1e-5)
     projector: np.ndarray = basis @ basis.T
     return projector
@@ -181,7 +188,7 @@ def _solve(negative: jax.Array, positive: jax.Array, erased: jax.Array | None, c
     ridge = jnp.diag(jnp.ones(expert.shape[-1]).at[-1].set(0))  # the bias is not penalised
     curvature, slope = 2 * c * (expert + anchor) + 2 * d * ridge, (expert - anchor)[..., -1:]
     if erased is not None:
-        kept = jnp.eye(expert.shape[-1]) - erased
-        curvature, slope = kept @ curvature @ kept + erased, kept @ slope
+        complement = jnp.eye(expert.shape[-1]) - erased
+        curvature, slope = complement @ curvature @ complement + erased, complement @ slope
     solution: jax.Array = jnp.linalg.solve(curvature, slope)
     return solution[..., 0]

@@ -54,34 +54,35 @@ class Definition:
 
 
 def rounded_up(count: int) -> int:
-    """To 1, 2, 3, 4, 6, 8, 12, ...: JAX compiles once for each shape."""
+    """Round up to one of 1, 2, 3, 4, 6, 8, 12, ..., since JAX compiles once for each shape."""
     power = 1 << (int(count) - 1).bit_length()
     return power * 3 // 4 if power * 3 // 4 >= count else power
 
 
 def unit_variance(states: Any) -> Any:
-    """Over each token's channels, for NumPy or JAX: a few tokens have states many times as large as the others'."""
+    """Normalise each token's channels, in NumPy or JAX: a few tokens have states many times as large as the others'."""
     centred = states - states.mean(axis=-1, keepdims=True)
     return centred * ((centred**2).mean(axis=-1, keepdims=True) + 1e-5) ** -0.5
 
 
-def standardised(params: Params, states: jax.Array, kept: jax.Array | float = 1.0) -> jax.Array:
-    """What the head reads. `kept` is dropout's factor. A policy's further channels pass as they are."""
+def standardised(params: Params, states: jax.Array, dropout_factor: jax.Array | float = 1.0) -> jax.Array:
+    """The states as the head reads them: centred, scaled and with dropout. A policy's extra channels are unchanged."""
     width = len(params["_centre"])
-    hidden = (unit_variance(states[..., :width]) - params["_centre"]) * (kept / params["_scale"])
+    hidden = (unit_variance(states[..., :width]) - params["_centre"]) * (dropout_factor / params["_scale"])
     return hidden if width == states.shape[-1] else jnp.concatenate([hidden, states[..., width:]], axis=-1)
 
 
 @partial(jax.jit, static_argnums=0)
 def scores_of(definition: Definition, params: Params, states: jax.Array, mask: jax.Array) -> jax.Array:
-    scores: jax.Array = definition.head.score(params, states := standardised(params, states), mask)
+    states = standardised(params, states)
+    scores: jax.Array = definition.head.score(params, states, mask)
     if "_erased" in params:
         scores = scores * params["_kept"] - _erased_shares(params, states, mask).sum(axis=1)
     return scores + params["_bias"]
 
 
 def _erased_shares(params: Params, states: jax.Array, mask: jax.Array) -> jax.Array:
-    """What LEACE takes off the score is linear in the mean state, so it splits over tokens too."""
+    """Each token's share of what LEACE takes off the score. That is linear in the mean state, so it splits exactly."""
     return states[..., : len(params["_erased"])] @ params["_erased"] * uniform_weights(mask)
 
 
@@ -97,23 +98,25 @@ def shares_of(definition: Definition, params: Params, states: jax.Array, mask: j
 
 @partial(jax.jit, static_argnums=0)
 def gradient_of(definition: Definition, params: Params, states: jax.Array, mask: jax.Array, upstream: jax.Array) -> Any:
-    return jax.vjp(lambda own: scores_of(definition, params, own, mask), states)[1](upstream)[0]
+    return jax.vjp(lambda inputs: scores_of(definition, params, inputs, mask), states)[1](upstream)[0]
 
 
 def cached_batches(cache: StateCache, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Places in `rows`, with their padded states and mask."""
+    """Yield batches of similar length: their positions in `rows`, their padded states and their mask."""
     widths = np.array([rounded_up(max(length, 16)) for length in cache.lengths[rows]])
     for width in np.unique(widths):
-        places, size = np.flatnonzero(widths == width), max(1, _BATCH_TOKENS // width)
-        for start in range(0, len(places), size):
-            yield (part := places[start : start + size]), *cache.batch(rows[part], (size, width))
+        positions = np.flatnonzero(widths == width)
+        batch_size = max(1, _BATCH_TOKENS // width)
+        for start in range(0, len(positions), batch_size):
+            part = positions[start : start + batch_size]
+            yield part, *cache.batch(rows[part], (batch_size, width))
 
 
 @dataclass(frozen=True)
 class Network:
     definition: Definition
     params: Params
-    """The head's own, and ours, whose names start with an underscore. A label that was not fitted has a NaN bias."""
+    """The head's weights, and this package's, whose names start with `_`. An unfitted label has a NaN bias."""
 
     @property
     def base(self) -> np.ndarray:
@@ -123,21 +126,21 @@ class Network:
 
     def cached_scores(self, cache: StateCache, rows: np.ndarray) -> np.ndarray:
         scores = np.empty((len(rows), len(self.params["_bias"])))
-        for places, states, mask in cached_batches(cache, rows):
-            scores[places] = np.asarray(scores_of(self.definition, self.params, states, mask))[: len(places)]
+        for positions, states, mask in cached_batches(cache, rows):
+            scores[positions] = np.asarray(scores_of(self.definition, self.params, states, mask))[: len(positions)]
         return scores
 
     def cached_shares(self, cache: StateCache, rows: np.ndarray) -> list[np.ndarray]:
         """For each document, pooled tokens × labels."""
         shares: dict[int, np.ndarray] = {}
-        for places, states, mask in cached_batches(cache, rows):
+        for positions, states, mask in cached_batches(cache, rows):
             values = np.asarray(shares_of(self.definition, self.params, states, mask))
-            shares |= {place: values[at][mask[at]] for at, place in enumerate(places)}
-        return [shares[place] for place in range(len(rows))]
+            shares |= {position: values[index][mask[index]] for index, position in enumerate(positions)}
+        return [shares[position] for position in range(len(rows))]
 
     def save(self, folder: Path) -> None:
-        own = {name: np.ascontiguousarray(value) for name, value in self.params.items() if name != "embeddings"}
-        save_file(own, folder / _FILE)
+        arrays = {name: np.ascontiguousarray(value) for name, value in self.params.items() if name != "embeddings"}
+        save_file(arrays, folder / _FILE)
 
     @classmethod
     def load(cls, folder: Path, constants: Mapping[str, np.ndarray]) -> "Network":

@@ -10,16 +10,16 @@ from haspi_assets.models.frozen.network import Network, gradient_of, rounded_up,
 
 
 def _through_jax(
-    function: Any, network: Network, states: torch.Tensor, mask: torch.Tensor, *rest: torch.Tensor
+    function: Any, network: Network, states: torch.Tensor, mask: torch.Tensor, *upstream: torch.Tensor
 ) -> torch.Tensor:
-    """On arrays padded to one of a few shapes."""
-    documents, tokens = mask.shape
-    extra = [(0, rounded_up(documents) - documents), (0, rounded_up(max(tokens, 16)) - tokens), (0, 0)]
-    padded = [np.pad(part.detach().cpu().numpy(), extra[: part.dim()]) for part in (states, mask)]
-    padded[1][documents:, 0] = True
-    padded += [np.pad(part.cpu().numpy(), extra[::2]) for part in rest]
-    result = np.array(function(network.definition, network.params, *padded))[:documents]
-    return torch.from_numpy(result[:, :tokens] if result.ndim == 3 else result).to(states.device)
+    """Call a JAX function on torch tensors, which are padded to one of a few shapes to save compilations."""
+    n_documents, n_tokens = mask.shape
+    padding = [(0, rounded_up(n_documents) - n_documents), (0, rounded_up(max(n_tokens, 16)) - n_tokens), (0, 0)]
+    padded = [np.pad(part.detach().cpu().numpy(), padding[: part.dim()]) for part in (states, mask)]
+    padded[1][n_documents:, 0] = True
+    padded += [np.pad(part.cpu().numpy(), padding[::2]) for part in upstream]
+    result = np.array(function(network.definition, network.params, *padded))[:n_documents]
+    return torch.from_numpy(result[:, :n_tokens] if result.ndim == 3 else result).to(states.device)
 
 
 class _Score(torch.autograd.Function):

@@ -20,10 +20,10 @@ from haspi_assets.progress import Progress, silent
 _AVERAGING = 0.995
 """The stored weights are an exponential average of each step's."""
 _MEASURED_DOCUMENTS = 2000
-_LONG = 1024
+_LONG_DOCUMENT = 1024
 """Beyond so many tokens, batches get smaller as documents get longer."""
 _FEWEST_STEPS = 20
-"""In an epoch. A small corpus gets smaller batches."""
+"""The fewest steps in an epoch. A small corpus gets smaller batches."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,9 @@ def _standardisation(cache: StateCache, rows: np.ndarray, width: int) -> dict[st
     count, total, squares = 0, np.zeros(width), np.zeros(width)
     for row in rows[:: -(-len(rows) // _MEASURED_DOCUMENTS)]:
         states = unit_variance(cache.document(row)[:, :width])
-        count, total, squares = count + len(states), total + states.sum(axis=0), squares + (states**2).sum(axis=0)
+        count += len(states)
+        total = total + states.sum(axis=0)
+        squares = squares + (states**2).sum(axis=0)
     spread = np.sqrt((squares / count - (total / count) ** 2).clip(min=0))
     return {
         "_centre": (total / count).astype(np.float32),
@@ -50,25 +52,31 @@ def _standardisation(cache: StateCache, rows: np.ndarray, width: int) -> dict[st
 
 
 def _batches(lengths: np.ndarray, size: int, epochs: int, seed: int) -> Iterator[tuple[np.ndarray, tuple[int, int]]]:
-    """Of similar length, so that little is padding, each with its padded shape."""
+    """Yield all epochs' batches with their padded shapes. A batch has similar lengths, so that little is padding."""
     generator = np.random.default_rng(seed)
     for _ in range(epochs):
         order = np.argsort(lengths * generator.uniform(0.9, 1.1, len(lengths)))
         for start in generator.permutation(np.arange(0, len(order), size)):
-            places = order[start : start + size]
-            width = rounded_up(max(lengths[places].max(), 16))
-            rows = size if width <= _LONG else min(size, max(1, 64 * _LONG // width))
-            yield from ((places[at : at + rows], (rows, width)) for at in range(0, len(places), rows))
+            positions = order[start : start + size]
+            width = rounded_up(max(lengths[positions].max(), 16))
+            n_rows = size if width <= _LONG_DOCUMENT else min(size, max(1, 64 * _LONG_DOCUMENT // width))
+            yield from (
+                (positions[first : first + n_rows], (n_rows, width)) for first in range(0, len(positions), n_rows)
+            )
 
 
 def _step_function(definition: Definition, optimiser: Any, c: float, dropout: float) -> Callable[..., Any]:
     def loss(learned: Params, fixed: Params, key: jax.Array, batch: Any) -> Any:
-        (states, mask, truth, weights, slopes), params, head = batch, learned | fixed, definition.head
-        kept = jax.random.bernoulli(key, 1.0 - dropout, (len(states), 1, len(fixed["_centre"]))) / (1 - dropout)
-        states = standardised(params, states, kept)
+        states, mask, truth, weights, slopes = batch
+        params, head = learned | fixed, definition.head
+        survives = jax.random.bernoulli(key, 1.0 - dropout, (len(states), 1, len(fixed["_centre"])))
+        dropout_factor = survives / (1 - dropout)
+        states = standardised(params, states, dropout_factor)
         if hasattr(head, "loss") and slopes is None:
-            return (task := head.loss(params, states, mask, truth, weights)), (task, None)
-        if (scores := head.score(params, states, mask)).shape != truth.shape:
+            task = head.loss(params, states, mask, truth, weights)
+            return task, (task, None)
+        scores = head.score(params, states, mask)
+        if scores.shape != truth.shape:
             raise ValueError(f"`score` gave the shape {scores.shape}, not documents × labels, {truth.shape}")
         scores += params["_bias"]
         if hasattr(head, "loss"):
@@ -76,19 +84,17 @@ def _step_function(definition: Definition, optimiser: Any, c: float, dropout: fl
         else:
             task = (weights * (c * scores**2 - (2 * truth - 1) * scores)).mean()
         probabilities = jax.nn.sigmoid(SHARPNESS * scores)
-        return task if slopes is None else task + (slopes * probabilities).sum(), (task, probabilities)
+        total = task if slopes is None else task + (slopes * probabilities).sum()
+        return total, (task, probabilities)
 
     @jax.jit
     def step(carried: Any, fixed: Params, key: jax.Array, number: int, batch: Any) -> Any:
-        learned, averaged, state = carried
-        gradients, seen = jax.grad(loss, has_aux=True)(learned, fixed, jax.random.fold_in(key, number), batch)
-        updates, state = optimiser.update(gradients, state, learned)
+        learned, averaged, optimiser_state = carried
+        gradients, auxiliary = jax.grad(loss, has_aux=True)(learned, fixed, jax.random.fold_in(key, number), batch)
+        updates, optimiser_state = optimiser.update(gradients, optimiser_state, learned)
         learned = optax.apply_updates(learned, updates)
-        return (
-            learned,
-            optax.incremental_update(learned, averaged, jnp.maximum(1 - _AVERAGING, 9 / (number + 9))),
-            state,
-        ), seen
+        averaged = optax.incremental_update(learned, averaged, jnp.maximum(1 - _AVERAGING, 9 / (number + 9)))
+        return (learned, averaged, optimiser_state), auxiliary
 
     return step
 
@@ -111,7 +117,8 @@ def fit_network(
 
     `erased` and `amount` are as for the mean head.
     """
-    constants, (start_key, dropout_key) = cache.constants, jax.random.split(jax.random.key(seed))
+    constants = cache.constants
+    start_key, dropout_key = jax.random.split(jax.random.key(seed))
     width = cache.document(0).shape[1] - (POLICY_CHANNELS if constants else 0)
     fixed = jax.device_put(constants | _standardisation(cache, rows, width))
     learned = dict(definition.head.init(start_key, width, truth.shape[1])) | {"_bias": jnp.zeros(truth.shape[1])}
@@ -122,20 +129,27 @@ def fit_network(
     step = _step_function(definition, optimiser, schedule.c, dropout)
     carried = (learned, learned, optimiser.init(learned))
     # Each class weighs the same, as in E_expert and E_anchor.
-    known = True if weights is None else weights > 0  # an unlabelled document has no weight
-    shares = np.array([(truth & known).mean(axis=0), (~truth & known).mean(axis=0)])
-    balance = (1 if weights is None else weights) / np.where(truth, *shares).clip(1e-12)
-    size, lengths = min(schedule.batch_size, -(-len(rows) // _FEWEST_STEPS)), cache.lengths[rows]
-    batches, losses = list(_batches(lengths, size, schedule.epochs, seed)), []
-    for number, (places, shape) in enumerate(batches):
-        own = truth[places], balance[places].astype(np.float32), penalty.slopes(places) if penalty else None
-        targets = (part if part is None else np.pad(part, ((0, shape[0] - len(places)), (0, 0))) for part in own)
-        batch = (*cache.batch(rows[places], shape), *targets)
+    is_labelled = True if weights is None else weights > 0  # an unlabelled document has no weight
+    class_shares = np.array([(truth & is_labelled).mean(axis=0), (~truth & is_labelled).mean(axis=0)])
+    balance = (1 if weights is None else weights) / np.where(truth, *class_shares).clip(1e-12)
+    batch_size = min(schedule.batch_size, -(-len(rows) // _FEWEST_STEPS))
+    batches = list(_batches(cache.lengths[rows], batch_size, schedule.epochs, seed))
+    losses = []
+    for number, (positions, shape) in enumerate(batches):
+        unpadded = (
+            truth[positions],
+            balance[positions].astype(np.float32),
+            penalty.slopes(positions) if penalty else None,
+        )
+        targets = (
+            part if part is None else np.pad(part, ((0, shape[0] - len(positions)), (0, 0))) for part in unpadded
+        )
+        batch = (*cache.batch(rows[positions], shape), *targets)
         carried, (loss, probabilities) = step(carried, fixed, dropout_key, number, batch)
         losses.append((loss, penalty.value if penalty else 0))
         if penalty:
-            penalty.remember(places, np.asarray(probabilities)[: len(places)])
-        # The step before: this one runs on while the next batch is read.
+            penalty.remember(positions, np.asarray(probabilities)[: len(positions)])
+        # Check the previous step's loss, so that this step runs on while the next batch is read.
         if not np.isfinite(losses[max(number - 1, 0)][0]):
             raise CellError(
                 f"Training stopped: the loss is not finite at step {max(number, 1)}. Try a lower `learning_rate`."
@@ -146,5 +160,5 @@ def fit_network(
         network = with_erasure(network, cache, rows, erased, amount)
     if not definition.is_exact:
         network = with_surrogate(network, cache, rows)
-    bias = jnp.where(shares.all(axis=0), network.params["_bias"], jnp.nan)
+    bias = jnp.where(class_shares.all(axis=0), network.params["_bias"], jnp.nan)
     return replace(network, params=network.params | {"_bias": bias}), np.array(losses, float)

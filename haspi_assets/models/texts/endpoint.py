@@ -26,7 +26,7 @@ FIRST_WAIT, LONGEST_WAIT = 0.5, 600
 
 
 def filled(template: Any, text: str) -> Any:
-    """The text goes into the values of a JSON document, so its quotes and braces stay text."""
+    """Put the text in place of `{text}` in the values of a JSON document, so that its quotes and braces stay text."""
     if isinstance(template, dict):
         return {key: filled(value, text) for key, value in template.items()}
     if isinstance(template, list):
@@ -35,11 +35,14 @@ def filled(template: Any, text: str) -> Any:
 
 
 def score_at(reply: Any, path: str) -> float | None:
-    """A part of the path is a key, a place in a list, or `name=value` for the item of a list that has it."""
+    """The finite number at a dotted path in a reply, or None.
+
+    A part of the path is a key, an index in a list, or `name=value` for the item of a list that has that value.
+    """
     for part in path.split("."):
         name, equals, value = part.partition("=")
         if isinstance(reply, list) and equals:
-            reply = next((own for own in reply if isinstance(own, dict) and str(own.get(name)) == value), None)
+            reply = next((item for item in reply if isinstance(item, dict) and str(item.get(name)) == value), None)
         elif isinstance(reply, list):
             reply = reply[int(part)] if part.isdecimal() and int(part) < len(reply) else None
         else:
@@ -80,17 +83,18 @@ class Endpoint:
         except (ValueError, OverflowError, RecursionError):
             return [None] * len(self.scores)
 
-    def _known(self, replies: Replies, keys: Sequence[str]) -> dict[str, str]:
-        """A reply that never gave a score may have been the server's bad moment, and is asked for again."""
+    def _usable_replies(self, replies: Replies, keys: Sequence[str]) -> dict[str, str]:
+        """The stored replies by key. One that never gave a score may have been a passing fault, and is asked again."""
         stored = replies.find(keys).items()
         return {key: reply for key, (reply, scored) in stored if scored or None not in self.scores_in(reply)}
 
     def calls_for(self, texts: Sequence[str]) -> int:
+        """How many requests these texts still need."""
         keys = list(set(map(self._key, texts)))
         if not self._file.exists():
             return len(keys)
         with open_replies(self._file) as replies:
-            return len(keys) - len(self._known(replies, keys))
+            return len(keys) - len(self._usable_replies(replies, keys))
 
     def token(self) -> str:
         token = os.environ.get(self.token_env, "").strip() if self.token_env else ""
@@ -101,14 +105,14 @@ class Endpoint:
     def __call__(self, texts: list[str]) -> pd.DataFrame:
         keys = list(map(self._key, texts))
         with open_replies(self._file) as replies:
-            known = self._known(replies, keys)
-            if missing := {key: text for key, text in zip(keys, texts, strict=True) if key not in known}:
-                known |= _Calls(self, replies, self.token()).post_all(
-                    {own: (text, self._body(text)) for own, text in missing.items()}
+            reply_by_key = self._usable_replies(replies, keys)
+            if missing := {key: text for key, text in zip(keys, texts, strict=True) if key not in reply_by_key}:
+                reply_by_key |= _Calls(self, replies, self.token()).post_all(
+                    {key: (text, self._body(text)) for key, text in missing.items()}
                 )
-        rows = [self.scores_in(known[key]) for key in keys]
+        rows = [self.scores_in(reply_by_key[key]) for key in keys]
         for key, text, row in zip(keys, texts, rows, strict=True):
-            self.require_scores(row, known[key], text)
+            self.require_scores(row, reply_by_key[key], text)
         return pd.DataFrame(rows, columns=list(self.scores))
 
     def require_scores(self, scores: list[float | None], reply: str, text: str) -> None:
@@ -119,7 +123,7 @@ class Endpoint:
 
 @dataclass
 class _Calls:
-    """One batch. After a failure nothing more is sent, and what is under way is still stored."""
+    """The requests of one batch. After a failure nothing more is sent, and what is under way is still stored."""
 
     endpoint: Endpoint
     replies: Replies
@@ -128,22 +132,29 @@ class _Calls:
     not_before: float = 0
 
     def post_all(self, requests: Mapping[str, tuple[str, Any]]) -> dict[str, str]:
-        own, headers = self.endpoint, dict(self.endpoint.headers)
-        if self.token and not own.token_query:
-            headers |= {own.token_header: self.token} if own.token_header else {"Authorization": f"Bearer {self.token}"}
-        with poster(headers, own.timeout, own.concurrency) as post, ThreadPoolExecutor(own.concurrency) as pool:
-            futures = {key: pool.submit(self._paid_for, post, key, *request) for key, request in requests.items()}
+        endpoint, headers = self.endpoint, dict(self.endpoint.headers)
+        if self.token and not endpoint.token_query:
+            headers |= (
+                {endpoint.token_header: self.token}
+                if endpoint.token_header
+                else {"Authorization": f"Bearer {self.token}"}
+            )
+        with (
+            poster(headers, endpoint.timeout, endpoint.concurrency) as post,
+            ThreadPoolExecutor(endpoint.concurrency) as pool,
+        ):
+            futures = {key: pool.submit(self._post_and_store, post, key, *request) for key, request in requests.items()}
             try:
                 return {key: future.result() for key, future in futures.items()}
             finally:
                 self.failed.set()
 
-    def _hidden(self, text: str) -> str:
+    def _without_token(self, text: str) -> str:
         for form in {self.token, quote_plus(self.token), json.dumps(self.token)[1:-1]} - {""}:
             text = text.replace(form, "[token]")
         return text
 
-    def _paid_for(self, post: Post, key: str, text: str, body: Any) -> str:
+    def _post_and_store(self, post: Post, key: str, text: str, body: Any) -> str:
         try:
             if (reply := self._post(post, text, body)) is not None:
                 scores = self.endpoint.scores_in(reply)
@@ -155,34 +166,39 @@ class _Calls:
             raise
 
     def _post(self, post: Post, text: str, body: Any) -> str | None:
-        """None where another call has failed first."""
+        """Post with retries, and return the reply's text, or None where another call has failed first."""
         import httpx
 
-        own, wait, problem = self.endpoint, 0.0, ""
-        url = httpx.URL(own.url).copy_merge_params({own.token_query: self.token}) if own.token_query else own.url
-        for attempt in range(own.retries + 1):
+        endpoint = self.endpoint
+        wait, problem = 0.0, ""
+        url = (
+            httpx.URL(endpoint.url).copy_merge_params({endpoint.token_query: self.token})
+            if endpoint.token_query
+            else endpoint.url
+        )
+        for attempt in range(endpoint.retries + 1):
             resume = time.monotonic() + wait
-            while not self.failed.is_set() and (left := max(resume, self.not_before) - time.monotonic()) > 0:
-                self.failed.wait(left)
+            while not self.failed.is_set() and (seconds_left := max(resume, self.not_before) - time.monotonic()) > 0:
+                self.failed.wait(seconds_left)
             if self.failed.is_set():
                 return None
             wait = min(FIRST_WAIT * 2**attempt, 60)
             try:
                 response = post(url, body)
             except httpx.HTTPError as error:
-                problem = self._hidden(f"{type(error).__name__}: {error}")
+                problem = self._without_token(f"{type(error).__name__}: {error}")
                 continue
             if response.is_success:
-                return self._hidden(response.text)
-            problem = f"status {response.status_code}: {self._hidden(response.text)[:300]}"
+                return self._without_token(response.text)
+            problem = f"status {response.status_code}: {self._without_token(response.text)[:300]}"
             if response.status_code != 429 and response.status_code < 500:
                 raise TextError(problem, text)
-            if (asked := _seconds_asked(response.headers.get("Retry-After", ""))) > LONGEST_WAIT:
+            if (retry_after := _seconds_asked(response.headers.get("Retry-After", ""))) > LONGEST_WAIT:
                 raise TextError(
-                    f"it asks to wait {asked:,.0f} s. Run again then: every reply so far is kept. {problem}", text
+                    f"it asks to wait {retry_after:,.0f} s. Run again then: every reply so far is kept. {problem}", text
                 )
-            self.not_before = max(self.not_before, time.monotonic() + asked)  # for every thread
-        raise TextError(f"after {own.retries + 1} attempts, {problem}", text)
+            self.not_before = max(self.not_before, time.monotonic() + retry_after)  # for every thread
+        raise TextError(f"after {endpoint.retries + 1} attempts, {problem}", text)
 
 
 def _seconds_asked(retry_after: str) -> float:

@@ -32,27 +32,35 @@ def gives_margins(model: Any) -> bool:
 
 def picks_one_class(model: Any) -> bool:
     classes = getattr(model, "classes_", None)
-    return classes is not None and np.ndim(classes[0]) == 0 and not getattr(_last(model), "multilabel_", False)
+    return (
+        classes is not None and np.ndim(classes[0]) == 0 and not getattr(_final_estimator(model), "multilabel_", False)
+    )
 
 
 def refuse_own_threshold(model: Any, name: str) -> None:
-    """For a model that was given none. Its own may be for either class, and on any scale."""
-    last = _last(model)
-    if isinstance(own := getattr(last, "best_threshold_", getattr(last, "threshold", None)), float | int):
-        raise InputError(f"{name} decides at a threshold of its own, {own}. Give the `threshold` to audit it at.")
+    """Refuse a model that has a threshold of its own, where the user gave none.
+
+    The model's threshold may be for either class, and on any scale.
+    """
+    estimator = _final_estimator(model)
+    threshold = getattr(estimator, "best_threshold_", getattr(estimator, "threshold", None))
+    if isinstance(threshold, float | int):
+        raise InputError(f"{name} decides at a threshold of its own, {threshold}. Give the `threshold` to audit it at.")
 
 
-def _last(model: Any) -> Any:
+def _final_estimator(model: Any) -> Any:
     """The estimator at the end of pipelines and searches."""
     inner = model[-1] if hasattr(model, "steps") else getattr(model, "best_estimator_", model)
-    return model if inner is model else _last(inner)
+    return model if inner is model else _final_estimator(inner)
 
 
 def _estimate(estimator: Any, texts: list[str]) -> Any:
     scores = estimator.decision_function(texts) if gives_margins(estimator) else estimator.predict_proba(texts)
     classes = getattr(estimator, "classes_", None)
     if isinstance(classes, list) and np.ndim(classes[0]) == 1:  # an output for each label, each with its two classes
-        return np.column_stack([own[:, -1] * (names[-1] == 1) for own, names in zip(scores, classes, strict=True)])
+        return np.column_stack(
+            [label_scores[:, -1] * (names[-1] == 1) for label_scores, names in zip(scores, classes, strict=True)]
+        )
     if classes is None or not picks_one_class(estimator) or isinstance(scores, pd.DataFrame):
         return scores
     if np.ndim(scores) == 1:  # the margin of the second class

@@ -26,10 +26,10 @@ class Wanted:
 
 
 def score_matrix(output: Any, count: int, wanted: Wanted) -> np.ndarray:
-    """Texts × labels. A label that the model does not score is masked."""
+    """Turn a model's output for `count` texts into texts × labels. A label that the model does not score is masked."""
     table, is_named = _table(output)
     if len(table) != count:
-        raise OutputError(f"returned {len(table):,} scores for {count:,} text{'s' * (count != 1)}")
+        raise OutputError(f"returned {len(table):,} scores for {count:,} text{'' if count == 1 else 's'}")
     try:
         values = table.to_numpy(float, na_value=np.nan)
     except (ValueError, TypeError):
@@ -39,17 +39,23 @@ def score_matrix(output: Any, count: int, wanted: Wanted) -> np.ndarray:
     scores = np.ma.masked_all((count, len(wanted.labels)))
     sums_to_one = np.allclose(np.nan_to_num(values.sum(axis=1), nan=1), 1, atol=1e-2)
     is_pair = sums_to_one or np.array_equal(values, -values[:, ::-1])  # probabilities, or one margin from each side
-    chosen = _columns(names := list(map(str, table.columns)), is_named, is_pair, wanted)
-    if wanted.exclusive and (winners := set(values.argmax(axis=1)).difference(*chosen.values())):
+    names = list(map(str, table.columns))
+    columns_by_label = _columns(names, is_named, is_pair, wanted)
+    if wanted.exclusive and (winners := set(values.argmax(axis=1)).difference(*columns_by_label.values())):
         raise InputError(unknown_class(names[min(winners)], wanted.labels))
-    for label, columns in chosen.items():
-        own = values[:, columns]
-        scores[:, list(wanted.labels).index(label)] = own.sum(axis=1).clip(max=1) if sums_to_one else own.max(axis=1)
+    for label, columns in columns_by_label.items():
+        class_scores = values[:, columns]
+        scores[:, list(wanted.labels).index(label)] = (
+            class_scores.sum(axis=1).clip(max=1) if sums_to_one else class_scores.max(axis=1)
+        )
     return scores
 
 
 def unknown_class(name: str, labels: Sequence[str]) -> str:
-    """Leaving that class out would hand each of its texts to another, and hide the error."""
+    """The message for a predicted class that has no label.
+
+    Leaving that class out would hand each of its texts to another, and hide the error.
+    """
     return (
         f"it can predict {name!r}, which is none of the exclusive classes {', '.join(labels[:6])}. Audit one class at "
         "a time with `positive`, or in a study, give that class a label too."
@@ -57,7 +63,7 @@ def unknown_class(name: str, labels: Sequence[str]) -> str:
 
 
 def _table(output: Any) -> tuple[pd.DataFrame, bool]:
-    """And whether its columns have names."""
+    """The model's output as a table, and whether its columns have names."""
     if isinstance(output, pd.DataFrame | Mapping):
         try:
             return pd.DataFrame(output), True
@@ -66,7 +72,7 @@ def _table(output: Any) -> tuple[pd.DataFrame, bool]:
     if hasattr(output, "columns"):  # Polars or Arrow
         return output.to_pandas(), True
     if isinstance(output, list) and output and isinstance(output[0], list) and output[0] and _is_verdict(output[0][0]):
-        return pd.DataFrame([{own["label"]: own["score"] for own in row} for row in output]), True
+        return pd.DataFrame([{verdict["label"]: verdict["score"] for verdict in row} for row in output]), True
     if isinstance(output, list) and output and isinstance(output[0], Mapping):
         if _is_verdict(output[0]):
             raise OutputError("returned only each text's winning class. Call the pipeline with top_k=None")
@@ -76,8 +82,8 @@ def _table(output: Any) -> tuple[pd.DataFrame, bool]:
     except ValueError:
         raise OutputError("returned rows of different lengths") from None
     if array.ndim not in (1, 2):
-        found = f"an array of shape {array.shape}" if array.ndim else f"{output!r:.60}"
-        raise OutputError(f"returned {found}, not a score for each text")
+        returned = f"an array of shape {array.shape}" if array.ndim else f"{output!r:.60}"
+        raise OutputError(f"returned {returned}, not a score for each text")
     return pd.DataFrame(array), False
 
 
@@ -86,33 +92,40 @@ def _is_verdict(item: Any) -> bool:
 
 
 def _columns(names: list[str], is_named: bool, is_pair: bool, wanted: Wanted) -> dict[str, list[int]]:
-    labels, places = wanted.labels, {canonical(name): at for at, name in enumerate(names)}
+    """For each label that the model scores, the columns of its output that count as positive."""
+    labels = wanted.labels
+    column_by_name = {canonical(name): column for column, name in enumerate(names)}
 
-    def found(classes: Sequence[str]) -> list[int]:
-        return sorted({places[own] for own in map(canonical, classes) if own in places})
+    def columns_of(classes: Sequence[str]) -> list[int]:
+        return sorted({column_by_name[name] for name in map(canonical, classes) if name in column_by_name})
 
-    for name in (name for classes in wanted.positive.values() for name in classes if not found([name])):
-        raise InputError(f"the model has no class {name!r}. {suggestion(name, names)}")
+    if unknown := [name for classes in wanted.positive.values() for name in classes if not columns_of([name])]:
+        raise InputError(f"the model has no class {unknown[0]!r}. {suggestion(unknown[0], names)}")
     if wanted.positive:
-        return {label: found(classes) for label, classes in wanted.positive.items()}
+        return {label: columns_of(classes) for label, classes in wanted.positive.items()}
     if len(labels) == len(names) and (len(names) == 1 or not is_named):
         if list(labels) == sorted(labels, key=str.casefold) != sorted(labels):
             raise InputError(
                 f"its columns have no names, and could stand for {', '.join(labels[:4])} or, as Python sorts them, for "
                 f"{', '.join(sorted(labels)[:4])}. Return a frame or dicts with the classes' names."
             )
-        return {label: [at] for at, label in enumerate(labels)}
+        return {label: [column] for column, label in enumerate(labels)}
     if len(names) == 1 and not is_named:
         raise InputError(f"it returns one number a text, for {len(labels)} labels. Return a column for each.")
-    true = {label: wanted.true_classes.get(label, []) for label in labels}
+    true_classes = {label: wanted.true_classes.get(label, []) for label in labels}
     # Where 0 is the corpus's positive class, a model's 1 could mean either.
-    if len(labels) == 1 and set(places) == {"0", "1"} and is_pair and list(map(canonical, true[labels[0]])) != ["0"]:
-        return {labels[0]: [places["1"]]}
-    if is_named and (len(labels) > 1 or set(places) != {"0", "1"}):
-        by_name = {
-            label: found([label]) or found(own) * all(found([one]) for one in own) for label, own in true.items()
-        }
-        if by_name := {label: own for label, own in by_name.items() if 0 < len(own) < max(len(names), 2)}:
+    is_binary = len(labels) == 1 and set(column_by_name) == {"0", "1"} and is_pair
+    if is_binary and list(map(canonical, true_classes[labels[0]])) != ["0"]:
+        return {labels[0]: [column_by_name["1"]]}
+    if is_named and (len(labels) > 1 or set(column_by_name) != {"0", "1"}):
+        by_name = {}
+        for label, classes in true_classes.items():
+            columns = columns_of([label])
+            if not columns and all(columns_of([name]) for name in classes):
+                columns = columns_of(classes)
+            if 0 < len(columns) < max(len(names), 2):
+                by_name[label] = columns
+        if by_name:
             return by_name
     raise InputError(
         f"say which of the model's classes counts for {labels[0]}: with `predicted_positive` in an audit, or "

@@ -28,8 +28,8 @@ def poster(headers: Mapping[str, str], seconds: float, connections: int) -> Iter
                     content += part
                     if len(content) > limits.REPLY_BYTES:
                         raise httpx.ReadError(f"the reply is longer than {limits.REPLY_BYTES / 1e6:g} MB, the limit")
-                kept = {name: response.headers.get(name, "") for name in ("Content-Type", "Retry-After")}
-                return httpx.Response(response.status_code, headers=kept, content=bytes(content))
+                reply_headers = {name: response.headers.get(name, "") for name in ("Content-Type", "Retry-After")}
+                return httpx.Response(response.status_code, headers=reply_headers, content=bytes(content))
         raise httpx.ReadTimeout(f"no whole reply within the arm's `timeout` of {seconds:g} s")
 
     client = httpx.AsyncClient(headers=headers, timeout=None, limits=httpx.Limits(max_connections=connections))

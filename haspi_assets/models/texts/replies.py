@@ -27,7 +27,7 @@ class Replies:
 
 @contextmanager
 def open_replies(path: Path) -> Iterator[Replies]:
-    """Another process waits its turn, and then finds what this one has paid for."""
+    """Open and lock the stored replies. Another process waits its turn, and then finds what this one has paid for."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with (
         locked(path.with_suffix(".lock"), waiting_for="another run's calls to the endpoint"),

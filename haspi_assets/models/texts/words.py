@@ -30,8 +30,8 @@ class WordClassifier(Classifier):
     def forward(
         self, ids: torch.Tensor, mask: torch.Tensor, embeddings: torch.Tensor | None = None, *, padded: bool = True
     ) -> torch.Tensor:
-        texts = [self.tokeniser.text_of(row[kept]) for row, kept in zip(ids.numpy(), mask.numpy(), strict=True)]
+        texts = [self.tokeniser.text_of(row[attended]) for row, attended in zip(ids.numpy(), mask.numpy(), strict=True)]
         return torch.from_numpy(self._scorer(texts))
 
     def score(self, documents: Sequence[Tokens], progress: Progress = silent) -> np.ndarray:
-        return self._scorer([self.tokeniser.text_of(own.ids) for own in documents], progress=progress)
+        return self._scorer([self.tokeniser.text_of(document.ids) for document in documents], progress=progress)

@@ -13,7 +13,7 @@ from haspi_assets.errors import suggestion
 @dataclass(frozen=True)
 class Learned:
     options: Mapping[str, int | float]
-    """With their defaults. A whole number is a size, and any other a rate up to 1."""
+    """The head's options with their defaults. A whole number is a size, and any other a rate up to 1."""
     is_exact: bool = True
     reads: str = "token_states"
 
@@ -21,10 +21,10 @@ class Learned:
         for name, value in given.items():
             if name not in self.options:
                 raise ValueError(f"the head has no option {name!r}. {suggestion(name, self.options)}")
-            kind, most = (int, 8192) if isinstance(self.options[name], int) else (int | float, 1)
-            if not (isinstance(value, kind) and 0 < value <= most):
+            kind, maximum = (int, 8192) if isinstance(self.options[name], int) else (int | float, 1)
+            if not (isinstance(value, kind) and 0 < value <= maximum):
                 raise ValueError(
-                    f"options.{name} should be a {'whole ' if kind is int else ''}number above 0 and up to {most}"
+                    f"options.{name} should be a {'whole ' if kind is int else ''}number above 0 and up to {maximum}"
                 )
 
 

@@ -23,17 +23,17 @@ class Head:
     def _transitions(self, params: Params, states: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
         """r, and m = V(s) − γ·V(s′), for each document, token and label."""
         hidden, channels = states[..., :-POLICY_CHANNELS], states[..., -POLICY_CHANNELS:]
-        likely, policy, entropy, taken = jnp.split(
+        likely_actions, policy, entropy, taken_action = jnp.split(
             channels, [POLICY_TOP_K, 2 * POLICY_TOP_K, POLICY_CHANNELS - 1], axis=-1
         )
-        actions = params["embeddings"][jnp.concatenate([taken, likely], axis=-1).astype(int)]
-        # Of unit length, and W scaled down, so that one learning rate suits models of any width.
+        actions = params["embeddings"][jnp.concatenate([taken_action, likely_actions], axis=-1).astype(int)]
+        # Embeddings get unit length, and W is scaled down, so that one learning rate suits models of any width.
         actions /= jnp.linalg.norm(actions, axis=-1, keepdims=True) + 1e-9
         queries = jnp.tensordot(hidden, params["twins"], 1) / jnp.sqrt(hidden.shape[-1])
         q = jnp.einsum("dtiw,dtaw->dtai", queries, actions).reshape(*actions.shape[:3], 2, -1).min(axis=3)
         value = ((policy[..., None] * q[:, :, 1:]).sum(axis=2) + entropy) * mask[..., None]
-        following = self.gamma * jnp.pad(value[:, 1:], ((0, 0), (0, 1), (0, 0)))
-        return q[:, :, 0] - following, value - following
+        discounted_next_value = self.gamma * jnp.pad(value[:, 1:], ((0, 0), (0, 1), (0, 0)))
+        return q[:, :, 0] - discounted_next_value, value - discounted_next_value
 
     def score(self, params: Params, states: jax.Array, mask: jax.Array) -> jax.Array:
         return self.contributions(params, states, mask).sum(axis=1)
@@ -48,6 +48,7 @@ class Head:
         reward, margin = self._transitions(params, states, mask)
         shares = weights[:, None] * mask[..., None]
         expert, anchor = (
-            own / (own.sum(axis=(0, 1)) + 1e-9) for own in (shares * ~truth[:, None], shares * truth[:, None])
+            class_weights / (class_weights.sum(axis=(0, 1)) + 1e-9)
+            for class_weights in (shares * ~truth[:, None], shares * truth[:, None])
         )
         return (expert * (reward**2 / 2 - reward) + anchor * (margin**2 / 2 + margin)).sum() / truth.shape[1]
