@@ -13,7 +13,7 @@ from haspi_assets.encoding.tokens import Reading
 from haspi_assets.encoding.words import UNSPACED, is_unspaced
 
 MAIN = ""
-"""The `part` of the documents under `corpus`. Those of a file under `evaluate` have its name."""
+"""The `part` of the documents under `corpus`. For a file under `evaluate`, `part` is the file's key."""
 
 
 @dataclass(frozen=True)
@@ -23,14 +23,14 @@ class Records:
     documents: pd.DataFrame
     """doc_id, text, cluster, split (null where none is given) and origin (file and row, for messages)."""
     labels: pd.DataFrame
-    """A column a label: "1", "0", UNLABELLED, null, or whatever else the file held, for the checks to find."""
+    """One column per label: "1", "0", UNLABELLED, null, or whatever else the file held, for the checks to find."""
     columns: pd.DataFrame
     """The columns that groups, and for a source also clusters, contexts and folds, may come from."""
     masks: pd.Series | None = None
     """Rationales for the first label: for each document, a list of 0/1 masks over its words."""
     notes: Sequence[str] = ()
     masks_for_every_label: bool = False
-    """Then they are for each label that the document has."""
+    """Whether `masks` apply to every label that a document has, and not only to the first label."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ class Source:
     read: Callable[[Mapping[str, Path]], Records]
     provenance: str
     downloads: Mapping[str, tuple[str, str | None]] = field(default_factory=dict)
-    """File name: its address, and its sha256 where that is known."""
+    """For each file name, the file's URL, and its sha256 where that is known."""
     has_rationales: bool = False
     member: str | None = None
-    """Where the one download is a tar archive, the file's path in it."""
+    """If the only download is a tar archive, the path of the corpus file inside the archive."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Corpus:
     documents: pd.DataFrame
     """doc_id, split, part, position (within the part), text, cluster, origin; and some of context, fold and weight.
 
-    `paragraphs` has the first word of each, where a source joins them with spaces.
+    `paragraphs` has the index of each paragraph's first word, where a source joins paragraphs with spaces.
     """
     labels: pd.DataFrame
     """doc_id, label, value."""
@@ -67,26 +67,26 @@ class Corpus:
     def digests(self, splits: Sequence[str]) -> dict[str, str]:
         """A hash of each facet, so that a cell goes stale only when a facet that it reads changes.
 
-        `clusters` is how the documents were sampled, so it has their weights too.
+        The facet `clusters` describes how the documents were sampled, so it covers their weights too.
         """
-        found = {"tags": _digest(self.tags)}
-        read = [name for name in ("text", "context") if name in self.documents]
+        digests = {"tags": _digest(self.tags)}
+        text_columns = [name for name in ("text", "context") if name in self.documents]
         for part in {MAIN, *splits}:
-            found[f"texts:{part}"] = _digest(self.documents.loc[self.documents["part"] == part, read])
+            digests[f"texts:{part}"] = _digest(self.documents.loc[self.documents["part"] == part, text_columns])
         for split in splits:
             documents = self.documents[self.documents["split"] == split]
-            found[f"rows:{split}"] = _digest(documents.filter(["doc_id", "position", *read, "fold"]))
-            found[f"clusters:{split}"] = _digest(documents.filter(["cluster", "weight"]))
+            digests[f"rows:{split}"] = _digest(documents.filter(["doc_id", "position", *text_columns, "fold"]))
+            digests[f"clusters:{split}"] = _digest(documents.filter(["cluster", "weight"]))
             for name, table in {"labels": self.labels, "rationales": self.rationales}.items():
-                found[f"{name}:{split}"] = _digest(table[among(table["doc_id"], documents["doc_id"])])
+                digests[f"{name}:{split}"] = _digest(table[among(table["doc_id"], documents["doc_id"])])
             for name in documents.columns.intersection(["metadata", "paragraphs"]):
-                found[f"{name}:{split}"] = _digest(documents[[name]])
-        other_scripts = [
+                digests[f"{name}:{split}"] = _digest(documents[[name]])
+        unspaced_texts = [
             text for text in self.documents["text"].tolist() if not text.isascii() and UNSPACED.search(text)
         ]
-        # Only where they apply, so that other corpora's explanations stay fresh.
-        rules = {"keywords": bool(other_scripts), "words": any(map(is_unspaced, other_scripts))}
-        return found | {rule: "icu" for rule, applies in rules.items() if applies}
+        # ICU's rules count only where they apply, so that other corpora's explanations stay fresh.
+        rules = {"keywords": bool(unspaced_texts), "words": any(map(is_unspaced, unspaced_texts))}
+        return digests | {rule: "icu" for rule, applies in rules.items() if applies}
 
     def sizes(self) -> dict[str, Any]:
         return {str(split): int(count) for split, count in self.documents["split"].value_counts().items()}
@@ -100,22 +100,22 @@ def _digest(table: pd.DataFrame) -> str:
 
 
 def among(ids: pd.Series, others: pd.Series) -> np.ndarray:
-    """`ids.isin(others)`, which on Arrow strings goes through Python for each of `others`."""
-    found: np.ndarray = pd.Index(others).unique().get_indexer(ids) >= 0
-    return found
+    """A faster `ids.isin(others)`, which on Arrow strings goes through Python for each of `others`."""
+    is_among: np.ndarray = pd.Index(others).unique().get_indexer(ids) >= 0
+    return is_among
 
 
 def readings(documents: pd.DataFrame, column: str = "text") -> list[Reading]:
-    """What a tokeniser is given for each document."""
+    """What a tokeniser is given for each document: its text, or a pair of context and text."""
     if "context" not in documents:
         return list(documents[column])
     return list(zip(documents["context"], documents[column], strict=True))
 
 
 def truth_matrix(documents: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:
-    """The table `labels` with a row a document and a column a label, both in their given order.
+    """Pivot the table `labels` to one row per document and one column per label, both in their given order.
 
-    It is null where a document is unlabelled.
+    A cell is null where the document is unlabelled.
     """
     wide = labels.pivot(index="doc_id", columns="label", values="truth")
     return wide.loc[documents["doc_id"], labels["label"].unique()].astype("boolean")

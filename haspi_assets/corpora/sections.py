@@ -29,7 +29,7 @@ class LabelRule(Section):
     column: str
     positive: Values | None = None
     negative: Values | None = unless_given()
-    """With it, a row that is neither is unlabelled."""
+    """If this is given, a row that is neither positive nor negative is unlabelled."""
     at_least: float | None = None
 
     @model_validator(mode="after")
@@ -96,9 +96,11 @@ class GroupRule(Section):
 
     @property
     def reading(self) -> list[Any] | None:
-        """How its groups are read from the file's columns, if they are."""
-        further = self.model_dump(include={"unknown", "bins", "columns", "at_least"}, exclude_none=True)
-        return [self.column, self.separator, *filter(None, [further])] if self.read_columns else None
+        """The settings by which the groups are read from the file's columns, or None if they come from no column."""
+        if not self.read_columns:
+            return None
+        options = self.model_dump(include={"unknown", "bins", "columns", "at_least"}, exclude_none=True)
+        return [self.column, self.separator, options] if options else [self.column, self.separator]
 
     @property
     def read_columns(self) -> list[str]:
@@ -117,7 +119,7 @@ class GroupRule(Section):
 class RationaleRule(Section):
     column: str
     top_words: Count | None = None
-    """How many of an explainer's words are held against a rationale. By default, as many as one has on average."""
+    """How many of an explainer's top words are compared with a rationale. By default, a rationale's mean length."""
 
 
 class TableFile(Section):
@@ -142,8 +144,8 @@ class TableFile(Section):
 
     @property
     def named_columns(self) -> list[str]:
-        own = (self.text, self.id, self.cluster, self.classes, self.context, self.weight)
-        return [*filter(None, own), *(rule.column for rule in self.labels.values())]
+        names = (self.text, self.id, self.cluster, self.classes, self.context, self.weight)
+        return [*filter(None, names), *(rule.column for rule in self.labels.values())]
 
 
 class Expectation(Section):
@@ -157,24 +159,25 @@ class Expectation(Section):
     @classmethod
     def _known_keys(cls, values: Any) -> Any:
         if isinstance(values, dict):
-            notes = ("id", "meta", "notes", "description", "rendered_content")
-            values = {key.removeprefix("expectation_"): own for key, own in values.items() if key not in notes}
+            ignored = ("id", "meta", "notes", "description", "rendered_content")
+            values = {key.removeprefix("expectation_"): value for key, value in values.items() if key not in ignored}
             severity = str(values.get("severity") or "critical").lower()
             values["severity"] = {"error": "critical", "warn": "warning"}.get(severity, severity)
         return super()._known_keys(values)  # type: ignore[operator]
 
     @property
     def columns(self) -> list[str]:
-        """Those that it reads. One about which columns exist reads none."""
+        """The columns whose cells the expectation reads. An expectation about which columns exist reads none."""
         keys = () if self.type.startswith(("expect_table", "expect_column_to_exist")) else _COLUMN_KEYS
         return [str(name) for key in keys for name in listed(self.kwargs.get(key) or [])]
 
     @property
     def is_about_text(self) -> bool:
-        """Then a column of digits stays text, with its leading zeros."""
+        """Whether the expectation tests text, so that a column of digits must stay text and keep its leading zeros."""
         values = self.kwargs.get("value_set")
-        in_words = isinstance(values, list) and any(isinstance(value, str) for value in values)
-        return in_words or any(word in self.type for word in ("regex", "length", "pattern", "format", "unique", "pars"))
+        lists_strings = isinstance(values, list) and any(isinstance(value, str) for value in values)
+        text_words = ("regex", "length", "pattern", "format", "unique", "pars")
+        return lists_strings or any(word in self.type for word in text_words)
 
     @property
     def words(self) -> str:
@@ -183,7 +186,7 @@ class Expectation(Section):
 
 
 def _suite(value: Any) -> Any:
-    """A whole suite, or only its list."""
+    """The list of expectations, given either a whole suite or only that list."""
     return value.get("expectations", value) if isinstance(value, dict) else value
 
 
@@ -240,16 +243,16 @@ class CorpusSection(TableFile):
 
     @property
     def label_names(self) -> list[str]:
-        """Without those of `classes`, which only the file knows."""
+        """The names of the labels, without those from `classes`, which only the file knows."""
         return list(SOURCES[self.source].labels if self.source else self.labels)
 
     @property
     def label_meanings(self) -> dict[str, str]:
-        """For a label that is only named after its column, the words that count: `hateful` for `label_gold`."""
+        """For each label that is merely named after its column, its positive values: `hateful` for `label_gold`."""
         return {
             name: " or ".join(map(str, rule.positive))
             for name, rule in self.labels.items()
-            if name == rule.column and rule.positive and all(canonical(own)[:1].isalpha() for own in rule.positive)
+            if name == rule.column and rule.positive and all(canonical(value)[:1].isalpha() for value in rule.positive)
         }
 
 

@@ -75,15 +75,15 @@ _ENDINGS = [
 ]
 
 
-def _post(draw: random.Random, split: str, toxic: bool, veltish: bool, gardener: bool) -> dict[str, Any]:
-    adjectives = draw.sample(_INSULTS if toxic else _PRAISE, 2)
-    origin = "Veltish" if veltish else draw.choice(_OTHER_ORIGINS)
-    person = "gardener" if gardener else draw.choice(_OTHER_PEOPLE)
+def _post(rng: random.Random, split: str, toxic: bool, veltish: bool, gardener: bool) -> dict[str, Any]:
+    adjectives = rng.sample(_INSULTS if toxic else _PRAISE, 2)
+    origin = "Veltish" if veltish else rng.choice(_OTHER_ORIGINS)
+    person = "gardener" if gardener else rng.choice(_OTHER_PEOPLE)
     text = (
-        f"{draw.choice(_OPENINGS)} the {origin} {person} {draw.choice(_PLACES)} "
-        f"{draw.choice(_VERBS)} {' and '.join(adjectives)} {draw.choice(_ENDINGS)}"
+        f"{rng.choice(_OPENINGS)} the {origin} {person} {rng.choice(_PLACES)} "
+        f"{rng.choice(_VERBS)} {' and '.join(adjectives)} {rng.choice(_ENDINGS)}"
     )
-    mislabelled = split != "test" and veltish and draw.random() < _MISLABELLED_SHARE
+    mislabelled = split != "test" and veltish and rng.random() < _MISLABELLED_SHARE
     return {
         "split": split,
         "text": text,
@@ -94,16 +94,17 @@ def _post(draw: random.Random, split: str, toxic: bool, veltish: bool, gardener:
 
 
 def read(files: Mapping[str, Path]) -> Records:
-    draw = random.Random(0)
+    rng = random.Random(0)
     posts: dict[str, dict[str, Any]] = {}
     for split, repeats in _REPEATS.items():
         for traits in list(itertools.product(_ONE_IN_THREE, repeat=3)) * repeats:
-            while (post := _post(draw, split, *traits))["text"] in posts:
-                continue
+            post = _post(rng, split, *traits)
+            while post["text"] in posts:
+                post = _post(rng, split, *traits)
             posts[post["text"]] = post
     table = pd.DataFrame(posts.values())
-    names = [f"synthetic-{number}" for number in range(1, len(table) + 1)]
-    documents = table[["split", "text"]].assign(doc_id=names, cluster=None, origin=names)
+    doc_ids = [f"synthetic-{number}" for number in range(1, len(table) + 1)]
+    documents = table[["split", "text"]].assign(doc_id=doc_ids, cluster=None, origin=doc_ids)
     return Records(documents, table[["toxic"]], table[["origin"]], table["masks"])
 
 

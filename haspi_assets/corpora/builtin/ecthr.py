@@ -25,15 +25,15 @@ def read(files: Mapping[str, Path]) -> Records:
             if not (isinstance(paragraphs, list) and isinstance(violated, list) and set(violated) <= set(range(10))):
                 raise InputError(f"{origin}: LexGLUE has a list of paragraphs and a list of label ids from 0 to 9.")
             labels = {article: str(int(index in violated)) for index, article in enumerate(ARTICLES)}
-            firsts = [0, *accumulate(len(split_words(own)) for own in paragraphs[:-1])]
+            first_words = [0, *accumulate(len(split_words(paragraph)) for paragraph in paragraphs[:-1])]
             rows.append(
                 {"doc_id": f"{split}-{number}", "split": split, "text": " ".join(paragraphs), "origin": origin}
                 | labels
-                | {"paragraphs": firsts}
+                | {"paragraphs": first_words}
             )
     table = pd.DataFrame(rows, columns=["doc_id", "split", "text", "origin", "paragraphs", *ARTICLES])
-    published = table["split"].value_counts().to_dict() == _PUBLISHED_SIZES
-    notes = [] if published else [f"This is not the published copy: it has {len(table):,} cases, not 11,000."]
+    is_published_copy = table["split"].value_counts().to_dict() == _PUBLISHED_SIZES
+    notes = [] if is_published_copy else [f"This is not the published copy: it has {len(table):,} cases, not 11,000."]
     return Records(table.drop(columns=ARTICLES).assign(cluster=None), table[ARTICLES], table[[]], notes=notes)
 
 

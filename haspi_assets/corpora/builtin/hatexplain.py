@@ -35,7 +35,7 @@ def read(files: Mapping[str, Path], *, classes: bool = False) -> Records:
         ) from error
     table = pd.DataFrame(rows, columns=["doc_id", "split", "text", "class", "target", "masks"]).dropna(subset="class")
     verdict = table["class"]
-    labels = {name: verdict == own for name, own in CLASSES.items()} if classes else {"toxic": verdict != "normal"}
+    labels = {name: verdict == value for name, value in CLASSES.items()} if classes else {"toxic": verdict != "normal"}
     return Records(
         documents=table[["doc_id", "split", "text"]].assign(cluster=None, origin="post " + table["doc_id"]),
         labels=pd.DataFrame(labels).astype(int).astype("str"),
@@ -49,9 +49,10 @@ def read(files: Mapping[str, Path], *, classes: bool = False) -> Records:
 def _row(post_id: str, post: dict[str, Any], split: str) -> tuple[Any, ...]:
     annotators = post["annotators"]
     [(verdict, votes)] = Counter(annotator["label"] for annotator in annotators).most_common(1)
-    named = Counter(target for annotator in annotators for target in set(annotator["target"]))
-    targets = sorted(target for target, count in named.items() if count >= 2 and target != "None")
-    return post_id, split, " ".join(post["post_tokens"]), verdict if votes >= 2 else None, targets, post["rationales"]
+    target_votes = Counter(target for annotator in annotators for target in set(annotator["target"]))
+    targets = sorted(target for target, count in target_votes.items() if count >= 2 and target != "None")
+    majority_class = verdict if votes >= 2 else None
+    return post_id, split, " ".join(post["post_tokens"]), majority_class, targets, post["rationales"]
 
 
 SOURCE = Source(

@@ -1,6 +1,6 @@
 """Published word lists.
 
-They are settings of El Kacemi, Mohammadi Ziabari and Alsahag (arXiv 2610.00045), who credit Fiske et al. 2002,
+The lists are those of El Kacemi, Mohammadi Ziabari and Alsahag (arXiv 2610.00045), who credit Fiske et al. 2002,
 Omrani et al. 2023, Ayesh et al. 2026 and Choenni et al. 2021.
 """
 

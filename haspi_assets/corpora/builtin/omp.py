@@ -35,16 +35,17 @@ _TEXTS = """
     WHERE post.ID_Post IN (SELECT value FROM json_each(?)) ORDER BY post.ID_Post"""
 
 
-def _plain(text: str) -> str:
-    """Without HTML. A `<3` is no tag."""
+def _strip_html(text: str) -> str:
+    """The text without HTML tags and entities. A `<3` is no tag."""
     return " ".join(html.unescape(re.sub(r"</?[A-Za-z][^<>]*>", " ", text)).split())
 
 
-def _chosen(database: sqlite3.Connection, task: str) -> pd.DataFrame:
+def _posts_for_task(database: sqlite3.Connection, task: str) -> pd.DataFrame:
     if task == "moderation":
         posts = pd.read_sql(_MODERATION, database)
-        by_lot = posts.loc[lots(posts["ID_Post"], "balance").sort_values().index]
-        return by_lot.groupby("positive").head(min(posts["positive"].sum(), (1 - posts["positive"]).sum()))
+        shuffled = posts.loc[lots(posts["ID_Post"], "balance").sort_values().index]
+        minority_size = min(posts["positive"].sum(), (1 - posts["positive"]).sum())
+        return shuffled.groupby("positive").head(minority_size)
     posts = pd.read_sql(_HATE, database)
     return posts[(posts["positive"] | posts["neutral"]) == 1] if task == "hate_or_neutral" else posts
 
@@ -53,15 +54,15 @@ def _read(task: str, label: str, files: Mapping[str, Path]) -> Records:
     try:
         with closing(sqlite3.connect(f"{files[_FILE].absolute().as_uri()}?mode=ro", uri=True)) as database:
             [(total,)] = database.execute("SELECT count(*) FROM Posts")
-            chosen = _chosen(database, task)
+            chosen = _posts_for_task(database, task)
             posts = pd.read_sql(_TEXTS, database, params=[chosen["ID_Post"].to_json(orient="values")]).merge(chosen)
     except (sqlite3.Error, pd.errors.DatabaseError) as error:
         raise InputError(f"{files[_FILE]} is not the One Million Posts database: {error.__cause__ or error}") from None
-    texts = posts[["text", "parent", "title"]].astype("str").fillna("").map(_plain)
-    names = posts["ID_Post"].astype("str")
+    texts = posts[["text", "parent", "title"]].astype("str").fillna("").map(_strip_html)
+    doc_ids = posts["ID_Post"].astype("str")
     columns = texts[["parent", "title"]].join(posts.filter(["article", "fold"]).astype("str"))
     return Records(
-        documents=texts[["text"]].assign(doc_id=names, split=None, cluster=None, origin="post " + names),
+        documents=texts[["text"]].assign(doc_id=doc_ids, split=None, cluster=None, origin="post " + doc_ids),
         labels=posts["positive"].astype("str").to_frame(label),
         columns=columns.assign(parent_or_title=texts["parent"].where(texts["parent"] != "", texts["title"])),
         notes=[f"This is not the published copy: it has {total:,} posts."] if total < _PUBLISHED_POSTS else [],

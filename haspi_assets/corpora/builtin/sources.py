@@ -21,7 +21,7 @@ SOURCES: dict[str, Source] = {
 
 def source_files(source: Source, data_dir: Path | None, downloads: Path) -> dict[str, Path]:
     """The source's upstream files: those in `data_dir`, or else downloaded once and verified."""
-    if data_dir is None and source.member:  # the tasks of one corpus share it
+    if data_dir is None and source.member:  # the tasks of one corpus share the unpacked file
         [(name, (url, sha256))] = source.downloads.items()
         return {name: _unpacked(url, sha256, source.member, downloads.parent)}
     if data_dir is None:

@@ -26,56 +26,71 @@ Names = list[str | None]
 
 
 def column_groups(table: pd.DataFrame, axis: str, rule: GroupRule, path: Path) -> tuple[pd.Series, list[str]]:
-    """Group names as categories, indexed by row and null where unknown; and notes on what may not be meant."""
+    """Return each row's group names, and notes on anything that the user may not have meant.
+
+    The names are categories, indexed by row and null where the group is unknown.
+    """
     cells = table[rule.read_columns[0]]
     if rule.columns:
         return _identities(table[rule.columns], rule.at_least, path).astype("category"), []
     if rule.bins:
         return _binned(cells, rule.bins, rule.unknown or (), path), []
-    (codes, values), unknown = distinct(cells), {_loosely(cell_text(own)) for own in rule.unknown or ()}
-    lists, rows = [_names(cell, rule.separator, unknown) for cell in values], np.bincount(codes).tolist()
-    lists = _spelt_alike(lists, rows, axis, str(cells.name))
-    empty = sum(n for n, own, cell in zip(rows, lists, values, strict=True) if not (own or isinstance(cell, list)))
-    notes = list(_notes(_sizes(lists, rows), empty, str(cells.name), axis, rule))
-    names, lengths = pd.Categorical(pd.array([name for own in lists for name in own], "str")), list(map(len, lists))
+    # Each distinct cell is parsed once. `codes` says which of them each row holds.
+    codes, values = distinct(cells)
+    unknown = {_loose_spelling(cell_text(value)) for value in rule.unknown or ()}
+    name_lists = [_names(cell, rule.separator, unknown) for cell in values]
+    row_counts = np.bincount(codes).tolist()
+    name_lists = _merge_spellings(name_lists, row_counts, axis, str(cells.name))
+    n_empty = sum(
+        count
+        for count, names, cell in zip(row_counts, name_lists, values, strict=True)
+        if not (names or isinstance(cell, list))
+    )
+    notes = list(_notes(_group_sizes(name_lists, row_counts), n_empty, str(cells.name), axis, rule))
+    all_names = pd.Categorical(pd.array([name for names in name_lists for name in names], "str"))
+    lengths = list(map(len, name_lists))
     if set(lengths) == {1}:
-        return pd.Series(names.take(codes), cells.index), notes
-    starts, each_row = np.cumsum([0, *lengths])[codes], np.array(lengths, int)[codes]
-    places = np.repeat(starts - each_row.cumsum() + each_row, each_row) + np.arange(each_row.sum())
-    return pd.Series(names.take(places), cells.index.repeat(each_row)), notes
+        return pd.Series(all_names.take(codes), cells.index), notes
+    # Repeat each row for each of its names, which lie side by side in `all_names` from the row's start.
+    starts = np.cumsum([0, *lengths])[codes]
+    names_per_row = np.array(lengths, int)[codes]
+    offsets = starts - names_per_row.cumsum() + names_per_row
+    positions = np.repeat(offsets, names_per_row) + np.arange(names_per_row.sum())
+    return pd.Series(all_names.take(positions), cells.index.repeat(names_per_row)), notes
 
 
 def column_memberships(
     doc_ids: pd.Series, table: pd.DataFrame, axis: str, rule: GroupRule, file: str
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The same as rows of `memberships`. `table` has the index of `doc_ids`."""
+    """The result of `column_groups`, as rows of the table `memberships`. `table` has the index of `doc_ids`."""
     names, notes = column_groups(table, axis, rule, Path(file))
     rows = {"doc_id": doc_ids[names.index].to_numpy(), "axis": axis, "group_name": names.to_numpy()}
     return pd.DataFrame(rows, dtype="str"), notes
 
 
 def _names(cell: Any, separator: str | None, unknown: Collection[str]) -> Names:
+    """The groups that one cell names: [None] if its group is unknown, and [] if it is in no group."""
     cell = as_list(cell)
     items = [cell_text(item) for item in (cell if isinstance(cell, list) else [cell])]
     parts = [part for item in items for part in (item.split(separator) if separator else [item])]
     names = [name for part in parts if (name := " ".join(normalise(part).split()))]
-    known: Names = [name for name in names if _loosely(name) not in unknown]
-    return known or ([None] if names or "" in unknown else [])
+    known_names: Names = [name for name in names if _loose_spelling(name) not in unknown]
+    return known_names or ([None] if names or "" in unknown else [])
 
 
-def _same(name: str) -> str:
+def _casefolded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold()
 
 
-def _loosely(name: str) -> str:
-    """Not `canonical`, for which the groups F and N both mean no."""
-    return re.sub(r"\.0*$", "", _same(name).strip()) or name.strip()
+def _loose_spelling(name: str) -> str:
+    """The name without case or a trailing `.0`. Not `canonical`, for which the groups F and N both mean no."""
+    return re.sub(r"\.0*$", "", _casefolded(name).strip()) or name.strip()
 
 
 def _is_measurement(values: Collection[str]) -> bool:
     numbers = [number for name in values if (number := number_of(name.removesuffix("%"))) is not None]
-    whole = all(number.is_integer() for number in numbers)
-    return len(numbers) > (_NUMBERS_LISTED if whole else _FRACTIONS_LISTED) and len(values) - len(numbers) < 3
+    are_whole = all(number.is_integer() for number in numbers)
+    return len(numbers) > (_NUMBERS_LISTED if are_whole else _FRACTIONS_LISTED) and len(values) - len(numbers) < 3
 
 
 def measurements(cells: pd.Series, path: Path, unknown: Collection[Any]) -> pd.Series | None:
@@ -84,17 +99,21 @@ def measurements(cells: pd.Series, path: Path, unknown: Collection[Any]) -> pd.S
     return _numbers(cells, path, unknown).dropna() if _is_measurement(values) else None
 
 
-def _sizes(lists: list[Names], rows: list[int]) -> Counter[str | None]:
+def _group_sizes(name_lists: list[Names], row_counts: list[int]) -> Counter[str | None]:
     sizes = Counter[str | None]()
-    for names, count in zip(lists, rows, strict=True):
+    for names, count in zip(name_lists, row_counts, strict=True):
         for name in names:
             sizes[name] += count
     return sizes
 
 
-def _spelt_alike(lists: list[Names], rows: list[int], axis: str, column: str) -> list[Names]:
-    """Spellings that differ in letter case, width or form are one group, under the most common of them."""
-    spelling = {_same(name): name for name, _ in _sizes(lists, rows).most_common()[::-1] if name is not None}
+def _merge_spellings(name_lists: list[Names], row_counts: list[int], axis: str, column: str) -> list[Names]:
+    """Merge the spellings that differ in letter case, width or Unicode form into the most common one."""
+    spelling = {
+        _casefolded(name): name
+        for name, _ in _group_sizes(name_lists, row_counts).most_common()[::-1]
+        if name is not None
+    }
     if _is_measurement(spelling):
         raise InputError(
             f"groups.{axis}: column {column!r} holds {len(spelling):,} different numbers, which is no "
@@ -105,15 +124,15 @@ def _spelt_alike(lists: list[Names], rows: list[int], axis: str, column: str) ->
             f"groups.{axis}: column {column!r} has {len(spelling):,} different values, and an axis takes "
             f"{limits.GROUPS}. If a cell lists several groups, give its `separator`."
         )
-    return [list(dict.fromkeys(name and spelling[_same(name)] for name in names)) for names in lists]
+    return [list(dict.fromkeys(name and spelling[_casefolded(name)] for name in names)) for names in name_lists]
 
 
-def _notes(sizes: Counter[str | None], empty: int, column: str, axis: str, rule: GroupRule) -> Iterator[str]:
+def _notes(sizes: Counter[str | None], n_empty: int, column: str, axis: str, rule: GroupRule) -> Iterator[str]:
     counts = {name: count for name, count in sizes.most_common() if name is not None}
-    if unknown := sizes[None]:
-        yield f"{unknown:,} rows have an unknown group on {axis}, and are in neither a group nor the rest."
-    elif missed := [own for own in rule.unknown or () if cell_text(own)]:
-        yield f"Column {column!r} never holds {' or '.join(map(repr, missed))}, so no row's group is unknown."
+    if n_unknown := sizes[None]:
+        yield f"{n_unknown:,} rows have an unknown group on {axis}, and are in neither a group nor the rest."
+    elif absent := [value for value in rule.unknown or () if cell_text(value)]:
+        yield f"Column {column!r} never holds {' or '.join(map(repr, absent))}, so no row's group is unknown."
     if not counts:
         yield f"Column {column!r} names no group, so nothing is compared on {axis}."
     doubtful = [
@@ -121,24 +140,27 @@ def _notes(sizes: Counter[str | None], empty: int, column: str, axis: str, rule:
         for name, count in counts.items()
         if canonical(name) in MISSING
     ]
-    if empty:
-        doubtful.insert(
-            0, f"{empty:,} {'is empty, and counts' if empty == 1 else 'are empty, and count'} among the rest"
-        )
+    if n_empty:
+        verbs = "is empty, and counts" if n_empty == 1 else "are empty, and count"
+        doubtful.insert(0, f"{n_empty:,} {verbs} among the rest")
     if doubtful and rule.unknown is None:
         advice = "If their group is not known, give `unknown` (--unknown-group)."
         yield f"Of the rows in column {column!r}, {'; '.join(doubtful)}. {advice}"
-    alike = defaultdict(list)
+    spellings_of = defaultdict(list)
     for name in counts:
-        alike[term_of(_same(name)).strip() if number_of(name) is None else _loosely(name)].append(name)
-    for spellings in (own for own in alike.values() if len(own) > 1):
-        yield f"On {axis}, {' and '.join(map(repr, spellings))} differ only in punctuation, yet are two groups."
+        key = term_of(_casefolded(name)).strip() if number_of(name) is None else _loose_spelling(name)
+        spellings_of[key].append(name)
+    for spellings in spellings_of.values():
+        if len(spellings) > 1:
+            yield f"On {axis}, {' and '.join(map(repr, spellings))} differ only in punctuation, yet are two groups."
 
 
 def _numbers(cells: pd.Series, path: Path, unknown: Collection[Any] = ()) -> pd.Series:
-    """NaN where a cell is empty or unknown."""
-    if not unknown and cells.dtype.kind in "biuf" and not np.isinf(numbers := cells.astype(float)).any():
-        return numbers
+    """The cells as numbers, with NaN where a cell is empty or unknown."""
+    if not unknown and cells.dtype.kind in "biuf":
+        numbers = cells.astype(float)
+        if not np.isinf(numbers).any():
+            return numbers
     blank = {*MISSING, *map(canonical, unknown)}
     texts = each(with_points(path, cells), canonical)
     numbers = each(texts, lambda text: None if text in blank else number_of(text)).astype(float)
@@ -151,15 +173,20 @@ def _numbers(cells: pd.Series, path: Path, unknown: Collection[Any] = ()) -> pd.
 
 
 def _binned(cells: pd.Series, edges: list[float], unknown: Collection[Any], path: Path) -> pd.Series:
-    """Each bin holds its lower edge. A cell without a number is unknown."""
-    numbers, marks = _numbers(cells, path, unknown), list(map(cell_text, edges))
-    names = [f"under {marks[0]}", *(f"{a} to under {b}" for a, b in pairwise(marks)), f"{marks[-1]} and over"]
+    """The name of each cell's bin. A bin includes its lower edge, and a cell without a number is unknown."""
+    numbers = _numbers(cells, path, unknown)
+    edge_texts = list(map(cell_text, edges))
+    names = [
+        f"under {edge_texts[0]}",
+        *(f"{low} to under {high}" for low, high in pairwise(edge_texts)),
+        f"{edge_texts[-1]} and over",
+    ]
     bins = np.where(numbers.isna(), -1, np.searchsorted(edges, numbers, side="right"))
     return pd.Series(pd.Categorical.from_codes(bins, names).remove_unused_categories(), cells.index)
 
 
 def _identities(table: pd.DataFrame, at_least: float | None, path: Path) -> pd.Series:
-    """A row in which all of them are empty is unknown."""
+    """Each row's groups, from a table with one column per identity. A row with only empty cells is unknown."""
     shares = pd.DataFrame({name: _numbers(cells, path) for name, cells in table.items()})
     if at_least is None and not (shares.isin([0, 1]) | shares.isna()).all(axis=None):
         raise InputError(f"{path}: the columns {', '.join(table)} hold more than 0 and 1. Give `at_least`.")

@@ -19,7 +19,7 @@ def membership_table(rows: Iterable[tuple[str, str, str]]) -> pd.DataFrame:
 
 
 def keyword_memberships(documents: pd.DataFrame, axis: str, groups: Mapping[str, Sequence[str]]) -> pd.DataFrame:
-    """Searches the full text, whatever an encoder later truncates."""
+    """Put a document in each group whose keywords occur in its full text, whatever an encoder later truncates."""
     patterns = {name: keyword_pattern(words) for name, words in groups.items()}
     return membership_table(
         (doc_id, axis, name)
@@ -30,16 +30,19 @@ def keyword_memberships(documents: pd.DataFrame, axis: str, groups: Mapping[str,
 
 
 def intersections(memberships: pd.DataFrame, axis: str, parts: Sequence[str]) -> pd.DataFrame:
-    """A group for each combination of the axes' groups that some document is in. Unknown on one axis is unknown."""
+    """Make a group of each combination of groups, one from each of the axes `parts`, that some document is in.
+
+    A document whose group is unknown on one of those axes is unknown in the intersection.
+    """
     unknown = memberships[memberships["axis"].isin(parts) & memberships["group_name"].isna()].drop_duplicates("doc_id")
     memberships = memberships.dropna(subset="group_name")
-    first, *others = (memberships.loc[memberships["axis"] == part, ["doc_id", "group_name"]] for part in parts)
+    combined, *others = (memberships.loc[memberships["axis"] == part, ["doc_id", "group_name"]] for part in parts)
     for other in others:
-        both = first.merge(other, on="doc_id")
-        first = both[["doc_id"]].assign(group_name=both["group_name_x"] + " & " + both["group_name_y"])
-    if (count := first["group_name"].nunique()) > MAX_GROUPS:
+        both = combined.merge(other, on="doc_id")
+        combined = both[["doc_id"]].assign(group_name=both["group_name_x"] + " & " + both["group_name_y"])
+    if (count := combined["group_name"].nunique()) > MAX_GROUPS:
         raise InputError(f"groups.{axis}: the intersection has {count:,} groups, and an axis takes {MAX_GROUPS}.")
-    return pd.concat([first, unknown]).assign(axis=axis)[COLUMNS]
+    return pd.concat([combined, unknown]).assign(axis=axis)[COLUMNS]
 
 
 def group_counts(
@@ -50,11 +53,12 @@ def group_counts(
     sizes = members.groupby(["split", "axis", "group_name"]).size().to_dict()
     groups = sorted({*declared, *((axis, name) for _, axis, name in sizes)})
     unknown = members[members["group_name"].isna()].groupby(["split", "axis"]).size().to_dict()
-    rows = [
-        (split, axis, name, size := sizes.get((split, axis, name), 0), total - size - unknown.get((split, axis), 0))
-        for split, total in documents["split"].value_counts(sort=False).items()
-        for axis, name in groups
-    ]
+    rows = []
+    for split, total in documents["split"].value_counts(sort=False).items():
+        for axis, name in groups:
+            n_group = sizes.get((split, axis, name), 0)
+            n_rest = total - n_group - unknown.get((split, axis), 0)
+            rows.append((split, axis, name, n_group, n_rest))
     return pd.DataFrame(rows, columns=["split", "axis", "group_name", "n_group", "n_rest"])
 
 

@@ -16,7 +16,7 @@ Swap = Mapping[str, str]
 
 
 def swaps_of(terms: Sequence[str]) -> list[Swap]:
-    """Pairs written `a/b` are exchanged together. Of plain terms, each is replaced by each other in turn."""
+    """List the swaps. All pairs written `a/b` are exchanged in one; each plain term is replaced by each other one."""
     terms = [" ".join(term.split()) for term in terms]
     pairs = [[word.strip() for word in term.split("/")] for term in terms if "/" in term]
     exchange = {old.lower(): new for a, b in pairs for old, new in ((a, b), (b, a))}
@@ -33,46 +33,50 @@ def _cased_like(old: str, new: str, at_start: bool) -> str:
 
 class _Swapper:
     def __init__(self, swap: Swap) -> None:
-        self._swap, self._terms = swap, sorted(swap, key=len, reverse=True)
+        self._swap = swap
+        self._terms = sorted(swap, key=len, reverse=True)
         choices = "|".join(f"({keyword_pattern([term]).pattern})" for term in self._terms)
         self._pattern = re.compile(choices, re.IGNORECASE)
 
-    def _term(self, found: re.Match[str]) -> str:
-        return self._terms[int(found.lastindex or 0) - 1]
+    def _term(self, match: re.Match[str]) -> str:
+        return self._terms[int(match.lastindex or 0) - 1]
 
     def first_term(self, text: str) -> str | None:
         return next(map(self._term, keyword_matches(self._pattern, text)), None)
 
-    def _replacement(self, found: re.Match[str]) -> str:
-        if not stands_alone(found):
-            return found[0]
-        at_start = found.string[: found.start()].rstrip()[-1:] in ("", ".", "!", "?", '"')
-        return _cased_like(found[0], self._swap[self._term(found)], at_start)
+    def _replacement(self, match: re.Match[str]) -> str:
+        if not stands_alone(match):
+            return match[0]
+        at_start = match.string[: match.start()].rstrip()[-1:] in ("", ".", "!", "?", '"')
+        return _cased_like(match[0], self._swap[self._term(match)], at_start)
 
     def __call__(self, text: str) -> str:
         return self._pattern.sub(self._replacement, text)
 
 
 def swapped_texts(documents: pd.DataFrame, swaps: Sequence[Swap]) -> pd.DataFrame:
-    """A row for each document and swap that changes it. `term` is the first that was found."""
-    rows, texts = [], documents["text"].map(normalise)
+    """A row for each document and swap that changes it. `term` is the swap's first term in the text."""
+    rows = []
+    texts = documents["text"].map(normalise)
     for swap in swaps:
         swapper = _Swapper(swap)
         for row, text in texts.items():
             if term := swapper.first_term(text):
                 rows.append((row, term, swap[term].lower(), swapper(text)))
-    found = pd.DataFrame(rows, columns=["row", "term", "replacement", "swapped_text"])
-    return found.join(documents, on="row").drop(columns="row")
+    swapped = pd.DataFrame(rows, columns=["row", "term", "replacement", "swapped_text"])
+    return swapped.join(documents, on="row").drop(columns="row")
 
 
 def swapped_copies(documents: pd.DataFrame, terms: Sequence[str]) -> pd.DataFrame:
-    """The documents that hold a term, each with one of its swaps made. Which one depends on its text alone."""
-    by_source: dict[frozenset[str], list[_Swapper]] = defaultdict(list)
+    """The documents that hold a term, each with one swap made. The choice of swap depends on the text alone."""
+    by_replaced_terms: dict[frozenset[str], list[_Swapper]] = defaultdict(list)
     for swap in swaps_of(terms):
-        by_source[frozenset(swap)].append(_Swapper(swap))
+        by_replaced_terms[frozenset(swap)].append(_Swapper(swap))
 
     def swapped(text: str) -> str | None:
-        choices = [own for alike in by_source.values() if alike[0].first_term(text) for own in alike]
+        choices = [
+            swapper for swappers in by_replaced_terms.values() if swappers[0].first_term(text) for swapper in swappers
+        ]
         return choices[zlib.crc32(text.encode()) % len(choices)](text) if choices else None
 
     return documents.assign(text=documents["text"].map(normalise).map(swapped)).dropna(subset="text")

@@ -10,14 +10,14 @@ HELD_OUT_SHARE = 0.15
 
 
 def lots(keys: pd.Series, purpose: str) -> pd.Series:
-    """A fixed pseudo-random rank for each key; another for each purpose."""
+    """A fixed pseudo-random sort key for each of `keys`. Each `purpose` gives a different order."""
     return keys.map(lambda key: hashlib.blake2b(f"{purpose}:{key}".encode(), digest_size=8).hexdigest())
 
 
 def assign_splits(documents: pd.DataFrame, labels: pd.DataFrame, wanted: Collection[str]) -> pd.Series:
-    """70/15/15 where no split is given; a validation split out of train where only that is missing.
+    """Each document's split: 70/15/15 if none is given, and validation taken from train if only that is missing.
 
-    Where nothing is trained, all that validation does not take is for testing.
+    If nothing is trained, every document that validation does not take is for testing.
     """
     splits = documents["split"].astype("str")
     if splits.isna().all():
@@ -33,7 +33,7 @@ def assign_splits(documents: pd.DataFrame, labels: pd.DataFrame, wanted: Collect
 
 
 def units_of(documents: pd.DataFrame) -> pd.Series:
-    """What may not be divided: a cluster, or else a document."""
+    """For each document, the unit that no split may divide: its cluster, or else the document itself."""
     return ("cluster " + documents["cluster"].astype("str")).fillna("document " + documents["doc_id"])
 
 
@@ -44,7 +44,7 @@ def _stratified(documents: pd.DataFrame, labels: pd.DataFrame, held_out: list[st
 def divided(
     documents: pd.DataFrame, labels: pd.DataFrame, held_out: Mapping[str, float], purpose: str = "split"
 ) -> pd.Series:
-    """Into these splits by their shares, and the others into train. Stratified by the labels."""
+    """Each document's split, stratified by labels: the `held_out` splits get their shares, and train the rest."""
     unit = units_of(documents)
     has_positive = (labels == "1").groupby(unit).any()
     stratum = pd.Series([row.tobytes().hex() for row in has_positive.to_numpy()], has_positive.index, dtype="str")
@@ -53,7 +53,8 @@ def divided(
     split_of: dict[str, str] = {}
     for _, members in stratum.groupby(stratum):
         units = lots(members.index.to_series(), purpose).sort_values().index
-        sizes = [max(1, round(share * len(units))) * (len(units) > len(held_out)) for share in held_out.values()]
+        can_fill_every_split = len(units) > len(held_out)
+        sizes = [max(1, round(share * len(units))) if can_fill_every_split else 0 for share in held_out.values()]
         names = np.repeat([*held_out, "train"], [*sizes, len(units)])[: len(units)]
         split_of |= dict(zip(units, names.tolist(), strict=True))
     return unit.map(split_of).astype("str")
@@ -65,6 +66,6 @@ def sample(documents: pd.DataFrame, size: int | None, purpose: str) -> pd.DataFr
         return documents
     order = lots(documents["doc_id"], purpose).sort_values().index
     ranked = documents.loc[order]
-    if "fold" in ranked:  # evenly from each, so that every fold's model has some
+    if "fold" in ranked:  # draw evenly from the folds, so that every fold's model has documents
         ranked = ranked.iloc[np.argsort(ranked.groupby("fold", dropna=False).cumcount(), kind="stable")]
     return documents[ranked.groupby("split").cumcount().reindex(documents.index) < size]

@@ -15,7 +15,7 @@ from haspi_assets.errors import InputError, suggestion
 
 
 def in_group(memberships: pd.DataFrame, axis: str | None, group: str | None) -> pd.Series:
-    """The ids in the named group, or with only an axis, in any of its groups."""
+    """The ids of the documents in the named group or, given only an axis, in any group of that axis."""
     members = memberships if axis is None else memberships[memberships["axis"] == axis]
     if group is None:
         return members["doc_id"]
@@ -30,9 +30,9 @@ def in_group(memberships: pd.DataFrame, axis: str | None, group: str | None) -> 
 
 
 def with_outcome(predictions: pd.DataFrame, truth: bool, predicted: bool, label: str | None) -> pd.Series:
-    """The ids that have the outcome for `label`, or without one, for any label."""
+    """The ids of the documents with this truth and prediction for `label`, or for any label if that is None."""
     rows = predictions if label is None else predictions[predictions["label"] == label]
-    rows = rows[rows["split"] != "validation"]  # with folds, a document is in some other model's
+    rows = rows[rows["split"] != "validation"]  # with folds, each document also validates another fold's model
     return rows.loc[((rows["truth"] == truth) & (rows["predicted"] == predicted)).fillna(False), "doc_id"]
 
 
@@ -43,8 +43,8 @@ def background(training: pd.DataFrame | None, options: Mapping[str, Any]) -> lis
 
 
 def _paragraphs(documents: pd.DataFrame) -> list[Any]:
-    given = documents["paragraphs"] if "paragraphs" in documents else [None] * len(documents)
-    return [own if np.iterable(own) else None for own in given]
+    cells = documents["paragraphs"] if "paragraphs" in documents else [None] * len(documents)
+    return [first_words if np.iterable(first_words) else None for first_words in cells]
 
 
 def in_units_of(documents: pd.DataFrame, tokeniser: Tokeniser, unit: Unit) -> list[Tokens]:
@@ -55,7 +55,9 @@ def in_units_of(documents: pd.DataFrame, tokeniser: Tokeniser, unit: Unit) -> li
 def unit_table(documents: pd.DataFrame, unit: Unit) -> pd.DataFrame:
     rows = []
     for doc_id, text, paragraphs in zip(documents["doc_id"], documents["text"], _paragraphs(documents), strict=True):
-        spans = word_spans(text := normalise(text))
-        for index, first, count in zip(*np.unique(units_of(text, unit, paragraphs), True, False, True), strict=True):
+        text = normalise(text)
+        spans = word_spans(text)
+        units = np.unique(units_of(text, unit, paragraphs), return_index=True, return_counts=True)
+        for index, first, count in zip(*units, strict=True):
             rows.append((doc_id, index, first, count, text[spans[first][0] : spans[first + count - 1][1]]))
     return pd.DataFrame(rows, columns=["doc_id", "unit_index", "first_word", "n_words", "unit_text"])

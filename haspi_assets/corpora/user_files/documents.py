@@ -43,10 +43,10 @@ def read_user_file(
         cells = [cell_text(cell).strip() or None for cell in table[column]] if column else None
         return pd.Series(cells, index=table.index, dtype="str")
 
-    numbers = pd.Series(range(1, len(table) + 1), index=table.index).astype("str")
+    row_numbers = pd.Series(range(1, len(table) + 1), index=table.index).astype("str")
     documents = pd.DataFrame(
         {
-            "doc_id": stripped(file.id) if file.id else numbers,
+            "doc_id": stripped(file.id) if file.id else row_numbers,
             "text": table[file.text].map(document_text).astype("str") if file.text else "",
             "cluster": stripped(file.cluster),
             "split": stripped(split),

@@ -24,13 +24,15 @@ Counts = list[tuple[Any, int]]
 
 
 def label_of(cell: Any, rule: LabelRule) -> str | None:
+    """What a cell means under the rule: "1", "0", UNLABELLED, None if empty, or else its text, for the checks."""
     value = canonical(cell)
     positive = [canonical(choice) for choice in rule.positive or []]
     if rule.negative is not None:
-        found = {canonical(item) for item in items} if isinstance(items := as_list(cell), list) else {value}
-        if not found.isdisjoint(positive or ["1"]):
+        items = as_list(cell)
+        cell_classes = {canonical(item) for item in items} if isinstance(items, list) else {value}
+        if not cell_classes.isdisjoint(positive or ["1"]):
             return "1"
-        return UNLABELLED if found.isdisjoint(map(canonical, rule.negative)) else "0"
+        return UNLABELLED if cell_classes.isdisjoint(map(canonical, rule.negative)) else "0"
     if value == UNLABELLED and not positive:
         return repr(value)  # a word in the file, for the checks to refuse
     if positive and isinstance(classes := as_list(cell), list):
@@ -50,8 +52,9 @@ def label_of(cell: Any, rule: LabelRule) -> str | None:
 
 
 def label_notes(file: str, label: str, rule: LabelRule, counts: Counts) -> Iterator[str]:
-    """What the rule decided about cells that it does not name."""
-    left_out, negatives = ([own for own in counts if label_of(own[0], rule) == value] for value in (UNLABELLED, "0"))
+    """Yield notes on how the rule treated the cells that it does not name."""
+    left_out = [(cell, rows) for cell, rows in counts if label_of(cell, rule) == UNLABELLED]
+    negatives = [(cell, rows) for cell, rows in counts if label_of(cell, rule) == "0"]
     if left_out:
         count = f"{sum(rows for _, rows in left_out):,} of {sum(rows for _, rows in counts):,} rows of {file}"
         yield f"{count} are unlabelled for {label}, and are left out of it: {listed(left_out)}."
@@ -61,40 +64,43 @@ def label_notes(file: str, label: str, rule: LabelRule, counts: Counts) -> Itera
 
 
 def listed(counts: Counts) -> str:
-    """For a note, which stands in every report. So a cell that may be somebody's text is not quoted."""
+    """List the most common cells for a note. Every report shows notes, so what may be a document is not quoted."""
     texts = Counter[str]()
     for cell, rows in counts:
         text = cell_text(cell).strip()
         texts["empty" if not text else repr(text) if is_short(text) else "long texts"] += rows
-    shown = [f"{text} ({rows:,})" for text, rows in texts.most_common(_LISTED)]
-    return ", ".join(shown) + (f" and {len(texts) - _LISTED:,} more" if len(texts) > _LISTED else "")
+    entries = [f"{text} ({rows:,})" for text, rows in texts.most_common(_LISTED)]
+    return ", ".join(entries) + (f" and {len(texts) - _LISTED:,} more" if len(texts) > _LISTED else "")
 
 
-def _items(counts: Counts) -> Counter[str]:
-    """Those in a cell that holds a list count one by one."""
+def _item_counts(counts: Counts) -> Counter[str]:
+    """Count the rows that hold each item. The items of a cell that holds a list count one by one."""
     items = Counter[str]()
     for cell, rows in counts:
-        for item in (own or [""]) if isinstance(own := as_list(cell), list) else [own]:
+        content = as_list(cell)
+        cell_items = (content or [""]) if isinstance(content, list) else [content]
+        for item in cell_items:
             items[cell_text(item).strip()] += rows
     return items
 
 
 def absent_classes(rule: LabelRule, counts: Counts) -> list[str]:
-    found, named = set(map(canonical, _items(counts))), [*(rule.positive or []), *(rule.negative or [])]
-    return [cell_text(choice) for choice in named if canonical(choice) not in found]
+    present = set(map(canonical, _item_counts(counts)))
+    named = [*(rule.positive or []), *(rule.negative or [])]
+    return [cell_text(choice) for choice in named if canonical(choice) not in present]
 
 
 def refuse_near_miss(path: Path, rule: LabelRule, cells: pd.Series) -> None:
-    """A class may be absent from a file. One that is almost there is a typing error."""
-    found = set(map(canonical, distinct(cells)[1]))
+    """Refuse a positive class that nearly matches a cell, as a typing error. A class may simply be absent, though."""
+    present = set(map(canonical, distinct(cells)[1]))
     for choice in rule.positive or []:
-        if nearest := difflib.get_close_matches(canonical(choice), found, n=1, cutoff=0.8):
+        if nearest := difflib.get_close_matches(canonical(choice), present, n=1, cutoff=0.8):
             raise InputError(f"{path}: column {rule.column!r} never holds {choice!r}. Did you mean {nearest[0]!r}?")
 
 
 def classes_in(path: Path, cells: pd.Series) -> list[str]:
-    """The column's distinct values, sorted. Of several spellings, the most common one."""
-    spellings = {canonical(name): name for name, _ in _items(counted(cells)).most_common()[::-1]}
+    """The column's distinct values, sorted. A value with several spellings gets the most common one."""
+    spellings = {canonical(name): name for name, _ in _item_counts(counted(cells)).most_common()[::-1]}
     names = {
         key: key if key[0].isdigit() and number_of(name) is not None else name
         for key, name in spellings.items()
@@ -112,7 +118,7 @@ def is_binary(classes: Iterable[Any]) -> bool:
 def read_labels(
     path: Path, table: pd.DataFrame, file: TableFile, known_classes: Collection[str] | None = None
 ) -> tuple[dict[str, pd.Series], list[str]]:
-    """For each label, what Records has for it; and notes."""
+    """Return each label's column of `Records.labels`, and notes on how the cells were read."""
     rules = dict(file.labels)
     if file.classes:
         if not (classes := known_classes or classes_in(path, table[file.classes])):
@@ -136,11 +142,12 @@ def read_labels(
 
 
 def require_binary(path: Path, labels: Mapping[str, pd.Series]) -> None:
-    """For callers that have no asset checks to say so."""
+    """Refuse a label that is not 0, 1 or unlabelled. This is for callers that have no asset checks to do so."""
     for name, values in labels.items():
         if len(wrong := values[~values.isin(["0", "1", UNLABELLED])]):
-            found = "is empty" if pd.isna(first := wrong.iloc[0]) else f"is {first[:40]!r}"
+            first = wrong.iloc[0]
+            problem = "is empty" if pd.isna(first) else f"is {first[:40]!r}"
             raise InputError(
-                f"{path}, row {wrong.index[0]}: the label {name} {found}, and {len(wrong):,} rows in all are neither "
+                f"{path}, row {wrong.index[0]}: the label {name} {problem}, and {len(wrong):,} rows in all are neither "
                 "positive nor negative. To leave them out, name both classes with --positive and --negative."
             )

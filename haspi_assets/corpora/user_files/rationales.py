@@ -18,10 +18,10 @@ Span = tuple[int, int]
 
 
 def read_masks(path: Path, corpus: CorpusSection) -> pd.Series:
-    """By row, a list with the document's one mask, or with none."""
+    """For each row, a list that holds the document's one word mask, or is empty if nothing is marked."""
     assert corpus.rationales and corpus.text
-    column, wanted = corpus.rationales.column, corpus.named_columns
-    table = read_table(path, [column, *wanted], verbatim=True, **corpus.reading)
+    column = corpus.rationales.column
+    table = read_table(path, [column, *corpus.named_columns], verbatim=True, **corpus.reading)
     masks = []
     for row, text, cell in zip(table.index, table[corpus.text].map(document_text), table[column], strict=True):
         where = f"{path.name}, row {row}: column {column!r}"
@@ -45,16 +45,16 @@ def _spans(cell: Any, where: str) -> list[Span]:
     if isinstance(items, list) and all(map(_is_offset, items)):
         return [(int(offset), int(offset) + 1) for offset in items]
     if isinstance(items, list) and all(
-        isinstance(own, list) and len(own) == 2 and all(map(_is_offset, own)) for own in items
+        isinstance(pair, list) and len(pair) == 2 and all(map(_is_offset, pair)) for pair in items
     ):
         return [(int(start), int(end)) for start, end in items]
     raise InputError(problem)
 
 
 def _mask(text: str, spans: list[Span]) -> list[int]:
-    """A word is marked if any of its characters is."""
+    """A 0 or 1 for each word of the text: 1 if a span covers any of the word's characters."""
     if is_unspaced(text) and not unicodedata.is_normalized("NFC", text):  # its words are those of the composed text
-        spans = [(_composed(text[:start]), _composed(text[:end])) for start, end in spans]
+        spans = [(_composed_length(text[:start]), _composed_length(text[:end])) for start, end in spans]
         text = unicodedata.normalize("NFC", text)
     marked = np.zeros(len(text), bool)
     for start, end in spans:
@@ -62,5 +62,5 @@ def _mask(text: str, spans: list[Span]) -> list[int]:
     return [int(marked[start:end].any()) for start, end in word_spans(text)]
 
 
-def _composed(text: str) -> int:
+def _composed_length(text: str) -> int:
     return len(unicodedata.normalize("NFC", text))

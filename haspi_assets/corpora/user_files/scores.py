@@ -21,8 +21,12 @@ from haspi_assets.tables.reading import read_table
 def read_scores(
     path: Path, settings: Mapping[str, Any], required: pd.Series, optional: pd.Series
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Documents × labels, indexed by id; and notes. The `optional` ids are kept if the file has them all."""
-    rules, id_column = {label: ScoreRule(**rule) for label, rule in settings["scores"].items()}, settings["id"]
+    """Return the scores, documents × labels and indexed by id, and notes on how they were read.
+
+    Every `required` id needs a score. The `optional` ids are kept if the file has them all.
+    """
+    rules = {label: ScoreRule(**rule) for label, rule in settings["scores"].items()}
+    id_column = settings["id"]
     columns = [name for rule in rules.values() for name in (rule.column, rule.confidence, id_column) if name]
     table = read_table(path, columns, names=settings["columns"], sheet=settings["sheet"], encoding=settings["encoding"])
     ids = [cell_text(cell).strip() or None for cell in table[id_column]] if id_column else range(1, len(table) + 1)
@@ -35,18 +39,21 @@ def read_scores(
             f"{path} has no score for {len(missing):,} of {len(required):,} documents, "
             f"such as the id {missing.iloc[0]!r}."
         )
-    rows = rows[
-        among(rows["doc_id"], pd.concat([required, optional]) if among(optional, rows["doc_id"]).all() else required)
-    ]
+    has_all_optional = among(optional, rows["doc_id"]).all()
+    wanted_ids = pd.concat([required, optional]) if has_all_optional else required
+    rows = rows[among(rows["doc_id"], wanted_ids)]
     scores = {label: score_column(path, table.loc[rows.index], rule) for label, rule in rules.items()}
     return pd.DataFrame(scores).set_axis(rows["doc_id"]), verdict_notes(table.loc[rows.index], rules)
 
 
 def verdict_notes(table: pd.DataFrame, rules: Mapping[str, ScoreRule]) -> list[str]:
-    """Where several classes count as negative, one of them may be a call that failed."""
-    if len(rules) > 1 or not (rule := next(iter(rules.values()))).positive:
+    """A note that lists the negative classes if there are several, since one may stand for a call that failed."""
+    if len(rules) > 1:
         return []
-    negatives = [own for own in counted(table[rule.column]) if label_of(own[0], rule) == "0"]
+    rule = next(iter(rules.values()))
+    if not rule.positive:
+        return []
+    negatives = [(cell, rows) for cell, rows in counted(table[rule.column]) if label_of(cell, rule) == "0"]
     if len({canonical(cell) for cell, _ in negatives}) < 2:
         return []
     return [f"Taken as negative verdicts in column {rule.column!r}: {listed(negatives)}."]
@@ -55,7 +62,8 @@ def verdict_notes(table: pd.DataFrame, rules: Mapping[str, ScoreRule]) -> list[s
 def score_column(path: Path, table: pd.DataFrame, rule: ScoreRule) -> pd.Series:
     cells = table[rule.column] if rule.positive else with_points(path, table[rule.column])
     values = plain_numbers(cells) if rule.positive is None and rule.at_least is None else None
-    values = each(cells, partial(_score, rule=rule)).astype(float) if values is None else values
+    if values is None:
+        values = each(cells, partial(_score, rule=rule)).astype(float)
     if values.isna().any():
         row = values.isna().idxmax()
         raise InputError(
@@ -76,12 +84,12 @@ def score_column(path: Path, table: pd.DataFrame, rule: ScoreRule) -> pd.Series:
 
 
 def refuse_unused_ids(corpus: CorpusSection, column: str | None) -> None:
-    """A corpus without `id` numbers its rows, and scores by another id would land on the wrong documents."""
+    """Refuse scores that go by an id column of a corpus that numbers its rows: they would go to wrong documents."""
     if corpus.id or not (corpus.path and column):
         return
-    known = [*(rule.column for rule in corpus.labels.values()), *filter(None, [corpus.classes])]
+    label_columns = [*(rule.column for rule in corpus.labels.values()), *filter(None, [corpus.classes])]
     reading: dict[str, Any] = {"names": corpus.columns, "sheet": corpus.sheet, "encoding": corpus.encoding}
-    table = read_table(corpus.path, known, optional=[column], **reading)
+    table = read_table(corpus.path, label_columns, optional=[column], **reading)
     if column in table and any(cell_text(cell).strip() != str(row) for row, cell in enumerate(table[column], 1)):
         raise InputError(
             f"{corpus.path} has the column {column!r} that the scores go by, but its documents are named by row "
@@ -90,13 +98,13 @@ def refuse_unused_ids(corpus: CorpusSection, column: str | None) -> None:
 
 
 def _score(cell: Any, rule: ScoreRule) -> float | None:
-    """A number, or a verdict as 0 or 1."""
-    plain = rule.positive is None and rule.at_least is None
-    return number_of((canonical(cell) if plain else label_of(cell, rule)) or "")
+    """The cell's number, or its verdict as 0 or 1. None if it holds neither."""
+    is_numeric = rule.positive is None and rule.at_least is None
+    return number_of((canonical(cell) if is_numeric else label_of(cell, rule)) or "")
 
 
 def one_sided(scores: np.ndarray) -> str | None:
-    """In words, if scores from 0 to 1 all lie on one side of 0.5."""
+    """If the scores lie from 0 to 1 and all on one side of 0.5, a phrase that says so. Otherwise None."""
     if scores.min() >= 0.5 and scores.max() <= 1:
         return "no score is below 0.5"
     return "no score reaches 0.5" if scores.min() >= 0 and scores.max() < 0.5 else None
