@@ -21,16 +21,14 @@ from warehouse.home import Home
 
 
 def export_model(home: Home, study: str, model: dict[str, Any], encoders: EncoderStore, out: Path) -> None:
-    """`out` appears whole or not at all."""
+    """Write the model to the folder `out`, which appears whole or not at all."""
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} is not an empty folder, and is left as it is. Choose another with --out.")
     if "text_arm" in model:
         raise InputError(f"The arm {model['arm']} calls a model that you have already, so there is nothing to export.")
-    card, encoder, source = (
-        card_of(home, model),
-        encoder_folder(model, encoders),
-        home.store.root / model["fingerprint"],
-    )
+    card = card_of(home, model)
+    encoder = encoder_folder(model, encoders)
+    source = home.store.root / model["fingerprint"]
     out.absolute().parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.absolute().parent) as scratch:
         folder = Path(scratch) / "model"
@@ -44,24 +42,31 @@ def export_model(home: Home, study: str, model: dict[str, Any], encoders: Encode
 
 
 def _write_encoder(encoder: Path, folder: Path) -> None:
-    """With fine-tuned weights in place, so that transformers loads it as it is. LoRA adapters stay beside it."""
-    card, target = Card.load(folder), folder / ENCODER_FOLDER
-    merged = card.finetuned and not card.lora_rank
+    """Write the encoder with any fine-tuned weights in place, so that transformers loads it as it is.
+
+    LoRA adapters stay beside the encoder.
+    """
+    card = Card.load(folder)
+    target = folder / ENCODER_FOLDER
+    merges_weights = card.finetuned and not card.lora_rank
     weights = weight_files(encoder)
-    copied = not merged and any(name.endswith(".safetensors") for name in weights)
+    copies_weights = not merges_weights and any(name.endswith(".safetensors") for name in weights)
     settings = {path for pattern in SETTINGS for path in encoder.glob(pattern) if path.is_file()}
     paths = {path for path in settings if not path.name.endswith(".index.json")}
-    for path in paths | {encoder / name for name in weights if copied}:
-        (copy := target / path.relative_to(encoder)).parent.mkdir(parents=True, exist_ok=True)
+    if copies_weights:
+        paths |= {encoder / name for name in weights}
+    for path in paths:
+        copy = target / path.relative_to(encoder)
+        copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)
-    if copied:
+    if copies_weights:
         return
-    kinds = {
+    model_classes = {
         "pretrained": transformers.AutoModelForSequenceClassification,
         "iq_learn": transformers.AutoModelForCausalLM,
     }
-    model = load_pretrained(kinds.get(card.head, transformers.AutoModel), encoder, Runtime())
-    if merged:
+    model = load_pretrained(model_classes.get(card.head, transformers.AutoModel), encoder, Runtime())
+    if merges_weights:
         tuned = model.get_encoder() if model.config.is_encoder_decoder else model
         tuned.load_state_dict(load_file(folder / ENCODER_WEIGHTS), strict=False)
         (folder / ENCODER_WEIGHTS).unlink()

@@ -29,28 +29,31 @@ _SECTIONS = {
 
 
 def _text(value: Any) -> str:
-    """Markdown that shows the value as it is."""
-    if value is None or isinstance(value, float):
-        return "" if value is None else f"{value:.4f}"
+    """The value as Markdown, escaped so that it shows as it is."""
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return f"{value:.4f}"
     return re.sub(r"[\\`*\[\]<>|&~$#!]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(printable(str(value)).split()))
 
 
 def _table(home: Home, title: str, sql: str, model_id: str) -> list[str]:
-    with query(home, f"{sql} ORDER BY ALL", [model_id]) as (columns, found):
-        rows = [[_text(value) for value in row] for row in found]
+    with query(home, f"{sql} ORDER BY ALL", [model_id]) as (columns, results):
+        rows = [[_text(value) for value in row] for row in results]
     lines = [f"| {' | '.join(row)} |" for row in (columns, ["---"] * len(columns), *rows)]
     return [f"## {title}", "\n".join(lines)] if rows else []
 
 
 def model_card(home: Home, study: str, model: dict[str, Any]) -> str:
-    manifest, encoder = home.read_record(study, "manifest"), Path(model["encoder_location"])
-    chosen = "".join(f", {key} {model[key]}" for key in ("seed", "strength", "fold") if model[key] is not None)
+    manifest = home.read_record(study, "manifest")
+    encoder = Path(model["encoder_location"])
+    variant = "".join(f", {key} {model[key]}" for key in ("seed", "strength", "fold") if model[key] is not None)
     parts = [
         "---\npipeline_tag: text-classification\nlibrary_name: haspi-assets\n---",
         f"# {_text(study)}: {_text(model['arm'])}",
         _text(f"{manifest['description']} {manifest['provenance']}"),
         f"Encoder: {_text(encoder.name if encoder.is_absolute() else encoder)}, revision {model['encoder_revision']}, "
-        f"run in {model['precision']}{chosen}. Its own licence applies to the folder `encoder`. "
+        f"run in {model['precision']}{variant}. Its own licence applies to the folder `encoder`. "
         f"Exported by haspi-assets {version('haspi-assets')}.",
         "```python\nfrom haspi_assets import load_classifier\n\n"
         'load_classifier("THIS_FOLDER").predict(["Some text."])\n```',

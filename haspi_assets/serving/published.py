@@ -51,40 +51,51 @@ def find_model(
         raise InputError(f"The study {study} has no model in {home.path} yet. Run it first.")
     for key, wanted in {"arm": arm, "encoder": encoder, "seed": seed, "fold": fold}.items():
         if wanted is not None:
-            known = list(dict.fromkeys(str(model[key]) for model in models if model[key] is not None))
-            if not (models := [model for model in models if model[key] == wanted]):
-                advice = suggestion(str(wanted), known) if known else f"Leave it out: no {key} applies here."
+            choices = list(dict.fromkeys(str(model[key]) for model in models if model[key] is not None))
+            models = [model for model in models if model[key] == wanted]
+            if not models:
+                advice = suggestion(str(wanted), choices) if choices else f"Leave it out: no {key} applies here."
                 raise InputError(f"The study {study} has no model with {key} {wanted}. {advice}")
+    # Models that can be opened come before tables of scores, and among them the reference arm's come first.
     model = min(
-        models, key=lambda own: (not (own["encoder"] or "text_arm" in own), own["arm"] != manifest["reference"])
+        models,
+        key=lambda candidate: (
+            not (candidate["encoder"] or "text_arm" in candidate),
+            candidate["arm"] != manifest["reference"],
+        ),
     )
-    deciding = (cell for cell in manifest["cells"] if cell.get("model_id") == model["model_id"])
-    return model | {"card": next((cell for cell in deciding if "thresholds" in cell["tables"]), model)["fingerprint"]}
+    model_cells = (cell for cell in manifest["cells"] if cell.get("model_id") == model["model_id"])
+    thresholds_cell = next((cell for cell in model_cells if "thresholds" in cell["tables"]), model)
+    return model | {"card": thresholds_cell["fingerprint"]}
 
 
 def card_of(home: Home, model: dict[str, Any]) -> Card:
-    """With the thresholds that its predictions have."""
+    """The model's card, with the thresholds that its published predictions used."""
     if not (home.store.find(model["fingerprint"]) and home.store.find(model["card"])):
         raise InputError(f"The files of {model['model_id']} are missing or damaged. Run the study again.")
     return Card.load(home.store.root / model["card"])
 
 
 def encoder_folder(model: dict[str, Any], encoders: EncoderStore) -> Path:
-    """Of the very revision that the model was fitted on."""
+    """The folder of the exact encoder revision that the model was fitted on."""
     if model["encoder"] is None:
         raise InputError(f"The arm {model['arm']} is a table of scores, so there is no model to open.")
     return encoders.folder(Encoder(model["encoder_location"], model["encoder_revision"]))
 
 
 def open_model(home: Home, model: dict[str, Any], encoders: EncoderStore, gpu: Gpu) -> Classifier:
-    (placement := gpu.place(model["precision"])).warn_if_slow()
-    runtime, card = Runtime(**asdict(placement)), card_of(home, model)
+    placement = gpu.place(model["precision"])
+    placement.warn_if_slow()
+    runtime = Runtime(**asdict(placement))
+    card = card_of(home, model)
     if "text_arm" in model:
         weights = (encoder_folder(model, encoders), runtime) if model["encoder"] else None
         inputs = model["recipe"]["inputs"]
-        where = Surroundings(home.replies, inputs.get("code"), weights, card.max_length, inputs.get(CHAT_TEMPLATE))
+        surroundings = Surroundings(
+            home.replies, inputs.get("code"), weights, card.max_length, inputs.get(CHAT_TEMPLATE)
+        )
         arm: Any = TypeAdapter(Arm).validate_python(model["text_arm"])
-        return WordClassifier(arm.scorer(card.labels, card.options, where), card)
+        return WordClassifier(arm.scorer(card.labels, card.options, surroundings), card)
     classifier = open_classifier(home.store.root / model["fingerprint"], encoder_folder(model, encoders), runtime)
     classifier.card = card
     return classifier
@@ -99,13 +110,13 @@ def thresholds_by_group(home: Home, model: dict[str, Any]) -> list[dict[str, Any
 
 def study_options(home: Home, study: str, classifier: Classifier, explainer: str) -> Options:
     manifest = home.read_record(study, "manifest")
-    first = next(cell for cell in manifest["cells"] if "documents" in cell["tables"])
+    documents_cell = next(cell for cell in manifest["cells"] if "documents" in cell["tables"])
     section = ExplainSection.model_validate(manifest["explain"])
     settings = {"unit": section.unit} | section.options_of(explainer)
     if ":" in explainer:
         file, function = split_reference(explainer)
         settings["own"] = load_own(section.files.get(explainer) or file, function)
-    training = Artefact(home.store.root / first["fingerprint"]).table("documents")
+    training = Artefact(home.store.root / documents_cell["fingerprint"]).table("documents")
     return explainer_options(settings, background(training, settings), classifier.tokeniser)
 
 
@@ -116,7 +127,7 @@ def load_own(file: Path, function: str) -> Callable[..., Any]:
 
 
 def stored_document(home: Home, study: str, doc_id: str) -> dict[str, Any]:
-    """With its text, split and fold, and its context and paragraphs if it has any."""
+    """A document of the study, with its text, split and fold, and its context and paragraphs if it has any."""
     cells = (cell for cell in home.read_record(study, "manifest").get("cells", []) if "documents" in cell["tables"])
     for artefact in filter(None, (home.store.find(cell["fingerprint"]) for cell in cells)):
         for row in artefact.table("documents").loc[lambda rows: rows["doc_id"] == doc_id].to_dict("records"):
@@ -134,7 +145,10 @@ def explain_text(
     unit: Unit | None = None,
     paragraphs: Sequence[int] | None = None,
 ) -> tuple[str, Explanation]:
-    """By default exactly, and where the model rules that out, by Kernel SHAP."""
+    """Explain one text, and return the explainer's name with the explanation.
+
+    The default explainer is `exact`, or Kernel SHAP where the model rules that out.
+    """
     name = explainer or ("exact" if classifier.own_explainer == "exact" else "kernel_shap")
     if name not in EXPLAINERS and not re.fullmatch(r".+\.py:[^\W\d]\w*", name):
         raise InputError(f"There is no explainer {name!r}. {suggestion(name, EXPLAINERS)}")
@@ -142,7 +156,8 @@ def explain_text(
         raise InputError("No label has both classes in train, so there is no score to explain.")
     if context and not classifier.card.context:
         raise InputError("This model reads no context: only arms fitted with a `corpus.context` do.")
-    if (settings := options(name)).own is None and ":" in name:
+    settings = options(name)
+    if settings.own is None and ":" in name:
         settings = replace(settings, own=load_own(*split_reference(name)))
     tokens = in_units(classifier.tokeniser([(context, text)])[0], text, unit or settings.unit, paragraphs)
     try:

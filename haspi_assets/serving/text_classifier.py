@@ -20,11 +20,11 @@ Texts = str | Iterable[str]
 
 def _listed(texts: Texts) -> list[str]:
     listed = [texts] if isinstance(texts, str) else list(texts)
-    for place, text in enumerate(listed):
+    for position, text in enumerate(listed):
         if not isinstance(text, str):
-            raise InputError(f"Item {place} is {text!r}, not a text.")
+            raise InputError(f"Item {position} is {text!r}, not a text.")
         if fault := fault_of(text):
-            raise InputError(f"Item {place} {fault}.")
+            raise InputError(f"Item {position} {fault}.")
     return listed
 
 
@@ -43,34 +43,37 @@ class TextClassifier:
         """A row a text and a column a label. These are the scores of the table `predictions`."""
         if contexts is not None and not self.model.card.context:
             raise InputError("This model reads no context: its study has no `corpus.context`.")
-        read = _listed(texts) if contexts is None else list(zip(_listed(contexts), _listed(texts), strict=True))
-        return pd.DataFrame(self.model.score(self.model.tokeniser(read)), columns=self.labels)
+        inputs = _listed(texts) if contexts is None else list(zip(_listed(contexts), _listed(texts), strict=True))
+        return pd.DataFrame(self.model.score(self.model.tokeniser(inputs)), columns=self.labels)
 
     def predict(
         self, texts: Texts, contexts: Texts | None = None, groups: Iterable[Collection[str]] | None = None
     ) -> pd.DataFrame:
         """The verdicts, in the same shape. `groups` has each text's group names, for an arm with group thresholds."""
         scores = self.score(texts, contexts)
-        cuts: dict[str, Any] = dict.fromkeys(self.labels) | self.model.card.thresholds(scores.to_numpy())
+        thresholds: dict[str, Any] = dict.fromkeys(self.labels) | self.model.card.thresholds(scores.to_numpy())
         if self._group_thresholds:
             if groups is None:
                 raise InputError("This arm has a threshold for each group. Pass each text's `groups`.")
-            cuts |= self._thresholds_of([{name.casefold() for name in _listed(own)} for own in groups])
-        verdicts = {label: pd.NA if cut is None else scores[label] >= cut for label, cut in cuts.items()}
+            thresholds |= self._thresholds_of([{name.casefold() for name in _listed(names)} for names in groups])
+        verdicts = {
+            label: pd.NA if threshold is None else scores[label] >= threshold for label, threshold in thresholds.items()
+        }
         return pd.DataFrame(verdicts, scores.index).astype("boolean")
 
     def _thresholds_of(self, groups: list[set[str]]) -> dict[str, np.ndarray]:
-        known = {row["group_name"].casefold() for row in self._group_thresholds if row["group_name"]}
-        if unknown := sorted(set().union(*groups) - known):
+        known_groups = {row["group_name"].casefold() for row in self._group_thresholds if row["group_name"]}
+        if unknown := sorted(set().union(*groups) - known_groups):
             warnings.warn(
-                f"These groups have no threshold and are ignored: {unknown}. Known: {sorted(known)}.", stacklevel=3
+                f"These groups have no threshold and are ignored: {unknown}. Known: {sorted(known_groups)}.",
+                stacklevel=3,
             )
-        found = {}
+        thresholds = {}
         for label, rows in pd.DataFrame(self._group_thresholds).groupby("label"):
             rows = rows.sort_values("group_name")  # the documents in no group come last
-            members = np.array([[name.casefold() in own for name in rows["group_name"].dropna()] for own in groups])
-            found[str(label)] = document_thresholds(members, rows["threshold"].to_numpy())
-        return found
+            members = np.array([[name.casefold() in names for name in rows["group_name"].dropna()] for names in groups])
+            thresholds[str(label)] = document_thresholds(members, rows["threshold"].to_numpy())
+        return thresholds
 
     def explain(self, text: str, explainer: str | None = None, context: str = "") -> pd.DataFrame:
         """Each word's share of each label's score. The last two rows are the special tokens' and the base value."""
@@ -81,6 +84,7 @@ class TextClassifier:
         explanation = self._explain(text, context, explainer)[1]
         if explanation.instability:
             warnings.warn(f"This estimate is unstable: {explanation.instability}.", stacklevel=2)
-        (read, values, special), words = explanation.by_word(), split_words(text)
-        index = pd.Index([*(words[at] for at in read), "(special tokens)", "(base)"], name="word")
-        return pd.DataFrame(np.vstack([values, special, explanation.base_value]), index, self.labels)
+        positions, values, special_values = explanation.by_word()
+        words = split_words(text)
+        index = pd.Index([*(words[position] for position in positions), "(special tokens)", "(base)"], name="word")
+        return pd.DataFrame(np.vstack([values, special_values, explanation.base_value]), index, self.labels)
