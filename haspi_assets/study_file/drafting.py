@@ -71,7 +71,10 @@ class Draft:
 
 
 def write_draft(path: Path, out: Path, name: str, columns: Sequence[str], options: Audit, corpus: Settings) -> Draft:
-    """`columns` hold labels, and `corpus` has further keys of that section."""
+    """Write a draft study of the table `path` to `out`.
+
+    `columns` are the columns that hold labels, and `corpus` has further keys of the section `corpus`.
+    """
     if out.exists():
         raise InputError(f"{out} exists already, and is left as it is. Choose another name with --out.")
     if not (corpus.get("text") or (options.predicted and options.groups)):
@@ -81,19 +84,20 @@ def write_draft(path: Path, out: Path, name: str, columns: Sequence[str], option
     table = read_columns(path, [corpus.get("text"), *columns, *options.columns], corpus)
     rules, decisions = dict[str, Any](), list[str]()
     for column in columns:
-        own = replace(options, truth=column).labels(path, table)
-        rules |= {f"{column}_{label}" if label in rules else label: rule for label, rule in own.items()}
-        if len(own) > 1:
+        column_rules = replace(options, truth=column).labels(path, table)
+        rules |= {f"{column}_{label}" if label in rules else label: rule for label, rule in column_rules.items()}
+        if len(column_rules) > 1:
             decisions.append(
                 f"Each value of {column!r} is a label of its own. For just one, use --positive CLASS, and where some "
                 "rows are not labelled, --negative CLASS. To predict exactly one, add `exclusive: true` to `corpus`."
             )
     groups = {axis: _group_rule(path, table[axis], rule, decisions) for axis, rule in options.group_rules().items()}
     relative = os.path.relpath(path.resolve(), out.resolve().parent)
-    given = {arm: own | {"path": relative} for arm, own in options.arms(path, table, rules).items()}
+    score_arms = {arm_name: arm | {"path": relative} for arm_name, arm in options.arms(path, table, rules).items()}
     settings = {"name": name, "corpus": {"path": relative, "labels": rules} | corpus, "groups": groups, "encoders": "-"}
-    decisions += _doubts(path, table, validate(settings | {"arms": given or {"linear": {"method": "frozen"}}}, "init"))
-    comments = (textwrap.wrap(printable(f"To decide: {own}"), 116) for own in decisions)
+    study = validate(settings | {"arms": score_arms or {"linear": {"method": "frozen"}}}, "init")
+    decisions += _doubts(path, table, study)
+    comments = (textwrap.wrap(printable(f"To decide: {decision}"), 116) for decision in decisions)
     draft = _TEMPLATE.format(
         decisions="".join(f"# {line}\n" for lines in comments for line in lines),
         name=_quoted(name),
@@ -101,7 +105,7 @@ def write_draft(path: Path, out: Path, name: str, columns: Sequence[str], option
         reading="".join(f"  {key}: {_quoted(value)}\n" for key, value in corpus.items()),
         labels=_lines(rules, 4),
         groups=_lines(groups, 2) or _DEFAULT_GROUPS,
-        arms=f"arms:\n{_lines(given, 2)}" if given else _TRAINED.format(label=_quoted(next(iter(rules)))),
+        arms=f"arms:\n{_lines(score_arms, 2)}" if score_arms else _TRAINED.format(label=_quoted(next(iter(rules)))),
     )
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(draft, encoding="utf-8")
@@ -122,13 +126,16 @@ def _group_rule(path: Path, cells: pd.Series, rule: Settings, decisions: list[st
 
 
 def _doubts(path: Path, table: pd.DataFrame, study: Study) -> Iterator[str]:
-    """What a run would note. What it would refuse is refused here."""
+    """Yield the notes that a run of the study would make, and refuse what a run would refuse."""
     labels, notes = read_labels(path, table, study.corpus)
     require_binary(path, labels)
     yield from notes
     for axis, rule in study.groups.items():
         yield from column_groups(table, axis, rule, path)[1]
     for arm in study.arms.values():
-        for own in arm.scores.values() if isinstance(arm, ScoresArm) else ():
-            if side := one_sided(score_column(path, table, own).to_numpy()):
-                yield f"In column {own.column!r}, {side}. If it is a winning class's confidence, give --confidence."
+        if not isinstance(arm, ScoresArm):
+            continue
+        for score_rule in arm.scores.values():
+            if side := one_sided(score_column(path, table, score_rule).to_numpy()):
+                advice = "If it is a winning class's confidence, give --confidence."
+                yield f"In column {score_rule.column!r}, {side}. {advice}"

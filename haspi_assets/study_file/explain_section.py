@@ -57,7 +57,7 @@ class Where(Section):
 
 class Retrain(Section):
     documents: Annotated[Count | None, _word_for("all", None)] = 2000
-    """Of each split."""
+    """How many documents of each split to use."""
     top_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
 
 
@@ -95,7 +95,7 @@ class ExplainSection(Section):
 
     @property
     def files(self) -> dict[str, Path | None]:
-        """By the name that an explainer has in the tables, a user's file."""
+        """For each explainer, by its name in the tables, the user's file that defines it. None if it is built in."""
         return {Path(name).name: split_reference(name)[0] if ".py" in name else None for name in self.explainers}
 
     def options_of(self, explainer: str) -> dict[str, Any]:

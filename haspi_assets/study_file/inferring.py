@@ -17,15 +17,16 @@ from haspi_assets.tables.reading import read_table
 
 
 def name_for(path: Path) -> str:
-    plain = unicodedata.normalize("NFKD", Path(path.name.removesuffix(".gz")).stem).encode("ascii", "ignore").decode()
-    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", plain).strip("_.-")[:70] or "study"
+    stem = Path(path.name.removesuffix(".gz")).stem
+    ascii_stem = unicodedata.normalize("NFKD", stem).encode("ascii", "ignore").decode()
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", ascii_stem).strip("_.-")[:70] or "study"
     return f"my-{name}" if name.lower() in BUILT_IN else name
 
 
 def arm_names(columns: Sequence[str]) -> list[str]:
-    plain = [re.sub(r"[^A-Za-z0-9_.-]+", "_", column).strip("_.-")[-70:].lstrip("_.-") for column in columns]
-    is_clear = all(plain) and len({slug(name).lower() for name in plain}) == len(plain)
-    return plain if is_clear else [f"{name or 'model'}_{number}" for number, name in enumerate(plain, 1)]
+    names = [re.sub(r"[^A-Za-z0-9_.-]+", "_", column).strip("_.-")[-70:].lstrip("_.-") for column in columns]
+    are_distinct = all(names) and len({slug(name).lower() for name in names}) == len(names)
+    return names if are_distinct else [f"{name or 'model'}_{number}" for number, name in enumerate(names, 1)]
 
 
 def read_columns(path: Path, wanted: Sequence[str | None], reading: Mapping[str, Any]) -> pd.DataFrame:
@@ -36,7 +37,8 @@ def read_columns(path: Path, wanted: Sequence[str | None], reading: Mapping[str,
         "sheet": reading.get("sheet"),
         "encoding": reading.get("encoding", "utf-8"),
     }
-    if (table := read_table(path, list(filter(None, wanted)), **options)).empty:
+    table = read_table(path, list(filter(None, wanted)), **options)
+    if table.empty:
         raise InputError(f"{path} has no rows.")
     return table
 
@@ -44,7 +46,7 @@ def read_columns(path: Path, wanted: Sequence[str | None], reading: Mapping[str,
 def label_rules(
     path: Path, cells: pd.Series, positive: Sequence[str], negative: Sequence[str] = (), at_least: float | None = None
 ) -> Settings:
-    """One label for a yes/no column or a list of positive values. Otherwise one label a class."""
+    """The label rules of a column: one for a yes/no column or a list of positive values, otherwise one per class."""
     column = str(cells.name)
     if at_least is not None:
         if positive or negative:
@@ -53,7 +55,9 @@ def label_rules(
     classes = classes_in(path, cells)
     if negative and set(map(canonical, negative)).isdisjoint(map(canonical, [*classes, *distinct(cells)[1]])):
         raise InputError(f"{path}: column {column!r} never holds {negative[0]!r}. {suggestion(negative[0], classes)}")
-    if positive := positive or ["1"] * bool(negative):
+    if negative and not positive:
+        positive = ["1"]
+    if positive:
         if set(map(canonical, positive)).isdisjoint(map(canonical, classes)):
             raise InputError(
                 f"{path}: column {column!r} never holds {positive[0]!r}. {suggestion(positive[0], classes)}"

@@ -26,7 +26,8 @@ def load_study(study: str | Path, overrides: Settings | None = None) -> Study:
     with _refusing_impossible_paths(str(study)):
         path = locate(str(study), Path.cwd())
         settings = _merge(_read_with_parents(path, ()), overrides or {})
-    refuse_unknown_names(loaded := validate(settings | {"base_dir": path.parent}, str(study)))
+    loaded = validate(settings | {"base_dir": path.parent}, str(study))
+    refuse_unknown_names(loaded)
     return loaded
 
 
@@ -43,7 +44,10 @@ def _refusing_impossible_paths(origin: str) -> Iterator[None]:
 
 
 def study_of(settings: Mapping[str, Any], overrides: Settings, frames: Path) -> Study:
-    """From a dict with a study file's keys. A frame may stand for a path, and is stored in the folder `frames`."""
+    """Make a Study from a dict with a study file's keys.
+
+    A frame may stand for a path, and is then stored in the folder `frames`.
+    """
 
     def plain(value: Any, depth: int) -> Any:
         if depth > limits.STUDY_DEPTH:
@@ -52,13 +56,16 @@ def study_of(settings: Mapping[str, Any], overrides: Settings, frames: Path) -> 
             return {key: plain(inner, depth + 1) for key, inner in value.items()}
         if isinstance(value, list | tuple):
             return [plain(inner, depth + 1) for inner in value]
-        return str(store_frame(value, frames)) if is_frame(value) else str(value) if isinstance(value, Path) else value
+        if is_frame(value):
+            return str(store_frame(value, frames))
+        return str(value) if isinstance(value, Path) else value
 
-    own = plain(settings, 0)
+    resolved = plain(settings, 0)
     with _refusing_impossible_paths("The study"):
-        own = _with_parents(own, Path.cwd(), ())
-        _anchor_encoders(own, Path.cwd())
-    refuse_unknown_names(loaded := validate(_merge(own, overrides) | {"base_dir": Path.cwd()}, "study"))
+        resolved = _with_parents(resolved, Path.cwd(), ())
+        _anchor_encoders(resolved, Path.cwd())
+    loaded = validate(_merge(resolved, overrides) | {"base_dir": Path.cwd()}, "study")
+    refuse_unknown_names(loaded)
     return loaded
 
 
@@ -75,10 +82,11 @@ def validate(settings: Settings, origin: str) -> Study:
         return Study.model_validate(settings)
     except ValidationError as error:
         problem = error.errors()[0]
-        raise InputError(": ".join(filter(None, [origin, _key(settings, problem["loc"]), _what(problem)]))) from None
+        parts = [origin, _key_at_fault(settings, problem["loc"]), _describe(problem)]
+        raise InputError(": ".join(filter(None, parts))) from None
 
 
-def _key(settings: Any, location: Sequence[str | int]) -> str:
+def _key_at_fault(settings: Any, location: Sequence[str | int]) -> str:
     """The dotted key at fault, without the names of types that pydantic puts in between."""
     parts = []
     for part in location:
@@ -88,7 +96,7 @@ def _key(settings: Any, location: Sequence[str | int]) -> str:
     return ".".join(parts)
 
 
-def _what(problem: Any) -> str:
+def _describe(problem: Any) -> str:
     if problem["type"] == "missing":
         return f"`{problem['loc'][-1]}` is missing"
     if problem["type"] == "union_tag_not_found":
@@ -97,8 +105,8 @@ def _what(problem: Any) -> str:
         return f"there is no method {problem['ctx']['tag']!r}. Choose from: {problem['ctx']['expected_tags']}."
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])
-    found = "" if isinstance(problem["input"], dict) else f", not {problem['input']!r}"
-    return f"{problem['msg']}{found}"
+    given = "" if isinstance(problem["input"], dict) else f", not {problem['input']!r}"
+    return f"{problem['msg']}{given}"
 
 
 def command_line_overrides(
@@ -115,7 +123,7 @@ def command_line_overrides(
 
 
 def overrides_of(values: Mapping[str, Any], encoders: Sequence[str], data_dir: str | Path | None) -> Settings:
-    """From dotted keys. Paths are relative to the current folder."""
+    """Nest values that have dotted keys as a study file would. Paths are relative to the current folder."""
     overrides: Settings = {}
     for key, value in values.items():
         *sections, last = key.split(".")
@@ -145,7 +153,8 @@ def _read_with_parents(path: Path, children: tuple[Path, ...]) -> Settings:
     if path.stat().st_size > limits.STUDY_FILE_BYTES:
         raise InputError(f"{path} is too large for a study file. For a table, start with `haspi-assets init`.")
     is_table = path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".gz", ".parquet", ".xlsx")
-    if not isinstance(settings := None if is_table else parse_yaml(path.read_bytes(), str(path)), dict):
+    settings = None if is_table else parse_yaml(path.read_bytes(), str(path))
+    if not isinstance(settings, dict):
         raise InputError(
             f"{path} is not a study file: it should hold the keys `name`, `corpus` and `arms`. "
             "For a table, start with `haspi-assets init` or `audit`."
@@ -169,13 +178,14 @@ def _sections(value: Any) -> list[Settings]:
 
 
 def _read_suite(path: Path) -> Any:
-    """It becomes part of the study, so editing it counts as editing the study file. JSON is YAML."""
+    """Read a YAML or JSON suite of expectations into the study, so that editing the suite edits the study."""
     if not path.is_file() or path.stat().st_size > limits.STUDY_FILE_BYTES:
         raise InputError(f"corpus.expectations: there is no file {path} of up to {limits.STUDY_FILE_BYTES:,} bytes.")
     return parse_yaml(path.read_bytes(), str(path)) or []
 
 
 def _anchor_files(settings: Settings, folder: Path) -> None:
+    """Make the settings' file paths absolute, in place, and read in a suite of expectations that is a file."""
     corpus = _sections({"corpus": settings.get("corpus")})
     for section in corpus:
         if isinstance(suite := section.get("expectations"), str):
@@ -198,6 +208,8 @@ def _names_a_file(section: Settings, key: str, folder: Path) -> bool:
 
 
 def _anchor_encoders(settings: Settings, folder: Path) -> None:
+    """Make absolute, in place, each encoder or model that names a folder under `folder`."""
+
     def anchored(name: Any) -> Any:
         return str((folder / str(name)).resolve()) if (folder / str(name)).is_dir() else name
 
@@ -215,7 +227,9 @@ def _merge(base: Settings, changes: Settings) -> Settings:
     stale: Settings = {}
     corpus, old_corpus = changes.get("corpus"), base.get("corpus")
     if isinstance(corpus, dict) and isinstance(old_corpus, dict):
-        if corpus.get("source", None if "path" in corpus else old_corpus.get("source")) != old_corpus.get("source"):
+        old_source = old_corpus.get("source")
+        new_source = corpus.get("source", None if "path" in corpus else old_source)
+        if new_source != old_source:
             stale |= {
                 "corpus": None,
                 "folds": {"column": None} if isinstance(base.get("folds"), dict) else base.get("folds"),
@@ -229,7 +243,7 @@ def _merge(base: Settings, changes: Settings) -> Settings:
 
 
 def overlay(base: Settings, changes: Settings) -> Settings:
-    """Sections merge, other values replace, and null removes."""
+    """Lay `changes` over `base`: sections merge, other values replace, and null removes."""
     merged = dict(base)
     for key, value in changes.items():
         if value is None:

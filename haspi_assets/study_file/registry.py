@@ -31,12 +31,12 @@ class Request:
     """Empty for an audit or a dict, which has no file."""
     overrides: Settings
     outdated_file: str = ""
-    """Where the study's file is gone or has another `name`, a message that says so. `study` is then as last run."""
+    """If the study's file is gone or has another `name`, a message that says so. `study` is then as last run."""
 
     @property
     def warning(self) -> str:
-        """For a caller that goes on with the study, or empty."""
-        return self.outdated_file and f"{self.outdated_file} Going on with the settings of its last run."
+        """The warning to show when going on with a study whose file is outdated. Otherwise empty."""
+        return f"{self.outdated_file} Going on with the settings of its last run." if self.outdated_file else ""
 
     def remember(self, home: Home) -> None:
         name = self.study.name
@@ -50,7 +50,7 @@ class Request:
 def find_study(argument: str, home: Home, overrides: Settings | None = None) -> Request:
     """What STUDY means on the command line: a built-in name, a YAML file, or a name known to this home."""
     overrides = overrides or {}
-    known = home.study_names()
+    study_names = home.study_names()
     if argument in BUILT_IN:
         record = home.read_record(argument, "study")
         # Where the files lie is no setting of the study, so it carries over; nothing else does.
@@ -61,27 +61,30 @@ def find_study(argument: str, home: Home, overrides: Settings | None = None) -> 
         return Request(load_study(argument, overrides), argument, overrides)
     if Path(argument).expanduser().is_file():
         return Request(load_study(argument, overrides), str(locate(argument, Path.cwd())), overrides)
-    if argument not in known:
-        raise InputError(f"There is no study or study file {argument!r}. {suggestion(argument, [*BUILT_IN, *known])}")
+    if argument not in study_names:
+        raise InputError(
+            f"There is no study or study file {argument!r}. {suggestion(argument, [*BUILT_IN, *study_names])}"
+        )
     return recall(argument, home, overrides)
 
 
 def register_built_in(study: Study, home: Home) -> None:
-    """A built-in study that is first built from the UI is not known to the home yet."""
+    """Make a built-in study known to the home, which it is not yet when it is first built from the UI."""
     if study.name not in home.study_names():
         Request(study, study.name, {}).remember(home)
 
 
 def name_of(argument: str, home: Home) -> str:
-    """For commands that read results. A known name needs no file."""
+    """The name of the study that an argument means, for commands that read results. A known name needs no file."""
     return argument if argument in home.study_names() else find_study(argument, home).study.name
 
 
 def recall(name: str, home: Home, overrides: Settings | None = None) -> Request:
-    """A known or built-in study: its file as it is now, or as it was if the file has gone, with its last options."""
+    """Load a known or built-in study with its last options: from its file, or as last run if the file has gone."""
     if not (record := home.read_record(name, "study")):
         return Request(load_study(name, overrides), name, overrides or {})
-    origin, overrides = record["origin"], combined_overrides(record["overrides"], overrides or {})
+    origin = record["origin"]
+    overrides = combined_overrides(record["overrides"], overrides or {})
     if origin in BUILT_IN or Path(origin).is_file():
         study = load_study(origin, overrides)
         if study.name == name:

@@ -66,12 +66,14 @@ class Study(Section):
     @model_validator(mode="before")
     @classmethod
     def _highest_given_score_wins(cls, values: Any) -> Any:
-        """Equal thresholds, in place of those that a table of scores would take from validation."""
+        """With exclusive classes, give a table of scores equal thresholds, not thresholds tuned on validation."""
         corpus, arms = (values.get(key) if isinstance(values, dict) else None for key in ("corpus", "arms"))
         if not (isinstance(corpus, dict) and corpus.get("exclusive") and isinstance(arms, dict)):
             return values
-        given = {name: arm for name, arm in arms.items() if isinstance(arm, dict) and arm.get("method") == "scores"}
-        return values | {"arms": arms | {name: {"threshold": 0.5} | arm for name, arm in given.items()}}
+        score_arms = {
+            name: arm for name, arm in arms.items() if isinstance(arm, dict) and arm.get("method") == "scores"
+        }
+        return values | {"arms": arms | {name: {"threshold": 0.5} | arm for name, arm in score_arms.items()}}
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
@@ -125,10 +127,11 @@ class Study(Section):
                 )
             if objection := arm.objection_to(self.corpus, folds=bool(self.folds)):
                 raise ValueError(f"arms.{name}: {objection}")
-        keywords = any(
+        has_text_groups = any(
             rule.keywords or rule.entities for split in self.splits for rule in self.groups_of(split).values()
         )
-        if (self.has_encoders or keywords or self.corpus.rationales) and not (self.corpus.text or self.corpus.source):
+        needs_texts = self.has_encoders or has_text_groups or self.corpus.rationales
+        if needs_texts and not (self.corpus.text or self.corpus.source):
             raise ValueError("corpus: `text` is missing. Give `path`, `text` and `labels`, or a `source`")
         if self.explain.background and "train" not in self.own_splits:
             raise ValueError("explain.background comes from the training split, and no arm of this study has one")
@@ -149,11 +152,12 @@ class Study(Section):
     def _axes_exist(self) -> Self:
         for name, arm in self.arms.items():
             if arm.intervention and not arm.terms:
-                axes = getattr(self, section := self._section_of_axes(name))
+                section = self._section_of_axes(name)
+                axes = getattr(self, section)
                 if not axes:
-                    own = "`terms`, or " * (arm.access is Access.TEXTS)
+                    alternative = "`terms`, or " if arm.access is Access.TEXTS else ""
                     raise ValueError(
-                        f"arms.{name}: `{arm.intervention}` needs {own}an axis under the study's `{section}`"
+                        f"arms.{name}: `{arm.intervention}` needs {alternative}an axis under the study's `{section}`"
                     )
                 if arm.axis is None and len(axes) != 1:
                     raise ValueError(f"arms.{name}: say with `axis` which of the study's `{section}` it acts on")
@@ -165,8 +169,8 @@ class Study(Section):
         for rules in map(self.groups_of, self.splits):
             for axis, rule in rules.items():
                 for part in rule.intersect or []:
-                    plain = [name for name in rules if not rules[name].intersect]
-                    one_of(part, plain, f"axis for groups.{axis} to intersect called")
+                    plain_axes = [name for name in rules if not rules[name].intersect]
+                    one_of(part, plain_axes, f"axis for groups.{axis} to intersect called")
         return self
 
     def _section_of_axes(self, arm: str) -> str:
@@ -176,7 +180,7 @@ class Study(Section):
         return self.arms[arm].axis or next(iter(getattr(self, self._section_of_axes(arm))), "")
 
     def axes_selected_on(self, name: str) -> list[str]:
-        """The one that `select` names, or that the arm acts on, or else all."""
+        """The axes whose gaps choose the arm's strength: the one `select` names or the arm acts on, or else all."""
         arm = self.arms[name]
         axis = (arm.select and arm.select.axis) or (arm.intervention and not arm.terms and self.axis_of(name))
         return [axis] if axis in self.groups else list(self.groups)
@@ -194,14 +198,14 @@ class Study(Section):
 
     @property
     def own_splits(self) -> list[str]:
-        """Those that the corpus is divided into: only what some arm needs."""
+        """The splits that the corpus is divided into: test, and any other that some arm needs."""
         return [
             name for name in SPLITS if name == "test" or any(name in self.splits_fitted_on(arm) for arm in self.arms)
         ]
 
     @property
     def splits(self) -> list[str]:
-        """As they are stored. With folds, every document of the corpus is in `test`."""
+        """The splits as they are stored, with the files under `evaluate`. With folds, the whole corpus is `test`."""
         return [*(["test"] if self.folds else self.own_splits), *self.evaluate]
 
     @property
@@ -209,9 +213,9 @@ class Study(Section):
         return ["test", *self.evaluate]
 
     def encoders_of(self, name: str) -> list[str | None]:
-        """A table of scores has the one encoder None."""
+        """The encoders that an arm runs on. For a table of scores, [None]."""
         return self.arms[name].encoders_among(self.encoders or [])
 
     def groups_of(self, split: str) -> dict[str, GroupRule]:
-        """The study's axes; for a file under `evaluate`, its own as well."""
+        """The axes that apply to a split: the study's, and for a file under `evaluate`, that file's as well."""
         return self.groups | self.evaluate[split].groups if split in self.evaluate else self.groups

@@ -17,12 +17,9 @@ def _swap_terms(value: Any) -> Any:
 
 
 def _swappable(terms: list[str]) -> list[str]:
-    plain = [term for term in terms if "/" not in term]
-    if not (
-        len(plain) != 1
-        and len(plain) <= 50
-        and all(re.fullmatch(r"[^/]*\w[^/]*(/[^/]*\w[^/]*)?", term) for term in terms)
-    ):
+    n_plain = sum("/" not in term for term in terms)
+    term_or_pair = r"[^/]*\w[^/]*(/[^/]*\w[^/]*)?"
+    if n_plain == 1 or n_plain > 50 or not all(re.fullmatch(term_or_pair, term) for term in terms):
         raise ValueError("give 2 to 50 terms that replace one another, or pairs written as he/she")
     return terms
 

@@ -19,10 +19,14 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
 
 
 def _require_small(text: str | bytes, origin: str) -> None:
-    """From the stream of events, so that nothing is built, and an alias costs one addition."""
-    size, deepest = 0, [0]
-    opened: list[tuple[str | None, int]] = []
-    anchored: dict[str | None, tuple[int, int]] = {}
+    """Refuse YAML that is too deep or too large once its aliases are expanded.
+
+    Only the stream of events is read, so that nothing is built, and an alias costs one addition.
+    """
+    size = 0
+    deepest = [0]  # the greatest depth reached in the document, and in each open collection
+    opened: list[tuple[str | None, int]] = []  # each open collection's anchor, and the size at its start
+    anchored: dict[str | None, tuple[int, int]] = {}  # each anchor's size and depth
     for event in YAML(typ="safe", pure=True).parse(text):
         where = f"{origin}, line {event.start_mark.line + 1}"
         if isinstance(event, events.CollectionStartEvent):
@@ -30,16 +34,19 @@ def _require_small(text: str | bytes, origin: str) -> None:
             deepest.append(len(opened))
             size += 1
         elif isinstance(event, events.CollectionEndEvent):
-            (anchor, start), depth = opened.pop(), deepest.pop()
-            anchored[anchor], deepest[-1] = (size - start, depth - len(opened)), max(deepest[-1], depth)
+            anchor, start = opened.pop()
+            depth = deepest.pop()
+            anchored[anchor] = (size - start, depth - len(opened))
+            deepest[-1] = max(deepest[-1], depth)
         elif isinstance(event, events.ScalarEvent):
             anchored[event.anchor] = (len(event.value) + 1, 0)
             size += len(event.value) + 1
         elif isinstance(event, events.AliasEvent):
             if any(anchor == event.anchor for anchor, _ in opened):
                 raise InputError(f"{where}: the alias *{event.anchor} stands inside its own anchor.")
-            own_size, own_depth = anchored.get(event.anchor, (0, 0))
-            size, deepest[-1] = size + own_size, max(deepest[-1], len(opened) + own_depth)
+            alias_size, alias_depth = anchored.get(event.anchor, (0, 0))
+            size += alias_size
+            deepest[-1] = max(deepest[-1], len(opened) + alias_depth)
         if deepest[-1] > limits.STUDY_DEPTH:
             raise InputError(f"{where}: nested more than {limits.STUDY_DEPTH} levels deep, which is the limit.")
         if size > limits.STUDY_FILE_BYTES:

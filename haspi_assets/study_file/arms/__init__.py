@@ -15,7 +15,8 @@ for _module in pkgutil.iter_modules(__path__):
 
 
 def _kinds(base: type[AnyArm]) -> list[type[AnyArm]]:
-    return [kind for own in base.__subclasses__() for kind in _kinds(own)] or [base]
+    """The leaves of the tree of subclasses under `base`."""
+    return [kind for subclass in base.__subclasses__() for kind in _kinds(subclass)] or [base]
 
 
 if TYPE_CHECKING:

@@ -27,7 +27,7 @@ class Costs(Section):
     @classmethod
     def _known_keys(cls, values: Any) -> Any:
         names = {"false_positive": "fp", "false_alarm": "fp", "false_negative": "fn", "miss": "fn"}
-        values = {names.get(key, key): own for key, own in values.items()} if isinstance(values, dict) else values
+        values = {names.get(key, key): value for key, value in values.items()} if isinstance(values, dict) else values
         return super()._known_keys(values)  # type: ignore[operator]
 
 
@@ -45,6 +45,7 @@ class OperatingPoint(Section):
 
     @property
     def goal(self) -> tuple[str, float]:
+        """The goal's name and its value. For `costs`, the value is the cost of a miss over that of a false alarm."""
         [given] = self.model_dump(exclude_none=True).items()
         return ("costs", self.costs.fn / self.costs.fp) if self.costs else given
 
@@ -58,7 +59,7 @@ class Select(Section):
     @classmethod
     def _known_keys(cls, values: Any) -> Any:
         if isinstance(values, dict):
-            values = {"minimise" if key == "minimize" else key: own for key, own in values.items()}
+            values = {"minimise" if key == "minimize" else key: value for key, value in values.items()}
         return super()._known_keys(values)  # type: ignore[operator]
 
 
@@ -85,8 +86,8 @@ class AnyArm(Section):
     @model_validator(mode="after")
     def _intervention_applies(self) -> Self:
         given = {"axis": self.axis, "amount": self.amount != 1, "amounts": self.amounts}
-        if not self.intervention and (idle := [key for key, own in given.items() if own]):
-            raise ValueError(f"`{idle[0]}` has no effect without `intervention`")
+        if not self.intervention and (unused := [key for key, value in given.items() if value]):
+            raise ValueError(f"`{unused[0]}` has no effect without `intervention`")
         if "parity" in self.model_fields_set and self.access is not Access.THRESHOLDS:
             raise ValueError("`parity` goes with `intervention: group_thresholds`")
         if self.terms and (self.axis or self.access is not Access.TEXTS):
@@ -111,40 +112,44 @@ class AnyArm(Section):
 
     @property
     def loss_weights(self) -> list[float]:
-        """Its λ."""
+        """The values of λ, the weight of the arm's extra loss, to try."""
         return []
 
     @property
     def selects(self) -> Select | None:
-        """By F1 alone the least amount would always win, so a grid of them is never without a gap to go by."""
-        usual = Select(minimise=self.parity) if self.access is Access.THRESHOLDS else Select()
-        return self.select or (usual if self.amounts else None)
+        """The rule that chooses a strength by a fairness gap, or None.
+
+        By F1 alone the smallest amount would always win, so a grid of `amounts` always has such a rule.
+        """
+        default = Select(minimise=self.parity) if self.access is Access.THRESHOLDS else Select()
+        return self.select or (default if self.amounts else None)
 
     @property
     def strengths(self) -> tuple[float, ...]:
-        """Its grid. A choice by fairness is against the plain model, which is the strength 0."""
-        return tuple(sorted({*(self.amounts or self.loss_weights), *[0.0] * bool(self.selects)}))
+        """The amounts or values of λ to try. A choice by fairness adds 0, the plain model that it compares with."""
+        plain_model = [0.0] if self.selects else []
+        return tuple(sorted({*(self.amounts or self.loss_weights), *plain_model}))
 
     @property
     def retunes(self) -> str | None:
-        """The key that sets its thresholds after the model has."""
+        """The name of the setting that tunes the arm's thresholds again after fitting, or None."""
         if self.access is Access.THRESHOLDS:
             return self.intervention
         return "operating_point" if self.operating_point else None
 
     @property
     def offers(self) -> set[Access]:
-        """What an intervention can change in it."""
+        """The parts of this arm that an intervention can change."""
         return {Access.THRESHOLDS}
 
     @property
     def fitted_on(self) -> list[str]:
-        """The splits, other than test, that it needs."""
+        """The splits, other than test, that the arm needs."""
         return ["validation"] if self.retunes else []
 
     @property
     def named_labels(self) -> list[str]:
-        """Those that the corpus has to have."""
+        """The labels that the arm's settings name, which the corpus must have."""
         return []
 
     @property
@@ -153,7 +158,7 @@ class AnyArm(Section):
 
     @property
     def reads_tokens(self) -> bool:
-        """Whether explainers hide its encoder's tokens, rather than words."""
+        """Whether explainers hide the tokens of the arm's encoder, rather than words."""
         return self.reads_texts
 
     @property
@@ -161,12 +166,16 @@ class AnyArm(Section):
         return True
 
     def encoders_among(self, listed: Sequence[str]) -> list[str | None]:
-        """From the study's `encoders`. An arm that has none gives the one encoder None."""
+        """The arm's encoders, given those that the study lists. An arm without an encoder returns [None]."""
         return [None]
 
     def objection_to(self, corpus: CorpusSection, *, folds: bool) -> str | None:
+        """Why the arm cannot run on this corpus, or None if it can."""
         return None
 
     def fingerprinted(self) -> dict[str, Any]:
-        """What shapes its model. Encoders and files count by content, and the intervention where it acts."""
+        """The settings that shape the arm's model.
+
+        Encoders and files are fingerprinted by their content, and the intervention in the step where it acts.
+        """
         return self.model_dump(mode="json", exclude={"encoders", "model", "path", *AnyArm.model_fields} - {"method"})

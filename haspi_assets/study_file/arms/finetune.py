@@ -44,7 +44,7 @@ def _pairs(value: Any) -> Any:
 
 
 class Training(Section):
-    """The keys of a fine-tuned arm that the study's `finetune` section can set for all of them."""
+    """The keys of a fine-tuned arm that the study's `finetune` section can set for all such arms."""
 
     objective: Literal["bce", "chi2"] = "bce"
     epochs: Count = 3
@@ -77,8 +77,8 @@ class FinetuneArm(Training, AnyArm):
 
     @model_validator(mode="after")
     def _pair_keys_have_an_effect(self) -> Self:
-        if self.pairs is None and (idle := [key for key in PAIR_KEYS if key in self.model_fields_set]):
-            raise ValueError(f"`{idle[0]}` has no effect without `pairs`")
+        if self.pairs is None and (unused := [key for key in PAIR_KEYS if key in self.model_fields_set]):
+            raise ValueError(f"`{unused[0]}` has no effect without `pairs`")
         if self.pairs and self.loss:
             raise ValueError("λ weighs one extra loss: give `pairs` or `loss`, not both")
         if "lambdas" in self.model_fields_set and not self.loss_weights:
@@ -109,7 +109,7 @@ class FinetuneArm(Training, AnyArm):
         return split_reference(self.loss) if self.loss else (None, None)
 
     def fingerprinted(self) -> dict[str, Any]:
-        # The grid stays out, so that a new λ leaves the others fresh. Compiling changes only the speed.
+        # The grid stays out, so that a new λ leaves the other models fresh. Compiling changes only the speed.
         used = {key: value for key, value in super().fingerprinted().items() if key not in ("lambdas", "compile")}
         return used | {"loss": self.own_loss[1]}
 
@@ -117,5 +117,10 @@ class FinetuneArm(Training, AnyArm):
 def with_training_defaults(arm: Any, defaults: dict[str, Any]) -> Any:
     if not (isinstance(arm, dict) and arm.get("method") == "finetune"):
         return arm
-    idle = () if arm.get("pairs") else PAIR_KEYS if arm.get("loss") else (*PAIR_KEYS, "lambdas")
-    return {key: value for key, value in defaults.items() if key not in idle} | arm
+    if arm.get("pairs"):
+        unused = []
+    elif arm.get("loss"):
+        unused = [*PAIR_KEYS]
+    else:
+        unused = [*PAIR_KEYS, "lambdas"]
+    return {key: value for key, value in defaults.items() if key not in unused} | arm

@@ -41,19 +41,22 @@ class FrozenArm(AnyArm):
 
     @model_validator(mode="after")
     def _keys_have_an_effect(self) -> Self:
-        if idle := sorted(self.idle_keys & self.model_fields_set):
-            raise ValueError(f"`{idle[0]}` has no effect on the head {self.head}")
+        if unused := sorted(self.idle_keys & self.model_fields_set):
+            raise ValueError(f"`{unused[0]}` has no effect on the head {self.head}")
         if self.head in HEADS:
             HEADS[self.head].check_options(self.options)
         return self
 
     @property
     def depth(self) -> float | None:
-        """The layers that run; None for all. Learned heads did better on validation without the last third."""
+        """How many of the encoder's layers run, as a count or a share; None for all.
+
+        Learned heads did better on validation without the last third.
+        """
         if self.layers is None and self.reads == "token_states":
             return LEARNED_DEPTH
-        is_whole = isinstance(self.layers, float) and self.layers == 1
-        return None if isinstance(self.layers, str) or is_whole else self.layers
+        is_full_share = isinstance(self.layers, float) and self.layers == 1
+        return None if isinstance(self.layers, str) or is_full_share else self.layers
 
     @property
     def reads(self) -> str:
@@ -68,9 +71,10 @@ class FrozenArm(AnyArm):
 
     @property
     def idle_keys(self) -> set[str]:
-        learning = {"epochs", "learning_rate", "batch_size", "weight_decay", "dropout", "options"}
+        """The keys that have no effect on this head."""
+        training_keys = {"epochs", "learning_rate", "batch_size", "weight_decay", "dropout", "options"}
         if self.head == "mean":
-            return learning
+            return training_keys
         return {"components", "d", *(("layers", "c") if self.reads == "policy_states" else ())}
 
     @property

@@ -32,7 +32,7 @@ class ScoresArm(AnyArm):
 
     @property
     def thresholds(self) -> dict[str, float | None]:
-        """None where it is left to validation."""
+        """Each label's threshold, or None where it is to be tuned on validation."""
         given = self.threshold if isinstance(self.threshold, dict) else dict.fromkeys(self.scores, self.threshold)
         return {label: given.get(label) for label in self.scores}
 
@@ -49,7 +49,7 @@ class ScoresArm(AnyArm):
         return None if has_ids else "name the column of document ids with `id`"
 
     def reading_beside(self, corpus: CorpusSection) -> "ScoresArm":
-        """With the corpus's `id`, and where both are one file, its way of reading it."""
+        """A copy of the arm that falls back on the corpus's `id` and, if both are one file, its reading options."""
         shared = {"columns", "sheet", "encoding"} - self.model_fields_set if self.path == corpus.path else set()
         return self.model_copy(update={"id": self.id or corpus.id} | corpus.model_dump(include=shared))
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 Function = Callable[[list[str]], Any]
 CHAT_TEMPLATE = "chat template"
-"""Its name among the inputs of a prompted arm's model."""
+"""The chat template's name among the inputs of a prompted arm's model."""
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ class Surroundings:
 
     replies: Path
     sha256: str | None = None
-    """That its file has to have."""
+    """The checksum that the arm's file must have."""
     weights: "tuple[Path, Runtime] | None" = None
     max_length: int | None = None
     chat_template: str | None = None
-    """The version that its model's has to have."""
+    """The version that the model's chat template must have."""
 
 
 class TextArm(AnyArm):
@@ -64,11 +64,11 @@ class TextArm(AnyArm):
 
     @property
     def classes(self) -> Mapping[str, Sequence[str]]:
-        """For each label that it is told to score, the function's columns."""
+        """For each label that the arm is told to score, the columns of the function's output that count for it."""
         return {}
 
     def calls_for(self, texts: Sequence[str], surroundings: Surroundings) -> int | None:
-        """How many would be paid for. None where calls are free."""
+        """How many paid calls scoring the texts would take. None where calls are free."""
         return None
 
     @property
@@ -124,8 +124,9 @@ class SklearnArm(TextArm):
         if self.threshold is None and not self.retunes:
             refuse_own_threshold(estimator, str(self.model))
             if gives_margins(estimator):
-                several = ", with `exclusive: true` under `corpus`" * (len(getattr(estimator, "classes_", ())) > 2)
-                raise InputError(f"{self.model} gives margins, not probabilities. Give `threshold: 0`{several}.")
+                is_multiclass = len(getattr(estimator, "classes_", ())) > 2
+                advice = ", with `exclusive: true` under `corpus`" if is_multiclass else ""
+                raise InputError(f"{self.model} gives margins, not probabilities. Give `threshold: 0`{advice}.")
         return function_of(estimator)
 
     @property
@@ -141,13 +142,13 @@ class SklearnArm(TextArm):
         return self.positive
 
 
-def _has_a_place(template: Any) -> Any:
+def _require_placeholder(template: Any) -> Any:
     if filled(template, "") == template:
         raise ValueError("it needs {text}, which stands for each document")
     return template
 
 
-Prompt = Annotated[str, AfterValidator(_has_a_place)]
+Prompt = Annotated[str, AfterValidator(_require_placeholder)]
 
 
 class PromptedArm(TextArm):
@@ -197,7 +198,7 @@ def _address(url: str) -> str:
 class EndpointArm(TextArm):
     method: Literal["endpoint"]
     url: Annotated[str, AfterValidator(_address)]
-    request: Annotated[JsonValue, AfterValidator(_has_a_place)]
+    request: Annotated[JsonValue, AfterValidator(_require_placeholder)]
     scores: Annotated[dict[str, Word], Field(min_length=1)]
     headers: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], Annotated[str, Field(pattern="^[ -~]*$")]] = {}
     blank: str = ""
@@ -222,8 +223,8 @@ class EndpointArm(TextArm):
         return self
 
     def function_in(self, surroundings: Surroundings) -> Endpoint:
-        own = {field.name: getattr(self, field.name) for field in fields(Endpoint) if field.name != "folder"}
-        return Endpoint(**own, folder=surroundings.replies)
+        settings = {field.name: getattr(self, field.name) for field in fields(Endpoint) if field.name != "folder"}
+        return Endpoint(**settings, folder=surroundings.replies)
 
     def calls_for(self, texts: Sequence[str], surroundings: Surroundings) -> int:
         return self.function_in(surroundings).calls_for(texts)
