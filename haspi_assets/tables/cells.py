@@ -31,8 +31,8 @@ def cell_text(value: Any) -> str:
 
 
 def document_text(cell: Any) -> str:
-    """A list of texts holds a document's paragraphs."""
-    is_paragraphs = isinstance(cell, list) and all(isinstance(own, str) for own in cell)
+    """The cell as a document's text. A list of texts is joined as the document's paragraphs."""
+    is_paragraphs = isinstance(cell, list) and all(isinstance(item, str) for item in cell)
     return "\n\n".join(cell) if is_paragraphs else cell_text(cell)
 
 
@@ -41,7 +41,10 @@ def is_blank(row: Sequence[Any]) -> bool:
 
 
 def _whole_characters(text: str) -> str:
-    """JSON escapes an emoji as two halves, which Python's literals leave apart. A lone half raises a ValueError."""
+    """Join surrogate pairs, which JSON writes for an emoji and Python's literals leave apart.
+
+    A lone surrogate raises a ValueError.
+    """
     return text.encode("utf-16", "surrogatepass").decode("utf-16")
 
 
@@ -69,7 +72,7 @@ def number_of(text: str) -> float | None:
 
 
 def as_written(numbers: np.ndarray) -> np.ndarray:
-    """Short floats as the decimals that they print as. Widened bit by bit, 0.7 would fall below a threshold of 0.7."""
+    """Widen short floats to the decimals that they print as. Widened bit by bit, 0.7 would fall below 0.7."""
     return numbers.astype(str).astype(float)
 
 
@@ -82,11 +85,11 @@ def canonical(cell: Any) -> str:
 
 
 def distinct(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
-    """The different cells in the order in which they first stand, and each row's place among them."""
+    """Like `pd.factorize`: each row's code, and the distinct cells in order of first appearance."""
     if cells.dtype == object and pd.api.types.infer_dtype(cells) != "string":
-        known: dict[Any, int] = {}  # by type too, since True equals 1; and a list has no hash
+        code_of: dict[Any, int] = {}  # by type too, since True equals 1; and a list has no hash
         keys = (cell if type(cell) is str else (repr(cell),) for cell in cells.tolist())
-        codes = np.array([known.setdefault(key, len(known)) for key in keys], int)
+        codes = np.array([code_of.setdefault(key, len(code_of)) for key in keys], int)
         return codes, cells.iloc[np.unique(codes, return_index=True)[1]].tolist()
     codes, values = pd.factorize(cells, use_na_sentinel=False)
     return codes, values.tolist()
@@ -104,14 +107,14 @@ def each(cells: pd.Series, function: Callable[[Any], Any]) -> pd.Series:
 
 
 def coded(cells: pd.Series, function: Callable[[Any], str | None]) -> pd.Series:
-    """The same as categories, which are quick to compare and count."""
+    """Like `each`, but the results are categories, which are quick to compare and count."""
     codes, values = distinct(cells)
-    found = pd.Categorical(pd.array(list(map(function, values)), "str"))
-    return pd.Series(found.take(codes), cells.index, name=cells.name)
+    results = pd.Categorical(pd.array(list(map(function, values)), "str"))
+    return pd.Series(results.take(codes), cells.index, name=cells.name)
 
 
 def plain_numbers(cells: pd.Series) -> pd.Series | None:
-    """The column, if every cell is a finite number as Python writes one. Most columns of scores are."""
+    """The column as floats if every cell is a finite number as Python writes one, as most scores are. Else None."""
     if cells.dtype.kind in "mM":
         return None
     try:

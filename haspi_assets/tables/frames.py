@@ -16,7 +16,7 @@ from haspi_assets.tables.reading import column_key, inside
 from warehouse.files import sha256_of
 
 FRAME = Path("the frame")
-"""What messages call it. Its rows count from 1, whatever its index."""
+"""What messages call a frame. Its rows count from 1, whatever its index."""
 
 
 def is_frame(value: Any) -> bool:
@@ -24,7 +24,7 @@ def is_frame(value: Any) -> bool:
 
 
 def as_pandas(frame: Any) -> pd.DataFrame:
-    """With names as text. A named index that is no column as well becomes one."""
+    """The frame in pandas, with its column names as text. A named index that is not also a column becomes one."""
     if not isinstance(frame, pd.DataFrame):
         import pyarrow as pa
 
@@ -39,31 +39,36 @@ def as_pandas(frame: Any) -> pd.DataFrame:
     if fault := fault_of([*frame.columns, *frame.index.names]):
         raise InputError(f"The name of one of the frame's columns {fault}.")
     rows = pd.RangeIndex(1, len(frame) + 1)
-    named = {name: frame.index.get_level_values(at) for at, name in enumerate(frame.index.names)}
-    levels = {name: pd.Series(own, rows, own.dtype) for name, own in named.items() if isinstance(name, str)}
+    index_values = {name: frame.index.get_level_values(level) for level, name in enumerate(frame.index.names)}
+    levels = {
+        name: pd.Series(values, rows, values.dtype) for name, values in index_values.items() if isinstance(name, str)
+    }
     table = frame.set_axis(list(map(cell_text, frame.columns)), axis=1).set_axis(rows)
     return table.assign(**{name: values for name, values in levels.items() if name not in table})
 
 
 def frame_table(frame: pd.DataFrame, wanted: Collection[str]) -> pd.DataFrame:
-    """The `wanted` columns of what as_pandas gave, found as in a file."""
-    found = {name: _column(frame, name) for name in wanted}
-    if missing := next((name for name, cells in found.items() if cells is None), None):
+    """The `wanted` columns of a frame from `as_pandas`, matched by name as a file's columns are."""
+    columns = {name: _column(frame, name) for name in wanted}
+    if missing := next((name for name, cells in columns.items() if cells is None), None):
         raise InputError(f"The frame has no column {missing!r}. {suggestion(missing, frame.columns)}")
-    table = pd.DataFrame(found, copy=False)
+    table = pd.DataFrame(columns, copy=False)
     if table.iloc[:, 0].hasnans:  # an empty row is no document, as in a file
         return table[frame.notna().any(axis=1)]
     return table
 
 
 def _column(frame: pd.DataFrame, name: str, *, is_outer: bool = False) -> pd.Series | None:
-    places = [at for at, own in enumerate(frame.columns) if own == name]
-    places = places or [at for at, own in enumerate(frame.columns) if column_key(own) == column_key(name)]
-    for at in places:
-        require_usable_cells(FRAME, name, frame.iloc[:, at], any_length=is_outer)
-    if copies := [_plain(frame.iloc[:, at]) for at in places]:
+    """The column of that name, or None. `outer.key` names a key inside the cells of the column `outer`."""
+    positions = [position for position, header in enumerate(frame.columns) if header == name]
+    positions = positions or [
+        position for position, header in enumerate(frame.columns) if column_key(header) == column_key(name)
+    ]
+    for position in positions:
+        require_usable_cells(FRAME, name, frame.iloc[:, position], any_length=is_outer)
+    if copies := [_plain(frame.iloc[:, position]) for position in positions]:
         if not all(map(copies[0].equals, copies[1:])):
-            raise InputError(f"The frame has {len(places)} columns called {name!r} that differ. Rename all but one.")
+            raise InputError(f"The frame has {len(positions)} columns called {name!r} that differ. Rename all but one.")
         return copies[0]
     outer, dot, key = name.rpartition(".")
     if not dot or (cells := _column(frame, outer, is_outer=True)) is None:
@@ -74,7 +79,7 @@ def _column(frame: pd.DataFrame, name: str, *, is_outer: bool = False) -> pd.Ser
 
 
 def _plain(cells: pd.Series) -> pd.Series:
-    """Arrays, tuples and sets in cells become lists."""
+    """The cells in plain types: arrays, tuples and sets become lists, and short floats are widened as written."""
     if cells.dtype.kind == "f" and (size := getattr(cells.dtype, "itemsize", 8)) < 8:
         return pd.Series(as_written(cells.to_numpy(f"f{size}", na_value=np.nan)), cells.index)
     if isinstance(cells.dtype, pd.ArrowDtype | pd.SparseDtype):
@@ -86,7 +91,7 @@ def _plain(cells: pd.Series) -> pd.Series:
 
 
 def store_frame(frame: Any, folder: Path) -> Path:
-    """As a Parquet file that is named by its content."""
+    """Write the frame to a Parquet file that is named by its content, and return the file's path."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -96,11 +101,12 @@ def store_frame(frame: Any, folder: Path) -> Path:
         except (pa.ArrowException, OverflowError):  # cells of several types
             return pa.array(map(cell_text, cells), pa.string())
 
-    for name, cells in (table := as_pandas(frame)).items():
+    table = as_pandas(frame)
+    for name, cells in table.items():
         require_usable_cells(FRAME, name, cells, any_length=True)  # length matters only in the columns that are read
     columns = [(name, array(_plain(cells))) for name, cells in table.items()]
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         written = Path(scratch) / "frame"
-        pq.write_table(pa.table([own for _, own in columns], [name for name, _ in columns]), written)
+        pq.write_table(pa.table([values for _, values in columns], [name for name, _ in columns]), written)
         return written.replace(folder / f"frame-{sha256_of(written)[:16]}.parquet")

@@ -20,36 +20,40 @@ def with_points(path: Path, cells: pd.Series) -> pd.Series:
     digits = each(texts, lambda text: re.sub(r"\s*%$", "", text)).astype("str")
     numbers = digits[digits.str.fullmatch(_NUMBER)]
     commas, points = (numbers[numbers.str.contains(mark, regex=False)] for mark in ",.")
-    sure_commas, sure_points = (own[~own.str.fullmatch(_THOUSANDS)] for own in (commas, points))
-    doubtful = [] if len(sure_commas) and not len(sure_points) else list(commas.index.difference(sure_commas.index))
-    doubtful += list(points.index) if len(sure_commas) and not len(sure_points) else []
+    # A number such as 1,234 or 1.234 does not show whether its mark is for decimals or for thousands.
+    sure_commas, sure_points = (marked[~marked.str.fullmatch(_THOUSANDS)] for marked in (commas, points))
+    uses_decimal_commas = len(sure_commas) and not len(sure_points)
+    doubtful = list(points.index if uses_decimal_commas else commas.index.difference(sure_commas.index))
     if doubtful:
         raise InputError(
             f"{path}, row {doubtful[0]}: column {cells.name!r} holds {texts[doubtful[0]]!r}, whose mark could be "
             "for decimals or for thousands. Save the numbers with a decimal point and no other separator."
         )
-    values, percent = numbers.str.replace(",", ".").astype(float), (texts != digits)[numbers.index]
-    if percent.any() and len(bare := values[~percent & (values != 0)]):
+    values = numbers.str.replace(",", ".").astype(float)
+    is_percentage = (texts != digits)[numbers.index]
+    if is_percentage.any() and len(bare := values[~is_percentage & (values != 0)]):
         raise InputError(
             f"{path}, row {bare.index[0]}: column {cells.name!r} holds {texts[bare.index[0]]!r} among percentages. "
             "Write all of them with a % sign, or none."
         )
     # Rounded, so that 40.5% is the 0.405 that a threshold or a clean file would have.
-    values = values.mask(percent, (values / 100).round(14))
+    values = values.mask(is_percentage, (values / 100).round(14))
     return cells.mask(cells.index.isin(values.index), values.astype(object))
 
 
 def read_weights(path: Path, cells: pd.Series) -> pd.Series:
     """How many documents each row stands for."""
-    weights = plain_numbers(pointed := with_points(path, cells))
+    normalised = with_points(path, cells)
+    weights = plain_numbers(normalised)
     if weights is None:
-        weights = each(pointed, lambda cell: number_of(cell_text(cell).strip())).astype(float)
-    if not (usable := weights >= 0).all():
+        weights = each(normalised, lambda cell: number_of(cell_text(cell).strip())).astype(float)
+    usable = weights >= 0
+    if not usable.all():
         row = usable.idxmin()
         raise InputError(
             f"{path}, row {row}: the weight in column {cells.name!r} is {cell_text(cells[row])[:40]!r}. "
             "A weight is a finite number, 0 or more."
         )
     if len(weights) and not weights.any():
-        raise InputError(f"{path}: every weight in column {cells.name!r} is 0.")
+        raise InputError(f"{path}: every weight in column {cells.name!r} is 0. At least one has to be above 0.")
     return weights
