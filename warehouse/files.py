@@ -13,8 +13,8 @@ from typing import Any
 from warehouse.errors import InputError
 
 FORMAT = 2
-"""2 added tables and keys that a reader of 1 would lose. A record of format 1 is read as it is."""
-_HASHED_EVERY_TIME = 4 << 20
+"""Format 2 added tables and keys that a reader of format 1 would lose. A record of format 1 is read as it is."""
+_MEMO_FROM_BYTES = 4 << 20
 
 
 class DamagedError(InputError):
@@ -31,24 +31,25 @@ def digest_of(value: Any) -> str:
 
 
 def checksum(path: Path, memos: Path) -> str:
-    """The file's sha256. That of a large one is remembered in the folder `memos` until the file is touched."""
+    """The file's sha256. A large file's is remembered in the folder `memos` until the file is touched."""
     status = path.stat()
-    if status.st_size < _HASHED_EVERY_TIME:
+    if status.st_size < _MEMO_FROM_BYTES:
         return sha256_of(path)
     # Hashing a 7B model takes a minute. The change time moves on any write, and cannot be set back.
     identity = [str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-    if (memo := memos / digest_of(identity)).exists():
+    memo = memos / digest_of(identity)
+    if memo.exists():
         return memo.read_text()
-    found = sha256_of(path)
+    sha256 = sha256_of(path)
     if time.time() - status.st_ctime > 1:  # a second write within one tick of the clock would not show
         with suppress(OSError):  # a full disk must not stop `gc`
-            write_atomically(memo, found)
-    return found
+            write_atomically(memo, sha256)
+    return sha256
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` once it is whole and on the disk."""
+    """Yield a temporary path to write to. Its file replaces `path` once it is whole and on the disk."""
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         yield partial

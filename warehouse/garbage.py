@@ -24,13 +24,18 @@ def _unneeded(home: Home, wanted: Collection[str]) -> list[Path]:
 
 
 def collect(home: Home, wanted: Callable[[], Collection[str]], *, dry_run: bool) -> dict[Path, int]:
-    """What goes, with its bytes. Published results stay, and so does the work, whole or begun, that `wanted` names."""
+    """Delete the files that nothing needs, unless `dry_run`, and return each one's size in bytes.
+
+    Published results stay, and so does the work, whole or begun, that `wanted` names.
+    """
     if not (home.path / "home.json").exists():
         raise InputError(f"There is no home at {home.path}. Pass --home.")
     try:
         with locked(home.use_lock):
             sizes = {path: _size(path) for path in _unneeded(home, wanted())}
-            for path in () if dry_run else sizes:
+            if dry_run:
+                return sizes
+            for path in sizes:
                 if path.is_dir() and not path.is_symlink():
                     shutil.rmtree(path)
                 else:

@@ -16,14 +16,16 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Span = dict[str, Any]
+"""One metric file, and the period in which it was current."""
 Judge = Callable[[Sequence[tuple[Span, Span]]], Sequence["pd.DataFrame"]]
-"""From old spans and those that replace them, the verdicts on each pair's changes."""
+"""Takes pairs of an old span and its replacement, and returns the verdicts on each pair's changes."""
 _NAMES = [*MODEL.split(), "reference", "reference_encoder", "encoder_revision"]
 
 
 def advance(home: Home, manifest: dict[str, Any], run_id: str, tables: Tables, judge: Judge | None = None) -> None:
     """Close the spans that `manifest` no longer holds, and open its new ones. Repeating it changes nothing."""
-    study, now = manifest["study"], datetime.now(UTC).replace(tzinfo=None).isoformat()
+    study = manifest["study"]
+    now = datetime.now(UTC).replace(tzinfo=None).isoformat()
     spans: list[Span] = home.read_record(study, "history").get("spans", [])
     current = {span["identity"]: span for span in _spans_of(home, manifest, tables)}
     encoders = {span["names"]["encoder"] for span in current.values()}
@@ -36,7 +38,8 @@ def advance(home: Home, manifest: dict[str, Any], run_id: str, tables: Tables, j
         earlier = _predecessor(span, closed, encoders)
         link = {"replaces": earlier["span"], "cause": _cause(earlier, span)} if earlier else {}
         spans.append(span | link | {"span": f"{study}/{len(spans)}", "run_id": run_id, "valid_from": now})
-        pairs += [(earlier, spans[-1])] if earlier else []
+        if earlier:
+            pairs.append((earlier, spans[-1]))
     for (_, span), verdicts in zip(pairs, judge(pairs) if judge and pairs else (), strict=False):
         if len(verdicts):
             span["verdicts"] = f"{span['fingerprint']}/verdicts-{files.digest_of([span['span'], now])}.parquet"
@@ -72,8 +75,11 @@ def _spans_of(home: Home, manifest: dict[str, Any], tables: Tables) -> list[Span
 
 def _predecessor(span: Span, closed: list[Span], encoders: set[str]) -> Span | None:
     """The last span with the same measurement: on the same encoder, or on one that has left the study."""
-    others = encoders - {span["names"]["encoder"]}
-    return next((s for s in closed if s["measures"] == span["measures"] and s["names"]["encoder"] not in others), None)
+    other_encoders = encoders - {span["names"]["encoder"]}
+    for earlier in closed:
+        if earlier["measures"] == span["measures"] and earlier["names"]["encoder"] not in other_encoders:
+            return earlier
+    return None
 
 
 def _cause(old: Span, new: Span) -> str:

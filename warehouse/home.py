@@ -29,7 +29,7 @@ class Home:
         return home
 
     def create(self) -> None:
-        """Also raises the stamp of an older home, so that an older release refuses it from now on."""
+        """Create the home, or raise an older home's format, so that an older release refuses it from now on."""
         stamp = self.path / "home.json"
         if not stamp.exists() or json.loads(stamp.read_bytes()).get("format", 0) < files.FORMAT:
             files.write_record(stamp, {})
@@ -81,7 +81,7 @@ class Home:
         return self.path / "locks" / f"{study}.run"
 
     def in_use(self) -> AbstractContextManager[None]:
-        """Held by all that builds, so that `gc` keeps out."""
+        """A shared lock that everything that builds holds, so that `gc` keeps out."""
         return locked(self.use_lock, shared=True, waiting_for="gc")
 
     def study_names(self) -> list[str]:

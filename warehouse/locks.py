@@ -15,7 +15,7 @@ class BusyError(Exception):
 
 @contextmanager
 def locked(path: Path, *, shared: bool = False, waiting_for: str | None = None) -> Iterator[None]:
-    """Waits, and says for what, if `waiting_for` is given. Otherwise a lock that is taken raises BusyError."""
+    """Hold the lock. If it is taken, log `waiting_for` and wait, or without `waiting_for` raise BusyError."""
     path.parent.mkdir(parents=True, exist_ok=True)
     mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     with path.open("a+") as file:

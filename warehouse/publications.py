@@ -24,7 +24,7 @@ PUBLISHED_TABLES = {
     "scm_results": (
         "Performance and faithfulness as in El Kacemi et al.: mean ± sd over seeds, and the change from the reference.",
         f"""
-        WITH own AS (
+        WITH means AS (
             SELECT study, encoder, arm, split, metric, explainer, removal, top_fraction,
                    avg(value) AS mean, stddev_samp(value) AS sd, count(value)::INTEGER AS n_seeds
             FROM (SELECT * FROM performance UNION ALL BY NAME SELECT * FROM faithfulness)
@@ -38,8 +38,9 @@ PUBLISHED_TABLES = {
             FROM seed_comparisons WHERE {_AGAINST_REFERENCE}
             GROUP BY study, encoder, arm, split, metric, explainer, removal, top_fraction
         )
-        SELECT own.*, mean_delta, seeds_worse FROM own LEFT JOIN paired
-            ON (own.study, own.encoder, own.arm, own.split, own.metric, own.explainer, own.removal, own.top_fraction)
+        SELECT means.*, mean_delta, seeds_worse FROM means LEFT JOIN paired
+            ON (means.study, means.encoder, means.arm, means.split, means.metric,
+                means.explainer, means.removal, means.top_fraction)
             IS NOT DISTINCT FROM (paired.study, paired.encoder, paired.arm, paired.split, paired.metric,
                                   paired.explainer, paired.removal, paired.top_fraction)
         """,

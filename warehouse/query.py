@@ -24,7 +24,7 @@ def open_snapshot(home: Home) -> Iterator[duckdb.DuckDBPyConnection]:
         try:
             connection = duckdb.connect(snapshot, read_only=True, config=OFFLINE)
         except duckdb.Error:
-            # Most clients open a file for writing, which locks out every other process. A copy is free of that.
+            # Most clients open a file for writing, which locks out every other process. A copy has no such lock.
             copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / snapshot.name
             try:
                 connection = duckdb.connect(shutil.copyfile(snapshot, copy), read_only=True, config=OFFLINE)

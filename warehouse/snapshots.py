@@ -31,7 +31,10 @@ def _digest(contents: Contents, tables: Tables) -> str:
 
 
 def _holds(home: Home, digest: str) -> bool:
-    """A snapshot's name ends in the digest of what went in, and the checksum of what came out."""
+    """Whether the current snapshot was built from the contents with this digest, and is intact.
+
+    A snapshot's name ends in the digest of what went in, and the checksum of what came out.
+    """
     snapshot = home.database.resolve()
     return snapshot.exists() and snapshot.stem.endswith(f"{digest}_{files.checksum(snapshot, home.checksums)[:12]}")
 
@@ -51,12 +54,14 @@ def publish(home: Home, tables: Tables) -> Path:
     home.snapshots.mkdir(parents=True, exist_ok=True)
     with FileLock(home.snapshots / "publish.lock"):
         contents = _contents(home)
-        if not _holds(home, digest := _digest(contents, tables)):
+        digest = _digest(contents, tables)
+        if not _holds(home, digest):
             earlier = sorted(home.snapshots.glob("snapshot_*.duckdb"))
             number = int(earlier[-1].stem.split("_")[1]) + 1 if earlier else 1
             _remove_unfinished(home)
+            unfinished = home.snapshots / "unfinished"
             try:
-                write_database(unfinished := home.snapshots / "unfinished", home, contents, tables)
+                write_database(unfinished, home, contents, tables)
             except BaseException:
                 _remove_unfinished(home)  # on a full disk, this makes room to record the failure
                 raise

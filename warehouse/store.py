@@ -46,7 +46,7 @@ class Store:
     checksums: Path
 
     def find(self, fingerprint: str) -> Artefact | None:
-        """None if it is not there, or is no longer as it was stored."""
+        """The artefact with this fingerprint. None if it is not there, or is no longer as it was stored."""
         artefact = Artefact(self.root / fingerprint)
         try:
             record = dict(artefact.record)
@@ -64,8 +64,9 @@ class Store:
     def build(self, fingerprint: str, builder: Callable[[Path, Path], dict[str, Any]]) -> Artefact:
         """Have `builder` fill a folder and return its record, unless the artefact exists.
 
-        Its second argument is a path for scratch files. Both outlive a failure, so a builder may resume from what
-        it finds. The artefact appears in one rename, and a second process that wants it waits for the first.
+        The builder's second argument is a path for scratch files. The folder and the scratch files outlive a failure,
+        so a builder may resume from them. The artefact appears in one rename, and a second process that wants it
+        waits for the first.
         """
         unfinished = self.root / "unfinished"
         unfinished.mkdir(parents=True, exist_ok=True)

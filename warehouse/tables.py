@@ -15,12 +15,12 @@ class Table:
     """Columns of the glossary in columns.py, which has their types and comments."""
     comment: str
     own: Mapping[str, tuple[str, str]] = field(default_factory=dict)
-    """Further columns, each with its type and comment. One that is in `shared` too keeps its place there."""
+    """The table's own columns, each with its type and comment. A column also in `shared` keeps its place there."""
     keeps_history: bool = False
-    """Whether its superseded rows stay in the schema `history`."""
+    """Whether the table's superseded rows stay in the schema `history`."""
 
     is_of_the_data: bool = False
-    """Whether it holds users' texts or what their file says of each document, and so is handed over only if asked."""
+    """Whether the table holds users' texts or their data on each document, and so is handed over only on request."""
 
     @property
     def columns(self) -> dict[str, tuple[str, str]]:
