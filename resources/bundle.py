@@ -11,7 +11,7 @@ from warehouse.home import Home
 
 @dataclass(frozen=True)
 class Resources:
-    """Its fields are named as in Dagster."""
+    """The resources of one home. Each field is named after the resource's key in Dagster."""
 
     warehouse: Warehouse
     encoders: EncoderStore

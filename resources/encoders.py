@@ -23,7 +23,7 @@ T = TypeVar("T")
 _HUB_SECONDS: float = 10
 """How long the hub may take to answer before the cache is used."""
 _PATIENCE = 12
-"""It gets so many times as long where the cache cannot stand in."""
+"""The hub gets this many times as long where the cache cannot stand in."""
 
 _VERSIONED = ["*.json", "*.txt", "*.model", "*.tiktoken"]
 _VOCABULARIES = ["*.spm", "*.codes", "*.tokenizer", "tokenizer.model.*"]
@@ -32,7 +32,7 @@ SETTINGS = [*_VERSIONED, *_VOCABULARIES, "*.jinja", "additional_chat_templates/*
 _ESSENTIAL = ["config.json", "tokenizer*.json", "special_tokens_map.json", "added_tokens.json"]
 """Without one of these, transformers would go on with defaults."""
 _WEIGHTS = ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"]
-"""In transformers' order of preference."""
+"""The names of weight files, in transformers' order of preference."""
 
 
 class HubOutage(InputError):
@@ -74,8 +74,8 @@ class EncoderStore(dg.ConfigurableResource):
             return Encoder(repository, revision)
 
         def resolve(*, cached: bool) -> Encoder:
-            found = HfApi().resolve_revision(repository, revision=revision or None, local_files_only=cached)
-            return Encoder(repository, found.resolved)
+            resolution = HfApi().resolve_revision(repository, revision=revision or None, local_files_only=cached)
+            return Encoder(repository, resolution.resolved)
 
         try:
             # Asked apart, since resolve_revision hides that it fell back on the cache.
@@ -91,7 +91,7 @@ class EncoderStore(dg.ConfigurableResource):
             raise _unavailable(name, error) from error
 
     def folder(self, encoder: Encoder, *, weights: bool = True) -> Path:
-        """Where that version's files are, downloading them if need be."""
+        """The folder with the files of this version of the encoder, which are downloaded if need be."""
         if encoder.is_local:
             if self._folder_revision(Path(encoder.location)) != encoder.revision:
                 raise InputError(f"The files in {encoder.location} have changed. Run the study again.")
@@ -100,7 +100,7 @@ class EncoderStore(dg.ConfigurableResource):
         listed = _cached_listing(encoder)
         usable = _is_usable(snapshot, listed or (), weights)
         try:
-            _complete(encoder, snapshot, listed, weights, hurry=usable)
+            _download_missing(encoder, snapshot, listed, weights, hurry=usable)
         except InputError:
             raise
         except Exception as error:
@@ -109,23 +109,31 @@ class EncoderStore(dg.ConfigurableResource):
         return snapshot
 
     def _folder_revision(self, folder: Path) -> str:
-        """Without vocabularies that a tokenizer.json overrides, and chat templates, which only prompted arms read."""
+        """A hash of the model's files.
+
+        It leaves out vocabularies that a tokenizer.json overrides, and chat templates, which only prompted arms read.
+        """
         if not (folder / "config.json").is_file():
             raise InputError(f"{folder} is not a Hugging Face model: it has no config.json.")
         patterns = [*_VERSIONED, "*.safetensors", "pytorch_model*.bin"]
-        patterns += [] if (folder / "tokenizer.json").is_file() else _VOCABULARIES
+        if not (folder / "tokenizer.json").is_file():
+            patterns += _VOCABULARIES
         names = {path.name for pattern in patterns for path in folder.glob(pattern)} | {*weight_files(folder)}
         present = (name for name in names if (folder / name).is_file())
         return files.digest_of({name: files.checksum(folder / name, Path(self.cache_dir)) for name in present})
 
 
 def weight_files(folder: Path, listed: Collection[str] | None = None) -> list[str]:
-    """The one file that transformers would load, or an index and its shards. `listed` stands for the folder's files."""
+    """The weight file that transformers would load, or an index and its shards.
+
+    `listed`, if given, stands for the names of the folder's files.
+    """
     named = written_json(folder / "config.json").get("transformers_weights")
-    for name in _inside([named]) if named else _WEIGHTS:
-        if (folder / name).is_file() if listed is None else name in listed:
+    for name in _safe_names([named]) if named else _WEIGHTS:
+        is_present = (folder / name).is_file() if listed is None else name in listed
+        if is_present:
             shards = written_json(folder / name).get("weight_map", {}) if name.endswith(".json") else {}
-            return [name, *sorted(_inside(shards.values()))]
+            return [name, *sorted(_safe_names(shards.values()))]
     return []
 
 
@@ -139,14 +147,14 @@ def chat_template_version(folder: Path) -> str | None:
     return files.digest_of(templates) if templates else None
 
 
-def _inside(names: Iterable[Any]) -> set[str]:
-    """Those that stay in the model's folder: its files are copied by these names."""
+def _safe_names(names: Iterable[Any]) -> set[str]:
+    """The names that do not lead out of the model's folder. Files are copied by these names."""
     paths = (PurePosixPath(str(name)) for name in names)
     return {str(path) for path in paths if not path.is_absolute() and ".." not in path.parts}
 
 
 def written_json(path: Path) -> dict[str, Any]:
-    """Empty for a missing or broken file, which loading the model reports."""
+    """The file's JSON object. It is empty for a missing or broken file, which loading the model reports."""
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError):
@@ -155,7 +163,11 @@ def written_json(path: Path) -> dict[str, Any]:
 
 
 def _matching(names: Iterable[str], patterns: list[str]) -> list[str]:
-    return [n for n in names if any(fnmatchcase(n, own) and n.count("/") == own.count("/") for own in patterns)]
+    return [
+        name
+        for name in names
+        if any(fnmatchcase(name, pattern) and name.count("/") == pattern.count("/") for pattern in patterns)
+    ]
 
 
 def _snapshots(repository: str) -> Path:
@@ -165,7 +177,7 @@ def _snapshots(repository: str) -> Path:
 
 
 def _cached_listing(encoder: Encoder) -> list[str] | None:
-    """The commit's files. A cache that transformers or an older client filled has no list of them."""
+    """The cached list of the commit's files. None for a cache that transformers or an older client filled."""
     from huggingface_hub import get_cached_repo_tree
     from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
@@ -182,8 +194,10 @@ def _is_usable(snapshot: Path, listed: Iterable[str], weights: bool) -> bool:
     return all((snapshot / name).is_file() for name in needed)
 
 
-def _complete(encoder: Encoder, snapshot: Path, listed: list[str] | None, weights: bool, *, hurry: bool) -> None:
-    """Download what the snapshot lacks. One that is known to be whole costs no request."""
+def _download_missing(
+    encoder: Encoder, snapshot: Path, listed: list[str] | None, weights: bool, *, hurry: bool
+) -> None:
+    """Download what the snapshot lacks. A snapshot that is known to be whole costs no request."""
     from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_url, snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
@@ -200,7 +214,7 @@ def _complete(encoder: Encoder, snapshot: Path, listed: list[str] | None, weight
     seconds = _HUB_SECONDS * (1 if hurry else _PATIENCE)
     names = listed or _within(seconds, lambda: HfApi().list_repo_files(repository, revision=revision))
     if "config.json" not in names:
-        advice = " Merge the adapter into its base model, and save that." * ("adapter_config.json" in names)
+        advice = " Merge the adapter into its base model, and save that." if "adapter_config.json" in names else ""
         raise InputError(f"{repository} is not a transformers model: it has no config.json.{advice}")
     fetch(_matching(names, SETTINGS))
     if weights:
@@ -210,7 +224,7 @@ def _complete(encoder: Encoder, snapshot: Path, listed: list[str] | None, weight
 
 
 def _within(seconds: float, request: Callable[[], T]) -> T:
-    """For the client's calls that take no timeout, and wait without a limit."""
+    """Call `request` with a time limit. Some of the hub client's calls take no timeout, and would wait forever."""
     answers: queue.SimpleQueue[T | Exception] = queue.SimpleQueue()
 
     def ask() -> None:
@@ -229,23 +243,25 @@ def _within(seconds: float, request: Callable[[], T]) -> T:
     return answer
 
 
-def _root(error: BaseException) -> BaseException:
-    """The hub's answer, where the client has wrapped it."""
-    return error if hasattr(error, "response") or error.__cause__ is None else _root(error.__cause__)
+def _root_cause(error: BaseException) -> BaseException:
+    """The error that holds the hub's response, or else the first cause. The client may have wrapped either."""
+    return error if hasattr(error, "response") or error.__cause__ is None else _root_cause(error.__cause__)
 
 
 def _is_outage(error: Exception) -> bool:
     from huggingface_hub.errors import HFValidationError
 
-    status = getattr(getattr(_root(error), "response", None), "status_code", 500)
+    status = getattr(getattr(_root_cause(error), "response", None), "status_code", 500)
     return not isinstance(error, HFValidationError) and (status >= 500 or status in (408, 429))
 
 
 def _unavailable(name: str, error: Exception) -> InputError:
     from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
-    repository, root = name.partition("@")[0], _root(error)
-    cause, log_in = str(error).strip().partition("\n")[0].rstrip("."), "run `hf auth login` or set $HF_TOKEN"
+    repository = name.partition("@")[0]
+    root = _root_cause(error)
+    cause = str(error).strip().partition("\n")[0].rstrip(".")
+    log_in = "run `hf auth login` or set $HF_TOKEN"
     if isinstance(root, GatedRepoError):
         return InputError(
             f"The model {repository} is gated. Ask for access at https://huggingface.co/{repository}, "
@@ -254,9 +270,13 @@ def _unavailable(name: str, error: Exception) -> InputError:
     message = f"The encoder {name!r} is not a folder, and cannot be had from the Hugging Face hub: {cause}."
     if isinstance(root, RepositoryNotFoundError):
         return InputError(f"{message} Check its name. If it is private, {log_in}.")
-    on_disk = getattr(root, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS)
-    if _is_outage(error) and not on_disk:
-        cached = [own.name for own in _snapshots(repository).glob("*") if _is_usable(own, (), weights=True)]
-        other = f", or the cached {repository}@{cached[0]}" if cached else ""
-        return InputError(f"{message} It is not in the cache. Try again later, or name a folder that holds it{other}.")
+    is_disk_error = getattr(root, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS)
+    if _is_outage(error) and not is_disk_error:
+        cached = [
+            snapshot.name for snapshot in _snapshots(repository).glob("*") if _is_usable(snapshot, (), weights=True)
+        ]
+        alternative = f", or the cached {repository}@{cached[0]}" if cached else ""
+        return InputError(
+            f"{message} It is not in the cache. Try again later, or name a folder that holds it{alternative}."
+        )
     return InputError(message)

@@ -31,7 +31,7 @@ class Placement:
     """The first batch size to try. It is halved each time that memory runs out."""
 
     def warn_if_slow(self) -> None:
-        """For when a model is about to run, since it imports torch."""
+        """Warn of bf16 on a CPU that lacks it. This imports torch, so call it only when a model is about to run."""
         if self.device == "cpu" and self.precision == "bf16" and not _cpu_has_bf16():
             logger.warning(
                 "Warning: this CPU has no bf16 instructions, so `precision: bf16` is about ten times slower than fp32. "
@@ -90,5 +90,5 @@ def _cpu_has_bf16() -> bool:
 def _has_bf16(device: str) -> bool:
     import torch
 
-    # Older cards emulate it, more slowly than they run fp32.
+    # Older cards emulate bf16, more slowly than they run fp32.
     return torch.version.hip is not None or torch.cuda.get_device_capability(device)[0] >= 8

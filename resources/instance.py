@@ -58,7 +58,8 @@ def dagster_home(home: Home) -> Path:
     home.create()
     postgres = bool(os.environ.get(POSTGRES_URL))
     folder = home.path / "dagster-postgres" if postgres else home.dagster
-    file, without_launcher = folder / "dagster.yaml", _SETTINGS + _POSTGRES * postgres  # as earlier releases wrote it
+    file = folder / "dagster.yaml"
+    without_launcher = _SETTINGS + (_POSTGRES if postgres else "")  # as earlier releases wrote the file
     if not file.exists() or file.read_bytes() == without_launcher.encode():
         write_atomically(file, without_launcher + _LAUNCHER)
     return folder
@@ -67,16 +68,17 @@ def dagster_home(home: Home) -> Path:
 def open_instance(home: Home) -> dg.DagsterInstance:
     folder = dagster_home(home)
     with FileLock(folder / "open.lock"):  # the first to open it creates the tables
-        if not (ready := folder / "ready").exists():  # Dagster cannot recover from tables that are half created
+        ready = folder / "ready"
+        if not ready.exists():  # Dagster cannot recover from tables that are half created
             for storage in ("history", "schedules"):
                 shutil.rmtree(folder / storage, ignore_errors=True)
         # Dagster looks for its file with a glob, and under a folder such as "a [b]" silently takes its defaults.
         settings = YAML(typ="safe").load(folder / "dagster.yaml")
         if url := os.environ.get(POSTGRES_URL):
-            place = url.partition("://")[2]
-            _require_postgres(f"postgresql://{place}" if place else url)
+            address = url.partition("://")[2]
+            _require_postgres(f"postgresql://{address}" if address else url)
             # SQLAlchemy's default driver is no longer the one that dagster-postgres installs.
-            os.environ[POSTGRES_URL] = f"postgresql+psycopg2://{place}"
+            os.environ[POSTGRES_URL] = f"postgresql+psycopg2://{address}"
         instance = dg.DagsterInstance.local_temp(str(folder), overrides=settings)
         instance.event_log_storage.get_concurrency_run_ids()
         instance.get_runs_count()
@@ -86,7 +88,7 @@ def open_instance(home: Home) -> dg.DagsterInstance:
 
 
 def _require_postgres(url: str) -> None:
-    """Dagster would retry for a while, and then show a traceback."""
+    """Refuse at once a database that cannot be reached. Dagster would retry for a while, then show a traceback."""
     if not find_spec("dagster_postgres"):
         raise InputError(f"${POSTGRES_URL} needs the extra `cluster`: pip install '.[cluster]' in the checkout.")
     import psycopg2
@@ -100,23 +102,23 @@ def _require_postgres(url: str) -> None:
 
 
 def owner() -> str:
-    """This process, told apart from a later one that gets the same pid."""
+    """A name for this process that tells it apart from a later process with the same pid."""
     process = psutil.Process()
-    return f"{socket.gethostname()} {process.pid} {_age_mark(process)}"
+    return f"{socket.gethostname()} {process.pid} {_start_time(process)}"
 
 
-def _age_mark(process: psutil.Process) -> int:
+def _start_time(process: psutil.Process) -> int:
     # Since boot, so that setting the clock does not change it.
     return round(process.create_time() - psutil.boot_time())
 
 
 def _is_dead(run_owner: str) -> bool:
-    host, pid, mark = run_owner.rsplit(" ", 2)
+    host, pid, start_time = run_owner.rsplit(" ", 2)
     if host != socket.gethostname():
         return False
     try:
         process = psutil.Process(int(pid))
-        return process.status() == psutil.STATUS_ZOMBIE or abs(_age_mark(process) - int(mark)) > 2
+        return process.status() == psutil.STATUS_ZOMBIE or abs(_start_time(process) - int(start_time)) > 2
     except psutil.NoSuchProcess:
         return True
 
@@ -139,7 +141,7 @@ def release_dead_runs(instance: dg.DagsterInstance) -> None:
 
 @contextmanager
 def holding_slot(instance: dg.DagsterInstance, pool: str, run_id: str) -> Iterator[None]:
-    """A slot of the pool for a part of one op, where Dagster itself would hold it for the whole op."""
+    """Hold a slot of the pool for a part of one op, where Dagster itself would hold it for the whole op."""
     slots = instance.event_log_storage
     if pool not in slots.get_concurrency_keys() and not slots.initialize_concurrency_limit_to_default(pool):
         yield  # the home's dagster.yaml sets no limit
@@ -154,7 +156,7 @@ def holding_slot(instance: dg.DagsterInstance, pool: str, run_id: str) -> Iterat
 
 @contextmanager
 def releasing_dead_runs(instance: dg.DagsterInstance) -> Iterator[None]:
-    """Now, and every few seconds: the run that holds the slot may die while this one waits for it."""
+    """Release dead runs now and every few seconds: the run that holds a slot may die while this run waits for it."""
     finished = threading.Event()
 
     def keep_releasing() -> None:

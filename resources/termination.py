@@ -11,7 +11,7 @@ _SECONDS_BETWEEN_LOOKS, _SECONDS_OF_GRACE = 1, 5
 
 
 class RunLauncher(dg.DefaultRunLauncher):
-    """Dagster's own can terminate only the runs that it launched. Any other is asked to stop, by its status."""
+    """Dagster's default launcher terminates only runs that it launched. This one asks others to stop, by status."""
 
     def terminate(self, run_id: str) -> bool:
         run = self._instance.get_run_by_id(run_id)
@@ -24,7 +24,8 @@ class RunLauncher(dg.DefaultRunLauncher):
 @contextmanager
 def stopping_when_terminated(instance: dg.DagsterInstance, run_id: str, stop: threading.Event) -> Iterator[None]:
     """Sets `stop` once the run is terminated. Work that goes on regardless is then interrupted, as by Ctrl-C."""
-    finished, worker = threading.Event(), threading.current_thread()
+    finished = threading.Event()
+    worker = threading.current_thread()
 
     def watch() -> None:
         while not (stop.is_set() or finished.wait(_SECONDS_BETWEEN_LOOKS)):

@@ -29,7 +29,7 @@ class Warehouse(dg.ConfigurableResource):
         self, manifest: dict[str, Any], run_id: str, tables: Tables, judge: history.Judge | None = None
     ) -> Path:
         with FileLock(self.home.path / "locks" / "manifests"):
-            # First: until the manifest follows, the next run repeats it.
+            # The history comes first: until the manifest is written too, the next run repeats this step.
             history.advance(self.home, manifest, run_id, tables, judge)
             self.home.write_record(manifest["study"], "manifest", manifest)
             self.home.remove_record(manifest["study"], "failure")
