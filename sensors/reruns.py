@@ -14,7 +14,7 @@ _UNDER_WAY = [dg.DagsterRunStatus[name] for name in ("QUEUED", "STARTING", "STAR
 
 @dataclass(frozen=True)
 class Finding:
-    """What a look at one study found."""
+    """The result of checking one study for changes."""
 
     study: str
     reason: str
@@ -26,6 +26,7 @@ Look = Callable[[], Iterable[Finding]]
 
 
 def _objection(instance: dg.DagsterInstance, finding: Finding) -> str | None:
+    """Why no run should start for this finding, or None if one should."""
     if finding.change is None:
         return finding.reason
     if instance.get_runs_count(dg.RunsFilter(tags={STUDY_TAG: finding.study}, statuses=_UNDER_WAY)):
@@ -38,16 +39,17 @@ def _objection(instance: dg.DagsterInstance, finding: Finding) -> str | None:
     return None
 
 
-def _requests(instance: dg.DagsterInstance, look: Look, asker: str) -> Iterator[dg.RunRequest | dg.SkipReason]:
+def _requests(instance: dg.DagsterInstance, look: Look, started_by: str) -> Iterator[dg.RunRequest | dg.SkipReason]:
     release_dead_runs(instance)
-    skipped, started = [], False
+    skipped = []
+    started = False
     for finding in look():
         if objection := _objection(instance, finding):
             skipped.append(f"{finding.study}: {objection}")
         else:
             started = True
             # No run key: Dagster would take the second A of A → B → A for a repeat.
-            tags = {STUDY_TAG: finding.study, CHANGE_TAG: str(finding.change), STARTED_BY_TAG: asker}
+            tags = {STUDY_TAG: finding.study, CHANGE_TAG: str(finding.change), STARTED_BY_TAG: started_by}
             yield dg.RunRequest(tags=tags | {"haspi/reason": finding.reason})
     if not started:
         yield dg.SkipReason("; ".join(skipped) or "No study has been run in this home.")
@@ -65,7 +67,7 @@ def rerun_sensor(job: dg.JobDefinition, look: Look, seconds: int) -> dg.SensorDe
 def nightly_schedule(job: dg.JobDefinition, look: Look) -> dg.ScheduleDefinition:
     @dg.schedule(job=job, cron_schedule="0 3 * * *", default_status=dg.DefaultScheduleStatus.RUNNING)
     def nightly(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
-        """The same as the sensor, at 03:00 UTC. Stop the sensor to have re-runs at night only."""
+        """Rebuilds what depends on a changed source, at 03:00 UTC. Stop the sensor to have re-runs at night only."""
         yield from _requests(context.instance, look, "the schedule")
 
     return nightly

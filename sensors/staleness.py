@@ -1,4 +1,4 @@
-"""A sensor that keeps the UI's picture of what is stale current. It starts nothing."""
+"""A sensor that updates which assets the UI shows as stale. It starts no run."""
 
 from collections.abc import Callable, Iterable
 
