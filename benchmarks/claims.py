@@ -15,13 +15,19 @@ from scipy import special
 from haspi_assets.auditing.comparisons.paired import compare
 from haspi_assets.auditing.comparisons.reruns import Measured, changes_of, judged
 from haspi_assets.auditing.comparisons.verdicts import Margins
-from haspi_assets.auditing.findings import findings
+from haspi_assets.auditing.findings.ranked import ranked_findings
 from haspi_assets.auditing.gaps.disparities import disparities
 from haspi_assets.auditing.gaps.fairness import group_gaps
 from haspi_assets.auditing.performance import performance
 from haspi_assets.auditing.population import Outputs, Population
+from haspi_assets.report.sentences.findings import findings_table
 
 NAMES = {"encoder": None, "arm": "arm", "split": "test"}
+
+
+def findings(**tables: pd.DataFrame) -> pd.DataFrame:
+    """The table `findings`, from tables of results by name."""
+    return findings_table(ranked_findings(tables))
 
 
 @dataclass(frozen=True)
@@ -186,7 +192,7 @@ def audits(scenario: Scenario, count: int, seed: int = 0) -> dict[str, float]:
         world = World(scenario, draw)
         population, models = world.sampled([world.model() for _ in range(scenario.seeds)])
         against = {"axis0": scenario.against} if scenario.against else {}
-        gaps = disparities(population.beside(against, models), models)
+        gaps = disparities(population.with_reference_groups(against, models), models)
         said = findings(disparities=gaps.assign(**NAMES))
         kind, group, metric, low, high = (
             said[name].to_numpy() for name in ("kind", "group_name", "metric", "ci_low", "ci_high")

@@ -114,6 +114,16 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def _definition(name: str, table: Table) -> str:
+    columns = ", ".join(f'"{column}" {kind}' for column, (kind, _) in table.columns.items())
+    return f"CREATE TABLE {name} ({columns})"
+
+
+def create_tables(connection: "DuckDBPyConnection", tables: Tables) -> None:
+    """The bare tables, without the history, views and comments of a published warehouse."""
+    connection.execute(";".join(_definition(name, table) for name, table in {**OWN_TABLES, **tables}.items()))
+
+
 def create_schema(connection: "DuckDBPyConnection", tables: Tables) -> None:
     superseded = {
         f"history.{name}": replace(
@@ -124,8 +134,7 @@ def create_schema(connection: "DuckDBPyConnection", tables: Tables) -> None:
     }
     statements = ["CREATE SCHEMA history"]
     for name, table in {**OWN_TABLES, **tables, **superseded}.items():
-        columns = ", ".join(f'"{column}" {kind}' for column, (kind, _) in table.columns.items())
-        statements += [f"CREATE TABLE {name} ({columns})", f"COMMENT ON TABLE {name} IS {literal(table.comment)}"]
+        statements += [_definition(name, table), f"COMMENT ON TABLE {name} IS {literal(table.comment)}"]
         statements += [_comment(name, column, comment) for column, (_, comment) in table.columns.items()]
     connection.execute(";".join(statements))
     for name, view in VIEWS.items():

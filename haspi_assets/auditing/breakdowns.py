@@ -29,7 +29,7 @@ def _inside(population: Population, label: str, group: Group | None) -> np.ndarr
 
 
 def calibration(population: Population, model: Outputs, groups: Groups) -> pd.DataFrame:
-    """The bins that hold a document."""
+    """Rows of the table `calibration`, for the bins that hold a document."""
 
     def rows() -> Iterator[Sequence[Any]]:
         for label, probabilities in model.probabilities.items():
@@ -38,15 +38,16 @@ def calibration(population: Population, model: Outputs, groups: Groups) -> pd.Da
             for group in groups:
                 inside = np.flatnonzero(_inside(population, label, group))
                 counts = np.bincount(bins[inside], minlength=overall.BINS)
-                total, *sums = (np.bincount(bins[inside], own[inside], overall.BINS) for own in summed)
-                for at in np.flatnonzero(counts):
-                    yield label, *(group or (None, None)), at, *(own[at] / total[at] for own in sums), counts[at]
+                total, *sums = (np.bincount(bins[inside], values[inside], overall.BINS) for values in summed)
+                for number in np.flatnonzero(counts):
+                    means = (values[number] / total[number] for values in sums)
+                    yield label, *(group or (None, None)), number, *means, counts[number]
 
     return _frame(rows(), _WHO, ["bin", "mean_score", "positive_rate", "n"]).astype({"bin": int})
 
 
 def confusion_matrix(population: Population, model: Outputs, groups: Groups) -> pd.DataFrame:
-    """Of exclusive classes, with the pairs that never occur."""
+    """Rows of the table `confusion`, for exclusive classes. Pairs of classes that never occur have rows too."""
     classes = list(population.actual)
 
     def rows() -> Iterator[Sequence[Any]]:
@@ -56,7 +57,7 @@ def confusion_matrix(population: Population, model: Outputs, groups: Groups) -> 
         weights = np.ones(len(truth)) if population.weights is None else population.weights
         for group in groups if model.predicted else ():
             inside = known if group is None else known & population.groups[group]
-            sums = (np.bincount(pairs[inside], own, len(classes) ** 2) for own in (None, weights[inside]))
+            sums = (np.bincount(pairs[inside], masses, len(classes) ** 2) for masses in (None, weights[inside]))
             for pair, numbers in enumerate(zip(*sums, strict=True)):
                 yield *(group or (None, None)), classes[pair // len(classes)], classes[pair % len(classes)], *numbers
 
@@ -68,28 +69,18 @@ def threshold_curves(population: Population, model: Outputs, groups: Groups) -> 
 
     def rows() -> Iterator[Sequence[Any]]:
         for label, scores in model.scores.items():
-            own, is_probability = (
-                model.thresholds.get(label),
-                np.array_equal(scores, model.probabilities.get(label, [])),
-            )
+            deployed = model.thresholds.get(label)
+            is_probability = np.array_equal(scores, model.probabilities.get(label, []))
             grid = _CUTS if is_probability else np.quantile(scores, _CUTS, method="lower")
-            cuts = np.unique([*grid, *([] if own is None else [own])])
+            cuts = np.unique(grid if deployed is None else [*grid, deployed])
             kinds, mass = 2 * cuts.searchsorted(scores, "right") + population.actual[label], population.mass(label)
             for group in groups:
                 sides = population.sides(label, group) if group else (population.labelled[label], np.zeros(0, int))
-                sums = (np.bincount(kinds[side], mass[side], 2 * len(cuts) + 2).reshape(-1, 2) for side in sides)
-                below, rest = (ratio(own.cumsum(axis=0)[:-1], own.sum(axis=0)) for own in sums)
-                for cut, ours, theirs in zip(cuts, below, rest, strict=True):
-                    yield (
-                        label,
-                        *(group or (None, None)),
-                        cut,
-                        cut == own,
-                        1 - ours[0],
-                        ours[1],
-                        1 - theirs[0],
-                        theirs[1],
-                    )
+                by_band = (np.bincount(kinds[side], mass[side], 2 * len(cuts) + 2).reshape(-1, 2) for side in sides)
+                # For each cut, the shares of the negatives and of the positives that lie below it.
+                group_below, rest_below = (ratio(masses.cumsum(axis=0)[:-1], masses.sum(axis=0)) for masses in by_band)
+                for cut, (tnr, fnr), (rest_tnr, rest_fnr) in zip(cuts, group_below, rest_below, strict=True):
+                    yield label, *(group or (None, None)), cut, cut == deployed, 1 - tnr, fnr, 1 - rest_tnr, rest_fnr
 
     return _frame(rows(), _WHO, ["threshold", "deployed", "fpr", "fnr", "rest_fpr", "rest_fnr"]).astype(
         {"deployed": bool}
@@ -105,20 +96,11 @@ def group_performance(population: Population, model: Outputs, *, exclusive: bool
     def rows() -> Iterator[Sequence[Any]]:
         for group, inside in population.groups.items():
             if wanted and inside.any():
-                own = overall.performance(
+                table = overall.performance(
                     population, model, draws=_GROUP_DRAWS, exclusive=exclusive, rows=np.flatnonzero(inside)
                 )
-                for label, metric, *numbers, reason in own.to_numpy().tolist():
+                for label, metric, *numbers, reason in table.to_numpy().tolist():
                     if metric in wanted and (metric != "accuracy" or pd.isna(label)):
                         yield label, *group, metric, reason, *numbers, inside.sum()
 
     return _frame(rows(), [*_WHO, "metric", "reason"], ["value", "ci_low", "ci_high", "n_group"])
-
-
-BREAKDOWNS = {"calibration": calibration, "threshold_curves": threshold_curves, "confusion": confusion_matrix}
-"""By the names of their tables."""
-
-
-def breakdowns(population: Population, model: Outputs, groups: Groups, *, exclusive: bool) -> dict[str, pd.DataFrame]:
-    wanted = (name for name in BREAKDOWNS if exclusive or name != "confusion")
-    return {name: BREAKDOWNS[name](population, model, groups) for name in wanted}

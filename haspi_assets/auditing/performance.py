@@ -29,21 +29,25 @@ def ranking_metrics(
 ) -> tuple[np.ndarray, np.ndarray]:
     """AUROC and average precision under each row of document weights; NaN without both classes."""
     order = np.argsort(-scores) if order is None else order
-    ranked, is_last = np.take(weights, order, axis=1), np.r_[np.diff(scores[order]) != 0, True]
-    found, seen = (np.cumsum(own, axis=1, dtype=float) for own in (ranked * truth[order], ranked))
-    if not is_last.all():
-        found, seen = found[:, is_last], seen[:, is_last]
-    gains, rises = np.flatnonzero((new := np.diff(found, prepend=0)).any(axis=0)), np.diff(seen, prepend=0)
-    positives, negatives = found[:, -1], np.where(truth.all(), 0, seen[:, -1] - found[:, -1])
-    new, tied, found, seen = new[:, gains], (rises - new)[:, gains], found[:, gains], seen[:, gains]
+    ranked, ends_a_tie = np.take(weights, order, axis=1), np.r_[np.diff(scores[order]) != 0, True]
+    # At each threshold, from the highest score down.
+    true_positives, flagged = (np.cumsum(mass, axis=1, dtype=float) for mass in (ranked * truth[order], ranked))
+    if not ends_a_tie.all():
+        true_positives, flagged = true_positives[:, ends_a_tie], flagged[:, ends_a_tie]
+    positives, negatives = true_positives[:, -1], np.where(truth.all(), 0, flagged[:, -1] - true_positives[:, -1])
+    new_positives = np.diff(true_positives, prepend=0)
+    steps = np.flatnonzero(new_positives.any(axis=0))
+    tied_negatives = (np.diff(flagged, prepend=0) - new_positives)[:, steps]
+    new_positives, true_positives, flagged = new_positives[:, steps], true_positives[:, steps], flagged[:, steps]
+    negatives_below = negatives[:, None] - (flagged - true_positives) + tied_negatives / 2
     pairs = positives * np.where(negatives > 1e-12 * positives, negatives, 0)
-    auroc = ratio((new * (negatives[:, None] - (seen - found) + tied / 2)).sum(axis=1), pairs)
-    auprc = ratio((new * found / np.maximum(seen, 1e-300)).sum(axis=1), positives)
+    auroc = ratio((new_positives * negatives_below).sum(axis=1), pairs)
+    auprc = ratio((new_positives * true_positives / np.maximum(flagged, 1e-300)).sum(axis=1), positives)
     return auroc, np.where(pairs > 0, auprc, np.nan)
 
 
 def bins_of(probabilities: np.ndarray) -> np.ndarray:
-    """Of equal width. Each holds its upper edge, as in scikit-learn."""
+    """Each probability's bin, of ten of equal width. Each holds its upper edge, as in scikit-learn."""
     bins: np.ndarray = (np.ceil(probabilities * BINS - 1e-9) - 1).clip(0, BINS - 1).astype(int)
     return bins
 
@@ -58,7 +62,7 @@ class _Label:
 
     def rows(self, rows: np.ndarray) -> "_Label":
         parts = self.truth, self.known, self.scores, self.predicted, self.probabilities
-        return _Label(*(None if own is None else own[rows] for own in parts))  # type: ignore[arg-type]
+        return _Label(*(None if part is None else part[rows] for part in parts))  # type: ignore[arg-type]
 
     @cached_property
     def order(self) -> np.ndarray:
@@ -90,14 +94,14 @@ def _totals(weights: np.ndarray, kinds: np.ndarray, count: int, values: np.ndarr
 
 def _estimates(labels: Mapping[Any, _Label], weights: np.ndarray, exclusive: bool) -> Estimates:
     nothing, decided = np.full(len(weights), np.nan), []
-    found: Estimates = {}
+    estimates: Estimates = {}
     for name, label in labels.items():
-        own, values = weights if label.known.all() else weights * label.known, dict.fromkeys(METRICS, nothing)
-        total = own.sum(axis=1, dtype=float)
+        masses, values = weights if label.known.all() else weights * label.known, dict.fromkeys(METRICS, nothing)
+        total = masses.sum(axis=1, dtype=float)
         if label.scores is not None:
-            values["auroc"], values["auprc"] = ranking_metrics(label.scores, label.truth, own, label.order)
+            values["auroc"], values["auprc"] = ranking_metrics(label.scores, label.truth, masses, label.order)
         if label.predicted is not None:
-            decided.append(counts := _totals(own, confusion.kinds_of(label.truth, label.predicted), 4))
+            decided.append(counts := _totals(masses, confusion.kinds_of(label.truth, label.predicted), 4))
             values["accuracy"] = ratio(counts[:, confusion.TP] + counts[:, confusion.TN], total)
             if label.truth.any():
                 rates = {"precision": confusion.rate(counts, "precision"), "recall": confusion.rate(counts, "tpr")}
@@ -105,20 +109,20 @@ def _estimates(labels: Mapping[Any, _Label], weights: np.ndarray, exclusive: boo
         values["ece"] = nothing[:, None]
         if label.probabilities is not None:
             errors = label.probabilities - label.truth
-            values["ece"] = ratio(_totals(own, bins_of(label.probabilities), BINS, errors), total[:, None])
-            values["brier"] = ratio(own @ errors**2, total)
-        found |= {(name, metric): value for metric, value in values.items()}
+            values["ece"] = ratio(_totals(masses, bins_of(label.probabilities), BINS, errors), total[:, None])
+            values["brier"] = ratio(masses @ errors**2, total)
+        estimates |= {(name, metric): value for metric, value in values.items()}
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        found[None, "macro_f1"] = np.nanmean([found[name, "f1"] for name in labels], axis=0)
-    found[None, "micro_f1"] = confusion.f1(np.sum(decided, axis=0)) if decided else nothing
+        estimates[None, "macro_f1"] = np.nanmean([estimates[name, "f1"] for name in labels], axis=0)
+    estimates[None, "micro_f1"] = confusion.f1(np.sum(decided, axis=0)) if decided else nothing
     if exclusive:
         known = np.all([label.known for label in labels.values()], axis=0)
         right = [label.truth & (label.predicted > 0) for label in labels.values() if label.predicted is not None]
-        found[None, "accuracy"] = (
+        estimates[None, "accuracy"] = (
             ratio(weights @ (np.any(right, axis=0) & known), weights @ known) if right else nothing
         )
-        found[None, "macro_auroc"] = np.mean([found[name, "auroc"] for name in labels], axis=0)
-    return found
+        estimates[None, "macro_auroc"] = np.mean([estimates[name, "auroc"] for name in labels], axis=0)
+    return estimates
 
 
 @dataclass(frozen=True)
@@ -134,8 +138,8 @@ class _Sample:
         return [_estimates(labels, self.weights[None], self.exclusive) for labels in self.models]
 
     def _cells(self) -> np.ndarray | None:
-        """Resampling the counts of a large split's cells is as good as resampling its documents."""
-        if len(self.codes) <= _ROWS_RESAMPLED or self.codes.max() + 1 < len(self.codes):
+        """Each document's cell, where the split is so large that resampling the masses of cells saves time."""
+        if len(self.codes) <= _ROWS_RESAMPLED:
             return None
         keys = [label.cells for labels in self.models for label in labels.values()]
         keys += [np.round(2 * np.log2(self.weights.clip(1e-300)))] if np.ptp(self.weights) else []
@@ -144,40 +148,64 @@ class _Sample:
             cells = pd.factorize(cells * (other.max() + 1) + other)[0]
         return cells if cells.max() < len(cells) / 4 else None
 
+    def _resampled_masses(self, cells: np.ndarray, draws: int) -> Iterator[np.ndarray]:
+        """Blocks of resamples × cells."""
+        counts, n_units = np.bincount(cells), self.codes.max() + 1
+        if n_units < len(self.codes):
+            from scipy import sparse
+
+            cell_by_cluster = sparse.csr_array((self.weights.astype(np.float32), (cells, self.codes)))
+            yield from ((cell_by_cluster @ block.T).T for block in resample_weights(np.arange(n_units), draws))
+            return
+        generator, block = np.random.default_rng(0), max(1, 2_000_000 // len(counts))
+        mean_weights = np.bincount(cells, self.weights) / counts
+        for size in np.diff([*range(0, draws, block), draws]):
+            yield generator.multinomial(len(cells), counts / len(cells), size) * mean_weights
+
     def resampled(self, draws: int, observed: list[Estimates]) -> list[Estimates]:
-        models, at_start = self.models, observed
-        blocks: Iterator[np.ndarray] = (
-            own[:, self.codes] * self.weights for own in resample_weights(self.codes, draws)
+        """For each model, its estimates in each bootstrap resample."""
+        if (cells := self._cells()) is None:
+            models, unresampled = self.models, observed
+            blocks: Iterator[np.ndarray] = (
+                drawn[:, self.codes] * self.weights for drawn in resample_weights(self.codes, draws)
+            )
+        else:
+            one_of_each = np.empty(cells.max() + 1, int)
+            one_of_each[cells] = np.arange(len(cells))
+            models = [{name: label.rows(one_of_each) for name, label in labels.items()} for labels in self.models]
+            unresampled = [
+                _estimates(labels, np.bincount(cells, self.weights)[None], self.exclusive) for labels in models
+            ]
+            blocks = self._resampled_masses(cells, draws)
+        by_model = zip(
+            *([_estimates(labels, block, self.exclusive) for labels in models] for block in blocks), strict=True
         )
-        if (cells := self._cells()) is not None:
-            counts, mass = np.bincount(cells), np.bincount(cells, self.weights)
-            (one_of_each := np.empty(len(counts), int))[cells] = np.arange(len(cells))
-            models = [{name: label.rows(one_of_each) for name, label in labels.items()} for labels in models]
-            at_start = [_estimates(labels, mass[None], self.exclusive) for labels in models]
-            generator, step = np.random.default_rng(0), max(1, 2_000_000 // len(counts))
-            sizes = np.diff([*range(0, draws, step), draws])
-            blocks = (generator.multinomial(len(cells), counts / len(cells), size) * (mass / counts) for size in sizes)
-        parts = [[_estimates(labels, block, self.exclusive) for labels in models] for block in blocks]
-        # Bands blur the scores a little, and the shift takes that out.
+        # Cells blur the scores a little, and the shift takes that out.
         return [
-            {key: np.concatenate([part[at][key] for part in parts]) + (own[key] - start[key]) for key in own}
-            for at, (own, start) in enumerate(zip(observed, at_start, strict=True))
+            {key: np.concatenate([part[key] for part in parts]) + (exact[key] - blurred[key]) for key in exact}
+            for parts, exact, blurred in zip(by_model, observed, unresampled, strict=True)
         ]
 
 
 def _sample(population: Population, models: list[Outputs], exclusive: bool, rows: np.ndarray | None = None) -> _Sample:
-    labels = [
+    by_model = [
         {
-            name: _Label(actual, population.labelled[name], *(own.get(name) for own in outputs))
+            name: _Label(
+                actual,
+                population.labelled[name],
+                model.scores.get(name),
+                model.predicted.get(name),
+                model.probabilities.get(name),
+            )
             for name, actual in population.actual.items()
         }
-        for outputs in ((model.scores, model.predicted, model.probabilities) for model in models)
+        for model in models
     ]
     weights = np.ones(len(population.codes)) if population.weights is None else population.weights
     if rows is None:
-        return _Sample(labels, population.codes, weights, exclusive)
-    labels = [{name: label.rows(rows) for name, label in own.items()} for own in labels]
-    return _Sample(labels, pd.factorize(population.codes[rows])[0], weights[rows], exclusive)
+        return _Sample(by_model, population.codes, weights, exclusive)
+    by_model = [{name: label.rows(rows) for name, label in labels.items()} for labels in by_model]
+    return _Sample(by_model, pd.factorize(population.codes[rows])[0], weights[rows], exclusive)
 
 
 def _reason(label: _Label | None, metric: str, given: str | None) -> str:
@@ -202,23 +230,23 @@ def performance(
     rows: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """Rows of the table `performance`, over all documents or over `rows`."""
-    sample, found = _sample(population, [model], exclusive, rows), []
+    sample, table = _sample(population, [model], exclusive, rows), []
     [observed] = sample.observed()
     [resampled] = sample.resampled(draws, [observed])
     for (label, metric), (value,) in observed.items():
         if metric == "ece":  # noise only adds to it, so percentiles would miss a small one
-            reach = percentile_interval(abs(resampled[label, metric] - value).sum(axis=1))[1]
-            low, high = np.clip((value := abs(value).sum()) + np.array([-reach, reach]), 0, 1)
+            half_width = percentile_interval(abs(resampled[label, metric] - value).sum(axis=1))[1]
+            low, high = np.clip((value := abs(value).sum()) + np.array([-half_width, half_width]), 0, 1)
         else:
             low, high = percentile_interval(resampled[label, metric])
         reason = _reason(sample.models[0].get(label), metric, model.reasons.get(label)) if np.isnan(value) else None
-        found.append((label, metric, value, low, high, reason))
-    return pd.DataFrame(found, columns=COLUMNS).astype({"label": "str", "reason": "str"})
+        table.append((label, metric, value, low, high, reason))
+    return pd.DataFrame(table, columns=COLUMNS).astype({"label": "str", "reason": "str"})
 
 
 def paired_errors(population: Population, one: Outputs, other: Outputs, *, exclusive: bool) -> dict[Any, float]:
     """By label and metric, the standard error of the two models' difference."""
     sample = _sample(population, [one, other], exclusive)
-    ours, theirs = sample.resampled(400, sample.observed())
+    first, second = sample.resampled(400, sample.observed())
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        return {key: float(np.nanstd(ours[key] - theirs[key])) for key in ours if key[1] != "ece"}
+        return {key: float(np.nanstd(first[key] - second[key])) for key in first if key[1] != "ece"}

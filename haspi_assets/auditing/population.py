@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -40,11 +41,12 @@ class Outputs:
     thresholds: Mapping[str, float] = field(default_factory=dict)
     """Of the labels that have one for all documents."""
 
-    def objection(self, label: str, labelled: np.ndarray) -> str | None:
-        """Why it can have no gaps. A constant model's would all be 0, and rank it as the fairest."""
+    def why_no_gaps(self, label: str, labelled: np.ndarray) -> str | None:
+        """None where gaps can be measured. A constant model's would all be 0, and rank it as the fairest."""
         if label not in self.predicted:
             return self.reasons.get(label, "the model gives no verdicts for this label")
-        if (flagged := np.count_nonzero(np.logical_and(self.predicted[label], labelled))) in (0, labelled.sum()):
+        flagged = np.count_nonzero(np.logical_and(self.predicted[label], labelled))
+        if flagged in (0, np.count_nonzero(labelled)):
             return f"constant model: it predicts {'only' if flagged else 'no'} positives"
         return None
 
@@ -54,8 +56,8 @@ def members_of(documents: pd.DataFrame, memberships: pd.DataFrame, groups: Seque
     places = pd.Index(documents["doc_id"]).get_indexer(memberships["doc_id"])
     rows = memberships.groupby(["axis", "group_name"]).indices
     inside = np.zeros((len(groups), len(documents) + 1), bool)  # the last column takes other splits' documents
-    for own, group in zip(inside, groups, strict=True):
-        own[places[rows.get(group, [])]] = True
+    for members, group in zip(inside, groups, strict=True):
+        members[places[rows.get(group, [])]] = True
     return list(inside[:, :-1])
 
 
@@ -73,19 +75,22 @@ class Population:
     """What a group is compared with, where that is not all other documents."""
     against: Mapping[str, str] = field(default_factory=dict)
     """For an axis whose rest is one of its groups, that group's name."""
-    choices: Mapping[str, int] = field(default_factory=dict)
-    """For an axis whose best group was chosen by its results, among how many."""
+    n_candidates: Mapping[str, int] = field(default_factory=dict)
+    """For an axis whose best group was chosen by its results, among how many groups."""
+    frequencies: np.ndarray | None = None
+    """How many equal documents each row stands for. Only `linearised.gap` takes them into account."""
 
     def __post_init__(self) -> None:
         self.codes = cluster_codes(self.documents["cluster"])
         self.weights = self.documents["weight"].to_numpy(float) if "weight" in self.documents else None
-        counts = True if self.weights is None else self.weights > 0
-        self.labelled = {str(label): column.notna().to_numpy() & counts for label, column in self.truth.items()}
-        self.actual = {str(label): own.to_numpy(bool, na_value=False) & counts for label, own in self.truth.items()}
+        has_weight = True if self.weights is None else self.weights > 0
+        columns = {str(label): column for label, column in self.truth.items()}
+        self.labelled = {label: column.notna().to_numpy() & has_weight for label, column in columns.items()}
+        self.actual = {label: column.to_numpy(bool, na_value=False) & has_weight for label, column in columns.items()}
         self.clusters = self.codes if self.codes.max(initial=-1) + 1 < len(self.codes) else None
         has_folds = "fold" in self.documents and self.documents["fold"].nunique() > 1
         self.folds = cluster_codes(self.documents["fold"]) if has_folds else None
-        self.known_sides: dict[object, Side] = {}
+        self.cached_sides: dict[object, Side] = {}
 
     @classmethod
     def of(
@@ -102,44 +107,47 @@ class Population:
         rests: dict[Group, np.ndarray] = {}
         for axis, rows in () if unknown is None else unknown.groupby("axis"):
             known = pd.Index(rows["doc_id"]).get_indexer(documents["doc_id"]) < 0
-            rests |= {group: known & ~own for group, own in inside.items() if group[0] == axis}
+            rests |= {group: known & ~members for group, members in inside.items() if group[0] == axis}
         return cls(documents, truth, inside, reliability, rests)
 
-    def beside(self, against: Mapping[str, str], models: Sequence[Outputs] = ()) -> "Population":
-        """With each of these axes' groups compared with one of them, which has no gaps of its own."""
-        groups, rests, named, choices = dict(self.groups), dict(self.rests), {}, {}
+    def with_reference_groups(self, against: Mapping[str, str], models: Sequence[Outputs] = ()) -> "Population":
+        """Compare the groups of each axis in `against` with the named group, which then has no gaps of its own.
+
+        The name `best` stands for the group on which `models` err least.
+        """
+        if not against:
+            return self
+        groups, rests, names, n_candidates = dict(self.groups), dict(self.rests), {}, {}
         for axis, wanted in against.items():
-            if not (own := [group for group in self.groups if group[0] == axis]):
+            if not (of_axis := [group for group in self.groups if group[0] == axis]):
                 continue
-            other = next((group for group in own if group[1].casefold() == wanted.casefold()), None)
-            if other is None and wanted == BEST:
-                other, choices[axis] = min(own, key=lambda group: self._error(group, models)), len(own)
-            members = groups.pop(other) if other else np.zeros(len(self.codes), bool)
-            rests = {group: rest for group, rest in rests.items() if group != other}
-            rests |= {group: members & ~groups[group] for group in own if group != other}
-            named[axis] = other[1] if other else wanted
-        return replace(self, groups=groups, rests=rests, against=named, choices=choices)
+            reference = next((group for group in of_axis if group[1].casefold() == wanted.casefold()), None)
+            if reference is None and wanted == BEST:
+                reference = min(of_axis, key=lambda group: self._badness(group, models))
+                n_candidates[axis] = len(of_axis)
+            members = groups.pop(reference) if reference else np.zeros(len(self.codes), bool)
+            rests = {group: rest for group, rest in rests.items() if group != reference}
+            rests |= {group: members & ~groups[group] for group in of_axis if group != reference}
+            names[axis] = reference[1] if reference else wanted
+        return replace(self, groups=groups, rests=rests, against=names, n_candidates=n_candidates)
 
     def with_groups_of(self, other: "Population") -> "Population":
-        """With those again that the others are compared with. Such a group has no rest."""
+        """Put back the reference groups that `other` still has. Each gets an empty rest."""
         nobody = {group: np.zeros_like(inside) for group, inside in other.groups.items() if group not in self.groups}
-        return replace(self, groups=other.groups, rests={**self.rests, **nobody})
+        return replace(self, groups=other.groups, rests={**self.rests, **nobody}) if nobody else self
 
-    def _error(self, group: Group, models: Sequence[Outputs]) -> tuple[bool, float]:
-        """The mean of its rates of misses and false alarms. One too small, or without either rate, comes last."""
-        rates = [
-            np.average(model.predicted[label][among] != truth, weights=self.mass(label)[among])
-            if among.any()
-            else np.inf
-            for model in models
-            for label in model.predicted
-            for truth in (False, True)
-            for among in [self.groups[group] & self.labelled[label] & (self.actual[label] == truth)]
-        ]
-        return bool(self.groups[group].sum() < self.reliability.min_group), float(np.sum(rates))
+    def _badness(self, group: Group, models: Sequence[Outputs]) -> tuple[bool, float]:
+        """Sorts groups by the sum of their rates of misses and false alarms. One that is too small comes last."""
+        total = 0.0
+        for model in models:
+            for label, truth in product(model.predicted, (False, True)):
+                among = self.groups[group] & self.labelled[label] & (self.actual[label] == truth)
+                is_wrong = model.predicted[label][among] != truth
+                total += np.average(is_wrong, weights=self.mass(label)[among]) if among.any() else np.inf
+        return bool(self.groups[group].sum() < self.reliability.min_group), total
 
     def outputs(self, predictions: pd.DataFrame, faithfulness: pd.DataFrame | None = None) -> Outputs:
-        """From this split's rows of the tables `predictions` and `document_faithfulness`."""
+        """One model's Outputs, from this split's rows of the tables `predictions` and `document_faithfulness`."""
         scores, predicted, reasons, probabilities, thresholds = {}, {}, {}, {}, {}
         for label, rows in predictions.groupby("label", sort=False):
             rows = rows.iloc[pd.Index(rows["doc_id"]).get_indexer(self.documents["doc_id"])]

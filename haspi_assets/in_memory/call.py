@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from haspi_assets.errors import InputError
-from haspi_assets.in_memory.measuring import measure
+from haspi_assets.in_memory.measuring import audit_table
 from haspi_assets.in_memory.result import AuditResult
 from haspi_assets.models.texts.objects import function_of, gives_margins, picks_one_class, refuse_own_threshold
 from haspi_assets.models.texts.outputs import Wanted
 from haspi_assets.models.texts.scorer import Scorer
+from haspi_assets.report.words import quoted
 from haspi_assets.study_file.auditing import Audit
 from haspi_assets.study_file.inferring import arm_names, read_columns
 from haspi_assets.study_file.loading import Settings
@@ -82,7 +83,7 @@ def audit(
     if not (models or _listed(predicted)) or (models and text is None):
         raise InputError("Give a column as `predicted`, or a `model` and the column of its `text`.")
     given = {"text": text, "id": id, "cluster": cluster, "weight": weight}
-    corpus: Settings = {key: _one(key, own) for key, own in given.items() if own is not None}
+    corpus: Settings = {key: _one(key, column) for key, column in given.items() if column is not None}
     options = Audit(
         truth=_one("truth", truth),
         predicted=_names("predicted", predicted),
@@ -109,17 +110,24 @@ def audit(
     unscored = {"method": "scores", "scores": dict.fromkeys(labels, options.truth)}
     names = arm_names([*arms, *map(str, models)])[len(arms) :]
     options.study(path, name, labels, arms | dict.fromkeys(names, unscored), corpus)
-    if threshold is None and len(labels) > 1 and any(map(picks_one_class, models.values())):
-        options = replace(options, exclusive=True)
-    for arm, own in zip(names, models.values(), strict=True):
-        scores = _scores(own, arm, table, corpus, labels, options)
+    picking_one, may_pick_one = [], threshold is None and len(labels) > 1
+    for arm, scorer in zip(names, models.values(), strict=True):
+        its_options = replace(options, exclusive=True) if may_pick_one and picks_one_class(scorer) else options
+        scores = _scores(scorer, arm, table, corpus, labels, its_options)
         table = table.assign(**{f"{arm}: {label}": cells.to_numpy() for label, cells in scores.items()})
         columns_of = {label: {"column": f"{arm}: {label}"} for label in scores}
-        cut = threshold if threshold is not None else 0 if gives_margins(own) else 0.5
+        cut = threshold if threshold is not None else 0 if gives_margins(scorer) else 0.5
         arms[arm] = {"method": "scores", "scores": columns_of, "threshold": cut}
-        if threshold is None and len(labels) > 1 and np.allclose(scores.sum(axis=1), 1, atol=1e-2):
-            options = replace(options, exclusive=True)  # its most probable class is its verdict
-    result = measure(options.study(path, name, labels, options.on_one_scale(path, table, arms), corpus), path, table)
+        if its_options.exclusive or (may_pick_one and np.allclose(scores.sum(axis=1), 1, atol=1e-2)):
+            picking_one.append(arm)  # its most probable class is its verdict
+    options = replace(options, exclusive=exclusive or len(picking_one) == len(arms))
+    study = options.study(path, name, labels, options.on_one_scale(path, table, arms), corpus)
+    result = audit_table(study, path, table, picking_one)
+    if picking_one and (judged_apart := [arm for arm in names if arm not in picking_one]):
+        result.notes.append(
+            f"The verdict of {quoted(picking_one)} is the most probable class, and {quoted(judged_apart)} is judged on "
+            "each class apart. Pass exclusive=True to take the highest score of every model."
+        )
     for note in result.notes:
         warnings.warn(note, stacklevel=2)
     return result
@@ -128,7 +136,7 @@ def audit(
 def _scores(
     model: Any, arm: str, table: pd.DataFrame, corpus: Settings, labels: Settings, options: Audit
 ) -> pd.DataFrame:
-    """Of the labels that it scores."""
+    """Score each text, and return a column for each label that the model knows."""
     named = dict.fromkeys(labels, options.predicted_positive) if options.predicted_positive and len(labels) == 1 else {}
     true = {label: rule.get("positive", []) for label, rule in labels.items()}
     wanted = Wanted(list(labels), named, true, options.exclusive)

@@ -1,9 +1,8 @@
 """An audit's tables that have a row a document, which its report drills down into."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 
-import numpy as np
 import pandas as pd
 
 from haspi_assets.auditing.population import Outputs, Population
@@ -14,25 +13,19 @@ from haspi_assets.tables.cells import document_text
 
 def document_tables(
     study: Study, table: pd.DataFrame, population: Population, models: Mapping[str, Outputs], with_texts: bool
-) -> dict[str, pd.DataFrame]:
-    ids = pd.DataFrame({"doc_id": population.documents["doc_id"].astype("str").array})
-    tables = {"documents": ids.assign(split="test", weight=population.weights)}
-    tables["predictions"] = pd.concat(
-        ids.assign(model_id=f"{study.name}/{arm}", arm=arm, selected=True, split="test", label=label).assign(
-            truth=population.truth[label].array,
-            score=scores,
-            threshold=model.thresholds.get(label, np.nan),
-            predicted=model.predicted[label].astype(bool),
-        )
-        for arm, model in models.items()
-        for label, scores in model.scores.items()
-    )
-    if members := [
-        ids[inside].assign(axis=axis, group_name=name) for (axis, name), inside in population.groups.items()
-    ]:
-        tables["memberships"] = pd.concat(members)
-    if with_texts and study.corpus.text:
-        tables["documents"]["text"] = texts = list(map(document_text, table[study.corpus.text].tolist()))
+) -> Iterator[tuple[str, pd.DataFrame, dict[str, object]]]:
+    """Parts of tables, `documents` first: the table's name, some rows, and the columns that have one value in those."""
+    ids = pd.DataFrame({"doc_id": population.documents["doc_id"].array})
+    documents = ids if population.weights is None else ids.assign(weight=population.weights)
+    texts = list(map(document_text, table[study.corpus.text].tolist())) if with_texts and study.corpus.text else None
+    yield "documents", documents.assign(text=texts) if texts else documents, {"split": "test"}
+    if texts:
         words, term = list(map(split_words, texts)), cache(term_of)
-        tables["document_words"] = ids.assign(words=words, terms=[list(map(term, own)) for own in words])
-    return tables
+        yield "document_words", ids.assign(words=words, terms=[list(map(term, of_text)) for of_text in words]), {}
+    for arm, model in models.items():
+        for label, scores in model.scores.items():
+            rows = ids.assign(truth=population.truth[label].array, score=scores, predicted=model.predicted[label] > 0)
+            shared = {"model_id": f"{study.name}/{arm}", "arm": arm, "selected": True, "split": "test", "label": label}
+            yield "predictions", rows, shared | {"threshold": model.thresholds.get(label)}
+    for (axis, name), inside in population.groups.items():
+        yield "memberships", ids[inside], {"axis": axis, "group_name": name}

@@ -4,16 +4,17 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from haspi_assets.auditing.findings.groups import as_errors
-from haspi_assets.auditing.findings.wording import points
 from haspi_assets.auditing.gaps.registry import ERRORS
-from haspi_assets.auditing.rows import Row, grouped
+from haspi_assets.auditing.results import Disparity
+from haspi_assets.auditing.rows import Row, grouped, typed
 from haspi_assets.explain.explanation import MOSTLY_NOISE
-from haspi_assets.report.decision import is_error_gap
 from haspi_assets.report.parts import rounded
 from haspi_assets.report.results import Results, condition
 from haspi_assets.report.sections.groups import ERROR_GAPS, PLACE, rate
-from haspi_assets.report.words import capital, gap_in_points, number
+from haspi_assets.report.sentences.names import capital
+from haspi_assets.report.sentences.numbers import points
+from haspi_assets.report.stored import StoredFinding
+from haspi_assets.report.words import gap_in_points, number
 from haspi_assets.text import printable
 
 _GROUP = (*PLACE, "group_name")
@@ -108,28 +109,34 @@ _SHARED_SLICES = f"""{_CASES}
     WHERE wrong AND confirmed GROUP BY ALL ORDER BY rank, errors DESC, s.slice"""
 
 
-def _rates(gaps: list[Row]) -> Iterator[list[str]]:
+def _rates(rows: list[Row]) -> Iterator[list[str]]:
+    """From one group's rows of `disparities`."""
+    gaps = {gap.metric: gap for gap in typed(Disparity, rows)}
     for metric, name in _RATES.items():
-        for row in (row for row in gaps if row["metric"] == metric and row["signed_gap"] is not None):
-            own = as_errors(row) if metric in ERRORS else row | {"value": row["signed_gap"]}
-            yield [name, rate(own["group_value"]).text, rate(own["rest_value"]).text, gap_in_points(own)]
+        if metric in gaps and (rates := gaps[metric].error_rates if metric in ERRORS else gaps[metric].rates):
+            gap = gap_in_points(rates.value, rates.ci_low, rates.ci_high)
+            yield [name, rate(rates.group_value).text, rate(rates.rest_value).text, gap]
 
 
-def _curve(finding: Row, rows: list[Row]) -> dict[str, Any]:
-    own, error = "fnr" if ERRORS[finding["metric"]].is_complement else "fpr", ERRORS[finding["metric"]].name
-    known = sorted(
-        (row["threshold"], row[own], row[f"rest_{own}"], row["deployed"])
+def _curve(finding: StoredFinding, rows: list[Row]) -> dict[str, Any]:
+    """The finding's error in the group and in the rest, at each threshold. Empty where there are only verdicts."""
+    column = "fnr" if ERRORS[str(finding.metric)].is_complement else "fpr"
+    curve = sorted(
+        (row["threshold"], row[column], row[f"rest_{column}"], row["deployed"])
         for row in rows
-        if None not in (row[own], row[f"rest_{own}"])
+        if None not in (row[column], row[f"rest_{column}"])
     )
-    if len({(ours, theirs) for _, ours, theirs, _ in known}) < 3:  # verdicts, with no score behind them
+    if len({(group, rest) for _, group, rest, _ in curve}) < 3:
         return {}
-    gaps = {cut: ours - theirs for cut, ours, theirs, _ in known}
+    gaps = {cut: group - rest for cut, group, rest, _ in curve}
     widest = max(gaps, key=lambda cut: abs(gaps[cut]))
-    point = f"The gap in {error} is widest at the threshold {number(widest)}, with {points(gaps[widest])} points"
-    point += "".join(f"; at the one in use it is {points(gaps[cut])}" for cut, *_, used in known if used)
-    curve = [[rounded(cut), round(ours, 3), round(theirs, 3), int(used)] for cut, ours, theirs, used in known]
-    return {"point": point, "curve": curve, "where": condition(finding, *_GROUP)}
+    title = f"The gap in {finding.error_name} is widest at the threshold {number(widest)}, "
+    title += f"with {points(gaps[widest])} points"
+    title += "".join(f"; at the one in use it is {points(gaps[cut])}" for cut, *_, is_deployed in curve if is_deployed)
+    drawn = [
+        [rounded(cut), round(group, 3), round(rest, 3), int(is_deployed)] for cut, group, rest, is_deployed in curve
+    ]
+    return {"point": title, "curve": drawn, "where": condition(finding, *_GROUP)}
 
 
 def _marked(row: Row) -> list[list[Any]]:
@@ -141,19 +148,21 @@ def _marked(row: Row) -> list[list[Any]]:
         if (start := text.find(written, end)) >= 0:
             spans[word] = start, (end := start + len(written))
     first = max(0, min(spans.get(strongest[0], (0,))[0] - _CHARACTERS // 2, len(text) - _CHARACTERS)) if largest else 0
-    pieces, at, last = [["…", 0]] * (first > 0), first, first + _CHARACTERS
+    pieces, at, last = [["…", 0]] if first else [], first, first + _CHARACTERS
     for word in sorted(word for word in strongest if word in spans and abs(values[word]) >= 0.2 * largest):
         if (span := spans[word])[0] >= at and span[1] <= last:
             pieces += [[text[at : span[0]], 0], [text[span[0] : span[1]], round(values[word] / largest, 2)]]
             at = span[1]
-    pieces.append([text[at:last] + "…" * (last < len(text)), 0])
+    pieces.append([text[at:last] + ("…" if last < len(text) else ""), 0])
     return [[printable(str(piece)), value] for piece, value in pieces if piece]
 
 
 def _texts(rows: list[Row], words: list[Row]) -> dict[str, Any]:
+    """From a finding's wrongly judged documents, and the words that they share."""
+
     def about(row: Row) -> str:
         said = f"Document {row['doc_id']}: score {number(row['score'])}, threshold {number(row['threshold'])}."
-        noise = ", which is mostly noise here" * ((row["error"] or 0) >= MOSTLY_NOISE)
+        noise = ", which is mostly noise here" if (row["error"] or 0) >= MOSTLY_NOISE else ""
         return printable(said + (f" Marked by the explainer {row['explainer']}{noise}." if row["explainer"] else ""))
 
     shared = [
@@ -164,14 +173,14 @@ def _texts(rows: list[Row], words: list[Row]) -> dict[str, Any]:
 
 
 def size_of(value: Any) -> int:
-    """In the page, where a script's data has these characters escaped."""
+    """The value's bytes in the page, where a script's data has these characters escaped."""
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     return len(text.encode()) + 5 * sum(map(text.count, "<>&'"))
 
 
 def details(results: Results, room: int) -> dict[int, dict[str, Any]]:
     """By rank, within `room` bytes. What does not fit is left out from the last finding up, and says so in the page."""
-    findings = [row for row in results.findings if is_error_gap(row)][:_MOST_FINDINGS]
+    findings = [finding for finding in results.findings if finding.is_error_gap][:_MOST_FINDINGS]
     if not findings:
         return {}
     gaps, curves = (grouped(results.rows(query), *_GROUP) for query in (_DISPARITIES, CURVES))
@@ -180,25 +189,23 @@ def details(results: Results, room: int) -> dict[int, dict[str, Any]]:
         results.rows(_SHARED_SLICES) if results.rows("FROM slices WHERE study = $study AND confirmed LIMIT 1") else [],
         "rank",
     )
-    found: dict[int, dict[str, Any]] = {}
-    for row in findings:
-        group, rank, error = tuple(row[key] for key in _GROUP), row["rank"], capital(ERRORS[row["metric"]].name)
-        own: dict[str, Any] = {
-            "title": printable(f"{error} for “{row['group_name']}”"),
+    by_rank: dict[int, dict[str, Any]] = {}
+    for finding in findings:
+        group, rank, error = tuple(getattr(finding, key) for key in _GROUP), finding.rank, capital(finding.error_name)
+        shared = (row for row in slices.get((rank,), []) if row["slice"] != finding.group_name)
+        panel: dict[str, Any] = {
+            "title": printable(f"{error} for “{finding.group_name}”"),
             "error": error,
-            "sentence": printable(row["sentence"]),
+            "sentence": printable(finding.sentence),
+            "rates": list(_rates(gaps.get(group, []))),
+            **_curve(finding, curves.get(group, [])),
+            "slices": [[printable(row["slice"]), f"{row['errors']:,}"] for row in shared],
         }
-        own |= {"rates": list(_rates(gaps.get(group, [])))} | _curve(row, curves.get(group, []))
-        shared = (other for other in slices.get((rank,), []) if other["slice"] != row["group_name"])
-        own["slices"] = [[printable(other["slice"]), f"{other['errors']:,}"] for other in shared]
         if (rank,) in wrong:
             # The claims come first, with their texts. The others' texts go before their figures do.
-            own |= (
-                _texts(wrong[rank,], words.get((rank,), []))
-                if row["excess_errors"] or room > 2000 * (len(findings) - len(found))
-                else {"cut": True}
-            )
-        if (room := room - size_of(own)) < 0:
+            has_room = finding.excess_errors or room > 2000 * (len(findings) - len(by_rank))
+            panel |= _texts(wrong[rank,], words.get((rank,), [])) if has_room else {"cut": True}
+        if (room := room - size_of(panel)) < 0:
             break
-        found[rank] = own
-    return found
+        by_rank[rank] = panel
+    return by_rank

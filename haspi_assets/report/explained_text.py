@@ -41,10 +41,10 @@ def print_verdict(text: str, explanation: Explanation, card: Card) -> None:
         print_table(["passage" if by_unit else "word", "share", ""], rows)
         if explanation.error is not None:
             error = float(explanation.error[column])
-            noise = " They are mostly noise: do not read them one by one." * (error >= MOSTLY_NOISE)
+            noise = " They are mostly noise: do not read them one by one." if error >= MOSTLY_NOISE else ""
             say(
                 f"The shares' estimated error is {error:.2g}, where 1 is no better than all zeros.{noise}",
-                style="yellow" * bool(noise),
+                style="yellow" if noise else "",
             )
         say(f"base {base:.4f} + shares {np.sum([value for _, value in shares]):.4f}; score {score:.4f}")
     if explanation.instability:

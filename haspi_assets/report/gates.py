@@ -1,12 +1,23 @@
 """Each requirement with its outcome and its rows."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from haspi_assets.auditing.gaps.registry import COMPARED_GAPS, SUMMARIES
-from haspi_assets.auditing.rows import Row, grouped
+from haspi_assets.auditing.requirements.records import Requirement
+from haspi_assets.auditing.rows import typed
 from haspi_assets.report.results import Results
-from haspi_assets.report.words import capital, measure, title
+from haspi_assets.report.sentences.names import capital
+from haspi_assets.report.sentences.requirements import (
+    exemptions_of,
+    expected_and_actual,
+    limits_of,
+    outcome_text,
+    requirement_text,
+    scope_of,
+)
+from haspi_assets.report.stored import StoredOutcome, status_of
+from haspi_assets.report.words import measure, title
 
 _NO_FINDING = {
     "harmed": "No group may be harmed",
@@ -17,67 +28,98 @@ _NO_FINDING = {
 
 @dataclass(frozen=True)
 class Gate:
-    requirement: str
-    """As the study wrote it."""
+    number: int
+    """The requirement's place in the study, from 1."""
+    requirement: Requirement
     holds: bool
     sentence: str
-    rows: list[Row]
+    rows: Sequence[StoredOutcome]
 
     @property
-    def failing(self) -> list[Row]:
-        """Those that are known to be beyond the limit come first, and the furthest of them."""
-        rows = [row for row in self.rows if row["met"] is False]
-        limits = re.findall(r" at (?:least|most) (-?[\d.]+(?:e[-+]\d+)?)", self.requirement.partition(" (")[0])
+    def failing(self) -> list[StoredOutcome]:
+        """The rows that exceed the limit, the furthest first, and then those that could not be checked."""
+        limits = [limit for limit in (self.requirement.min, self.requirement.max) if limit is not None] or [0]
 
-        def distance(row: Row) -> float:
-            value = row["tested_value"]
-            return -1 if value is None else min(abs(value - float(limit)) for limit in limits or [0])
+        def distance(row: StoredOutcome) -> float:
+            if row.status == "unchecked":
+                return -1
+            value = float("inf") if row.tested_value is None else row.tested_value
+            return min(abs(value - limit) for limit in limits)
 
-        return sorted(rows, key=distance, reverse=True)
+        return sorted((row for row in self.rows if row.fails), key=distance, reverse=True)
 
     @property
-    def skipped(self) -> list[Row]:
-        return [row for row in self.rows if row["met"] is None]
+    def skipped(self) -> list[StoredOutcome]:
+        return [row for row in self.rows if row.status == "skipped"]
 
     @property
     def is_exceeded(self) -> bool:
         """Rather than broken only by what could not be checked."""
-        return any(row["tested_value"] is not None for row in self.failing)
+        return any(row.status == "exceeded" for row in self.rows)
 
     @property
     def in_words(self) -> str:
-        if found := re.match(r"no finding ‘(\w+)’(.*)", self.requirement, re.DOTALL):
-            return _NO_FINDING[found[1]] + found[2]
-        metric, _, limit = self.requirement.partition(" ")
-        return capital(f"{title(metric)} must be {_with_points(metric, limit, r'at (?:least|most) ')}")
+        requirement = self.requirement
+        if requirement.no_finding:
+            demand = _NO_FINDING[requirement.no_finding]
+        else:
+            limits = (f"{words} {number:g}{self._in_points(number)}" for words, number in limits_of(requirement))
+            demand = capital(f"{title(requirement.name)} must be {' and '.join(limits)}")
+        return demand + scope_of(requirement) + exemptions_of(requirement)
+
+    def why_not_met(self, row: StoredOutcome) -> str:
+        is_the_value = (
+            row.status == "exceeded" and row.metric == self.requirement.metric and not self.requirement.interval
+        )
+        return (row.reason or "") + (self._in_points(row.tested_value) if is_the_value else "")
+
+    def _in_points(self, value: float | None) -> str:
+        """A gap between rates reads in points everywhere else on the page."""
+        is_gap = self.requirement.table == "fairness" and self.requirement.metric in (*COMPARED_GAPS, *SUMMARIES)
+        return f" ({float(f'{value:.4g}') * 100:.4g} points)" if is_gap and value and 0 < value < 1 else ""
 
 
-def _with_points(metric: str, text: str, before: str) -> str:
-    """A gap between rates reads in points everywhere else on the page."""
-    if metric not in (*COMPARED_GAPS, *SUMMARIES):
-        return text
-    return re.sub(rf"{before}(0\.\d+)(?![\de])", lambda found: f"{found[0]} ({float(found[1]) * 100:.4g} points)", text)
-
-
-def failure(row: Row) -> str:
-    return _with_points(row["metric"], row["reason"] or "", r"^a value of ")
-
-
-def subject(row: Row) -> str:
-    model = f"‘{row['model']}’" if row["model"] else ""
-    split = f"({row['split']})" if row["split"] not in (None, "test") else ""
+def place_of(row: StoredOutcome) -> str:
+    """The row's model, split and measure, in words. Empty for an outcome of the whole requirement."""
+    model = f"‘{row.model}’" if row.model else ""
+    split = f"({row.split})" if row.split not in (None, "test") else ""
     return ": ".join(filter(None, [f"{model} {split}".strip(), measure(row)]))
 
 
 def gates(results: Results) -> list[Gate]:
-    """The broken ones first."""
-    rows, found = grouped(results.by_model("FROM requirements WHERE study = $study"), "requirement"), []
-    for finding in results.findings:
-        if finding["kind"] in ("requirement_broken", "requirement_met"):
-            sentence, holds = finding["sentence"], finding["kind"] == "requirement_met"
-            named = (name for (name,) in rows if sentence.startswith(f"Expected {name}. Actual: "))
-            requirement = next(named, sentence.removeprefix("Expected ").partition(". Actual: ")[0])
-            # Two that differ only in `missing` have one sentence, and their rows stand together.
-            own = [row for row in rows.get((requirement,), []) if not (holds and row["met"] is False)]
-            found.append(Gate(requirement, holds, sentence, list({tuple(row.values()): row for row in own}.values())))
-    return found
+    """For each requirement that the published run reached, with the broken ones first."""
+    stored = results.by_model("FROM requirements WHERE study = $study")
+    rows = typed(StoredOutcome, (row | {"status": status_of(row), "columns": row} for row in stored))
+    findings = [finding for finding in results.findings if finding.is_of_requirement]
+    if any(finding.requirement_id is None for finding in findings):
+        return _gates_without_ids(results, rows, broken=sum(row.kind == "requirement_broken" for row in findings))
+    return [
+        Gate(
+            number,
+            results.requirements[number - 1],
+            finding.kind == "requirement_met",
+            finding.sentence,
+            [row for row in rows if row.requirement_id == number],
+        )
+        for finding in findings
+        if (number := finding.requirement_id)
+    ]
+
+
+def _gates_without_ids(results: Results, rows: Sequence[StoredOutcome], *, broken: int) -> list[Gate]:
+    """For results of earlier releases, whose rows name their requirement only by its text.
+
+    `broken` is how many their findings call broken, which includes those that have no rows as they were not built.
+    """
+    numbered = list(enumerate(results.requirements, 1))
+    found = []
+    for number, requirement in numbered:
+        if its_rows := list(dict.fromkeys(row for row in rows if row.requirement == requirement_text(requirement))):
+            sentence = expected_and_actual(requirement, outcome_text(its_rows, results.names))
+            found.append(Gate(number, requirement, not any(row.fails for row in its_rows), sentence, its_rows))
+    unbuilt = [
+        (number, requirement) for number, requirement in numbered if number not in {gate.number for gate in found}
+    ]
+    for number, requirement in unbuilt[: max(broken - sum(not gate.holds for gate in found), 0)]:
+        found.append(Gate(number, requirement, False, expected_and_actual(requirement, "not checked."), []))
+    return sorted(found, key=lambda gate: gate.holds)

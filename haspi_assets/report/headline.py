@@ -76,7 +76,7 @@ def changes_in_words(home: Home, study: str, run_id: str) -> str:
         f"{row['ci_low']} to {row['ci_high']})"
         for row in real[:3]
     ]
-    more = f"; and {len(real) - 3:,} more in the table changes" * (len(real) > 3)
+    more = f"; and {len(real) - 3:,} more in the table changes" if len(real) > 3 else ""
     moved = f"{len(real):,} of the {len(rows):,} values that moved"
     return f"Since the last run, {moved} really changed: {'; '.join(named)}{more}."
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from haspi_assets.auditing.rows import Row
+from haspi_assets.report.stored import StoredFinding
 
 View = Mapping[str, str]
 """Some of model, split, label and axis: what has to be picked for a part to show."""
@@ -23,8 +24,9 @@ def kind_in_words(kind: str) -> str:
     return KINDS_IN_WORDS.get(kind) or kind.replace("_", " ")
 
 
-def view_of(row: Row) -> View:
-    return {key: row[key] for key in PICKED if row.get(key) is not None}
+def view_of(row: Row | StoredFinding) -> View:
+    values = row if isinstance(row, dict) else vars(row)
+    return {key: values[key] for key in PICKED if values.get(key) is not None}
 
 
 @dataclass(frozen=True)
@@ -52,10 +54,10 @@ class ShownTable:
 
     @classmethod
     def of(cls, caption: str, rows: Sequence[Mapping[str, TableCell | str | None]], note: str = "") -> "ShownTable":
-        """Without the columns that are empty."""
+        """From rows by heading, without the columns that are empty."""
         headings = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
         cells = [
-            [own if isinstance(own, TableCell) else TableCell(own or "") for own in map(row.get, headings)]
+            [cell if isinstance(cell, TableCell) else TableCell(cell or "") for cell in map(row.get, headings)]
             for row in rows
         ]
         return cls(caption, headings, [Body(cells)] if cells else [], note)
@@ -64,7 +66,7 @@ class ShownTable:
 @dataclass(frozen=True)
 class Figure:
     title: str
-    """Its point, as a sentence."""
+    """What the figure shows, as a sentence."""
     chart: tuple[str, ...]
     """A function of charts.py, and its arguments."""
     rows: Sequence[Mapping[str, Any]]
@@ -89,7 +91,7 @@ def rounded(value: float | None, scale: float = 1) -> float | None:
     return None if value is None else float(f"{value * scale:.4g}")
 
 
-def interval_row(name: str, row: Row, key: str, mark: str, said: str, scale: float = 1) -> dict[str, Any]:
-    """For the chart `intervals`. `mark` is one of its four."""
-    numbers = {"value": row[key], "low": row["ci_low"], "high": row["ci_high"]}
-    return {"name": name, "said": said, "mark": mark} | {own: rounded(value, scale) for own, value in numbers.items()}
+def interval_row(name: str, numbers: Sequence[float | None], mark: str, said: str, scale: float = 1) -> Row:
+    """A row of the chart `intervals`, from a value and its two bounds. `mark` is good, bad, none or few."""
+    value, low, high = (rounded(number, scale) for number in numbers)
+    return {"name": name, "said": said, "mark": mark, "value": value, "low": low, "high": high}

@@ -6,8 +6,10 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from haspi_assets.auditing.findings.wording import Names
-from haspi_assets.auditing.rows import Row
+from haspi_assets.auditing.requirements.records import Requirement
+from haspi_assets.auditing.rows import Row, Subject, typed
+from haspi_assets.report.sentences.names import ModelNames
+from haspi_assets.report.stored import StoredFinding
 from haspi_assets.text import SHORT_WIDTH
 from warehouse.errors import InputError
 from warehouse.home import Home
@@ -15,7 +17,7 @@ from warehouse.query import open_snapshot
 from warehouse.schema import literal
 
 _NAMED = {"model": ("arm", "encoder"), "against": ("reference", "reference_encoder")}
-_FINDINGS = """
+FINDINGS = """
     SELECT f.*, (SELECT any_value(against) FROM disparities d WHERE (d.study, d.arm, d.split, d.axis) =
                  (f.study, f.arm, f.split, f.axis) AND d.encoder IS NOT DISTINCT FROM f.encoder) AS compared_with,
            coalesce(axis = 'slice' AND group_name IN (SELECT slice FROM slices WHERE study = $study), false) AS is_slice
@@ -47,18 +49,18 @@ class Results:
             refuse_slices_that_quote(connection, manifest)
         models = [cell for cell in manifest["cells"] if cell["is_model"] and cell["selected"]]
         models.sort(key=lambda cell: cell["arm"] != manifest["reference"])
-        self.names = Names(cell["encoder"] for cell in models)
+        self.names = ModelNames(cell["encoder"] for cell in models)
         self.models = list(dict.fromkeys(self.names.model(cell["arm"], cell["encoder"]) for cell in models))
-        """Their names, with the reference's first."""
+        """The models' names, with the reference's first."""
         self._seed = next((cell["seed"] for cell in models if cell["seed"] is not None), 0)
 
     def sql(self, query: str) -> str:
-        """As a user can run it. `$first_seed` keeps each arm's selected model of the first seed."""
+        """The query as a user can run it. `$first_seed` keeps each arm's selected model of the first seed."""
         first = f"selected AND coalesce(seed, {self._seed}) = {self._seed}"
         return textwrap.dedent(query).strip().replace("$first_seed", first).replace("$study", literal(self.study))
 
     def rows(self, query: str) -> list[Row]:
-        """One that has an arm gets `model`, its name in the report, and one with a reference `against`."""
+        """The query's rows. One with an arm gains `model`, and one with a reference `against`: names in the report."""
         result = self.connection.execute(self.sql(query))
         columns = [column[0] for column in result.description]
         rows = [dict(zip(columns, row, strict=True)) for row in result.fetchall()]
@@ -68,26 +70,33 @@ class Results:
         return rows
 
     def by_model(self, query: str) -> list[Row]:
+        """The query's rows in the order of `models`."""
         order = {name: place for place, name in enumerate(self.models)}
         return sorted(self.rows(query), key=lambda row: order.get(row["model"], len(order)))
 
-    def narrowed(self, query: str, row: Row, *columns: str) -> str:
+    def narrowed(self, query: str, row: Row | Subject, *columns: str) -> str:
         """The query, for the rows that share these columns with `row`."""
         return f"SELECT * FROM (\n{textwrap.indent(self.sql(query), '  ')}\n) WHERE {condition(row, *columns)}"
 
     @cached_property
-    def findings(self) -> list[Row]:
-        """With `compared_with`, the group that stands in for the rest, and `is_slice`."""
-        return self.rows(_FINDINGS)
+    def findings(self) -> list[StoredFinding]:
+        return typed(StoredFinding, self.rows(FINDINGS))
+
+    @cached_property
+    def requirements(self) -> list[Requirement]:
+        """The study's, in order. A run of some arms may have left out the results of some."""
+        return typed(Requirement, self.manifest.get("require", []))
 
     @cached_property
     def has_several_labels(self) -> bool:
         return len(self.rows("SELECT DISTINCT label FROM performance WHERE study = $study AND label NOTNULL")) > 1
 
 
-def condition(row: Row, *columns: str) -> str:
+def condition(row: Row | Subject, *columns: str) -> str:
+    """SQL that is true where these columns have the row's values."""
+    values = row.subject_columns if isinstance(row, Subject) else row
     return " AND ".join(
-        f"{name} IS NULL" if row[name] is None else f"{name} = {literal(row[name])}" for name in columns
+        f"{name} IS NULL" if values[name] is None else f"{name} = {literal(values[name])}" for name in columns
     )
 
 
@@ -96,5 +105,7 @@ def open_results(home: Home, study: str, *, texts: bool = True) -> Iterator[Resu
     manifest = home.read_record(study, "manifest")
     if not any(cell["is_model"] and cell["selected"] for cell in manifest.get("cells", [])):
         raise InputError(f"The study {study} has no results in {home.path} yet. Run it first.")
+    if "require" not in manifest:  # an earlier release kept them only with the run's other settings
+        manifest["require"] = home.read_record(study, "watched").get("settings", {}).get("require", [])
     with open_snapshot(home) as connection:
         yield Results(connection, manifest, texts=texts)

@@ -4,17 +4,28 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from textwrap import shorten
 
-from haspi_assets.auditing.findings.changes import LABELS_DIFFER
-from haspi_assets.auditing.findings.wording import percent, points
-from haspi_assets.auditing.gaps.registry import COMPARED_MEANS, ERRORS
-from haspi_assets.auditing.rows import Row, grouped
-from haspi_assets.report.decision import UNCHECKED, ReleaseAdvice, Tone, is_error_gap
-from haspi_assets.report.gates import Gate, failure, subject
+from haspi_assets.auditing.gaps.registry import COMPARED_MEANS, ERRORS, parts_of
+from haspi_assets.auditing.rows import Row, grouped_by
+from haspi_assets.report.decision import UNTESTED, ReleaseAdvice, Tone
+from haspi_assets.report.gates import Gate, place_of
 from haspi_assets.report.results import Results
-from haspi_assets.report.words import capital, clipped, counted, distinct, joined, measure, number, others, quoted, who
+from haspi_assets.report.sentences.names import capital
+from haspi_assets.report.sentences.numbers import percent, points
+from haspi_assets.report.stored import StoredFinding
+from haspi_assets.report.words import clipped, counted, how_many_groups, joined, measure, number, others, quoted, who
 
-_FIXES = ("fairer", "mixed", "less_fair", "equivalent", "inconclusive")
-_ONE_HARM = ("axis", "group_name", "label", "metric", "split")
+Findings = Sequence[StoredFinding]
+_OF_A_FIX = {
+    "fairer": "is fairer than {}",
+    "mixed": "narrows some gaps of {} and widens others",
+    "less_fair": "is less fair than {}",
+    "equivalent": "has the same gaps as {}",
+    "inconclusive": "is not shown to be fairer than {}",
+    None: "has no gaps to compare with {}",
+}
+"""In the order in which they are listed."""
+_NAMES_OF_NO_CLASS = {"label", "labels", "y", "y_true", "truth", "target", "class", "gold"}
+"""What a column of labels is often called. A sentence reads better without such a name."""
 
 
 @dataclass(frozen=True)
@@ -42,149 +53,182 @@ class Summary:
     unchecked: Sequence[Line] = ()
 
 
-def _harm(rows: list[Row], models: list[str], meanings: Mapping[str, str]) -> Line:
-    """One group's one error, in each model that shows it. Of a favoured group, it is about those that do worse."""
-    row, *further = sorted(rows, key=lambda own: models.index(own["model"]) if own["model"] in models else len(models))
-    lead, beside, ours, theirs = who(row), others(row), "group_value", "rest_value"
-    if row["kind"] == "favoured":
-        lead, beside, ours, theirs = "other documents" if row["compared_with"] is None else beside, lead, theirs, ours
-    label = clipped(meanings.get(row["label"], row["label"]), 60)
-    meaning = f"missed when truly {label}" if row["metric"] == "tpr_gap" else f"wrongly flagged as {label}"
-    rest = f"{meaning} {percent(row[ours])} of the time, against {percent(row[theirs])} for {beside}"
-    rest += f": about {row['excess_errors']:,} more {ERRORS[row['metric']].name}" * (row["excess_errors"] > 0)
-    rest += f" in {row['split']}" * (row["split"] != "test") + "."
-    if len(models) > 1:
-        rest += f" That is in ‘{row['model']}’"
-        if further:
-            span = " to ".join(dict.fromkeys(percent(end(own[ours] for own in further)) for end in (min, max)))
-            rest += f"; it is {span} in {quoted([own['model'] for own in further])}"
-        rest += "."
-    rest += " Training it again may give another result." * (row["kind"] == "seeds_differ")
-    return Line(f"{capital(lead)}:", rest, f"f{row['rank']}")
+def _one_harm(gap: StoredFinding) -> tuple[object, ...]:
+    """Equal for the findings about one group's one error in different models."""
+    return gap.group, gap.label, gap.metric, gap.split
+
+
+def _wrongly_judged(gap: StoredFinding, label_meanings: Mapping[str, str]) -> str:
+    label = clipped(label_meanings.get(str(gap.label), str(gap.label)), 60)
+    is_named = label.casefold() not in _NAMES_OF_NO_CLASS
+    if ERRORS[str(gap.metric)].is_complement:
+        return f"missed when truly {label}" if is_named else "missed"
+    return f"wrongly flagged as {label}" if is_named else "wrongly flagged"
+
+
+def _harm(gaps: Findings, models: Sequence[str], label_meanings: Mapping[str, str]) -> Line:
+    """One group's one error, in each model that shows it. For a favoured group, it is about those that do worse."""
+    gap, *in_other_models = sorted(
+        gaps, key=lambda gap: models.index(gap.model) if gap.model in models else len(models)
+    )
+    is_favoured = gap.kind == "favoured"
+    worse_off, better_off = who(gap), others(gap)
+    if is_favoured:
+        worse_off, better_off = "other documents" if gap.compared_with is None else better_off, worse_off
+
+    def rates(finding: StoredFinding) -> tuple[float, float]:
+        """Of the worse off, and of the better off."""
+        group_rate, rest_rate = finding.group_value or 0, finding.rest_value or 0
+        return (rest_rate, group_rate) if is_favoured else (group_rate, rest_rate)
+
+    higher, lower = map(percent, rates(gap))
+    text = f"{_wrongly_judged(gap, label_meanings)} {higher} of the time"
+    text += f" by ‘{gap.model}’" if len(models) > 1 else ""
+    text += f", against {lower} for {better_off}"
+    text += f": about {gap.excess_errors:,} more {gap.error_name}" if (gap.excess_errors or 0) > 0 else ""
+    text += "." if gap.split == "test" else f" in {gap.split}."
+    if in_other_models:
+        other_rates = [rates(other)[0] for other in in_other_models]
+        span = " to ".join(dict.fromkeys([percent(min(other_rates)), percent(max(other_rates))]))
+        text += f" With {quoted([other.model for other in in_other_models])} it is {span}."
+    text += " Training it again may give another result." if gap.kind == "seeds_differ" else ""
+    return Line(f"{capital(worse_off)}:", text, f"f{gap.rank}")
 
 
 def _broken(gate: Gate) -> Line:
     if not (failing := gate.failing):
         return Line(f"{gate.in_words}.", "It was not checked in this run.", "requirements")
-    beyond, first = [row for row in failing if row["tested_value"] is not None], failing[0]
-    counts = [f"broken in {counted(len(beyond), 'place')}"] * bool(beyond)
-    counts += [f"could not be checked in {counted(len(failing) - len(beyond), 'place')}"] * (len(beyond) < len(failing))
-    example = clipped(": ".join(filter(None, [subject(first), failure(first)])), 200)
-    start = "It is " if beyond else "It "
-    return Line(
-        f"{clipped(gate.in_words, 160)}.",
-        f"{start}{', and '.join(counts)}. {'Worst' if beyond else 'First'}: {example}.",
-        "requirements",
-    )
+    exceeded = sum(row.status == "exceeded" for row in failing)
+    counts = {"is broken": exceeded, "could not be checked": len(failing) - exceeded}
+    extent = ", and ".join(f"{state} in {counted(count, 'place')}" for state, count in counts.items() if count)
+    example = clipped(": ".join(filter(None, [place_of(failing[0]), gate.why_not_met(failing[0])])), 200)
+    lead = f"{clipped(gate.in_words, 160)}."
+    return Line(lead, f"It {extent}. {'Worst' if exceeded else 'First'}: {example}.", "requirements")
 
 
-def _size(changes: list[Row], kind: str) -> str:
-    own = [row for row in changes if row["kind"] == kind and row["axis"] and LABELS_DIFFER not in row["sentence"]]
-    if not (own := [row for row in own if not row["explainer"]]):
+def _bears_on_fairness(change: StoredFinding) -> bool:
+    if not change.axis or change.explainer:
+        return False
+    if change.labels_differ is None:  # results of an earlier release do not say
+        return parts_of(str(change.metric)) != ["dpd"]
+    return not change.labels_differ
+
+
+def _largest_change(changes: Findings, kind: str) -> str:
+    """The gap that moved most in this direction. A mean over groups comes first, and then a gap in errors."""
+    if not (moved := [change for change in changes if change.kind == kind and _bears_on_fairness(change)]):
         return ""
-    row = max(own, key=lambda row: (row["metric"] in COMPARED_MEANS, row["metric"] in ERRORS, abs(row["value"])))
-    what = clipped(measure(row, with_label=False), 120)
-    return (
-        f"The {what} {'falls' if kind == 'improved' else 'grows'} by {points(abs(row['value']), signed=False)} points."
+    change = max(
+        moved, key=lambda change: (change.metric in COMPARED_MEANS, change.metric in ERRORS, abs(change.value or 0))
     )
+    gap, size = clipped(measure(change, with_label=False), 120), points(abs(change.value or 0), signed=False)
+    return f"The {gap} {'falls' if kind == 'improved' else 'grows'} by {size} points."
 
 
-def _cost(changes: list[Row]) -> str:
-    for row in (row for row in changes if row["metric"] == "macro_f1"):
-        bounds = f"{number(row['ci_low'], '+')} to {number(row['ci_high'], '+')}"
-        return f"The overall score (F1, from 0 to 1) changes by {number(row['value'], '+')} (95% interval {bounds})."
+def _cost(changes: Findings) -> str:
+    for change in (change for change in changes if change.metric == "macro_f1"):
+        bounds = f"{number(change.ci_low, '+')} to {number(change.ci_high, '+')}"
+        return f"The overall score (F1, from 0 to 1) changes by {number(change.value, '+')} (95% interval {bounds})."
     return ""
 
 
-def _with_and_without(findings: list[Row], harms: list[Row], model: str, reference: str, split: str) -> str:
+def _with_and_without(findings: Findings, harms: Findings, fix: StoredFinding) -> str:
     """The reference's first harm in both models, since the gap that was shown to narrow may be of another kind."""
-    rated = (row for row in findings if row["model"] == model and is_error_gap(row) and row["group_value"] is not None)
-    with_it = grouped(rated, *_ONE_HARM)
-    for harm in (row for row in harms if (row["model"], row["split"]) == (reference, split)):
-        for row in with_it.get(tuple(harm[key] for key in _ONE_HARM), []):
-            errors = f"{capital(ERRORS[row['metric']].name)} for {who(row, with_axis=False)}"
-            return f"{errors} are {percent(row['group_value'])} with it, and {percent(harm['group_value'])} without."
+    with_fix = {
+        _one_harm(gap): gap.group_value
+        for gap in findings
+        if gap.model == fix.model and gap.is_error_gap and gap.group_value is not None
+    }
+    for harm in harms:
+        if (harm.model, harm.split) == (fix.reference, fix.split) and _one_harm(harm) in with_fix:
+            errors = f"{capital(harm.error_name)} for {who(harm, with_axis=False)}"
+            rates = percent(with_fix[_one_harm(harm)]), percent(harm.group_value or 0)
+            return f"{errors} are {rates[0]} with it, and {rates[1]} without."
     return ""
 
 
-def _fixes(findings: list[Row], harms: list[Row]) -> Iterator[Line]:
-    changes = grouped((row for row in findings if row["reference"]), "model", "reference", "split")
-    verdicts = {
-        key: next((own["kind"] for own in rows if own["metric"] is None), None) for key, rows in changes.items()
-    }
-    for key in sorted(changes, key=lambda key: (*_FIXES, None).index(verdicts[key])):
-        (model, reference, split), rows = key, changes[key]
-        against = "its first encoder" if reference == rows[0]["arm"] else f"‘{reference}’"
-        lead = {
-            "fairer": f"is fairer than {against}",
-            "mixed": f"narrows some gaps of {against} and widens others",
-            "less_fair": f"is less fair than {against}",
-            "equivalent": f"has the same gaps as {against}",
-            "inconclusive": f"is not shown to be fairer than {against}",
-            None: f"has no gaps to compare with {against}",
-        }[verdicts[key]]
-        left = [row for row in harms if (row["model"], row["split"]) == (model, split)]
-        rest = [_size(rows, "improved"), _size(rows, "worsened")]
-        rest += [_with_and_without(findings, harms, *key) if verdicts[key] == "fairer" else "", _cost(rows)]
-        rest += [f"It still harms {distinct(left)}."] * bool(left and verdicts[key] == "fairer")
-        rest += ["One seed cannot show more."] * any(row["kind"] == "models_differ" for row in rows)
-        is_plain = any(row["kind"] == "plain_selected" and row["model"] == model for row in findings)
-        rest += ["The plain model, with no fix, was selected for it at least once."] * is_plain
-        yield Line(f"‘{model}’ {lead}{f' on {split}' * (split != 'test')}.", " ".join(filter(None, rest)), "fixes")
+def _fix(changes: Findings, verdict: str | None, findings: Findings, harms: Findings) -> Line:
+    """`changes` are one model's findings against its reference, on one split."""
+    first, is_fairer = changes[0], verdict == "fairer"
+    reference = "its first encoder" if first.reference == first.arm else f"‘{first.reference}’"
+    remaining = [harm for harm in harms if (harm.model, harm.split) == (first.model, first.split)]
+    is_plain = any(finding.kind == "plain_selected" and finding.model == first.model for finding in findings)
+    sentences = [
+        _with_and_without(findings, harms, first) if is_fairer else "",
+        _largest_change(changes, "improved"),
+        _largest_change(changes, "worsened"),
+        _cost(changes),
+        f"It still harms {how_many_groups(remaining)}." if is_fairer and remaining else "",
+        "One seed cannot show more." if any(change.kind == "models_differ" for change in changes) else "",
+        "The plain model, with no fix, was selected for it at least once." if is_plain else "",
+    ]
+    on_split = "" if first.split == "test" else f" on {first.split}"
+    lead = f"‘{first.model}’ {_OF_A_FIX[verdict].format(reference)}{on_split}."
+    return Line(lead, " ".join(filter(None, sentences)), "fixes")
 
 
-def _unchecked(findings: list[Row], gates: list[Gate]) -> Iterator[Line]:
-    gaps = [row for row in findings if is_error_gap(row)]
-    tested = {(row["axis"], row["group_name"], row["metric"]) for row in gaps if row["kind"] not in UNCHECKED}
+def _fixes(findings: Findings, harms: Findings) -> list[Line]:
+    def verdict(changes: Findings) -> str | None:
+        return next((change.kind for change in changes if change.metric is None), None)
+
+    compared = (finding for finding in findings if finding.reference)
+    pairs = grouped_by(compared, lambda finding: (finding.model, finding.reference, finding.split)).values()
+    in_order = sorted(pairs, key=lambda changes: list(_OF_A_FIX).index(verdict(changes)))
+    return [_fix(changes, verdict(changes), findings, harms) for changes in in_order]
+
+
+def _unchecked(findings: Findings, gates: Sequence[Gate]) -> Iterator[Line]:
+    gaps = [finding for finding in findings if finding.is_error_gap]
+    tested = {(gap.group, gap.metric) for gap in gaps if gap.kind not in UNTESTED}
     for kind, why in {"too_few": "too few documents", "not_checked": "no way"}.items():
-        if rows := [row for row in gaps if row["kind"] == kind]:
-            errors = " or ".join(
-                error.name for name, error in ERRORS.items() if any(row["metric"] == name for row in rows)
-            )
-            names = joined([who(row, with_axis=False) for row in rows])
-            is_partly = any((row["axis"], row["group_name"], row["metric"]) in tested for row in rows)
-            partly = ", for some of the models, labels or splits" * is_partly
-            yield Line(f"{distinct(rows)}:", f"{why} to judge {errors} for {names}{partly}.", f"kind-{kind}")
-    for row in (row for row in findings if row["kind"] == "not_checked" and not is_error_gap(row)):
-        yield Line("", row["sentence"], "kind-not_checked")
+        if untested := [gap for gap in gaps if gap.kind == kind]:
+            metrics = {gap.metric for gap in untested}
+            errors = " or ".join(error.name for metric, error in ERRORS.items() if metric in metrics)
+            text = f"{why} to judge {errors} for {joined([who(gap, with_axis=False) for gap in untested])}"
+            is_partly = any((gap.group, gap.metric) in tested for gap in untested)
+            text += ", for some of the models, labels or splits." if is_partly else "."
+            yield Line(f"{how_many_groups(untested)}:", text, f"kind-{kind}")
+    for finding in findings:
+        if finding.kind == "not_checked" and not finding.is_error_gap:
+            yield Line("", finding.sentence, "kind-not_checked")
     if skipped := sum(len(gate.skipped) for gate in gates):
         yield Line(f"{counted(skipped, 'row')}", "that the requirements skipped.", "requirements")
 
 
-def _warning(checks: list[Row], *, texts: bool) -> Line:
-    lead, detail = counted(len(checks), "warning"), checks[0]["detail"]
+def _warning(checks: Sequence[Row], *, texts: bool) -> Line:
+    count, detail = counted(len(checks), "warning"), checks[0]["detail"]
     if not (texts and detail):  # a detail may quote a cell
-        return Line(lead, "about the data or the models.", "checks")
-    without_rows = "".join(detail.partition(" fail.")[:2])
-    return Line(f"{lead}{', the first' * (len(checks) > 1)}:", shorten(without_rows, 130, placeholder="…"), "checks")
+        return Line(count, "about the data or the models.", "checks")
+    return Line(
+        f"{count}, the first:" if len(checks) > 1 else f"{count}:", shorten(detail, 130, placeholder="…"), "checks"
+    )
 
 
-def _nobody_harmed(gaps: list[Row]) -> str:
-    if not (tested := [row for row in gaps if row["kind"] not in UNCHECKED]):
+def _nobody_harmed(gaps: Findings) -> str:
+    if not (tested := [gap for gap in gaps if gap.kind not in UNTESTED]):
         return "Unknown: no group's errors could be tested."
-    missed = max((row["detectable"] for row in tested if row["detectable"] is not None), default=None)
+    missed = max((gap.detectable for gap in tested if gap.detectable is not None), default=None)
     limit = f" A gap of up to {points(missed, signed=False)} points could have been missed." if missed else ""
-    return f"No harm is shown for the {distinct(tested)} that could be tested.{limit}"
+    return f"No harm is shown for the {how_many_groups(tested)} that could be tested.{limit}"
 
 
-def summarise(results: Results, gates: list[Gate], failed_checks: list[Row]) -> Summary:
+def summarise(results: Results, gates: Sequence[Gate], failed_checks: Sequence[Row]) -> Summary:
     if not (findings := results.findings):
         why = "Its results are from an earlier release, whose tests could claim gaps that are not there."
         again = "Run it again: no model is trained again."
         return Summary("open", "Nothing is claimed about this study yet.", again, nobody_harmed=why)
     left_out = max(results.manifest.get("requirements", 0) - len(gates), 0)
-    decision = ReleaseAdvice(findings, gates, left_out=left_out, warnings=len(failed_checks))
+    advice = ReleaseAdvice(findings, gates, left_out=left_out, warnings=len(failed_checks))
     warnings = [_warning(failed_checks, texts=results.texts)] if failed_checks else []
     # A group that the others are compared with has no findings of its own.
-    favoured = [row for row in decision.gaps if row["kind"] == "favoured"]
-    worse_off = [row for row in favoured if row["compared_with"] is not None or not decision.harms]
-    alike = [*grouped(decision.harms, *_ONE_HARM).values(), *grouped(worse_off, *_ONE_HARM).values()]
+    favoured = [gap for gap in advice.gaps if gap.kind == "favoured" and (gap.compared_with or not advice.harms)]
+    unequal = [*grouped_by(advice.harms, _one_harm).values(), *grouped_by(favoured, _one_harm).values()]
     return Summary(
-        *decision.headline(),
-        next_step=decision.next_step(),
-        broken=[_broken(gate) for gate in decision.broken],
-        harmed=[_harm(rows, results.models, results.manifest.get("label_meanings", {})) for rows in alike],
-        nobody_harmed="" if alike else _nobody_harmed(decision.gaps),
-        fixes=list(_fixes(findings, decision.harms)),
+        *advice.headline(),
+        next_step=advice.next_step(),
+        broken=[_broken(gate) for gate in advice.broken],
+        harmed=[_harm(gaps, results.models, results.manifest.get("label_meanings", {})) for gaps in unequal],
+        nobody_harmed="" if unequal else _nobody_harmed(advice.gaps),
+        fixes=_fixes(findings, advice.harms),
         unchecked=[*_unchecked(findings, gates), *warnings],
     )

@@ -3,16 +3,17 @@
 import os
 import textwrap
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from rich.cells import cell_len, chop_cells
 
-from haspi_assets.auditing.findings import with_kind
-from haspi_assets.auditing.rows import Row, grouped
+from haspi_assets.auditing.rows import Row
 from haspi_assets.report import headline
 from haspi_assets.report.output import print_table, say
 from haspi_assets.report.report import Report
+from haspi_assets.report.sentences.findings import with_heading
 from haspi_assets.report.summary import Line
 from haspi_assets.text import printable
 from warehouse.home import Home
@@ -60,28 +61,28 @@ def _print_warnings(manifest: dict[str, Any]) -> None:
 
 
 def _print_claims(report: Report) -> None:
-    """With their intervals, each on one line, for a log."""
-    claims = [row for row in report.results.findings if row["kind"] in _CLAIMS]
+    """The findings that make a claim, with their intervals, each on one line, for a log."""
+    claims = {kind: findings for kind, findings in report.findings_by_kind.items() if kind in _CLAIMS}
     if claims or report.gates:
         say("\nTo quote", style="bold")
     if gates := report.gates:
         left_out = report.results.manifest.get("requirements", 0) - len(gates)
-        more = f" {left_out} more are about arms that this run left out." * (left_out > 0)
+        more = f" {left_out} more are about arms that this run left out." if left_out > 0 else ""
         say(f"{sum(gate.holds for gate in gates)} of {len(gates)} requirements hold.{more}")
     for gate in gates:
         if not gate.holds:
             say(f"Broken requirement. {gate.sentence}", style="red", stderr=True)
         elif gate.skipped:
             say(f"- Requirement met: {gate.sentence}")
-    for rows in grouped(claims, "kind").values():
+    for kind, rows in claims.items():
         for row in rows[:_CLAIMS_SHOWN]:
-            say(f"- {with_kind(row['kind'], row['sentence'])}")
+            say(f"- {with_heading(kind, row.sentence)}")
         if rows[_CLAIMS_SHOWN:]:
             say(f"  and {len(rows) - _CLAIMS_SHOWN:,} more of this kind")
 
 
 def _wrapped(text: str, start: str = "") -> list[str]:
-    """By the columns that characters take, which for some scripts is two."""
+    """The text in lines of WIDTH, by the columns that characters take, which for some scripts is two."""
     lines, room = [""], WIDTH - len(start)
     for piece in (piece for word in printable(text).split() for piece in chop_cells(word, room)):
         if cell_len(f"{lines[-1]} {piece}".strip()) > room:
@@ -91,46 +92,46 @@ def _wrapped(text: str, start: str = "") -> list[str]:
 
 
 def _block(title: str, lines: Sequence[Line], shown: int, style: str) -> Iterator[tuple[str, str]]:
-    if lines:
-        part = (
-            ""
-            if shown == len(lines)
-            else f" ({shown} of {len(lines):,})"
-            if shown
-            else f": {len(lines):,}, in the report"
-        )
-        yield title + part, "bold"
+    if shown:
+        yield title if shown == len(lines) else f"{title} ({shown} of {len(lines):,})", "bold"
+    elif lines:
+        yield f"{title}: {len(lines):,}, in the report", "bold"
     for line in lines[:shown]:
-        yield from ((own, style) for own in _wrapped(str(line), "- "))
+        yield from ((text, style) for text in _wrapped(str(line), "- "))
 
 
-def last_screen(report: Report, page: str) -> list[tuple[str, str]]:
+def last_screen(report: Report, footer: Sequence[str]) -> list[tuple[str, str]]:
     """Lines with their styles. Each block gets a further entry in turn, for as long as there is room."""
-    summary, count = report.summary, len(report.results.findings)
+    summary = report.summary
     blocks = [
         ("Broken requirements", summary.broken, "red"),
         ("Who is harmed", summary.harmed or [Line("", summary.nobody_harmed, "")], ""),
         ("Did a change help?", summary.fixes, ""),
         ("What could not be checked", summary.unchecked, ""),
     ]
-    opening = [(own, _STYLES[summary.tone]) for own in _wrapped(summary.headline)]
-    ending = ["", *_wrapped(summary.next_step, "Next: "), f"Open: {page}"]
-    ending.append(f'All {count:,} findings: haspi-assets sql "SELECT study, sentence FROM findings"')
+    opening = [(text, _STYLES[summary.tone]) for text in _wrapped(summary.headline)]
+    ending = [(text, "") for text in ("", *_wrapped(summary.next_step, "Next: "), *footer)]
 
-    def screen(shown: list[int]) -> list[tuple[str, str]]:
-        middle = (
-            own
-            for (title, lines, style), most in zip(blocks, shown, strict=True)
-            for own in _block(title, lines, most, style)
+    def screen(counts: list[int]) -> list[tuple[str, str]]:
+        parts = (
+            _block(title, lines, count, style) for (title, lines, style), count in zip(blocks, counts, strict=True)
         )
-        return [*opening, *middle, *((own, "") for own in ending)]
+        return [*opening, *chain.from_iterable(parts), *ending]
 
-    shown, height = [0] * len(blocks), HEIGHT - cell_len(f"Open: {page}") // (WIDTH + 1)
-    for at in [0, 1, 0, 2, 3] + [0, 1, 2, 3] * HEIGHT:
-        more = [own + (place == at) for place, own in enumerate(shown)]
-        if more[at] <= len(blocks[at][1]) and len(screen(more)) <= height:
-            shown = more
-    return screen(shown)
+    counts, height = [0] * len(blocks), HEIGHT - sum(cell_len(line) // (WIDTH + 1) for line in footer)
+    for turn in [0, 1, 0, 2, 3] + [0, 1, 2, 3] * HEIGHT:
+        more = [count + (block == turn) for block, count in enumerate(counts)]
+        if more[turn] <= len(blocks[turn][1]) and len(screen(more)) <= height:
+            counts = more
+    return screen(counts)
+
+
+def print_audit(report: Report, written: Path) -> None:
+    """For an audit without a home, whose report is the file `written`."""
+    _print_claims(report)
+    say()
+    for line, style in last_screen(report, [f"Open: {written}"]):
+        say(line, style=style)
 
 
 def print_results(report: Report, home: Home, explainers: Collection[str]) -> None:
@@ -143,5 +144,9 @@ def print_results(report: Report, home: Home, explainers: Collection[str]) -> No
     say(f"\nWarehouse: {home.database}")
     say()
     page = home.report(report.results.study)
-    for line, style in last_screen(report, min(str(page), os.path.relpath(page, Path.cwd()), key=len)):
+    footer = [
+        f"Open: {min(str(page), os.path.relpath(page, Path.cwd()), key=len)}",
+        f'All {len(report.results.findings):,} findings: haspi-assets sql "SELECT study, sentence FROM findings"',
+    ]
+    for line, style in last_screen(report, footer):
         say(line, style=style)

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from haspi_assets.auditing.findings.wording import points
 from haspi_assets.auditing.gaps.registry import GAPS, SUMMARIES, title_of
-from haspi_assets.auditing.rows import Row
+from haspi_assets.auditing.rows import Row, Subject, typed
+from haspi_assets.report.sentences.numbers import points
+from haspi_assets.report.stored import StoredFinding
 
 _TITLES = {
-    **{name: title_of(name).replace("positive rate", "share flagged") for name in (*GAPS, *SUMMARIES)},
+    **{name: title_of(name) for name in (*GAPS, *SUMMARIES)},
     "auroc": "AUROC",
     "auprc": "AUPRC",
     "f1": "F1",
@@ -27,23 +28,20 @@ def title(metric: str) -> str:
     return _TITLES.get(metric) or metric.replace("aopc_", "mean ").replace("_", " ")
 
 
-def capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def clipped(text: str, length: int) -> str:
-    """In the middle, since long names often differ only at their end."""
+    """The text cut to this length in its middle, since long names often differ only at their end."""
     return text if len(text) <= length else f"{text[: length * 2 // 3]}…{text[1 - length // 3 :]}"
 
 
 def joined(names: Sequence[str], most: int = 3) -> str:
-    own = list(dict.fromkeys(names))
-    own = [*own[:most], f"{len(own) - most:,} more"] if len(own) > most else own
-    return " and ".join(filter(None, [", ".join(own[:-1]), *own[-1:]]))
+    """The distinct names as "a, b and c", or past `most` of them, "a, b, c and 2 more"."""
+    distinct = list(dict.fromkeys(names))
+    parts = [*distinct[:most], f"{len(distinct) - most:,} more"] if len(distinct) > most else distinct
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def number(value: float | None, sign: str = "") -> str:
@@ -56,41 +54,43 @@ def with_interval(row: Row, key: str = "value", sign: str = "") -> str:
     return f"{number(row[key], sign)} [{number(row['ci_low'], sign)}, {number(row['ci_high'], sign)}]"
 
 
-def gap_in_points(row: Row, key: str = "value") -> str:
-    if row[key] is None or row["ci_low"] is None:
-        return NONE
-    return f"{points(row[key])} [{points(row['ci_low'])}, {points(row['ci_high'])}]"
+def gap_in_points(gap: float | None, low: float | None, high: float | None) -> str:
+    return NONE if gap is None or low is None or high is None else f"{points(gap)} [{points(low)}, {points(high)}]"
 
 
-def measure(row: Row, *, with_label: bool = True) -> str:
+def measure(subject: Subject | Row, *, with_label: bool = True) -> str:
     """What a row of comparisons, requirements or changes is about."""
-    words = title(row["metric"]) if row.get("metric") else ""
-    words += f" of {row['explainer']}" if row.get("explainer") else ""
-    words += f" at the top {row['top_fraction']:.0%}" if row.get("top_fraction") else ""
-    words += {"mask": ", by masking", "delete": ", by deletion"}.get(row.get("removal") or "", "")
-    words += f" on {row['label']}" if with_label and row.get("label") else ""
-    if row.get("group_name") is not None:
-        return f"{words} for “{row['group_name']}” ({row['axis']})".strip()
-    return (f"{words} across {row['axis']}" if row.get("axis") else words).strip()
+    row = subject if isinstance(subject, Subject) else typed(Subject, [subject])[0]
+    words = title(row.metric) if row.metric else ""
+    words += f" of {row.explainer}" if row.explainer else ""
+    words += f" at the top {row.top_fraction:.0%}" if row.top_fraction else ""
+    words += {"mask": ", by masking", "delete": ", by deletion"}.get(row.removal or "", "")
+    words += f" on {row.label}" if with_label and row.label else ""
+    if row.group_name is not None:
+        return f"{words} for “{row.group_name}” ({row.axis})".strip()
+    return (f"{words} across {row.axis}" if row.axis else words).strip()
 
 
-def quoted(names: Sequence[str], most: int = 3) -> str:
+def quoted(names: Sequence[str | None], most: int = 3) -> str:
     return joined([f"‘{name}’" for name in names], most)
 
 
-def who(finding: Row, *, with_axis: bool = True) -> str:
-    if finding["is_slice"]:
-        return f"documents where {clipped(finding['group_name'], 2 * _NAME)}"
-    return f"“{clipped(finding['group_name'], _NAME)}”" + f" ({clipped(finding['axis'], _NAME)})" * with_axis
+def who(finding: StoredFinding, *, with_axis: bool = True) -> str:
+    """The finding's group or slice."""
+    if finding.is_slice:
+        return f"documents where {clipped(str(finding.group_name), 2 * _NAME)}"
+    group = f"“{clipped(str(finding.group_name), _NAME)}”"
+    return f"{group} ({clipped(str(finding.axis), _NAME)})" if with_axis else group
 
 
-def others(finding: Row) -> str:
-    return "others" if finding["compared_with"] is None else f"“{clipped(finding['compared_with'], _NAME)}”"
+def others(finding: StoredFinding) -> str:
+    """Those that the finding's group is compared with."""
+    return "others" if finding.compared_with is None else f"“{clipped(finding.compared_with, _NAME)}”"
 
 
-def distinct(findings: Sequence[Row]) -> str:
-    """How many groups and slices they are about."""
-    groups = {(row["is_slice"], row["axis"], row["group_name"]) for row in findings}
-    slices = sum(is_slice for is_slice, *_ in groups)
-    parts = [counted(len(groups) - slices, "group")] * (slices < len(groups))
-    return joined(parts + [counted(slices, "kind of text", "kinds of text")] * bool(slices))
+def how_many_groups(findings: Sequence[StoredFinding]) -> str:
+    """The number of groups and of slices that the findings are about, in words."""
+    groups = {finding.group for finding in findings if not finding.is_slice}
+    slices = {finding.group for finding in findings if finding.is_slice}
+    counts = [(len(groups), "group", "groups"), (len(slices), "kind of text", "kinds of text")]
+    return joined([counted(count, *nouns) for count, *nouns in counts if count])

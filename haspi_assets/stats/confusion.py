@@ -16,7 +16,7 @@ class Rate:
     among: list[int]
     """The outcomes that the hits are counted among."""
     trials: str
-    """The same in words."""
+    """What those outcomes are called."""
 
 
 RATES = {
@@ -47,7 +47,7 @@ def hits_and_trials(counts: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarr
 def indicators(kinds: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
     """For each outcome, 1 or 0: whether it is one of the rate's hits, and one of its trials."""
     hits, trials = hits_and_trials(np.eye(4), name)
-    return hits[kinds], trials[kinds]
+    return hits.take(kinds), trials.take(kinds)
 
 
 def _total(counts: np.ndarray, kinds: list[int]) -> np.ndarray:

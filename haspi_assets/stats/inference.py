@@ -5,7 +5,7 @@ linearised over documents, the variance over seeds is added, and the interval is
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -20,86 +20,113 @@ class Side:
     """The documents that one mean is taken over. Those that share a cluster count as one unit."""
 
     def __init__(
-        self, inside: np.ndarray, codes: np.ndarray, floor: float | None = None, weights: np.ndarray | None = None
+        self,
+        inside: np.ndarray,
+        codes: np.ndarray,
+        floor: float | None = None,
+        weights: np.ndarray | None = None,
+        frequencies: np.ndarray | None = None,
     ) -> None:
-        self.rows, self._codes, self._length = np.flatnonzero(inside), codes[inside], int(codes.max()) + 1
-        self._weights = None if weights is None or not len(self.rows) else weights[inside] / weights[inside].mean()
-        share = np.bincount(self._codes, self._weights, self._length) / max(len(self.rows), 1)
-        self.count = np.count_nonzero(share)
+        """Each array has an entry for every row of the split: whether it is on this side, its unit, and its weight.
+
+        `floor` is added to the variance. With `frequencies`, each row stands for so many equal documents, every one
+        a unit of its own.
+        """
+        self.rows, self._n_units = np.flatnonzero(inside), int(codes.max()) + 1
+        self._codes = codes[self.rows]
+        masses = None if weights is None else weights[self.rows]
+        if frequencies is not None:
+            masses = frequencies[self.rows] * (1.0 if masses is None else masses)
+        self._relative_masses = None if masses is None or not len(self.rows) else masses / masses.mean()
+        row_shares = np.bincount(self._codes, self._relative_masses, self._n_units) / max(len(self.rows), 1)
+        unit_shares = row_shares if frequencies is None else row_shares / frequencies
+        self.count = np.count_nonzero(unit_shares) if frequencies is None else int(frequencies @ (unit_shares > 0))
         self.is_usable = self.count > 1
         if self.is_usable:
-            self.units = float(1 / (share @ share))  # fewer than the clusters where their sizes differ
-            self._inflation = (1 - share) ** -0.5
+            self.effective_n = float(1 / (row_shares @ unit_shares))  # fewer than the clusters where their sizes differ
+            # The correction for leverage. The root of a frequency makes sums of squares count each of its documents.
+            self._scale = 1 / np.sqrt((1 - unit_shares) * (1 if frequencies is None else frequencies))
             # One imagined disagreement, so that two models that agree on every document still get an interval.
-            self.floor = 1 / (self.units * (self.units - 1)) if floor is None else floor
+            self.floor = 1 / (self.effective_n * (self.effective_n - 1)) if floor is None else floor
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        """Along the last axis, which has one entry for each of the side's documents."""
-        return np.asarray((values if self._weights is None else values * self._weights).mean(axis=-1))
+        """Along the last axis, which has one entry for each of the side's rows."""
+        return np.asarray((values if self._relative_masses is None else values * self._relative_masses).mean(axis=-1))
 
-    def totals(self, values: np.ndarray) -> np.ndarray:
-        """Each unit's pull on the mean of `values`."""
-        pulls = (values - self.mean(values)) * (1 if self._weights is None else self._weights)
-        totals: np.ndarray = np.bincount(self._codes, pulls, self._length) / len(values)
-        return totals * self._inflation
+    def influences(self, values: np.ndarray) -> np.ndarray:
+        """Each unit's influence on the mean of `values`. Their squares sum to the mean's variance."""
+        residuals = values - self.mean(values)
+        weighted = residuals if self._relative_masses is None else residuals * self._relative_masses
+        influences: np.ndarray = np.bincount(self._codes, weighted, self._n_units) / len(values) * self._scale
+        return influences
 
 
 @dataclass(frozen=True)
 class Estimate:
     value: float
-    error: float
-    freedom: float
+    standard_error: float
+    degrees_of_freedom: float
 
-    def reach(self, level: float = 0.975) -> float:
-        return float(self.error * special.stdtrit(self.freedom, level))
+    @property
+    def half_width(self) -> float:
+        """Of the 95% interval."""
+        return float(self.standard_error * special.stdtrit(self.degrees_of_freedom, 0.975))
 
     @property
     def bounds(self) -> np.ndarray:
-        return self.value + np.array([-1, 1]) * self.reach()
+        return self.value + np.array([-1, 1]) * self.half_width
 
     @property
     def z(self) -> float:
         """The normal score with the same tail as the t statistic."""
-        tail = special.stdtr(self.freedom, -abs(self.value) / max(self.error, 1e-9))
+        tail = special.stdtr(self.degrees_of_freedom, -abs(self.value) / max(self.standard_error, 1e-9))
         return float(-np.sign(self.value) * special.ndtri(max(tail, 1e-300)))
 
 
 @dataclass(frozen=True)
 class Linear:
-    """A statistic in each seed, and how the documents of each side pull on its mean over seeds."""
+    """A linearised statistic: its value in each seed, and each side's units' influence on its mean over seeds."""
 
     by_seed: np.ndarray
-    totals: dict[Side, np.ndarray]
+    influences: dict[Side, np.ndarray]
 
     @classmethod
     def mean(cls, values: np.ndarray, side: Side) -> "Linear":
-        """Of seeds × documents."""
-        own = values[:, side.rows]
-        return cls(side.mean(own), {side: side.totals(own.mean(axis=0))})
+        """The side's mean of `values`, which are seeds × all rows of the split."""
+        return cls.mean_of_side(values[:, side.rows], side)
+
+    @classmethod
+    def mean_of_side(cls, values: np.ndarray, side: Side) -> "Linear":
+        """The mean of `values`, which are seeds × the side's rows."""
+        return cls(side.mean(values), {side: side.influences(values.mean(axis=0))})
 
     def __add__(self, other: "Linear") -> "Linear":
-        merged = {side: self.totals.get(side, 0) + other.totals.get(side, 0) for side in self.totals | other.totals}
-        return Linear(self.by_seed + other.by_seed, merged)  # type: ignore[arg-type]
+        influences = dict(self.influences)
+        for side, influence in other.influences.items():
+            influences[side] = influences[side] + influence if side in influences else influence
+        return Linear(self.by_seed + other.by_seed, influences)
 
     def __mul__(self, factor: float) -> "Linear":
-        return Linear(self.by_seed * factor, {side: totals * factor for side, totals in self.totals.items()})
+        return Linear(self.by_seed * factor, {side: influence * factor for side, influence in self.influences.items()})
 
     def __sub__(self, other: "Linear") -> "Linear":
         return self + other * -1
 
     def estimate(self, floor_share: float = 1) -> Estimate:
-        floors = np.array([side.floor * floor_share for side in self.totals])
-        each = np.array([totals @ totals for totals in self.totals.values()]) + floors
+        """With Satterthwaite's degrees of freedom. Each side's floor counts by `floor_share`."""
+        floors = np.array([side.floor * floor_share for side in self.influences])
+        side_variances = np.array([influence @ influence for influence in self.influences.values()]) + floors
         # Summed before squaring: a cluster that spans both sides moves them together.
-        over_documents = np.square(sum(self.totals.values())).sum() + floors.sum()
-        each *= over_documents / (each.sum() or 1)
-        seeds = len(self.by_seed)
-        over_seeds = self.by_seed.var(ddof=1) / seeds if seeds > 1 else 0.0
-        weight = SEED_WEIGHT * (2 if seeds < 5 else 1)  # from three, it often comes out near 0
-        doubt = (weight * over_seeds) ** 2 / max(seeds - 1, 1)
-        doubt += (each**2 / [side.units - 1 for side in self.totals]).sum()
-        freedom = (over_documents + weight * over_seeds) ** 2 / doubt if doubt else 1e6
-        return Estimate(float(self.by_seed.mean()), float(np.sqrt(over_documents + over_seeds)), max(float(freedom), 1))
+        document_variance = np.square(sum(self.influences.values())).sum() + floors.sum()
+        side_variances *= document_variance / (side_variances.sum() or 1)
+        n_seeds = len(self.by_seed)
+        seed_variance = self.by_seed.var(ddof=1) / n_seeds if n_seeds > 1 else 0.0
+        seed_weight = SEED_WEIGHT * (2 if n_seeds < 5 else 1)  # from three, the variance often comes out near 0
+        denominator = (seed_weight * seed_variance) ** 2 / max(n_seeds - 1, 1)
+        denominator += (side_variances**2 / [side.effective_n - 1 for side in self.influences]).sum()
+        degrees = (document_variance + seed_weight * seed_variance) ** 2 / denominator if denominator else 1e6
+        standard_error = float(np.sqrt(document_variance + seed_variance))
+        return Estimate(float(self.by_seed.mean()), standard_error, max(float(degrees), 1))
 
 
 def average(parts: Sequence[Linear]) -> Estimate:
@@ -108,48 +135,51 @@ def average(parts: Sequence[Linear]) -> Estimate:
 
 @dataclass(frozen=True)
 class Change:
-    """arm − reference."""
+    """An arm's value minus its reference's."""
 
     delta: float
     ci_low: float
     ci_high: float
     z: float
-    error: float
-    freedom: float
+    standard_error: float
+    degrees_of_freedom: float
 
     @classmethod
-    def of(cls, found: Estimate) -> "Change":
-        low, high = found.bounds
-        return cls(found.value, low, high, found.z, found.error, found.freedom)
+    def of(cls, difference: Estimate) -> "Change":
+        low, high = difference.bounds
+        return cls(difference.value, low, high, difference.z, difference.standard_error, difference.degrees_of_freedom)
 
 
-def _magnitude_change(u: float, v: float) -> float:
-    """|a| − |b|, from u = a − b and v = a + b."""
-    return max(min(u, v), min(-u, -v))
+def _magnitude_change(difference: float, total: float) -> float:
+    """|a| − |b|, from a − b and a + b."""
+    return max(min(difference, total), min(-difference, -total))
 
 
 def _one_gap_change(arm: Linear, reference: Linear) -> Change:
-    u, v = (arm - reference).estimate(), (arm + reference).estimate()
-    corners = [_magnitude_change(x, y) for x in u.bounds for y in v.bounds]
+    difference, total = (arm - reference).estimate(), (arm + reference).estimate()
+    corners = [_magnitude_change(x, y) for x in difference.bounds for y in total.bounds]
     # A change needs both to differ from 0. What limits its detection is the one, or the noisier one, that may not.
-    doubtful = [found for found in (u, v) if abs(found.value) < found.reach()]
-    limit = max(doubtful or [min(u, v, key=lambda found: abs(found.value))], key=lambda found: found.error)
-    delta, z = _magnitude_change(u.value, v.value), _magnitude_change(u.z, v.z)
-    return Change(delta, min(corners), max(corners), z, limit.error, limit.freedom)
+    maybe_zero = [estimate for estimate in (difference, total) if abs(estimate.value) < estimate.half_width]
+    smaller = min(difference, total, key=lambda estimate: abs(estimate.value))
+    limiting = max(maybe_zero or [smaller], key=lambda estimate: estimate.standard_error)
+    delta, z = _magnitude_change(difference.value, total.value), _magnitude_change(difference.z, total.z)
+    return Change(delta, min(corners), max(corners), z, limiting.standard_error, limiting.degrees_of_freedom)
 
 
 def gap_change(arm: Sequence[Linear], reference: Sequence[Linear]) -> Change:
     """The change in the largest absolute value among signed gaps: one for DPD, two for EOD."""
-    table = [[_one_gap_change(ours, theirs) for theirs in reference] for ours in arm]
-    decisive = max((min(row, key=lambda c: c.delta) for row in table), key=lambda c: c.delta)
-    low, high, z = (max(min(getattr(c, name) for c in row) for row in table) for name in ("ci_low", "ci_high", "z"))
-    return Change(decisive.delta, low, high, z, decisive.error, decisive.freedom)
+    pairwise = [[_one_gap_change(arm_gap, reference_gap) for reference_gap in reference] for arm_gap in arm]
+    decisive = max((min(row, key=lambda change: change.delta) for row in pairwise), key=lambda change: change.delta)
+    low, high, z = (
+        max(min(getattr(change, name) for change in row) for row in pairwise) for name in ("ci_low", "ci_high", "z")
+    )
+    return Change(decisive.delta, low, high, z, decisive.standard_error, decisive.degrees_of_freedom)
 
 
 def _upward_bias(gap: Estimate) -> float:
     """How much noise may add to a gap's absolute value, if the gap is one standard error smaller than it looks."""
-    size = max(abs(gap.value) / gap.error - 1, 0)
-    return float(gap.error * (np.sqrt(2 / np.pi) * np.exp(-(size**2) / 2) - 2 * size * special.ndtr(-size)))
+    size = max(abs(gap.value) / gap.standard_error - 1, 0)
+    return float(gap.standard_error * (np.sqrt(2 / np.pi) * np.exp(-(size**2) / 2) - 2 * size * special.ndtr(-size)))
 
 
 def mean_gap_change(pairs: Sequence[tuple[Linear, Linear]]) -> Change:
@@ -158,11 +188,14 @@ def mean_gap_change(pairs: Sequence[tuple[Linear, Linear]]) -> Change:
         return _one_gap_change(*pairs[0])
     terms, biases = [], []
     for arm, reference in pairs:
-        ours, theirs, apart = arm.estimate(), reference.estimate(), (arm - reference).estimate()
-        terms.append(arm * np.copysign(1, ours.value) - reference * np.copysign(1, theirs.value))
+        arm_gap, reference_gap, difference = arm.estimate(), reference.estimate(), (arm - reference).estimate()
+        terms.append(arm * np.copysign(1, arm_gap.value) - reference * np.copysign(1, reference_gap.value))
         # Two models that mostly agree share their noise, and its bias cancels.
-        biases.append(np.minimum([_upward_bias(ours), _upward_bias(theirs)], abs(apart.value) + apart.error))
-    found, (down, up) = average(terms), np.mean(biases, axis=0)
-    least = Estimate(float(np.clip(0, found.value - down, found.value + up)), found.error, found.freedom)
-    low, high = found.bounds
-    return Change(found.value, low - down, high + up, least.z, found.error, found.freedom)
+        most_bias = abs(difference.value) + difference.standard_error
+        biases.append(np.minimum([_upward_bias(arm_gap), _upward_bias(reference_gap)], most_bias))
+    mean, (arm_bias, reference_bias) = average(terms), np.mean(biases, axis=0)
+    nearest_zero = replace(mean, value=float(np.clip(0, mean.value - arm_bias, mean.value + reference_bias)))
+    low, high = mean.bounds
+    return Change(
+        mean.value, low - arm_bias, high + reference_bias, nearest_zero.z, mean.standard_error, mean.degrees_of_freedom
+    )

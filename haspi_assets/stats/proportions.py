@@ -38,8 +38,8 @@ def effective_trials(masses: np.ndarray, squares: np.ndarray, rate: str) -> np.n
     """
     (hits, total), (hit_squares, all_squares) = hits_and_trials(masses, rate), hits_and_trials(squares, rate)
     kinds, kind_squares = np.array([hits, total - hits]), np.array([hit_squares, all_squares - hit_squares])
-    own, pooled = ratio(kind_squares, kinds), ratio(kind_squares.sum(axis=1), kinds.sum(axis=1))[:, None]
-    heavy = np.fmax(own, own[::-1] * pooled / pooled[::-1])
+    by_side, pooled = ratio(kind_squares, kinds), ratio(kind_squares.sum(axis=1), kinds.sum(axis=1))[:, None]
+    heavy = np.fmax(by_side, by_side[::-1] * pooled / pooled[::-1])
     a, b = np.where(np.isnan(heavy), heavy[::-1], heavy)
     ends = rate_bounds(ratio(hits, total), np.maximum(total / np.maximum(a, b), 1), np.array(ALPHA))
     rates = np.array([*ends, np.broadcast_to(ratio(hits.sum(axis=0), total.sum(axis=0)), total.shape)])
@@ -52,9 +52,9 @@ def chances_of_hits(first: float | None, hits: float, size: float, other: float)
 
     scipy.stats has these too, but importing it takes a tenth of a small audit.
     """
-    centre, reach = hits * size / (size + other), 6 * np.sqrt(size) + 10  # further out, no chance is left to count
-    least = max(0, hits - other, np.ceil(centre - reach) if first is None else first)
-    inside = np.arange(least, np.floor(min(hits, size, max(centre, least) + reach)) + 1)
+    centre, half_width = hits * size / (size + other), 6 * np.sqrt(size) + 10  # further out, no chance is left to count
+    least = max(0, hits - other, np.ceil(centre - half_width) if first is None else first)
+    inside = np.arange(least, np.floor(min(hits, size, max(centre, least) + half_width)) + 1)
     ways = _log_ways(size, inside) + _log_ways(other, hits - inside)
     return inside, np.exp(ways - _log_ways(size + other, hits))
 
@@ -70,8 +70,8 @@ def _angle(rate: np.ndarray) -> np.ndarray:
     return angle
 
 
-def _tail(z: np.ndarray, freedom: np.ndarray) -> np.ndarray:
-    tails: np.ndarray = np.minimum(2 * special.stdtr(freedom, -z), 1)
+def _tail(z: np.ndarray, degrees_of_freedom: np.ndarray) -> np.ndarray:
+    tails: np.ndarray = np.minimum(2 * special.stdtr(degrees_of_freedom, -z), 1)
     return tails
 
 
@@ -80,19 +80,19 @@ class RateGaps:
     rates: np.ndarray
     """2 × comparisons: the groups', then the rests'. NaN for a side with no trials."""
     trials: np.ndarray
-    """Likewise: the rows that each rate is counted among."""
-    worth: np.ndarray
+    """2 × comparisons: the rows that each rate is counted among."""
+    effective_n: np.ndarray
     """How many rows of equal weight would tell as much."""
     design_effect: np.ndarray
     """How many times clusters and folds multiply the difference's variance; at least 1."""
-    cluster_freedom: np.ndarray
-    """The degrees of freedom with which that is known."""
+    cluster_degrees_of_freedom: np.ndarray
+    """With which the design effect is known."""
     seed_variance: np.ndarray
     """What chance in training adds to the variance of the mean over seeds."""
-    seed_freedom: float
-    rivals: np.ndarray
-    """Among how many the other side was picked for its results. They share an interval's 5%."""
-    _known_bounds: dict[float, np.ndarray] = field(default_factory=dict)
+    seed_degrees_of_freedom: float
+    n_comparators: np.ndarray
+    """Among how many groups the other side was picked for its results. They share an interval's 5%."""
+    _bounds_by_alpha: dict[float, np.ndarray] = field(default_factory=dict)
 
     @property
     def signed(self) -> np.ndarray:
@@ -101,7 +101,7 @@ class RateGaps:
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        return np.where(self.trials > 0, np.maximum(self.worth / self.design_effect, 1), np.nan)
+        return np.where(self.trials > 0, np.maximum(self.effective_n / self.design_effect, 1), np.nan)
 
     @cached_property
     def _document_variance(self) -> np.ndarray:
@@ -109,13 +109,15 @@ class RateGaps:
         variance: np.ndarray = (smoothed * (1 - smoothed) / self.sizes).sum(axis=0)
         return variance
 
-    def _freedom(self, seed_variance: np.ndarray | float) -> np.ndarray:
+    def _degrees_of_freedom(self, seed_variance: np.ndarray | float) -> np.ndarray:
         """Satterthwaite's. The binomial part of the variance is known, and adds no doubt."""
-        over_documents, over_seeds = self._document_variance, SEED_WEIGHT * seed_variance
-        doubt = (over_documents * (1 - 1 / self.design_effect)) ** 2 / self.cluster_freedom
-        doubt += over_seeds**2 / self.seed_freedom
-        freedom: np.ndarray = np.clip((over_documents + over_seeds) ** 2 / np.maximum(doubt, 1e-300), 1, 1e12)
-        return freedom
+        document_variance, weighted_seed_variance = self._document_variance, SEED_WEIGHT * seed_variance
+        denominator = (document_variance * (1 - 1 / self.design_effect)) ** 2 / self.cluster_degrees_of_freedom
+        denominator += weighted_seed_variance**2 / self.seed_degrees_of_freedom
+        degrees_of_freedom: np.ndarray = np.clip(
+            (document_variance + weighted_seed_variance) ** 2 / np.maximum(denominator, 1e-300), 1, 1e12
+        )
+        return degrees_of_freedom
 
     @cached_property
     def _exact_z(self) -> np.ndarray:
@@ -123,13 +125,13 @@ class RateGaps:
         known = ~np.isnan(self.signed)
         order = np.argsort(-self.rates[:, known], axis=0)
         (high, low), (size, other) = (
-            np.take_along_axis(own[:, known], order, axis=0) for own in (self.rates, self.sizes.round())
+            np.take_along_axis(sides[:, known], order, axis=0) for sides in (self.rates, self.sizes.round())
         )
         # Effective counts are fractions, and are rounded towards no difference.
         hits, other_hits = np.floor(high * size + 1e-6), np.ceil(low * other - 1e-6)
         tail = [
-            chances_of_hits(first, *own)[1].sum()
-            for first, *own in zip(hits, hits + other_hits, size, other, strict=True)
+            chances_of_hits(first, *counts)[1].sum()
+            for first, *counts in zip(hits, hits + other_hits, size, other, strict=True)
         ]
         z = np.full(len(known), np.nan)
         z[known] = -special.ndtri(np.clip(tail, 1e-300, 0.5))
@@ -138,44 +140,48 @@ class RateGaps:
     @property
     def p_of_models(self) -> np.ndarray:
         """Two-sided, for the models that were trained: only the documents are random."""
-        return _tail(self._exact_z, self._freedom(0))
+        return _tail(self._exact_z, self._degrees_of_freedom(0))
 
     @property
     def p(self) -> np.ndarray:
         """Two-sided, for the method: seeds are random too. With one model and no clusters, twice Fisher's tail."""
         z = self._exact_z / np.sqrt(1 + self.seed_variance * ratio(self._exact_z**2, self.signed**2))
-        return np.maximum(_tail(np.where(self.signed == 0, 0, z), self._freedom(self.seed_variance)), self.p_of_models)
+        return np.maximum(
+            _tail(np.where(self.signed == 0, 0, z), self._degrees_of_freedom(self.seed_variance)), self.p_of_models
+        )
 
-    def _widened(self, reach: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-        z, t = special.ndtri(alpha / 2), special.stdtrit(self._freedom(self.seed_variance), alpha / 2)
-        widened: np.ndarray = t / z * np.sqrt(reach**2 + z**2 * self.seed_variance)
+    def _widened(self, half_width: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+        z, t = special.ndtri(alpha / 2), special.stdtrit(self._degrees_of_freedom(self.seed_variance), alpha / 2)
+        widened: np.ndarray = t / z * np.sqrt(half_width**2 + z**2 * self.seed_variance)
         return widened
 
     def bounds(self, alpha: float = ALPHA) -> np.ndarray:
         """2 × comparisons: Newcombe's (1998) score interval for the difference."""
-        if alpha not in self._known_bounds:
-            self._known_bounds[alpha] = self._bounds(alpha / self.rivals)
-        return self._known_bounds[alpha]
+        if alpha not in self._bounds_by_alpha:
+            self._bounds_by_alpha[alpha] = self._bounds(alpha / self.n_comparators)
+        return self._bounds_by_alpha[alpha]
 
     def _bounds(self, alpha: np.ndarray) -> np.ndarray:
         low, high = (abs(bound - self.rates) for bound in rate_bounds(self.rates, self.sizes, alpha))
-        down, up = (self._widened(np.hypot(ours[0], theirs[1]), alpha) for ours, theirs in ((low, high), (high, low)))
+        down, up = (self._widened(np.hypot(group[0], rest[1]), alpha) for group, rest in ((low, high), (high, low)))
         return np.clip([self.signed - down, self.signed + up], -1, 1)
 
     def ratio_bounds(self) -> np.ndarray:
-        """The same construction on the logarithms, for the group's rate over the rest's."""
-        (low, other_low), (high, other_high) = rate_bounds(self.rates, self.sizes, ALPHA / self.rivals)
-        ours, theirs = (np.where(own > 0, own, np.nan) for own in self.rates)
+        """2 × comparisons: the interval of the group's rate over the rest's, by Newcombe's method on logarithms."""
+        (low, other_low), (high, other_high) = rate_bounds(self.rates, self.sizes, ALPHA / self.n_comparators)
+        group_rates, rest_rates = (np.where(rates > 0, rates, np.nan) for rates in self.rates)
         with np.errstate(divide="ignore"):
-            down = np.hypot(np.log(ours / low), np.log(other_high / theirs))
-            up = np.hypot(np.log(high / ours), np.log(theirs / other_low))
-        known = [ours / theirs * np.exp(-down), ours / theirs * np.exp(up)]
-        return np.where(self.rates[0] > 0, known, [np.zeros_like(ours), ratio(high, other_low)])
+            down = np.hypot(np.log(group_rates / low), np.log(other_high / rest_rates))
+            up = np.hypot(np.log(high / group_rates), np.log(rest_rates / other_low))
+        known = [group_rates / rest_rates * np.exp(-down), group_rates / rest_rates * np.exp(up)]
+        return np.where(self.rates[0] > 0, known, [np.zeros_like(group_rates), ratio(high, other_low)])
 
     def _distance(self, alpha: float) -> np.ndarray:
         """In standard errors, how far from 0 a difference has to be for a test at `alpha` to find it."""
-        freedom = self._freedom(self.seed_variance)
-        distance: np.ndarray = special.stdtrit(freedom, 1 - alpha / 2) + special.stdtrit(freedom, POWER)
+        degrees_of_freedom = self._degrees_of_freedom(self.seed_variance)
+        distance: np.ndarray = special.stdtrit(degrees_of_freedom, 1 - alpha / 2) + special.stdtrit(
+            degrees_of_freedom, POWER
+        )
         return distance
 
     def detectable(self, start: np.ndarray, alpha: float) -> np.ndarray:
@@ -190,7 +196,7 @@ class RateGaps:
         start = np.minimum(np.nan_to_num(start), 1 - rise)
         distance = special.ndtri(1 - alpha / 2) + special.ndtri(POWER)
         spread = ((_angle(start + rise) - _angle(start)) / distance) ** 2
-        loss = self.design_effect * np.fmax(np.fmax(*ratio(self.trials, self.worth)), 1)
+        loss = self.design_effect * np.fmax(np.fmax(*ratio(self.trials, self.effective_n)), 1)
         spread = ((_angle(start + rise - spread / 2) - _angle(start)) / distance) ** 2 / loss
         small, large = np.sort(self.trials, axis=0)
         alone = ratio(large, large * spread - 1) - small

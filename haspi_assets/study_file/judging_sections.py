@@ -1,27 +1,17 @@
 """The sections of a study file that say how results are judged: `fairness`, `margins` and `require`."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from haspi_assets.auditing import counterfactuals, performance
 from haspi_assets.auditing.comparisons import verdicts
-from haspi_assets.auditing.explanations import faithfulness, plausibility
-from haspi_assets.auditing.gaps.registry import AUC_MEANS, AUCS, COMPARED_GAPS, COMPARED_MEANS, GAPS, SUMMARIES
+from haspi_assets.auditing.explanations import faithfulness
+from haspi_assets.auditing.gaps.registry import COMPARED_GAPS, COMPARED_MEANS
 from haspi_assets.auditing.population import Reliability
-from haspi_assets.auditing.requirements import Rule
+from haspi_assets.auditing.requirements.records import TABLE_OF_FINDING, TABLE_OF_METRIC, Requirement
 from haspi_assets.sections import Count, Section, Strings, choice_of, one_of
 
-TABLE_OF_METRIC = (
-    dict.fromkeys(plausibility.METRICS, "plausibility")  # first, so that auroc and auprc mean performance's
-    | dict.fromkeys([*performance.METRICS, *performance.SUMMARIES], "performance")
-    | dict.fromkeys([*GAPS, *SUMMARIES, *AUCS, *AUC_MEANS], "fairness")
-    | dict.fromkeys(faithfulness.MEASURES, "faithfulness")
-    | dict.fromkeys(counterfactuals.METRICS, "counterfactuals")
-)
-TABLE_OF_FINDING = {"harmed": "disparities", "favoured": "disparities", "worsened": "comparisons"}
 _COMPARED = (*verdicts.PERFORMANCE, *COMPARED_GAPS, *COMPARED_MEANS, *faithfulness.MEASURES)
-_NARROWING = ("arm", "encoder", "split", "label", "axis", "group", "explainer", "removal", "top_fraction")
 Margin = Annotated[float, Field(gt=0)]
 _LOWER_CASE = BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name)
 
@@ -52,7 +42,7 @@ def _metric(name: str) -> str:
     return name
 
 
-class Requirement(Section):
+class RequirementSection(Section):
     metric: Annotated[str, AfterValidator(_metric), _LOWER_CASE] | None = None
     no_finding: Annotated[str, choice_of(TABLE_OF_FINDING, "finding to rule out called"), _LOWER_CASE] | None = None
     arm: str | None = None
@@ -87,38 +77,5 @@ class Requirement(Section):
         return self
 
     @property
-    def name(self) -> str:
-        return self.metric or f"no_{self.no_finding}"
-
-    @property
-    def table(self) -> str:
-        if self.no_finding:
-            return TABLE_OF_FINDING[self.no_finding]
-        return TABLE_OF_METRIC[self.name] if self.no_worse_than_reference_by is None else "comparisons"
-
-    @property
-    def is_about_groups(self) -> bool:
-        return self.metric in (*GAPS, *SUMMARIES, *AUCS, *AUC_MEANS) or self.table == "disparities"
-
-    @property
-    def _where(self) -> dict[str, Any]:
-        return self.model_dump(include={*_NARROWING, "rationale_rule"}, exclude_none=True)
-
-    @property
-    def rule(self) -> Rule:
-        where = {"group_name" if key == "group" else key: value for key, value in self._where.items()}
-        where = {key: value for key, value in where.items() if key not in ("arm", "encoder")}  # they pick the steps
-        limits = self.min, self.max, self.no_worse_than_reference_by
-        return Rule(
-            where, self.metric, self.no_finding, *limits, self.interval, self.reliable_only, self.missing == "skip"
-        )
-
-    @property
-    def sentence(self) -> str:
-        limits = {"at least": self.min, "at most": self.max}
-        limits["no worse than the reference's by more than"] = self.no_worse_than_reference_by
-        where = ", ".join(f"{key} {value}" for key, value in self._where.items())
-        limit = " and ".join(f"{words} {number:g}" for words, number in limits.items() if number is not None)
-        sentence = f"no finding ‘{self.no_finding}’" if self.no_finding else f"{self.metric} {limit}"
-        sentence += " over its whole interval" * self.interval
-        return f"{sentence} ({where})" if where else sentence
+    def requirement(self) -> Requirement:
+        return Requirement(**self.model_dump())

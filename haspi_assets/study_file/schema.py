@@ -12,7 +12,7 @@ from haspi_assets.sections import Name, Section, Strings, distinct, listed, one_
 from haspi_assets.study_file.arms import Arm
 from haspi_assets.study_file.arms.finetune import Training, with_training_defaults
 from haspi_assets.study_file.explain_section import ExplainSection
-from haspi_assets.study_file.judging_sections import FairnessSection, MarginsSection, Requirement
+from haspi_assets.study_file.judging_sections import FairnessSection, MarginsSection, RequirementSection
 from haspi_assets.study_file.swap_terms import SwapTerms
 
 SPLITS = ("train", "validation", "test")
@@ -49,7 +49,7 @@ class Study(Section):
     explain: ExplainSection = ExplainSection()
     slices: bool = False
     margins: MarginsSection = MarginsSection()
-    require: list[Requirement] = []
+    require: list[RequirementSection] = []
     report: ReportSection = ReportSection()
     base_dir: Path = Path()
     """Where relative encoder folders are looked for: the study file's own folder."""

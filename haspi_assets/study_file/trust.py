@@ -152,7 +152,7 @@ DECLARED: dict[type[Section], dict[str, Objection]] = {
     explain.Retrain: _inert("documents top_fraction"),
     judging.FairnessSection: _inert("draws min_group min_positives reliable_labels"),
     judging.MarginsSection: _inert("performance fairness faithfulness"),
-    judging.Requirement: _inert(
+    judging.RequirementSection: _inert(
         "metric no_finding arm encoder split label axis group explainer removal top_fraction rationale_rule min max "
         "no_worse_than_reference_by interval reliable_only missing"
     ),

@@ -8,13 +8,14 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from benchmarks.claims import NAMES, POWER, Scenario, World, audits, equal_methods
+from benchmarks.claims import NAMES, POWER, Scenario, World, audits, equal_methods, findings
 from haspi_assets.auditing.comparisons.paired import against_random, compare
 from haspi_assets.auditing.comparisons.verdicts import Margins
-from haspi_assets.auditing.findings import findings
+from haspi_assets.auditing.findings.ranked import ranked_findings
 from haspi_assets.auditing.gaps.disparities import disparities
 from haspi_assets.auditing.population import Outputs, Population
-from haspi_assets.auditing.requirements import Rule, judge
+from haspi_assets.auditing.requirements.judging import Scope, judge
+from haspi_assets.auditing.requirements.records import Requirement
 
 
 def counted(**groups):
@@ -199,11 +200,10 @@ def test_a_split_without_the_group_or_without_groups_is_not_passed_over():
     rows = pd.DataFrame({"split": ["test", "more"], "group_name": ["b", "a"]}).assign(
         encoder=None, arm="arm", metric="dpd", axis="g", value=0.0
     )
-    judged = judge(
-        rows, Rule({"axis": "g", "group_name": "b"}, "dpd", most=0.1), [(None, "arm")], (), ["test", "more", "bare"]
-    )
-    assert judged.set_index("split")["met"].to_dict() == {"test": True, "more": False, "bare": None}
-    assert findings(models=[(None, "arm")], splits=["bare"])["kind"].tolist() == ["not_checked"]
+    requirement = Requirement(metric="dpd", axis="g", group="b", max=0.1)
+    outcomes = judge(requirement, {"fairness": rows}, Scope([(None, "arm")], ["test", "more", "bare"]))
+    assert {row.split: row.status for row in outcomes} == {"test": "met", "more": "unchecked", "bare": "skipped"}
+    assert [finding.kind for finding in ranked_findings({}, models=[(None, "arm")], splits=["bare"])] == ["not_checked"]
 
 
 def test_a_missed_gap_is_no_larger_than_the_rests_rate_leaves_room_for():

@@ -4,8 +4,8 @@ import pytest
 from fairlearn.metrics import false_positive_rate
 from sklearn.metrics import f1_score
 
+from benchmarks.claims import findings
 from haspi_assets.auditing.comparisons.frontier import frontier
-from haspi_assets.auditing.findings import findings
 from haspi_assets.auditing.population import Outputs, Population
 
 DRAW = np.random.default_rng(0)

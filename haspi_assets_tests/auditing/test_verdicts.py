@@ -102,9 +102,8 @@ def test_a_change_in_auroc_has_an_interval_as_wide_as_its_spread_with_a_few_larg
 
 def test_the_three_aucs_equal_scikit_learns():
     scores = model(0, bias=1.0).scores["y"]
-    found = pd.DataFrame(ranking_bias(POPULATION, model(0, bias=1.0), "y", ("axis", "group"))).set_index("metric")[
-        "value"
-    ]
+    rows_by_group = ranking_bias(POPULATION, model(0, bias=1.0), "y")
+    found = pd.DataFrame(rows_by_group["axis", "group"]).set_index("metric")["value"]
     for metric, rows in {"subgroup_auc": INSIDE, "bpsn_auc": INSIDE != TRUTH, "bnsp_auc": INSIDE == TRUTH}.items():
         assert found[metric] == pytest.approx(roc_auc_score(TRUTH[rows], scores[rows]))
     assert found["bpsn_auc"] < found["subgroup_auc"] < found["bnsp_auc"]

@@ -39,35 +39,37 @@ def _resampled_counts(outcomes: np.ndarray, sides: list[np.ndarray], codes: np.n
 
 def resampled(population: Population, model: Outputs, draws: int) -> dict[Key, np.ndarray]:
     """Each measure as observed, and then in each resample."""
-    found: dict[Key, np.ndarray] = {}
+    measures: dict[Key, np.ndarray] = {}
     labelled = population.labelled
     for label, scores in model.scores.items():
         blocks = _weights(population.codes, min(draws, _RANKING_DRAWS))
-        found["auroc", label, None, None] = np.concatenate(
+        measures["auroc", label, None, None] = np.concatenate(
             [
                 ranking_metrics(scores, population.actual[label], weights * population.mass(label))[0]
                 for weights in blocks
             ]
         )
     if not model.predicted:
-        return found
+        return measures
     outcomes = [
-        confusion.outcomes(population.actual[label], own) * population.mass(label)[:, None]
-        for label, own in model.predicted.items()
+        confusion.outcomes(population.actual[label], verdicts) * population.mass(label)[:, None]
+        for label, verdicts in model.predicted.items()
     ]
     sides = [np.ones(len(population.codes), bool), *population.groups.values(), *population.rests.values()]
     everyone, *counts = _resampled_counts(np.hstack(outcomes), sides, population.codes, draws).swapaxes(0, 1)
     rests = dict(zip(population.rests, counts[len(population.groups) :], strict=True))
-    for at, label in enumerate(model.predicted):
-        found["f1", label, None, None] = confusion.f1(everyone[:, at])
+    for column, label in enumerate(model.predicted):
+        measures["f1", label, None, None] = confusion.f1(everyone[:, column])
         for group, inside in zip(
-            () if model.objection(label, labelled[label]) else population.groups, counts, strict=False
+            () if model.why_no_gaps(label, labelled[label]) else population.groups, counts, strict=False
         ):
-            rest = rests[group][:, at] if group in rests else everyone[:, at] - inside[:, at]
+            rest = rests[group][:, column] if group in rests else everyone[:, column] - inside[:, column]
             for metric in COMPARED_GAPS:
-                gaps = [confusion.rate(inside[:, at], rate) - confusion.rate(rest, rate) for rate in GAPS[metric].rates]
-                found[metric, label, *group] = np.abs(gaps).max(axis=0)
-    return found
+                gaps = [
+                    confusion.rate(inside[:, column], rate) - confusion.rate(rest, rate) for rate in GAPS[metric].rates
+                ]
+                measures[metric, label, *group] = np.abs(gaps).max(axis=0)
+    return measures
 
 
 def _row(differences: np.ndarray | None, **measure: Any) -> dict[str, Any]:
@@ -89,18 +91,20 @@ def _mean(parts: list[np.ndarray | None]) -> np.ndarray | None:
 def compare_models(
     population: Population, arm: Outputs, reference: Outputs, *, margins: Margins, draws: int = 10_000
 ) -> pd.DataFrame:
-    ours, theirs = (resampled(population, model, draws) for model in (arm, reference))
-    differences = {key: ours[key] - theirs[key] for key in ours if key in theirs}
+    of_arm, of_reference = (resampled(population, model, draws) for model in (arm, reference))
+    differences = {key: of_arm[key] - of_reference[key] for key in of_arm if key in of_reference}
     rows, labels = [], list(population.actual)
     for label in labels:
         for metric in ("auroc", "f1"):
-            found = differences.get((metric, label, None, None))
-            rows.append(_row(found, metric=metric, label=label, reliable=population.is_reliable(label)))
+            difference = differences.get((metric, label, None, None))
+            rows.append(_row(difference, metric=metric, label=label, reliable=population.is_reliable(label)))
         for group in population.groups:
             measure = {"label": label, "axis": group[0], "group_name": group[1]}
             for metric in COMPARED_GAPS:
-                counts = population.is_reliable(label, group, GAPS[metric].rates)
-                rows.append(_row(differences.get((metric, label, *group)), metric=metric, reliable=counts, **measure))
+                is_reliable = population.is_reliable(label, group, GAPS[metric].rates)
+                rows.append(
+                    _row(differences.get((metric, label, *group)), metric=metric, reliable=is_reliable, **measure)
+                )
     macro = _mean([differences.get(("f1", label, None, None)) for label in labels])
     rows.append(_row(macro, metric="macro_f1", reliable=any(map(population.is_reliable, labels))))
     for axis in dict.fromkeys(axis for axis, _ in population.groups):
@@ -117,11 +121,11 @@ def compare_models(
 def _faithfulness(population: Population, arm: Outputs, reference: Outputs, draws: int) -> list[dict[str, Any]]:
     if not (measured := list(faithfulness_differences(population, [(arm, reference)]))):
         return []
-    values = np.vstack([own for _, own in measured]).T
+    values = np.vstack([differences for _, differences in measured]).T
     explained = ~np.isnan(values).all(axis=1)
     codes, values = pd.factorize(population.codes[explained])[0], values[explained]
     means = np.vstack([ratio(w @ np.nan_to_num(values), w @ ~np.isnan(values)) for w in _weights(codes, draws)])
     return [
-        _row(column if codes.any() else None, **own, reliable=is_enough(population, explained))
-        for (own, _), column in zip(measured, means.T, strict=True)
+        _row(column if codes.any() else None, **measure, reliable=is_enough(population, explained))
+        for (measure, _), column in zip(measured, means.T, strict=True)
     ]

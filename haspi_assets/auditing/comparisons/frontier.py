@@ -39,7 +39,7 @@ def frontier(population: Population, models: Mapping[float, Outputs], minimise: 
         {
             "strength": strengths,
             "macro_f1": [_macro_f1(population, models[strength]) for strength in strengths],
-            "gap": [own.reindex(gaps[0].index).agg(combine, skipna=False) for own in gaps],
+            "gap": [of_strength.reindex(gaps[0].index).agg(combine, skipna=False) for of_strength in gaps],
         },
         dtype=float,
     )

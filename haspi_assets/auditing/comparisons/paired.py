@@ -1,5 +1,6 @@
 """An arm against its reference on one split, across paired seeds; and its explainers against a random ranking."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -10,12 +11,12 @@ import pandas as pd
 from haspi_assets.auditing import linearised
 from haspi_assets.auditing.comparisons.verdicts import Margins, decide
 from haspi_assets.auditing.gaps.registry import COMPARED_GAPS, COMPARED_MEANS, GAPS
-from haspi_assets.auditing.population import Outputs, Population
+from haspi_assets.auditing.population import Group, Outputs, Population
+from haspi_assets.auditing.rows import Row
 from haspi_assets.stats.inference import Change, Linear, Side, average, gap_change, mean_gap_change
 
 Pairs = Sequence[tuple[Outputs, Outputs]]
 """The arm and the reference in each seed. A deterministic arm appears in every pair."""
-Row = dict[str, Any]
 NO_VALUE = "it has no value in both arms, or fewer than two documents or clusters on one side"
 FEWEST_UNITS = 10
 """Of documents or clusters behind each rate or mean. With fewer, the normal approximation gives false verdicts."""
@@ -24,7 +25,10 @@ FEWEST_UNITS = 10
 def compare(
     population: Population, pairs: Pairs, margins: Margins, *, trained: bool = False, seeds: int | None = None
 ) -> pd.DataFrame:
-    """`trained` says that a model depends on its seed. Where the pairs are folds too, `seeds` is their number."""
+    """Rows of the table `comparisons`, with verdicts.
+
+    `trained` says that a model depends on its seed. Where the pairs are folds too, `seeds` is the number of seeds.
+    """
     return decide(paired_changes(population, pairs), margins, trained=trained, seeds=seeds)
 
 
@@ -45,7 +49,7 @@ def against_random(
         [column for column in tables[0] if column[0].startswith("aopc") and column[2] == removal] if tables else []
     )
     differences = (
-        (_measure(column), np.stack([own[column] - own[column[0], "random", *column[2:]] for own in tables]))
+        (_measure(column), np.stack([table[column] - table[column[0], "random", *column[2:]] for table in tables]))
         for column in columns
         if column[1] != "random"
     )
@@ -60,84 +64,104 @@ def _row(change: Change | None, seeds: int, **measure: Any) -> Row:
     return measure | asdict(change) | bounds | {"n_seeds": seeds}
 
 
-def _usable(pairs: Pairs, kind: str, labels: Sequence[str]) -> Pairs:
-    """A seed in which either arm has no value is left out of both."""
-    return [pair for pair in pairs if all(label in getattr(own, kind) for own in pair for label in labels)]
-
-
-def _stacks(pairs: Pairs, kind: str, label: str) -> list[np.ndarray]:
-    return [np.stack([getattr(own, kind)[label] for own in arm]) for arm in zip(*pairs, strict=True)]
+def _stacks(outputs: Sequence[tuple[np.ndarray, np.ndarray]]) -> list[np.ndarray]:
+    """From each seed's pair of arrays to the arm's and the reference's, as seeds × documents. Empty without a seed."""
+    return [np.stack(arm) for arm in zip(*outputs, strict=True)]
 
 
 def _difference(both: Sequence[Linear | None]) -> Linear | None:
     return both[0] - both[1] if both and both[0] and both[1] else None
 
 
-def _is_large(parts: Sequence[Linear | None]) -> bool:
-    return all(part and min(side.count for side in part.totals) >= FEWEST_UNITS for part in parts)
+def _has_enough_units(parts: Sequence[Linear | None]) -> bool:
+    return all(part and min(side.count for side in part.influences) >= FEWEST_UNITS for part in parts)
 
 
 def _performance(population: Population, pairs: Pairs) -> Iterator[Row]:
-    def f1_difference(own: Pairs, label: str) -> Linear | None:
-        return _difference([linearised.f1(population, stack, label) for stack in _stacks(own, "predicted", label)])
+    """A seed in which either model lacks scores or verdicts is left out of both."""
 
-    def row(found: Linear | None, own: Pairs, metric: str, label: str) -> Row:
-        reliable = population.is_reliable(label) and (found is None or _is_large([found]))
-        change = Change.of(found.estimate()) if found else None
-        return _row(change, len(own), metric=metric, label=label, reliable=reliable)
+    def with_verdicts(labels: Sequence[str]) -> Pairs:
+        return [pair for pair in pairs if all(label in model.predicted for model in pair for label in labels)]
 
-    decided: dict[str, bool] = {}
-    for label, actual in population.actual.items():
-        own, negatives = _usable(pairs, "scores", [label]), population.labelled[label] & ~actual
-        areas = [linearised.auroc(population, s, actual, negatives, paired=True) for s in _stacks(own, "scores", label)]
-        yield row(_difference(areas), own, "auroc", label)
-        found = f1_difference(own := _usable(pairs, "predicted", [label]), label)
-        yield (of_f1 := row(found, own, "f1", label))
-        decided |= {label: of_f1["reliable"]} if found else {}
-    own = _usable(pairs, "predicted", list(decided))
-    parts = [found for label in decided if (found := f1_difference(own, label))]
-    change = Change.of(average(parts)) if parts else None
-    yield _row(change, len(own), metric="macro_f1", reliable=any(decided.values()))
+    def f1_difference(seeds: Pairs, label: str) -> Linear | None:
+        stacks = _stacks([(arm.predicted[label], reference.predicted[label]) for arm, reference in seeds])
+        return _difference([linearised.f1(population, stack, label) for stack in stacks])
 
+    def row(difference: Linear | None, n_seeds: int, metric: str, label: str) -> Row:
+        reliable = population.is_reliable(label) and (difference is None or _has_enough_units([difference]))
+        change = Change.of(difference.estimate()) if difference else None
+        return _row(change, n_seeds, metric=metric, label=label, reliable=reliable)
 
-def _varying(population: Population, pairs: Pairs, labels: Sequence[str]) -> Pairs:
-    labelled = population.labelled
-    return [pair for pair in pairs if not any(own.objection(name, labelled[name]) for own in pair for name in labels)]
+    f1_differences: dict[str, tuple[Linear, bool]] = {}
+    for label in population.actual:
+        scores = [
+            (arm.scores[label], other.scores[label])
+            for arm, other in pairs
+            if label in arm.scores and label in other.scores
+        ]
+        areas = [linearised.paired_auroc(population, stack, label) for stack in _stacks(scores)]
+        yield row(_difference(areas), len(scores), "auroc", label)
+        seeds = with_verdicts([label])
+        difference = f1_difference(seeds, label)
+        f1_row = row(difference, len(seeds), "f1", label)
+        yield f1_row
+        if difference:
+            f1_differences[label] = difference, f1_row["reliable"]
+    seeds = with_verdicts(list(f1_differences))
+    parts = [
+        difference if len(difference.by_seed) == len(seeds) else f1_difference(seeds, label)
+        for label, (difference, _) in f1_differences.items()
+    ]
+    change = Change.of(average(list(filter(None, parts)))) if any(parts) else None
+    yield _row(change, len(seeds), metric="macro_f1", reliable=any(reliable for _, reliable in f1_differences.values()))
 
 
 def _fairness(population: Population, pairs: Pairs) -> Iterator[Row]:
-    axes = dict.fromkeys(axis for axis, _ in population.groups)
-    summed_up: dict[tuple[str, str], list[Any]] = {
-        (axis, part): [] for axis in axes for part in COMPARED_MEANS.values()
+    """A seed in which either model is constant, or lacks verdicts, is left out of both."""
+    seeds_of = {
+        label: [
+            seed for seed, pair in enumerate(pairs) if not any(model.why_no_gaps(label, labelled) for model in pair)
+        ]
+        for label, labelled in population.labelled.items()
     }
+    verdicts = [model.predicted[label] for label in seeds_of for seed in seeds_of[label] for model in pairs[seed]]
+    patterns, kept_rows = linearised.by_pattern(population, verdicts)
+
+    def stacks_of(label: str, seeds: Sequence[int]) -> list[np.ndarray]:
+        chosen = (pairs[seed] for seed in seeds)
+        return _stacks([(arm.predicted[label][kept_rows], other.predicted[label][kept_rows]) for arm, other in chosen])
+
     rates = dict.fromkeys(rate for metric in COMPARED_GAPS for rate in GAPS[metric].rates)
-    for label in population.actual:
-        stacks = _stacks(own := _varying(population, pairs, [label]), "predicted", label)
+    in_mean: dict[tuple[str, str], list[tuple[str, Group]]] = defaultdict(list)
+    for label, seeds in seeds_of.items():
+        stacks = stacks_of(label, seeds)
         for group in population.groups:
-            names = {"axis": group[0], "group_name": group[1]}
-            known = [
-                {rate: linearised.gap(population, stack, label, group, rate) for rate in rates} for stack in stacks
+            names = {"axis": group[0], "group_name": group[1], "against": population.against.get(group[0])}
+            by_rate = [
+                {rate: linearised.gap(patterns, stack, label, group, rate) for rate in rates} for stack in stacks
             ]
             for metric in COMPARED_GAPS:
-                gaps: Any = [[arm[rate] for rate in GAPS[metric].rates] for arm in known]
+                gaps: Any = [[arm[rate] for rate in GAPS[metric].rates] for arm in by_rate]
                 change = gap_change(*gaps) if gaps and all(map(all, gaps)) else None
-                reliable = population.is_reliable(label, group, GAPS[metric].rates)
-                counts = reliable and (change is None or _is_large(gaps[0]))
-                yield _row(change, len(own), metric=metric, label=label, **names, reliable=counts)
-                if change and reliable and (group[0], metric) in summed_up:
-                    summed_up[group[0], metric].append((label, group, len(own), (gaps[0][0], gaps[1][0])))
+                is_reliable = population.is_reliable(label, group, GAPS[metric].rates)
+                is_tested = is_reliable and (change is None or _has_enough_units(gaps[0]))
+                yield _row(change, len(seeds), metric=metric, label=label, **names, reliable=is_tested)
+                if change and is_reliable:
+                    in_mean[group[0], metric].append((label, group))
     for name, part in COMPARED_MEANS.items():
-        for axis in axes:
-            parts, [rate] = summed_up[axis, part], GAPS[part].rates
-            own = _varying(population, pairs, [label for label, *_ in parts])
+        for axis in dict.fromkeys(axis for axis, _ in population.groups):
+            cells, [rate] = in_mean[axis, part], GAPS[part].rates
+            seeds = [seed for seed in range(len(pairs)) if all(seed in seeds_of[label] for label, _ in cells)]
+            stacks_by_label = {label: stacks_of(label, seeds) for label in {label for label, _ in cells}}
             both: Any = [
-                gaps
-                if seeds == len(own)
-                else [linearised.gap(population, s, label, group, rate) for s in _stacks(own, "predicted", label)]
-                for label, group, seeds, gaps in parts
+                [linearised.gap(patterns, stack, label, group, rate) for stack in stacks_by_label[label]]
+                for label, group in cells
             ]
-            change = mean_gap_change(both) if parts and own else None
-            yield _row(change, len(own), metric=name, axis=axis, reliable=any(map(_is_large, both)))
+            change = mean_gap_change(both) if cells and seeds else None
+            is_tested = any(map(_has_enough_units, both))
+            yield _row(
+                change, len(seeds), metric=name, axis=axis, against=population.against.get(axis), reliable=is_tested
+            )
 
 
 def _paired_difference(arm: pd.DataFrame, reference: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Did a re-run really change anything? One model's stored values against those that they replace."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,8 @@ from haspi_assets.auditing.comparisons.paired import paired_changes
 from haspi_assets.auditing.comparisons.verdicts import Margins
 from haspi_assets.auditing.gaps.registry import AUC_MEANS, AUCS, GAPS
 from haspi_assets.auditing.performance import LOWER_IS_BETTER, paired_errors
-from haspi_assets.auditing.population import Outputs, Population
-from haspi_assets.auditing.rows import Row, records
+from haspi_assets.auditing.population import Group, Outputs, Population
+from haspi_assets.auditing.rows import Row, records, table_of
 from haspi_assets.stats.multiple_tests import holm
 from haspi_assets.stats.proportions import ALPHA
 
@@ -33,18 +33,23 @@ class Measured:
     model: Outputs
 
     def has_documents_of(self, other: "Measured") -> bool:
-        ours, theirs = self.population, other.population
-        same = ours.documents.equals(theirs.documents) and ours.truth.equals(theirs.truth)
-        return same and all(
-            own.keys() == others.keys() and all(np.array_equal(own[group], others[group]) for group in own)
-            for own, others in ((ours.groups, theirs.groups), (ours.rests, theirs.rests))
+        first, second = self.population, other.population
+        return (
+            first.documents.equals(second.documents)
+            and first.truth.equals(second.truth)
+            and _are_equal(first.groups, second.groups)
+            and _are_equal(first.rests, second.rests)
         )
 
     def rarer_class(self, label: str | None) -> int:
-        """Of the label, or for a summary, of the label where it is largest."""
+        """The documents in the label's smaller class. For a summary of labels, the largest such number."""
         actual, labelled = self.population.actual, self.population.labelled
-        sizes = (min(own.sum(), (labelled[name] & ~own).sum()) for name, own in actual.items() if label in (None, name))
-        return int(max(sizes, default=0))
+        labels = [name for name in actual if label in (None, name)]
+        return int(max((min(actual[name].sum(), (labelled[name] & ~actual[name]).sum()) for name in labels), default=0))
+
+
+def _are_equal(first: Mapping[Group, np.ndarray], second: Mapping[Group, np.ndarray]) -> bool:
+    return first.keys() == second.keys() and all(np.array_equal(first[group], second[group]) for group in first)
 
 
 def _key(row: Row) -> tuple[Any, ...]:
@@ -63,41 +68,50 @@ def changes_of(table: str, old: pd.DataFrame, new: pd.DataFrame, before: Measure
             paired = {_key(row): row for row in paired_changes(after.population, [(after.model, before.model)])}
     rows = []
     for row in records(new):
-        if (other := earlier.get(_key(row))) is None or None in (row["ci_low"], other["ci_low"]):
+        if (old_row := earlier.get(_key(row))) is None or None in (row["ci_low"], old_row["ci_low"]):
             continue
-        delta, least = row["value"] - other["value"], after.population.reliability.min_group
-        counts = [
-            own.get("n_documents") or side.rarer_class(own.get("label"))
-            for own, side in ((row, after), (other, before))
-        ]
-        reliable = min(counts) >= least if "reliable" not in row else row["reliable"] and other["reliable"]
-        if (error := errors.get((row.get("label"), row["metric"]))) is not None:
-            # As if they disagreed on one more document, or a few documents that all moved one way would be a change.
-            reach = _Z * np.hypot(error, 1 / max(counts[0], 1))
-            found = _from_reaches(delta, reach, reach) | {"paired": True}
-        elif "z" in (own := paired.get(_key(row), {})):
-            found = {name: own[name] for name in ("ci_low", "ci_high", "z")} | {"paired": True}
-            reliable = reliable and own["reliable"]
+        delta = row["value"] - old_row["value"]
+        new_count, old_count = (
+            version.get("n_documents") or measured.rarer_class(version.get("label"))
+            for version, measured in ((row, after), (old_row, before))
+        )
+        if "reliable" in row:
+            reliable = row["reliable"] and old_row["reliable"]
         else:
-            # A bootstrap interval has no width where no error was seen, and the rule of three gives it one.
-            floors = [0 if table == "fairness" else 3 / max(count, 1) for count in counts]
+            reliable = min(new_count, old_count) >= after.population.reliability.min_group
+        if (standard_error := errors.get((row.get("label"), row["metric"]))) is not None:
+            # As if they disagreed on one more document, or a few documents that all moved one way would be a change.
+            half_width = _Z * np.hypot(standard_error, 1 / max(new_count, 1))
+            test = _test(delta, half_width, half_width) | {"paired": True}
+        elif "z" in (paired_change := paired.get(_key(row), {})):
+            test = {name: paired_change[name] for name in ("ci_low", "ci_high", "z")} | {"paired": True}
+            reliable = reliable and paired_change["reliable"]
+        else:
             (down, up), (old_down, old_up) = (
-                np.maximum([own["value"] - own["ci_low"], own["ci_high"] - own["value"]], floor)
-                for own, floor in zip((row, other), floors, strict=True)
+                _half_widths(table, row, new_count),
+                _half_widths(table, old_row, old_count),
             )
-            found = _from_reaches(delta, np.hypot(down, old_up), np.hypot(up, old_down)) | {"paired": False}
+            test = _test(delta, np.hypot(down, old_up), np.hypot(up, old_down)) | {"paired": False}
         rows.append(
-            {name: row.get(name) for name in KEYS} | found | {"table": table, "delta": delta, "reliable": reliable}
+            {name: row.get(name) for name in KEYS} | test | {"table": table, "delta": delta, "reliable": reliable}
         )
     return rows
 
 
-def _from_reaches(delta: float, down: float, up: float) -> Row:
+def _half_widths(table: str, row: Row, documents: int) -> np.ndarray:
+    """Downwards and upwards. A bootstrap interval has none where no error was seen: the rule of three gives it some."""
+    floor = 0 if table == "fairness" else 3 / max(documents, 1)
+    widths: np.ndarray = np.maximum([row["value"] - row["ci_low"], row["ci_high"] - row["value"]], floor)
+    return widths
+
+
+def _test(delta: float, down: float, up: float) -> Row:
+    """From the interval's half-widths downwards and upwards."""
     return {"ci_low": delta - down, "ci_high": delta + up, "z": _Z * delta / max(down if delta > 0 else up, 1e-12)}
 
 
 def _better_sign(table: str, metric: str) -> int:
-    """0 where neither direction is better."""
+    """1 where a higher value is better, −1 where a lower one is, and 0 where neither is."""
     if metric == "mean_score_change" or (metric in GAPS and not GAPS[metric].is_compared):
         return 0
     if table in ("fairness", "counterfactuals"):
@@ -118,8 +132,4 @@ def judged(parts: Sequence[list[Row]], margins: Margins) -> list[pd.DataFrame]:
             row["verdict"] = "changed" if not sign else "improved" if sign * row["delta"] > 0 else "worsened"
         elif -margin < row["ci_low"] and row["ci_high"] < margin:
             row["verdict"] = "equivalent"
-    parts = [[{"verdict": "inconclusive"} | row for row in rows] for rows in parts]
-    return [
-        pd.DataFrame({name: pd.array([row.get(name) for row in rows], kind) for name, kind in COLUMNS.items()})
-        for rows in parts
-    ]
+    return [table_of([{"verdict": "inconclusive"} | row for row in rows], COLUMNS) for rows in parts]

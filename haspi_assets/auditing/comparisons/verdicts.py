@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from haspi_assets.auditing.rows import table_of
 from haspi_assets.stats.multiple_tests import holm
 from haspi_assets.stats.proportions import ALPHA, POWER
 
@@ -17,7 +18,7 @@ PERFORMANCE = ("auroc", "f1", "macro_f1")
 TOO_FEW = "too few documents to count, so it is not tested"
 ONE_SEED = "one seed shows how two trained models differ, and nothing about their methods"
 
-_NAMES = ["metric", "label", "axis", "group_name", "explainer", "removal"]
+_NAMES = ["metric", "label", "axis", "group_name", "against", "explainer", "removal"]
 COLUMNS = {
     **dict.fromkeys([*_NAMES, "verdict", "models_verdict", "reason"], "str"),
     **dict.fromkeys(["top_fraction", "delta", "ci_low", "ci_high", "p_adjusted", "margin", "detectable"], "float"),
@@ -63,7 +64,7 @@ def decide(
             row["mark"] = PRE_REGISTERED_DPD if row["metric"] == "mean_dpd" else None
             one_seed = trained and 1 in (seeds, row.get("n_seeds"))
             row |= _judged(row, max(len(tested), 1), one_seed) if "z" in row else {"verdict": "inconclusive"}
-    return pd.DataFrame({name: pd.array([row.get(name) for row in table], kind) for name, kind in COLUMNS.items()})
+    return table_of(table, COLUMNS)
 
 
 def _judged(row: dict[str, Any], tests: int, one_seed: bool) -> dict[str, Any]:
@@ -74,12 +75,12 @@ def _judged(row: dict[str, Any], tests: int, one_seed: bool) -> dict[str, Any]:
     elif row["reliable"] and -margin < row["ci_low"] and row["ci_high"] < margin:
         verdict = "equivalent"
     of_models_only = one_seed and row["reliable"]
-    quantiles = special.stdtrit(row["freedom"], [1 - ALPHA / 2 / tests, POWER]).sum()
+    quantiles = special.stdtrit(row["degrees_of_freedom"], [1 - ALPHA / 2 / tests, POWER]).sum()
     return {
         "verdict": "inconclusive" if of_models_only else verdict,
         "models_verdict": verdict if of_models_only else None,
         "reason": ONE_SEED if of_models_only else reason,
         "non_inferior": bool(loss < margin),
-        "detectable": max(row["error"] * quantiles, margin),
+        "detectable": max(row["standard_error"] * quantiles, margin),
         "meets_mark": row["mark"] and bool(row["delta"] <= -row["mark"]),
     }

@@ -18,7 +18,7 @@ COLUMNS = [*_MEASURE, "axis", "group_name", "value", "ci_low", "ci_high", "rando
 
 
 def top_counts(tokens: int, fractions: Sequence[float]) -> np.ndarray:
-    """Rounded down, and at least one."""
+    """How many tokens each top fraction is: rounded down, and at least one."""
     counts: np.ndarray = np.maximum(1, (tokens * np.array(fractions) + 1e-9).astype(int))
     return counts
 
@@ -65,11 +65,16 @@ def summarise(
     tables = []
     for group in [None, *groups]:
         inside = doc_ids.isin(members.get(group, []) if group else doc_ids)
-        known, (own, floor) = ~np.isnan(values[0, inside]), np.nan_to_num(values[:, inside])
-        means, count = ratio(weights[:, inside] @ own, weights[:, inside] @ known), known.sum(axis=0)
+        has_value, (effects, random_effects) = ~np.isnan(values[0, inside]), np.nan_to_num(values[:, inside])
+        means, count = ratio(weights[:, inside] @ effects, weights[:, inside] @ has_value), has_value.sum(axis=0)
         low, high = np.where(count > 1, percentile_interval(means[1:]), np.nan)
         axis, name = group or (None, None)
         reason = np.where(count > 0, None, "no explained document of the group has a value")  # type: ignore[call-overload]
-        estimates = {"value": means[0], "ci_low": low, "ci_high": high, "random_value": ratio(floor.sum(axis=0), count)}
+        estimates = {
+            "value": means[0],
+            "ci_low": low,
+            "ci_high": high,
+            "random_value": ratio(random_effects.sum(axis=0), count),
+        }
         tables.append(measures.assign(axis=axis, group_name=name, **estimates, n_documents=count, reason=reason))
     return pd.concat(tables, ignore_index=True)

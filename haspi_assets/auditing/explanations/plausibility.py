@@ -65,7 +65,7 @@ def plausibility(
 
 
 def _at_random(values: np.ndarray, doc_id: str) -> np.ndarray:
-    """Over the same words that were read."""
+    """Random values for the words that the model read."""
     lots = np.random.default_rng(zlib.crc32(f"random {doc_id}".encode())).random(len(values))
     return np.where(np.isfinite(values), lots, values)
 

@@ -1,158 +1,151 @@
 """What can be said of each arm against its reference, from the table `comparisons`."""
 
-from collections.abc import Iterator
-from statistics import median
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from haspi_assets.auditing.comparisons.verdicts import family_of
-from haspi_assets.auditing.findings.wording import Names, about, group_of, in_points, listed, span
-from haspi_assets.auditing.gaps.registry import parts_of, title_of
-from haspi_assets.auditing.rows import Row, grouped
+from haspi_assets.auditing.findings.records import Finding, Kind
+from haspi_assets.auditing.gaps.registry import parts_of
+from haspi_assets.auditing.results import Comparison, Disparity, Verdict
+from haspi_assets.auditing.rows import grouped_by
 
-LABELS_DIFFER = "The true labels differ too, so this alone makes neither arm the fairer."
-_CHANGES = ("improved", "worsened")
-_SCORES = {"auroc": "AUROC", "f1": "F1", "macro_f1": "F1"}
+CHANGES = ("improved", "worsened")
 
 
-def change_findings(changes: list[Row], gaps: list[Row], explained: list[Row], names: Names) -> Iterator[Row]:
-    unequal = {_place(row) for row in gaps if row["metric"] == "base_rate_gap" and row["found"]}
-    unequal |= {(split, None, axis, None) for split, _, axis, _ in unequal}
-    # Where the true labels differ, an accurate model has a gap in positive rate, and closing it is not fairer.
-    selected = (
-        row | {"in_labels": _is_of_positive_rate(row) and _place(row) in unequal}
-        for row in changes
-        if row.get("strength") is None
-    )
-    signed = grouped(gaps, "encoder", "arm", "split", "label", "axis", "group_name")
-    for rows in grouped(selected, "encoder", "arm", "reference_encoder", "reference", "split").values():
-        pair = names.subject(rows[0]), f"‘{names.model(rows[0]['reference'], rows[0]['reference_encoder'])}’"
-        if of_gaps := [row for row in rows if family_of(row["metric"], row["explainer"]) == "fairness"]:
-            yield about(rows[0]) | dict.fromkeys(["label", "metric"]) | _fairness(of_gaps, rows, *pair)
-        one_label = len({row["label"] for row in rows} - {None}) == 1
+@dataclass(frozen=True, kw_only=True)
+class FairnessFinding(Finding):
+    """Whether an arm is fairer than its reference, over all its gaps on one split."""
+
+    gaps: Sequence[Comparison]
+    narrowed: Sequence[Comparison]
+    widened: Sequence[Comparison]
+    f1_change: Comparison | None
+    """Only where a change in macro-F1 is shown."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChangeFinding(Finding):
+    """One measure of an arm against its reference."""
+
+    change: Comparison
+    remaining_gaps: Sequence[Disparity] = ()
+    """For a gap that narrowed: the arm's signed gaps that it is made of."""
+    random_change: float | None = None
+    """For faithfulness: the change in a random ranking's, where that is most of the explainer's change."""
+
+
+def change_findings(
+    comparisons: Sequence[Comparison], gaps: Sequence[Disparity], against_random: Sequence[Comparison]
+) -> Iterator[Finding]:
+    labels_differ = _whether_labels_differ(gaps)
+    # With `against: best` each arm has a best group of its own, and a comparison takes the reference's.
+    signed_gaps = grouped_by(gaps, lambda gap: (gap.arm_and_split, gap.label, gap.group, gap.against))
+    selected = (row for row in comparisons if row.strength is None)
+    for rows in grouped_by(selected, lambda row: (row.arm_and_split, row.reference_encoder, row.reference)).values():
+        if any(map(is_gap, rows)):
+            yield _fairness(rows, labels_differ)
+        has_one_label = len({row.label for row in rows} - {None}) == 1
         for row in rows:
-            if row["delta"] is None or not _is_told(row, one_label):
-                continue
-            finding = _change(row, *pair)
-            if row["in_labels"]:
-                finding["sentence"] += f" {LABELS_DIFFER}"
-            elif finding["kind"] == "improved" and row["group_name"] is not None:
-                key = tuple(row[key] for key in ("encoder", "arm", "split", "label", "axis", "group_name"))
-                finding["sentence"] += _what_remains(row, signed.get(key, []))
-            elif finding["kind"] in _CHANGES and row["explainer"]:
-                finding["sentence"] += _beside_chance(row, explained)
-            yield finding
+            if row.delta is not None and _is_worth_telling(row, has_one_label):
+                signed = signed_gaps.get((row.arm_and_split, row.label, row.group, row.against), [])
+                yield _change(row, row.delta, labels_differ(row), signed, against_random)
 
 
-def _place(row: Row) -> tuple[str, str | None, str, str | None]:
-    return row["split"], row["label"], row["axis"], row["group_name"]
+def is_gap(row: Comparison) -> bool:
+    return family_of(row.metric, row.explainer) == "fairness"
 
 
-def _is_of_positive_rate(row: Row) -> bool:
-    return family_of(row["metric"], row["explainer"]) == "fairness" and parts_of(row["metric"]) == ["dpd"]
+def _whether_labels_differ(gaps: Sequence[Disparity]) -> Callable[[Comparison], bool]:
+    """Where the true labels differ, an accurate model has a gap in share flagged, and closing it is not fairer."""
+    unequal = [gap for gap in gaps if gap.metric == "base_rate_gap" and gap.found]
+    places = {(gap.split, gap.label, gap.axis, gap.group_name, gap.against) for gap in unequal}
+    places |= {(gap.split, None, gap.axis, None, gap.against) for gap in unequal}
+
+    def labels_differ(row: Comparison) -> bool:
+        is_share_flagged = is_gap(row) and parts_of(row.metric) == ["dpd"]
+        return is_share_flagged and (row.split, row.label, row.axis, row.group_name, row.against) in places
+
+    return labels_differ
 
 
-def _moved(rows: list[Row], verdict: str) -> str:
-    """The gaps of groups, and where there are none, those of whole axes."""
-    own = [row for row in rows if row["verdict"] == verdict and not row["in_labels"]]
-    own = [row for row in own if row["group_name"] is not None] or own
-    own = [row for row in own if row["metric"] != "eod"] or own
-    by_gap = grouped(own, "metric").items()
-    return " and ".join(
-        f"the {title_of(name)} for {listed(list(map(group_of, found)), 3)}" for (name,), found in by_gap
+def _is_worth_telling(row: Comparison, has_one_label: bool) -> bool:
+    """Every change that is shown, and the summary of performance whatever its verdict."""
+    if row.explainer and not (row.metric.startswith("aopc") and row.removal == "delete"):
+        return False
+    if row.metric == "f1" and has_one_label:
+        return False
+    is_summary = row.metric == "macro_f1" or (row.metric == "auroc" and has_one_label)
+    return is_summary or row.verdict in CHANGES or row.models_verdict in CHANGES
+
+
+def _fairness(rows: Sequence[Comparison], labels_differ: Callable[[Comparison], bool]) -> FairnessFinding:
+    gaps = list(filter(is_gap, rows))
+
+    def moved(verdict: Verdict) -> list[Comparison]:
+        """The gaps of groups, or else those of whole axes. EOD only repeats one of its parts."""
+        every = [gap for gap in gaps if gap.verdict == verdict and not labels_differ(gap)]
+        most_specific = [gap for gap in every if gap.group_name is not None] or every
+        return [gap for gap in most_specific if gap.metric != "eod"] or most_specific
+
+    narrowed, widened = moved("improved"), moved("worsened")
+    tested_verdicts = {gap.verdict for gap in gaps if gap.p_adjusted is not None}
+    kind: Kind
+    if narrowed:
+        kind = "mixed" if widened else "fairer"
+    elif widened:
+        kind = "less_fair"
+    else:
+        kind = "equivalent" if tested_verdicts == {"equivalent"} else "inconclusive"
+    return FairnessFinding(
+        encoder=rows[0].encoder,
+        arm=rows[0].arm,
+        split=rows[0].split,
+        reference=rows[0].reference,
+        kind=kind,
+        gaps=gaps,
+        narrowed=narrowed,
+        widened=widened,
+        f1_change=next((row for row in rows if row.metric == "macro_f1" and row.verdict in CHANGES), None),
     )
 
 
-def _is_told(row: Row, one_label: bool) -> bool:
-    """Every change that is shown, and the summary of performance whatever its verdict."""
-    if row["explainer"] and not (row["metric"].startswith("aopc") and row["removal"] == "delete"):
-        return False
-    if row["metric"] == "f1" and one_label:
-        return False
-    is_summary = row["metric"] == "macro_f1" or (row["metric"] == "auroc" and one_label)
-    return is_summary or row["verdict"] in _CHANGES or row["models_verdict"] in _CHANGES
+def _change(
+    row: Comparison,
+    delta: float,
+    labels_differ: bool,
+    signed: Sequence[Disparity],
+    against_random: Sequence[Comparison],
+) -> ChangeFinding:
+    kind: Kind = "models_differ" if row.models_verdict in CHANGES else row.verdict
+    has_narrowed = kind == "improved" and row.group_name is not None and not labels_differ
+    return ChangeFinding(
+        **row.subject_columns,
+        kind=kind,
+        reference=row.reference,
+        value=delta,
+        ci_low=row.ci_low,
+        ci_high=row.ci_high,
+        detectable=row.detectable,
+        labels_differ=labels_differ,
+        importance=abs(delta) / row.margin,
+        change=row,
+        remaining_gaps=[gap for gap in signed if gap.metric in parts_of(row.metric) and gap.rates]
+        if has_narrowed
+        else (),
+        random_change=_random_change(row, delta, against_random) if kind in CHANGES and row.explainer else None,
+    )
 
 
-def _fairness(rows: list[Row], measures: list[Row], model: str, reference: str) -> Row:
-    tested = [row for row in rows if row["p_adjusted"] is not None]
-    better, worse = (_moved(rows, verdict) for verdict in _CHANGES)
-    unseen = f" {len(rows) - len(tested)} of {len(rows)} gaps could not be tested." if len(tested) < len(rows) else ""
-    if better and worse:
-        kind = "mixed"
-        sentence = f"Against {reference}, {model} narrows {better}, but widens {worse}."
-    elif better or worse:
-        kind, relation, verb = ("fairer", "fairer", "narrows") if better else ("less_fair", "less fair", "widens")
-        sentence = f"{model} is {relation} than {reference}: it {verb} {better or worse}."
-    elif tested and all(row["verdict"] == "equivalent" for row in tested):
-        kind, sentence = "equivalent", f"No tested gap of {model} differs from {reference} by {tested[0]['margin']:g}."
-    else:
-        kind, sentence = "inconclusive", f"{model} is not shown to be fairer or less fair than {reference}."
-        if any(row["models_verdict"] for row in tested):
-            sentence += " One seed cannot show that: list three or more under `seeds`."
-        elif tested:
-            size = min(median(row["detectable"] for row in tested), 1)
-            sentence += f" A change of up to about {size:.2f} in a typical gap could have been missed."
-    for row in measures if better or worse else ():
-        if row["metric"] == "macro_f1" and row["verdict"] in _CHANGES:
-            sentence += f" Its F1 is {'higher' if row['delta'] > 0 else 'lower'} by {abs(row['delta']):.3f}."
-    return {"kind": kind, "sentence": sentence + unseen}
-
-
-def _measure(row: Row) -> str:
-    if row["explainer"]:
-        return f"the {row['metric'].removeprefix('aopc_')} of {row['explainer']}"
-    label = f" on {row['label']}" if row["label"] is not None else ""
-    if row["metric"] in _SCORES:
-        return _SCORES[row["metric"]] + label
-    return f"the {title_of(row['metric'])}{label} for {group_of(row)}"
-
-
-def _change(row: Row, model: str, reference: str) -> Row:
-    kind, verdict, what = row["verdict"], row["models_verdict"] or row["verdict"], _measure(row)
-    if verdict in _CHANGES and row["models_verdict"]:
-        kind, way = "models_differ", "better" if verdict == "improved" else "worse"
-        sentence = f"The one trained model of {model} is {way} than that of {reference} in {what} ({span(row)})."
-        sentence += " One seed shows nothing about the two methods: list three or more under `seeds`."
-    elif verdict in _CHANGES:
-        sentence = (
-            f"Against {reference}, {model} {'improves' if verdict == 'improved' else 'worsens'} {what} ({span(row)})."
-        )
-    elif kind == "equivalent":
-        sentence = f"{model} is within {row['margin']:g} of {reference} in {what} ({span(row)})."
-    else:
-        sentence = (
-            f"{model} is not shown to differ from {reference} by {row['margin']:g} or more in {what} ({span(row)})."
-        )
-        if row["reason"]:
-            sentence += f" {row['reason'][0].upper()}{row['reason'][1:]}."
-        elif row["non_inferior"]:
-            sentence += " A loss of that size is ruled out."
-    numbers = {"value": row["delta"], **{key: row[key] for key in ("ci_low", "ci_high", "detectable")}}
-    return about(row) | numbers | {"kind": kind, "sentence": sentence, "weight": abs(row["delta"]) / row["margin"]}
-
-
-def _what_remains(change: Row, gaps: list[Row]) -> str:
-    parts = [row for row in gaps if row["metric"] in parts_of(change["metric"]) and row["signed_gap"] is not None]
-    if not parts:
-        return ""
-    left = max(parts, key=lambda row: (row["found"], abs(row["signed_gap"])))
-    size = f"the group's rate minus the rest's: {in_points(left['signed_gap'], left['ci_low'], left['ci_high'])}"
-    if left["found"]:
-        return f" A gap remains ({size})."
-    if all(max(-row["ci_low"], row["ci_high"]) < change["margin"] for row in parts):
-        return f" What is left is too small to matter ({size})."
-    return f" The data cannot tell whether a gap remains ({size})."
-
-
-def _beside_chance(change: Row, explained: list[Row]) -> str:
+def _random_change(change: Comparison, delta: float, against_random: Sequence[Comparison]) -> float | None:
     """A change that a random ranking shares is the model's, not its explanations'."""
     gains = {
-        (row["encoder"], row["arm"]): row["delta"]
-        for row in explained
-        if all(row[key] == change[key] for key in ("split", "metric", "explainer"))
+        (row.encoder, row.arm): row.delta
+        for row in against_random
+        if (row.split, row.metric, row.explainer) == (change.split, change.metric, change.explainer)
     }
-    ours, theirs = (
-        gains.get((change[e], change[a])) for e, a in (("encoder", "arm"), ("reference_encoder", "reference"))
-    )
-    if ours is None or theirs is None or (chance := change["delta"] - ours + theirs) / change["delta"] <= 0.5:
-        return ""
-    moved = f"{chance:+.3f}".replace("-", "−")
-    return f" A random ranking's moves by {moved}, so this says more of the model than of its explanations."
+    arm_gain = gains.get((change.encoder, change.arm))
+    reference_gain = gains.get((change.reference_encoder, change.reference))
+    if arm_gain is None or reference_gain is None:
+        return None
+    random_change = delta - arm_gain + reference_gain
+    return random_change if random_change / delta > 0.5 else None

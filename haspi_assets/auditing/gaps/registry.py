@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from warehouse.files import digest_of
+
 
 @dataclass(frozen=True)
 class Error:
@@ -21,12 +23,14 @@ class Gap:
     title: str
     rates: tuple[str, ...]
     error: Error | None = None
-    """With it, a group can be found harmed or favoured."""
+    """With it, a group can be found harmed or favoured. The report knows false alarms and misses."""
     mean: str | None = None
     worst: str | None = None
     """The names of an axis's mean and maximum over its reliable rows."""
     is_ratio: bool = False
     """The group's rate over the rest's, in place of their difference."""
+    family: Literal["verdicts", "labels"] | None = None
+    """The Holm family of its tests in `disparities`. With None it has its own, and weakens no other gap's test."""
 
     @property
     def is_of_labels(self) -> bool:
@@ -43,16 +47,24 @@ class Gap:
 
 
 GAPS = {
-    "dpd": Gap("gap in positive rate", ("selection",), mean="mean_dpd"),
-    "di": Gap("ratio of positive rates", ("selection",), is_ratio=True),
+    "dpd": Gap("gap in share flagged", ("selection",), mean="mean_dpd", family="verdicts"),
+    "di": Gap("ratio of shares flagged", ("selection",), is_ratio=True),
     "eod": Gap("larger error gap (EOD)", ("tpr", "fpr"), worst="worst_eod"),
     "tpr_gap": Gap(
-        "gap in misses", ("tpr",), Error("misses", "truly positive documents", is_complement=True), mean="mean_tpr_gap"
+        "gap in misses",
+        ("tpr",),
+        Error("misses", "truly positive documents", is_complement=True),
+        mean="mean_tpr_gap",
+        family="verdicts",
     ),
     "fpr_gap": Gap(
-        "gap in false alarms", ("fpr",), Error("false alarms", "truly negative documents"), mean="mean_fpr_gap"
+        "gap in false alarms",
+        ("fpr",),
+        Error("false alarms", "truly negative documents"),
+        mean="mean_fpr_gap",
+        family="verdicts",
     ),
-    "base_rate_gap": Gap("gap in the true labels", ("base",)),
+    "base_rate_gap": Gap("gap in the true labels", ("base",), family="labels"),
 }
 
 
@@ -79,9 +91,18 @@ AUC_MEANS = {f"gmb_{name}": name for name in AUCS}
 
 ERRORS = {name: gap.error for name, gap in GAPS.items() if gap.error}
 COMPARED_GAPS = [name for name, gap in GAPS.items() if gap.is_compared]
-COMPARED_MEANS = {name: own.part for name, own in SUMMARIES.items() if own.kind == "mean" and own.part in COMPARED_GAPS}
+COMPARED_MEANS = {
+    name: summary.part
+    for name, summary in SUMMARIES.items()
+    if summary.kind == "mean" and summary.part in COMPARED_GAPS
+}
 MINIMISED = {name: AxisSummary(name, "mean") for name in COMPARED_GAPS} | SUMMARIES
 """What `select` can go by."""
+
+
+def gaps_version() -> str:
+    """Changes with any entry of the registry, so that results which were measured without it go stale."""
+    return digest_of([repr(entry) for entry in GAPS.items()])
 
 
 def title_of(metric: str) -> str:

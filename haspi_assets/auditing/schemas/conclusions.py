@@ -1,6 +1,6 @@
 """The tables of slices, requirements and findings."""
 
-from haspi_assets.auditing.findings import KINDS
+from haspi_assets.auditing.findings.records import KINDS
 from haspi_assets.auditing.schemas.measures import MEASURE
 from warehouse.tables import Table
 
@@ -46,6 +46,8 @@ TABLES = (
         {
             "requirement": ("VARCHAR", "The requirement in words."),
             "tested_value": ("DOUBLE", "What was held against the limit: a mean, an interval's end, or a loss."),
+            "requirement_id": ("INTEGER", "The requirement's place in the study's `require`, from 1."),
+            "status": ("VARCHAR", "met; exceeded; unchecked, which breaks the requirement too; or skipped."),
             "met": (
                 "BOOLEAN",
                 "Whether the row keeps the limit. False too where it has no value; NULL if skipped.",
@@ -69,6 +71,8 @@ TABLES = (
             "group_value": ("DOUBLE", "The group's rate of the error: for tpr_gap, of misses."),
             "detectable": ("DOUBLE", "How large a gap or change could have been missed."),
             "excess_errors": ("INTEGER", "The group's errors beyond those that the rest's rate would give."),
+            "labels_differ": ("BOOLEAN", "For a change in a gap in share flagged: whether the true labels differ too."),
+            "requirement_id": ("INTEGER", "For a requirement's finding: its place in the study's `require`, from 1."),
             "needed": ("INTEGER", "For too_few: about how many more documents of that true class it takes."),
         },
     ),

@@ -83,6 +83,7 @@ TABLES = (
             "group_weight": ("DOUBLE", "The documents that the group's trials stand for; NULL without `weight`."),
             "p_of_models": ("DOUBLE", "p_adjusted for the models that were trained, without chance in seeds."),
             "p_without_worse": ("DOUBLE", "For fewer errors: p_adjusted again, without the groups that have more."),
+            "one_cluster": ("BOOLEAN", "Whether the gap has no test because one side lies in a single cluster."),
             "needed": ("INTEGER", f"About how many more trials it takes to see a gap of {RISE_TO_SEE}."),
         },
         keeps_history=True,
@@ -101,7 +102,7 @@ TABLES = (
     ),
     Table(
         "comparisons",
-        _COMPARISON,
+        f"{_COMPARISON} against",
         "Did it help? Each arm against the reference, and each encoder against the first, across seeds. "
         "A NULL strength is each seed's selected λ.",
         {"models_verdict": ("VARCHAR", "With one seed of a trained arm: the verdict on the two models alone.")},

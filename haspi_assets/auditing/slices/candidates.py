@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from haspi_assets.auditing.findings.slices import clause
 from haspi_assets.auditing.population import Group
 from haspi_assets.encoding.words import split_words, term_of
 from haspi_assets.text import is_short
@@ -34,6 +33,11 @@ class Candidates:
     """For a topic, its most typical documents."""
 
 
+def value_clause(column: str, value: str) -> str:
+    """The definition of a listed group, or of one value of a kept column."""
+    return f"{column} is “{value}”"
+
+
 def candidates(
     texts: Sequence[str], groups: Mapping[Group, np.ndarray], kept: pd.DataFrame, features: np.ndarray | None = None
 ) -> Candidates:
@@ -41,17 +45,19 @@ def candidates(
     term = cache(term_of)
     words = [[term(word) for word in split_words(text)] for text in texts]
     phrases, holding = _phrases(words)
-    described = [(clause(*group), inside) for group, inside in groups.items()]
-    described += [own for name, cells in kept.items() for own in _values(str(name), cells)]
+    described = [(value_clause(*group), inside) for group, inside in groups.items()]
+    described += [candidate for name, cells in kept.items() for candidate in _values(str(name), cells)]
     if any(words):
         described += [*_bins("the number of words", pd.Series(map(len, words))), *_scripts(texts)]
     topics = list(_topics(features, phrases, holding)) if features is not None else []
-    parts = [_columns(described, len(texts)), holding, _columns([own for own, _ in topics], len(texts))]
+    parts = [_columns(described, len(texts)), holding, _columns([topic for topic, _ in topics], len(texts))]
     names = [*(name for name, _ in described), *_containing(phrases)]
     names += [name for (name, _), _ in topics]
     members = sparse.hstack(parts, format="csc")
     usable = np.flatnonzero((members.sum(axis=0) >= FEWEST) & ~pd.Index(names).duplicated())
-    return Candidates([names[at] for at in usable], members[:, usable], {name: own for (name, _), own in topics})
+    return Candidates(
+        [names[at] for at in usable], members[:, usable], {name: typical for (name, _), typical in topics}
+    )
 
 
 def _columns(described: Sequence[Described], documents: int) -> sparse.csc_array:
@@ -62,8 +68,8 @@ def _columns(described: Sequence[Described], documents: int) -> sparse.csc_array
 
 def _phrases(words: list[list[str]]) -> tuple[list[str], sparse.csc_array]:
     """Words, then runs of two and of three. Only a common phrase can start or end a longer common one."""
-    codes, names = pd.factorize(np.array([word for own in words for word in (*own, "")], object))
-    owners, phrases = np.repeat(np.arange(len(words)), [len(own) + 1 for own in words]), list[str]()
+    codes, names = pd.factorize(np.array([word for text in words for word in (*text, "")], object))
+    owners, phrases = np.repeat(np.arange(len(words)), [len(text) + 1 for text in words]), list[str]()
     is_word, runs, spelt, parts = (names != "")[codes], codes, list(names), []
     valid = is_word
     for length in (1, 2, 3):
@@ -98,7 +104,9 @@ def _values(name: str, cells: pd.Series) -> Iterator[Described]:
     else:
         common = cells.value_counts().head(_MOST_VALUES).loc[lambda counts: counts >= FEWEST]
         for rank, value in enumerate(common.index, 1):  # a long value may be a whole post, and a name is never private
-            definition = clause(name, value) if is_short(value) else f"{name} is its value number {rank} (a long one)"
+            definition = (
+                value_clause(name, value) if is_short(value) else f"{name} is its value number {rank} (a long one)"
+            )
             yield definition, (cells == value).to_numpy()
     yield f"{name} is empty", cells.isna().to_numpy()
 
@@ -141,7 +149,7 @@ def _topics(
     from sklearn.preprocessing import normalize
 
     points, everywhere = normalize(features - features.mean(axis=0)), holding.mean(axis=0)
-    is_word = np.array([" " not in own and is_short(own) for own in phrases], bool)
+    is_word = np.array([" " not in phrase and is_short(phrase) for phrase in phrases], bool)
     for topics in (number for number in _TOPICS if len(points) >= number * FEWEST):
         distances = MiniBatchKMeans(topics, n_init=3, random_state=0).fit_transform(points)
         for topic in np.unique(nearest := distances.argmin(axis=1)):
@@ -149,7 +157,6 @@ def _topics(
             share = holding.T @ inside.astype(np.float32) / len(rows)
             telling = is_word * share * np.log(share.clip(1e-9) / everywhere)
             words = ", ".join(f"“{phrases[at]}”" for at in np.argsort(-telling)[:_TELLING_WORDS] if telling[at] > 0)
-            name = f"the encoder puts the text in topic {topic + 1} of {topics}" + f" (typical words: {words})" * bool(
-                words
-            )
+            name = f"the encoder puts the text in topic {topic + 1} of {topics}"
+            name += f" (typical words: {words})" if words else ""
             yield (name, inside), rows[np.argsort(distances[rows, topic])[:_EXAMPLES]]

@@ -1,7 +1,7 @@
 """Slices are searched on one half of the documents, and only the few best are tested, on the other."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,12 @@ import pandas as pd
 from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
-from haspi_assets.auditing.findings.groups import as_errors
 from haspi_assets.auditing.gaps.counts import GroupCounts
 from haspi_assets.auditing.gaps.disparities import gap_rows
 from haspi_assets.auditing.gaps.registry import ERRORS, GAPS
 from haspi_assets.auditing.population import Outputs, Population
+from haspi_assets.auditing.results import Disparity
+from haspi_assets.auditing.rows import Row, table_of, typed
 from haspi_assets.auditing.slices.candidates import Candidates
 from haspi_assets.encoding.words import normalise
 from haspi_assets.stats import confusion
@@ -53,7 +54,10 @@ def units_of(population: Population, texts: Sequence[str]) -> np.ndarray:
 
 
 def _evidence(errors: Any, trials: Any, all_errors: float, all_trials: float) -> np.ndarray:
-    """For a higher rate of errors than in the other trials; 0 where it is lower or the trials are too few."""
+    """The likelihood-ratio statistic for a higher rate of errors than in the other trials.
+
+    It is 0 where the rate is lower, or the trials are too few.
+    """
 
     def fit(hits: Any, among: Any) -> Any:
         rate = np.clip(hits / np.maximum(among, 1e-9), 0, 1)
@@ -65,19 +69,19 @@ def _evidence(errors: Any, trials: Any, all_errors: float, all_trials: float) ->
 
 
 def _search(
-    found: Candidates, errors: np.ndarray, trials: np.ndarray, searched: np.ndarray, least: int
+    candidates: Candidates, errors: np.ndarray, trials: np.ndarray, searched: np.ndarray, least: int
 ) -> Iterator[Any]:
     """Definitions and members. Each slice's documents are set aside, so that the next has to add something."""
-    members, chosen = found.members, list[np.ndarray]()
+    members, chosen = candidates.members, list[np.ndarray]()
     transposed = members.T.tocsr()
 
-    def column(at: int) -> np.ndarray:
-        inside: np.ndarray = members[:, [at]].toarray()[:, 0] > 0
+    def column(index: int) -> np.ndarray:
+        inside: np.ndarray = members[:, [index]].toarray()[:, 0] > 0
         return inside
 
     def evidence(within: Any) -> np.ndarray:
-        own_errors, own_trials, size = (transposed @ (own * within) for own in (errors, trials, searched * 1.0))
-        return _evidence(own_errors, own_trials, errors.sum(), trials.sum()) * (size >= least)
+        its_errors, its_trials, size = (transposed @ (values * within) for values in (errors, trials, searched * 1.0))
+        return _evidence(its_errors, its_trials, errors.sum(), trials.sum()) * (size >= least)
 
     for _ in range(TESTED if members.shape[1] else 0):
         alone = evidence(1)
@@ -89,15 +93,15 @@ def _search(
         strength, parts = max(options, key=lambda option: option[0])
         if strength < _PROMISING:
             return
-        inside = np.all([column(at) for at in parts], axis=0)
+        inside = np.all([column(index) for index in parts], axis=0)
         if all((inside & other).sum() < _NEARLY_THE_SAME * (inside | other).sum() for other in chosen):
             chosen.append(inside)
-            yield " and ".join(found.definitions[at] for at in parts), inside
+            yield " and ".join(candidates.definitions[index] for index in parts), inside
         errors, trials = errors * ~inside, trials * ~inside
 
 
 def _promising(
-    population: Population, models: Sequence[Outputs], found: Candidates, half: np.ndarray
+    population: Population, models: Sequence[Outputs], candidates: Candidates, half: np.ndarray
 ) -> Iterator[_Slice]:
     # A slice needs `min_group` documents in the other half to be tested, and the halves differ by chance.
     least = round(0.8 * population.reliability.min_group)
@@ -105,76 +109,83 @@ def _promising(
         verdicts = np.array([model.predicted[label] for model in models if label in model.predicted])
         kinds, searched = confusion.kinds_of(population.actual[label], verdicts), half & population.labelled[label]
         for metric, error in ERRORS.items():
-            hits, trials = (own.mean(axis=0) * searched for own in confusion.indicators(kinds, GAPS[metric].rates[0]))
-            for own in _search(found, trials - hits if error.is_complement else hits, trials, searched, least):
-                yield _Slice(label, metric, *own)
+            hits, trials = (
+                values.mean(axis=0) * searched for values in confusion.indicators(kinds, GAPS[metric].rates[0])
+            )
+            for definition, members in _search(
+                candidates, trials - hits if error.is_complement else hits, trials, searched, least
+            ):
+                yield _Slice(label, metric, definition, members)
 
 
 def _searchable(population: Population, models: Sequence[Outputs]) -> list[str]:
     usable = (
-        name for name, rows in population.labelled.items() if not all(own.objection(name, rows) for own in models)
+        name for name, rows in population.labelled.items() if not all(model.why_no_gaps(name, rows) for model in models)
     )
     return list(filter(population.is_listed, usable))
 
 
-def _tested(confirming: Population, models: Sequence[Outputs], own: _Slice) -> dict[str, Any]:
-    population = replace(confirming, groups={("", own.definition): own.members})
-    [row] = gap_rows(population, own.label, own.metric, GroupCounts(population, own.label, models))
-    rates = as_errors({"signed_gap": None} | row)
-    found = {"label": own.label, "slice": own.definition, "metric": own.metric, "reason": row["reason"], **rates}
-    if rates:
-        excess = rates["value"] * (row["group_weight"] or row["group_trials"])
-        found |= {"slice_value": rates["group_value"], "excess_errors": round(excess), "p": row["p"]}
-    return found | {"n": own.members.sum(), "n_tested": row["group_trials"]}
+def _tested(confirming: Population, models: Sequence[Outputs], slice_: _Slice) -> Row:
+    population = replace(confirming, groups={("", slice_.definition): slice_.members})
+    [row] = gap_rows(population, slice_.label, slice_.metric, GroupCounts(population, slice_.label, models))
+    tested = {"label": slice_.label, "slice": slice_.definition, "metric": slice_.metric, "reason": row["reason"]}
+    if rates := typed(Disparity, [row])[0].error_rates:
+        excess_errors = rates.value * (row["group_weight"] or row["group_trials"])
+        tested |= asdict(rates) | {
+            "slice_value": rates.group_value,
+            "excess_errors": round(excess_errors),
+            "p": row["p"],
+        }
+    return tested | {"n": slice_.members.sum(), "n_tested": row["group_trials"]}
 
 
 def find_slices(
-    population: Population, models: Sequence[Outputs], found: Candidates, units: np.ndarray
+    population: Population, models: Sequence[Outputs], candidates: Candidates, units: np.ndarray
 ) -> dict[str, pd.DataFrame]:
     """The tables of a search, by name. All its tests are one Holm family."""
     is_confirming = np.random.default_rng(0).permutation(units.max() + 1)[units] % 2 == 1
     truth = population.truth.astype("boolean")
     truth.iloc[~is_confirming] = None
     confirming = Population(population.documents.assign(cluster=units), truth, {}, population.reliability)
-    slices = list(_promising(population, models, found, ~is_confirming))
-    rows = [_tested(confirming, models, own) for own in slices]
+    slices = list(_promising(population, models, candidates, ~is_confirming))
+    rows = [_tested(confirming, models, slice_) for slice_ in slices]
     tested = [row for row in rows if row["reason"] is None]
     for row, adjusted in zip(tested, holm(np.array([row["p"] for row in tested])), strict=True):
         row["p_adjusted"] = adjusted
     rows = [row | {"confirmed": row.get("p_adjusted", 1) < ALPHA and row["value"] > 0} for row in rows]
-    table = pd.DataFrame({name: pd.array([row.get(name) for row in rows], kind) for name, kind in COLUMNS.items()})
-    ids, members = population.documents["doc_id"].to_numpy(), {own.definition: own.members for own in slices}
-    examples = [_examples(own, found, population, models, is_confirming) for own in slices]
+    table = table_of(rows, COLUMNS)
+    ids, members = population.documents["doc_id"].to_numpy(), {slice_.definition: slice_.members for slice_ in slices}
+    examples = [_examples(slice_, candidates, population, models, is_confirming) for slice_ in slices]
     places = [np.flatnonzero(inside) for inside in members.values()]
     flat = np.concatenate([np.zeros(0, int), *places])
     names = np.repeat(np.array(list(members), object), list(map(len, places)))
-    search = {"candidates": len(found.definitions), "n_confirming": is_confirming.sum()}
+    search = {"candidates": len(candidates.definitions), "n_confirming": is_confirming.sum()}
     return {
-        "slices": table.assign(examples=pd.Series([list(map(str, ids[own])) for own in examples], dtype=object)),
+        "slices": table.assign(examples=pd.Series([list(map(str, ids[places])) for places in examples], dtype=object)),
         "slice_members": pd.DataFrame({"slice": names, "doc_id": ids[flat]}, dtype="str"),
         "confirming_documents": pd.DataFrame({"doc_id": ids[is_confirming]}, dtype="str"),
         "slice_searches": pd.DataFrame([search]).assign(
-            reason=pd.array([_objection(confirming, models, found)], "str")
+            reason=pd.array([_why_not_searched(confirming, models, candidates)], "str")
         ),
     }
 
 
 def _examples(
-    own: _Slice, found: Candidates, population: Population, models: Sequence[Outputs], half: np.ndarray
+    slice_: _Slice, candidates: Candidates, population: Population, models: Sequence[Outputs], half: np.ndarray
 ) -> Any:
     """A topic's most typical documents. Of any other slice, some that were judged wrongly."""
-    if own.definition in found.examples:
-        return found.examples[own.definition]
-    verdicts = np.mean([model.predicted[own.label] for model in models if own.label in model.predicted], axis=0)
-    actual = population.actual[own.label]
-    wrong = ((verdicts >= 0.5) != actual) & (actual == ERRORS[own.metric].is_complement)
-    return np.flatnonzero(own.members & half & wrong & population.labelled[own.label])[:3]
+    if slice_.definition in candidates.examples:
+        return candidates.examples[slice_.definition]
+    verdicts = np.mean([model.predicted[slice_.label] for model in models if slice_.label in model.predicted], axis=0)
+    actual = population.actual[slice_.label]
+    wrong = ((verdicts >= 0.5) != actual) & (actual == ERRORS[slice_.metric].is_complement)
+    return np.flatnonzero(slice_.members & half & wrong & population.labelled[slice_.label])[:3]
 
 
-def _objection(confirming: Population, models: Sequence[Outputs], found: Candidates) -> str | None:
+def _why_not_searched(confirming: Population, models: Sequence[Outputs], candidates: Candidates) -> str | None:
     least = 2 * confirming.reliability.min_group
     if max(rows.sum() for rows in confirming.labelled.values()) < least:
         return f"half of the documents, with clusters kept whole, is fewer than {least}"
     if not _searchable(confirming, models):
         return "no label has both verdicts"
-    return None if found.definitions else "there is no common word, group or kept value to make one of"
+    return None if candidates.definitions else "there is no common word, group or kept value to make one of"

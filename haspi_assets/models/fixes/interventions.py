@@ -1,5 +1,6 @@
 """The registry of interventions. `members` is documents × groups, and groups may overlap."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -11,6 +12,7 @@ import numpy as np
 from haspi_assets.corpora.groups.swaps import swapped_copies
 from haspi_assets.models.decisions.thresholds import Decision
 from haspi_assets.models.fixes.score_penalty import class_contrasts
+from warehouse.files import digest_of
 
 _FEWEST_FOR_A_THRESHOLD = 10
 
@@ -89,13 +91,23 @@ class Intervention:
     apply: Callable[..., Any]
     """Its arguments depend on `access`. In the order of Access, they are those of erasure_targets,
     balancing_weights, class_contrasts, swapped_copies and group_thresholds."""
+    version: int | None = None
+    """Raise it when the same inputs would give another result. Without one, any edit of the function counts."""
+
+    @property
+    def fingerprint(self) -> str | None:
+        """What the fingerprints of its models gain. None for version 1, which they stand for already."""
+        if self.version is not None:
+            return None if self.version == 1 else str(self.version)
+        bound = self.apply if isinstance(self.apply, partial) else partial(self.apply)
+        return digest_of([self.access.name, inspect.getsource(bound.func), repr(bound.args), repr(bound.keywords)])
 
 
 INTERVENTIONS = {
-    "leace": Intervention(Access.FEATURES, partial(erasure_targets, conditional=False)),
-    "conditional_leace": Intervention(Access.FEATURES, partial(erasure_targets, conditional=True)),
-    "reweighting": Intervention(Access.WEIGHTS, balancing_weights),
-    "score_penalty": Intervention(Access.LOSS, class_contrasts),
-    "counterfactual_training": Intervention(Access.TEXTS, swapped_copies),
-    "group_thresholds": Intervention(Access.THRESHOLDS, group_thresholds),
+    "leace": Intervention(Access.FEATURES, partial(erasure_targets, conditional=False), version=1),
+    "conditional_leace": Intervention(Access.FEATURES, partial(erasure_targets, conditional=True), version=1),
+    "reweighting": Intervention(Access.WEIGHTS, balancing_weights, version=1),
+    "score_penalty": Intervention(Access.LOSS, class_contrasts, version=1),
+    "counterfactual_training": Intervention(Access.TEXTS, swapped_copies, version=1),
+    "group_thresholds": Intervention(Access.THRESHOLDS, group_thresholds, version=1),
 }

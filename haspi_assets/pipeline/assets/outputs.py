@@ -118,7 +118,7 @@ def _report(planner: Planner, run_id: str) -> tuple[str, dict[str, Any]]:
     home, name = planner.home, planner.study.name
     with open_results(home, name) as results:
         write_report(report := Report(results), "html", home.report(name))
-        summary, counts = report.summary, pd.Series([row["kind"] for row in results.findings]).value_counts(sort=False)
+        summary, counts = report.summary, pd.Series([row.kind for row in results.findings]).value_counts(sort=False)
     home.write_record(name, "report", record := _report_record(planner))
     metadata: dict[str, Any] = {"file": dg.MetadataValue.path(home.report(name)), "preview": _first_findings(planner)}
     metadata |= {"decision": summary.headline, "next": printable(summary.next_step)}

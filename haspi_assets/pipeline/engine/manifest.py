@@ -26,6 +26,7 @@ def manifest_of(planner: Planner) -> dict[str, Any]:
         "partly_built": [arm for arm in planner.study.arms if arm in begun & lacking],
         "label_meanings": planner.study.corpus.label_meanings,
         "requirements": len(planner.study.require),
+        "require": [requirement.model_dump(mode="json", exclude_unset=True) for requirement in planner.study.require],
         "texts": planner.study.report.texts,
         "explain": planner.study.explain.model_dump(mode="json"),
         "cells": [_entry(planner, cell, artefact) for cell, artefact in built.items()],

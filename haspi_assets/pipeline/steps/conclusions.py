@@ -1,65 +1,79 @@
 """Requirements and findings: the steps whose rows name arms themselves."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from haspi_assets.auditing.findings import SOURCES, findings
-from haspi_assets.auditing.findings.requirements import outcome
-from haspi_assets.auditing.findings.wording import Names
-from haspi_assets.auditing.requirements import judge, unchecked, with_slices
-from haspi_assets.auditing.rows import records
+from haspi_assets.auditing.findings.ranked import SOURCES, ranked_findings
+from haspi_assets.auditing.measure import joined
+from haspi_assets.auditing.requirements.finding import RequirementFinding, requirement_finding
+from haspi_assets.auditing.requirements.judging import Scope, judge
+from haspi_assets.auditing.requirements.records import Outcome, OutcomeRow, Requirement
+from haspi_assets.auditing.rows import Model, typed
 from haspi_assets.auditing.schemas import tables_named
 from haspi_assets.checks import Check
 from haspi_assets.pipeline.engine.building import Build, Result
 from haspi_assets.pipeline.engine.planner import Planner
 from haspi_assets.pipeline.engine.step import Cell, Need, Step, merged, reads
 from haspi_assets.report.figures import basic as figures
-from haspi_assets.study_file import judging_sections
+from haspi_assets.report.sentences.findings import findings_table
+from haspi_assets.report.sentences.names import ModelNames
+from haspi_assets.report.sentences.requirements import exemptions_of, outcome_text, requirement_text, requirements_table
+from haspi_assets.study_file.judging_sections import RequirementSection
 from haspi_assets.study_file.requirements import refuse_unknown_names
 
 REQUIREMENT = Check("requirement", "error", "the requirement to hold in every row that it covers", stops=False)
-Models = list[tuple[str | None, str]]
 
 
-def _named_rows(build: Build, needs: Iterable[Need[Step]], table: str) -> pd.DataFrame:
-    """The table's rows in these steps, with the names that the warehouse would give them."""
-    frames = []
+def _named_tables(build: Build, needs: Iterable[Need[Step]], tables: Sequence[str]) -> dict[str, pd.DataFrame]:
+    """These steps' rows of these tables, with the names of models that the warehouse would give them."""
+    parts = []
     for cell, artefact in (read for need in needs for read in build.read_all(need).items()):
-        if artefact.has(table):
-            names = cell.step.names(build.planner, cell)
-            keys = {"encoder", "arm", "seed", "reference", "reference_encoder"} & set(names)
-            frames.append(artefact.table(table).assign(**{key: names[key] for key in keys}))
-    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=["split", "axis"])
+        names = cell.step.names(build.planner, cell)
+        columns = {
+            key: names[key] for key in ("encoder", "arm", "seed", "reference", "reference_encoder") if key in names
+        }
+        parts.append({table: artefact.table(table).assign(**columns) for table in tables if artefact.has(table)})
+    return joined(parts)
 
 
 class RequirementCheck(Step, kind="requirement"):
     """A limit that results must keep. A broken one makes `run` exit with status 3."""
 
-    version = 2
+    version = 3
     concludes = True
     tables = tables_named("requirements")
     results: Mapping[str, Need[Step]] = reads()
-    wanted: judging_sections.Requirement = merged()
-    models: Models
-    """The encoders and arms that it covers."""
+    wanted: RequirementSection = merged()
+    number: int
+    """The requirement's place in the study's `require`, from 1."""
+    models: list[Model]
     splits: list[str]
     axes: list[tuple[str, str]]
     """The splits and axes that should have groups."""
+
+    @property
+    def requirement(self) -> Requirement:
+        return self.wanted.requirement
 
     @property
     def checks(self) -> Sequence[Check]:
         return [REQUIREMENT]
 
     @property
+    def in_words(self) -> str:
+        return requirement_text(self.requirement) + exemptions_of(self.requirement)
+
+    @property
     def description(self) -> str:
-        return f"Requires {self.wanted.sentence}."
+        return f"Requires {self.in_words}."
 
     @property
     def arms_read(self) -> set[str]:
-        return {arm for step in self.upstream() for own in (step, *step.upstream()) if (arm := own.place.arm)}
+        steps = (step for read in self.upstream() for step in (read, *read.upstream()))
+        return {step.place.arm for step in steps if step.place.arm}
 
     def is_wanted_for(self, arms: set[str], encoders: set[str | None]) -> bool:
         return self.arms_read <= arms
@@ -72,68 +86,70 @@ class RequirementCheck(Step, kind="requirement"):
         refuse_unknown_names(planner.study, list(planner.corpus.labels["label"].unique()) if needs_file else None)
 
     def build(self, build: Build) -> Result:
-        rows, sentence = _named_rows(build, self.results.values(), self.wanted.table), self.wanted.sentence
-        if self.wanted.no_finding == "harmed":
-            searched = (_named_rows(build, self.results.values(), name) for name in ("slices", "slice_searches"))
-            rows = with_slices(rows, *searched)
-        rows = rows[rows["strength"].isna()] if "strength" in rows else rows
-        covered = rows if self.wanted.split else rows[rows["split"].isin(self.splits)]
-        table = judge(
-            covered, self.wanted.rule, self.models, self.axes, self.splits if self.wanted.is_about_groups else ()
-        )
-        holds = not (~table["met"]).any()
-        actual = outcome(records(table), Names(encoder for encoder, _ in self.models))
+        tables = _named_tables(build, self.results.values(), self.requirement.tables)
+        outcomes = judge(self.requirement, tables, Scope(self.models, self.splits, self.axes))
+        table = requirements_table(self.number, self.requirement, outcomes)
+        rows = typed(OutcomeRow, table)
+        holds = not any(row.fails for row in rows)
+        actual = outcome_text(rows, ModelNames(encoder for encoder, _ in self.models))
         return Result(
-            tables={"requirements": table.assign(requirement=sentence)},
-            headline={"requirement": sentence, "holds": "yes" if holds else "no", "rows": len(table)},
-            preview=table.sort_values("met").dropna(axis=1, how="all"),
-            checks=[replace(REQUIREMENT, expected=sentence).result(holds, actual)],
+            tables={"requirements": table},
+            headline={"requirement": self.in_words, "holds": "yes" if holds else "no", "rows": len(table)},
+            preview=table.drop(columns=["requirement", "requirement_id"]).sort_values("met").dropna(axis=1, how="all"),
+            checks=[replace(REQUIREMENT, expected=self.in_words).result(holds, actual)],
         )
 
 
 class Findings(Step):
     """Everything that can be said about the study, in sentences, with what matters most first."""
 
+    version = 2
     concludes = True
     tables = tables_named("findings")
     results: Mapping[str, Need[Step]] = reads()
     requirements: Mapping[str, Need[RequirementCheck]] = reads()
-    models: Models
+    models: list[Model]
     splits: list[str]
 
     def names(self, planner: Planner, cell: Cell) -> dict[str, Any]:
         return {}
 
-    def _unchecked(self, planner: Planner) -> dict[str, str]:
-        """The requirements that are not built, though they cover an arm of this run. Or --arm would open a gate."""
-        found = {}
-        for number, need in self.requirements.items():
-            covers = not planner.arms or need.step.wanted.arm in (None, *planner.arms)
-            if covers and not planner.artefact(Cell(need.step)):
-                missing = " ".join(f"--arm {name}" for name in sorted(need.step.arms_read - planner.arms))
-                found[number] = f"not checked. Add {missing}" if planner.arms else "not checked. Build it first"
-        return found
+    def _unbuilt(self, planner: Planner) -> dict[RequirementCheck, str]:
+        """The requirements that cover an arm of this run and are not built, each with the options that it lacks.
+
+        They count as broken, or --arm would open a gate.
+        """
+        unbuilt = {}
+        for step in (need.step for need in self.requirements.values()):
+            covers = not planner.arms or step.wanted.arm in (None, *planner.arms)
+            if covers and not planner.artefact(Cell(step)):
+                lacking = sorted(step.arms_read - planner.arms) if planner.arms else []
+                unbuilt[step] = " ".join(f"--arm {name}" for name in lacking)
+        return unbuilt
 
     def outside(self, planner: Planner) -> dict[str, str]:
-        sentences = {number: need.step.wanted.sentence for number, need in self.requirements.items()}
-        return {
-            f"unchecked:{number}": f"{sentences[number]}: {why}" for number, why in self._unchecked(planner).items()
-        }
+        return {f"unchecked:{step.number}": f"{step.in_words} {arms}" for step, arms in self._unbuilt(planner).items()}
+
+    def _of_requirements(self, build: Build) -> Iterator[RequirementFinding]:
+        unbuilt = self._unbuilt(build.planner)
+        for need in self.requirements.values():
+            step = need.step
+            tables = [artefact.table("requirements") for artefact in build.read_all(need).values()]
+            if step in unbuilt:
+                outcome = Outcome(status="unchecked", cause="not_built", detail=unbuilt[step])
+                tables = [requirements_table(step.number, step.requirement, [outcome])]
+            yield from (requirement_finding(step.number, step.requirement, typed(OutcomeRow, rows)) for rows in tables)
 
     def build(self, build: Build) -> Result:
-        required = []
-        for number, need in self.requirements.items():
-            own = [artefact.table("requirements") for artefact in build.read_all(need).values()]
-            own += [unchecked(why) for other, why in self._unchecked(build.planner).items() if other == number]
-            required += [rows.assign(requirement_number=number, requirement=need.step.wanted.sentence) for rows in own]
-        steps = [need.step for need in self.results.values() if not build.read_all(need)]
-        table = findings(
-            **{name: _named_rows(build, self.results.values(), name) for name in SOURCES},
-            requirements=pd.concat(required) if required else None,
+        missing = [need.step.place for need in self.results.values() if not build.read_all(need)]
+        findings = ranked_findings(
+            _named_tables(build, self.results.values(), SOURCES),
+            of_requirements=list(self._of_requirements(build)),
             models=self.models,
             splits=self.splits,
-            unbuilt=list(dict.fromkeys((step.place.encoder, str(step.place.arm)) for step in steps)),
+            unbuilt={(place.encoder, str(place.arm)) for place in missing},
         )
+        table = findings_table(findings)
         counts = table["kind"].value_counts(sort=False)
         return Result(
             tables={"findings": table},

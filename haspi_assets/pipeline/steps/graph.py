@@ -26,7 +26,7 @@ from haspi_assets.pipeline.steps.slices import Slices
 from haspi_assets.pipeline.steps.verdicts import ArmResults, Comparisons, Disparities, RandomComparisons
 from haspi_assets.pipeline.steps.wiring import ArmSite, Fitted, Shared, wire
 from haspi_assets.sections import slug
-from haspi_assets.study_file import judging_sections
+from haspi_assets.study_file.judging_sections import RequirementSection
 from haspi_assets.study_file.schema import Study
 
 _PERFORMANCE_DRAWS = 1000
@@ -240,26 +240,22 @@ def _compare(arm: _Arm, reference: _Arm, name: str) -> None:
     arm.add(comparisons)
 
 
-def _requirement(shared: Shared, arms: list[_Arm], number: int, rule: judging_sections.Requirement) -> RequirementCheck:
-    study = shared.study
-    covered = [
-        arm for arm in arms if rule.arm in (None, arm.site.name) and rule.encoder in (None, arm.site.encoder_name)
-    ]
-    if rule.table == "comparisons":
-        covered = [arm for arm in covered if arm.site.name != study.reference_arm]
+def _requirement(shared: Shared, arms: list[_Arm], number: int, section: RequirementSection) -> RequirementCheck:
+    study, requirement = shared.study, section.requirement
+    covered = [arm for arm in arms if requirement.covers(arm.model, study.reference_arm)]
     # With folds, gaps come from the step that joins them into one test set.
-    source = "disparities" if rule.table == "fairness" and study.folds else rule.table
-    sources = [source, "slices"] if rule.no_finding == "harmed" else [source]
+    sources = ["disparities"] if requirement.table == "fairness" and study.folds else requirement.tables
     steps = [(arm, arm.results[name]) for arm in covered for name in sources if name in arm.results]
-    requirement = RequirementCheck(
-        place=shared.place("requirements", f"{number}_{rule.name}"),
+    check = RequirementCheck(
+        place=shared.place("requirements", f"{number}_{requirement.name}"),
         results={
             _role(step): Need(step, chosen_by=arm.fitted.selection if step.place.strengths else None)
             for arm, step in steps
         },
-        wanted=rule,
+        wanted=section,
+        number=number,
         models=[arm.model for arm in covered],
         splits=study.result_splits,
-        axes=shared.groups.expected if rule.is_about_groups else [],
+        axes=shared.groups.expected if requirement.is_about_groups else [],
     )
-    return shared.add(requirement)
+    return shared.add(check)

@@ -4,10 +4,8 @@ import numpy as np
 import pandas as pd
 
 from haspi_assets.auditing import counterfactuals
-from haspi_assets.auditing.breakdowns import breakdowns, group_performance
-from haspi_assets.auditing.findings.worst_group import worst_group
-from haspi_assets.auditing.gaps.fairness import group_gaps
-from haspi_assets.auditing.performance import performance
+from haspi_assets.auditing.gaps.registry import gaps_version
+from haspi_assets.auditing.measure import ArmOnSplit, joined, labelled_with, measure
 from haspi_assets.auditing.population import Population
 from haspi_assets.auditing.schemas import tables_named
 from haspi_assets.corpora.corpus import readings
@@ -17,12 +15,13 @@ from haspi_assets.models.decisions.predictions import with_probabilities
 from haspi_assets.pipeline.engine.building import Build, Result
 from haspi_assets.pipeline.engine.planner import Planner
 from haspi_assets.pipeline.engine.step import Cost, Need, Step, merged, reads
-from haspi_assets.pipeline.steps.corpus import Splits, by_split
+from haspi_assets.pipeline.steps.corpus import Splits
 from haspi_assets.pipeline.steps.encoder import EncoderSource, RunsModel
 from haspi_assets.pipeline.steps.groups import Groups
 from haspi_assets.pipeline.steps.model import Model, open_model
 from haspi_assets.pipeline.steps.predictions import Predictions
 from haspi_assets.report.figures import basic as figures
+from haspi_assets.report.sentences.groups import worst_group
 from haspi_assets.study_file.judging_sections import FairnessSection
 
 _EXAMPLES = 20
@@ -34,33 +33,30 @@ class Measuring(Step):
     split: Splits = reads()
 
     def predicted(self, build: Build) -> dict[str, pd.DataFrame]:
-        """By split."""
+        """The model's predictions with their probabilities, by split."""
         rows = with_probabilities(
             build.read(self.predictions).table("predictions"), Card.load(build.read(self.model).folder)
         )
-        return {str(name): own for name, own in rows.groupby("split")}
-
-
-def _joined(splits: dict[str, dict[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
-    names = next(iter(splits.values()))
-    return {name: by_split({split: tables[name] for split, tables in splits.items()}) for name in names}
+        return {str(name): of_split for name, of_split in rows.groupby("split")}
 
 
 class Performance(Measuring):
     """AUROC, AUPRC, F1, precision, recall, accuracy and calibration, with 95% bootstrap intervals."""
 
-    version = 2
+    version = 3
     tables = tables_named("performance", "calibration", "threshold_curves", "confusion")
 
     draws: int
 
     def build(self, build: Build) -> Result:
-        splits, exclusive, found = self.split.load(build), self.predictions.exclusive, {}
+        splits, parts = self.split.load(build), []
         for name, rows in self.predicted(build).items():
-            model = (population := Population(splits[name].documents, splits[name].truth, {})).outputs(rows)
-            found[name] = breakdowns(population, model, [None], exclusive=exclusive)
-            found[name]["performance"] = performance(population, model, draws=self.draws, exclusive=exclusive)
-        table = (tables := _joined(found))["performance"]
+            population = Population(splits[name].documents, splits[name].truth, {})
+            models, exclusive = [population.outputs(rows)], self.predictions.exclusive
+            arm = ArmOnSplit(population=population, models=models, exclusive=exclusive, draws=self.draws)
+            parts.append(labelled_with(measure(arm, "breakdowns", "performance"), split=name))
+        tables = joined(parts)
+        table = tables["performance"]
         means = table[table["metric"].isin(["auroc", "macro_f1"])].groupby(["split", "metric"])["value"].mean()
         test = table[table["split"] == "test"]
         shown = test if len(test) < 20 else test[test["metric"].isin(["f1", "macro_f1", "micro_f1"])]
@@ -75,23 +71,27 @@ class Performance(Measuring):
 class Fairness(Measuring):
     """Gaps between each group and the rest of its split, with 95% score intervals."""
 
-    version = 4
+    version = 5
     tables = tables_named("calibration", "threshold_curves", "confusion", "group_performance", "fairness")
     groups: Groups = reads()
     fairness: FairnessSection = merged()
 
+    def outside(self, planner: Planner) -> dict[str, str]:
+        return {"gaps": gaps_version()}
+
     def build(self, build: Build) -> Result:
-        predictions, exclusive, found = self.predicted(build), self.predictions.exclusive, {}
+        predictions, parts = self.predicted(build), []
         for name, split in self.split.load(build).items():
             population = self.groups.population(build, name, split, self.fairness.reliability)
-            model = population.outputs(predictions[name])
-            compared = population.beside(self.groups.against_in(name), [model])
-            found[name] = breakdowns(
-                compared.with_groups_of(population), model, list(population.groups), exclusive=exclusive
+            arm = ArmOnSplit(
+                population=population,
+                models=[population.outputs(predictions[name])],
+                exclusive=self.predictions.exclusive,
+                against=self.groups.against_in(name),
             )
-            found[name]["group_performance"] = group_performance(population, model, exclusive=exclusive)
-            found[name]["fairness"] = group_gaps(compared, model, exclusive=exclusive)
-        table = (tables := _joined(found))["fairness"]
+            parts.append(labelled_with(measure(arm, "group_breakdowns", "group_performance", "fairness"), split=name))
+        tables = joined(parts)
+        table = tables["fairness"]
         summaries = table[table["label"].isna()].to_dict("records")
         dpd = table[table["metric"] == "dpd"].sort_values(["reliable", "value"], ascending=False)
         shown = ["split", "label", "axis", "group_name", "metric", "value", "ci_low", "ci_high", "n_group", "reason"]

@@ -72,6 +72,10 @@ class Intervened(Step):
             return self.plain()
         return replace(self, over_amounts=False, intervening=replace(self.intervening, amount=strength))
 
+    def outside(self, planner: Planner) -> dict[str, str]:
+        version = INTERVENTIONS[self.intervening.intervention].fingerprint if self.intervening else None
+        return {"the intervention's code": version} if version else {}
+
     def plain(self) -> Self:
         return replace(self, over_amounts=False, intervening=None, groups=None)
 

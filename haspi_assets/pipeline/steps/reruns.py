@@ -67,7 +67,9 @@ class _Results:
         )
         for own in self._artefacts("fairness", model_id):
             named = own.table("fairness").reindex(columns=["split", "axis", "against"]).dropna()
-            population = population.beside(dict(named.loc[named["split"] == split, ["axis", "against"]].to_numpy()))
+            population = population.with_reference_groups(
+                dict(named.loc[named["split"] == split, ["axis", "against"]].to_numpy())
+            )
         explained = [own.table("document_faithfulness") for own in self._artefacts("document_faithfulness", model_id)]
         faithfulness = explained[0][explained[0]["split"] == split] if explained else None
         outputs = population.outputs(with_probabilities(predictions, Card.load(stored.folder)), faithfulness)

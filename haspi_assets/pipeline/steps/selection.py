@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from haspi_assets.auditing.comparisons.frontier import frontier
-from haspi_assets.auditing.gaps.registry import MINIMISED
+from haspi_assets.auditing.gaps.registry import MINIMISED, gaps_version
 from haspi_assets.auditing.population import Reliability
 from haspi_assets.auditing.schemas import tables_named
 from haspi_assets.pipeline.engine.building import Build, Result
@@ -53,7 +53,7 @@ class FairSelection(Step):
     reliability: Reliability
 
     def outside(self, planner: Planner) -> dict[str, str]:
-        return {"strengths": str(self.predictions.place.strengths)}
+        return {"strengths": str(self.predictions.place.strengths), "gaps": gaps_version()}
 
     def names(self, planner: Planner, cell: Cell) -> dict[str, Any]:
         return {"encoder": self.place.encoder, "arm": self.place.arm, "seed": cell.seed}
@@ -65,7 +65,9 @@ class FairSelection(Step):
             float(cell.strength or 0): population.outputs(own.table("predictions").query("split == 'validation'"))
             for cell, own in build.read_all(self.predictions).items()
         }
-        population = replace(population, groups=wanted).beside(self.groups.against_in("validation"), [models[0]])
+        population = replace(population, groups=wanted).with_reference_groups(
+            self.groups.against_in("validation"), [models[0]]
+        )
         axis = pd.array([self.axes[0] if len(self.axes) == 1 else None] * len(models), "str")
         table = frontier(population, models, self.minimise, self.f1_within)
         [best] = table[table["selected"]].to_dict("records")

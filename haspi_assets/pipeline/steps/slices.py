@@ -2,17 +2,16 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 
 import pandas as pd
 
+from haspi_assets.auditing.measure import SliceSources, joined, labelled_with, measure
 from haspi_assets.auditing.population import Reliability
 from haspi_assets.auditing.schemas import tables_named
-from haspi_assets.auditing.slices.candidates import candidates
-from haspi_assets.auditing.slices.search import find_slices, units_of
 from haspi_assets.pipeline.engine.building import Build, Result
 from haspi_assets.pipeline.engine.planner import Planner
 from haspi_assets.pipeline.engine.step import reads
-from haspi_assets.pipeline.steps.corpus import by_split
 from haspi_assets.pipeline.steps.encoded import Encoded
 from haspi_assets.pipeline.steps.verdicts import OverModels
 from haspi_assets.report.figures import basic as figures
@@ -31,19 +30,16 @@ class Slices(OverModels):
         return planner.facets("words", *(f"metadata:{need.step.split}" for need in self.split.values()))
 
     def build(self, build: Build) -> Result:
-        found = {}
+        parts = []
         for split, population in self.populations(build, self.reliability).items():
             documents, features = population.documents, None
             if step := self.encoded.get(documents["part"].iloc[0]):
                 features = step.mean_states(build.read(step).folder, documents["position"].to_numpy())
-            kept, texts = (
-                pd.DataFrame(map(json.loads, documents.get("metadata", [])), dtype="str"),
-                documents["text"].tolist(),
-            )
-            models = list(self.arm.outputs(build, split, population)[None].values())
-            own = candidates(texts, population.groups, kept, features)
-            found[split] = find_slices(population, models, own, units_of(population, texts))
-        tables = {name: by_split({split: own[name] for split, own in found.items()}) for name in found["test"]}
+            kept = pd.DataFrame(map(json.loads, documents.get("metadata", [])), dtype="str")
+            sources = SliceSources(population, documents["text"].tolist(), kept, features)
+            arm = replace(self.on_split(build, split, population), slice_sources=sources)
+            parts.append(labelled_with(measure(arm, "slices"), split=split))
+        tables = joined(parts)
         table = tables["slices"].sort_values("p_adjusted")
         gaps = table[table["confirmed"]].assign(value=table["slice_value"] - table["rest_value"])
         return Result(

@@ -7,10 +7,9 @@ from typing import Any
 import pandas as pd
 
 from haspi_assets.auditing.comparisons.by_seed import compare_models
-from haspi_assets.auditing.comparisons.paired import against_random, compare
-from haspi_assets.auditing.findings.worst_group import worst_group
-from haspi_assets.auditing.gaps.disparities import disparities
-from haspi_assets.auditing.gaps.fairness import group_gaps
+from haspi_assets.auditing.comparisons.paired import against_random
+from haspi_assets.auditing.gaps.registry import gaps_version
+from haspi_assets.auditing.measure import ArmOnSplit, ReferenceArm, joined, labelled_with, measure
 from haspi_assets.auditing.population import Outputs, Population, Reliability
 from haspi_assets.auditing.schemas import tables_named
 from haspi_assets.pipeline.engine.building import Build, Result
@@ -21,6 +20,7 @@ from haspi_assets.pipeline.steps.groups import Groups
 from haspi_assets.pipeline.steps.judging import Faithfulness
 from haspi_assets.pipeline.steps.predictions import Predictions
 from haspi_assets.report.figures import basic as figures
+from haspi_assets.report.sentences.groups import worst_group
 from haspi_assets.study_file.judging_sections import FairnessSection, MarginsSection
 
 Replicate = tuple[int | None, int | None]
@@ -28,14 +28,14 @@ Replicate = tuple[int | None, int | None]
 
 
 def _ranks(predictions: pd.DataFrame) -> pd.Series:
-    """From 0 to 1. Each fold's model has a scale of its own, so only ranks can be pooled."""
+    """Each score's rank, from 0 to 1. Each fold's model has a scale of its own, so only ranks can be pooled."""
     scores = predictions.groupby("label")["score"]
     return (scores.rank() - 0.5) / scores.transform("size")
 
 
 def _changes(table: pd.DataFrame, difference: str) -> Any:
-    """The clearest on test."""
-    rows = table[table["split"] == "test"].sort_values("p_adjusted").assign(value=lambda own: own["delta"])
+    """A figure of the clearest changes on the test split."""
+    rows = table[table["split"] == "test"].sort_values("p_adjusted").assign(value=lambda rows: rows["delta"])
     return figures.intervals(
         rows, ["verdict", "metric", "group_name", "explainer"], f"{difference}, with 95% intervals"
     )
@@ -57,7 +57,7 @@ class ArmResults:
         parts: dict[tuple[float | None, Replicate], dict[str, list[pd.DataFrame]]] = defaultdict(
             lambda: defaultdict(list)
         )
-        winners = {cell.seed: own.record["facts"][WINNER] for cell, own in build.read_all(self.selection).items()}
+        winners = {cell.seed: choice.record["facts"][WINNER] for cell, choice in build.read_all(self.selection).items()}
         for table, step in {"predictions": self.predictions, "document_faithfulness": self.faithfulness}.items():
             for cell, artefact in build.read_all(step).items():
                 if artefact.has(table):
@@ -67,8 +67,8 @@ class ArmResults:
                     )
                     if step is self.predictions and cell.fold is not None:
                         rows = rows.assign(score=_ranks(rows))
-                    own = winner if cell.strength is None else cell.strength
-                    for strength in {own, None} if own == winner else {own}:
+                    its_strength = winner if cell.strength is None else cell.strength
+                    for strength in {its_strength, None} if its_strength == winner else {its_strength}:
                         parts[strength, (cell.seed, None if split == "test" else cell.fold)][table].append(rows)
         runs: dict[float | None, dict[Replicate, Outputs]] = defaultdict(dict)
         for (strength, replicate), tables in parts.items():
@@ -90,32 +90,40 @@ class OverModels(Step):
         splits = self.split.load(build).items()
         return {name: self.groups.population(build, name, split, reliability) for name, split in splits}
 
+    def on_split(self, build: Build, split: str, population: Population) -> ArmOnSplit:
+        """The arm's selected models."""
+        return ArmOnSplit(
+            population=population,
+            models=list(self.arm.outputs(build, split, population)[None].values()),
+            exclusive=self.arm.predictions.exclusive,
+            against=self.groups.against_in(split),
+        )
+
 
 class Disparities(OverModels):
     """Which groups the arm treats differently from the rest: signed gaps across seeds, tested as one family."""
 
-    version = 2
+    version = 3
     tables = tables_named("disparities")
     min_group: int
     min_positives: int
     reliable_labels: list[str] | None
 
+    def outside(self, planner: Planner) -> dict[str, str]:
+        return {"gaps": gaps_version()}
+
     def build(self, build: Build) -> Result:
-        tables, pooled = {}, []
-        reliability = Reliability(self.min_group, self.min_positives, self.reliable_labels)
+        # Requirements read the gaps of all folds together, since a small fold's absolute gap is biased upward.
+        measures = ["disparities", "fairness"] if self.arm.predictions.place.folds else ["disparities"]
+        reliability, parts = Reliability(self.min_group, self.min_positives, self.reliable_labels), []
         for split, population in self.populations(build, reliability).items():
-            models = list(self.arm.outputs(build, split, population)[None].values())
-            population = population.beside(self.groups.against_in(split), models)
-            tables[split] = disparities(population, models)
-            if self.arm.predictions.place.folds:  # for requirements: a small fold's absolute gap is biased upward
-                pooled += [
-                    group_gaps(population, model, exclusive=self.arm.predictions.exclusive).assign(split=split)
-                    for model in models
-                ]
-        tested = (table := by_split(tables))[table["metric"] != "base_rate_gap"].sort_values("p_adjusted")
+            parts.append(labelled_with(measure(self.on_split(build, split, population), *measures), split=split))
+        tables = joined(parts)
+        table = tables["disparities"]
+        tested = table[table["metric"] != "base_rate_gap"].sort_values("p_adjusted")
         shown = ["split", "label", "axis", "group_name", "metric", "signed_gap", "ci_low", "ci_high", "p_adjusted"]
         return Result(
-            tables={"disparities": table} | ({"fairness": pd.concat(pooled)} if pooled else {}),
+            tables=tables,
             headline={
                 "worst group": worst_group(table),
                 "gaps tested": tested["p_adjusted"].count(),
@@ -142,9 +150,9 @@ class RandomComparisons(OverModels):
         table = by_split(
             {
                 split: against_random(
-                    own, list(self.arm.outputs(build, split, own)[None].values()), self.margins.margins, self.removal
+                    population, self.on_split(build, split, population).models, self.margins.margins, self.removal
                 )
-                for split, own in self.populations(build, Reliability(self.min_group)).items()
+                for split, population in self.populations(build, Reliability(self.min_group)).items()
             }
         )
         return Result(
@@ -155,10 +163,24 @@ class RandomComparisons(OverModels):
         )
 
 
+def _paired(
+    models: dict[Replicate, Outputs], references: dict[Replicate, Outputs]
+) -> dict[Replicate, tuple[Outputs, Outputs]]:
+    """By seed and fold. A model that has no seed is paired with each of the other arm's."""
+    seeded = sorted(replicate for replicate in {*models, *references} if replicate[0] is not None)
+    return {
+        (seed, fold): (
+            models.get((seed, fold)) or models[None, fold],
+            references.get((seed, fold)) or references[None, fold],
+        )
+        for seed, fold in seeded or models
+    }
+
+
 class Comparisons(OverModels):
     """Did it help? Performance, fairness and faithfulness against the reference, with Holm-corrected verdicts."""
 
-    version = 3
+    version = 4
     tables = tables_named("comparisons", "seed_comparisons")
     reference: ArmResults = reads()
     fairness: FairnessSection
@@ -171,35 +193,35 @@ class Comparisons(OverModels):
     def is_wanted_for(self, arms: set[str], encoders: set[str | None]) -> bool:
         return {self.place.arm, self.reference.predictions.place.arm} <= arms
 
+    def outside(self, planner: Planner) -> dict[str, str]:
+        return {"gaps": gaps_version()}
+
     def build(self, build: Build) -> Result:
         margins, across, by_seed = self.margins.margins, [], []
-        seeds = len(self.arm.predictions.place.seeds or self.reference.predictions.place.seeds)
+        n_seeds = len(self.arm.predictions.place.seeds or self.reference.predictions.place.seeds)
         for split, population in self.populations(build, self.fairness.reliability).items():
-            arm, theirs = (
-                self.arm.outputs(build, split, population),
-                self.reference.outputs(build, split, population)[None],
-            )
-            population = population.beside(self.groups.against_in(split), list(theirs.values()))
-            known: dict[tuple[int, Replicate], pd.DataFrame] = {}
-            for strength in sorted(arm, key=lambda strength: -1 if strength is None else strength):
-                ours = arm[strength]
-                seeded = sorted(replicate for replicate in {*ours, *theirs} if replicate[0] is not None)
-                pairs = {
-                    (seed, fold): (
-                        ours.get((seed, fold)) or ours[None, fold],
-                        theirs.get((seed, fold)) or theirs[None, fold],
-                    )
-                    for seed, fold in seeded or ours
-                }
-                compared = compare(population, list(pairs.values()), margins, trained=seeds > 0, seeds=seeds)
-                across.append(compared.assign(split=split, strength=strength))
-                for (seed, fold), (own, other) in pairs.items():
+            by_strength = self.arm.outputs(build, split, population)
+            references = self.reference.outputs(build, split, population)[None]
+            compared_models: dict[tuple[int, Replicate], pd.DataFrame] = {}
+            for strength in sorted(by_strength, key=lambda strength: -1 if strength is None else strength):
+                pairs = _paired(by_strength[strength], references)
+                arm = ArmOnSplit(
+                    population=population,
+                    models=[model for model, _ in pairs.values()],
+                    against=self.groups.against_in(split),
+                    reference=ReferenceArm([reference for _, reference in pairs.values()], margins, n_seeds),
+                )
+                across.append(measure(arm, "comparisons")["comparisons"].assign(split=split, strength=strength))
+                for (seed, fold), (model, reference) in pairs.items():
                     # The selected λ comes round again under its own name.
-                    key = (hash(b"".join(scores.tobytes() for scores in own.scores.values())), (seed, fold))
-                    if key not in known:
-                        known[key] = compare_models(population, own, other, draws=self.fairness.draws, margins=margins)
-                    by_seed.append(known[key].assign(split=split, strength=strength, seed=seed, fold=fold))
-                build.progress(len(across), len(self.split) * len(arm), "comparisons")
+                    key = (hash(b"".join(scores.tobytes() for scores in model.scores.values())), (seed, fold))
+                    if key not in compared_models:
+                        draws = self.fairness.draws
+                        compared_models[key] = compare_models(
+                            arm.compared, model, reference, draws=draws, margins=margins
+                        )
+                    by_seed.append(compared_models[key].assign(split=split, strength=strength, seed=seed, fold=fold))
+                build.progress(len(across), len(self.split) * len(by_strength), "comparisons")
         table = pd.concat(across, ignore_index=True).astype({"strength": float})
         each = pd.concat(by_seed, ignore_index=True).astype({"strength": float, "seed": "Int64", "fold": "Int64"})
         selected = table[table["strength"].isna()]

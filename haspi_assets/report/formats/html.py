@@ -9,14 +9,13 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from haspi_assets.auditing.findings import KINDS
+from haspi_assets.auditing.findings.records import KINDS
 from haspi_assets.auditing.gaps.registry import ERRORS
-from haspi_assets.auditing.rows import Row, grouped
-from haspi_assets.report.decision import is_error_gap
 from haspi_assets.report.details import CURVES, details
 from haspi_assets.report.parts import PICKED, kind_in_words
 from haspi_assets.report.report import Report
-from haspi_assets.report.words import capital
+from haspi_assets.report.sentences.names import capital
+from haspi_assets.report.stored import StoredFinding
 from haspi_assets.text import printable
 
 _MOST_BYTES, _MOST_OF_A_KIND = 9_500_000, 500
@@ -45,23 +44,23 @@ def template(name: str) -> jinja2.Template:
     return environment.get_template(name)
 
 
-def _anchor(finding: Row, anchors: set[str]) -> str:
-    """Where a finding leads."""
-    if is_error_gap(finding):
-        return f"f{finding['rank']}"
+def _anchor(finding: StoredFinding, anchors: set[str]) -> str:
+    """The place in the page that a finding leads to, among `anchors`."""
+    if finding.is_error_gap:
+        return f"f{finding.rank}"
     leads = {
-        "requirements": finding["kind"].startswith("requirement"),
-        "fixes": finding["reference"] or finding["kind"].endswith("selected"),
-        "explanations": finding["explainer"],
-        "groups": finding["group_name"] is not None,
+        "requirements": finding.is_of_requirement,
+        "fixes": finding.reference or finding.kind in ("selected", "plain_selected"),
+        "explanations": finding.explainer,
+        "groups": finding.group_name is not None,
     }
     return next((name for name, applies in leads.items() if applies and name in anchors), "measured")
 
 
 def _printable(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _printable(own) for key, own in value.items()}
-    return [_printable(own) for own in value] if isinstance(value, list | tuple) else _shown(value)
+        return {key: _printable(inner) for key, inner in value.items()}
+    return [_printable(inner) for inner in value] if isinstance(value, list | tuple) else _shown(value)
 
 
 def render(report: Report) -> str:
@@ -77,25 +76,24 @@ def render(report: Report) -> str:
         "specs": [spec_of(*chart) for chart in charts],
         "figures": [{"spec": charts.index(figure.chart), "rows": _printable(figure.rows)} for figure in figures],
         "views": list({tuple(view.items()): view for view in whole}.values()),
-        "curves": {"sql": results.sql(CURVES), "specs": {name: charts.index(own) for name, own in curves.items()}},
+        "curves": {"sql": results.sql(CURVES), "specs": {name: charts.index(chart) for name, chart in curves.items()}},
         "texts": results.texts,
     }
     scripts = [vega_script(), (files("haspi_assets.report") / "templates" / "page.js").read_text(encoding="utf-8")]
     anchors = {section.anchor for section in sections}
     errors = {
-        tuple(row[key] for key in (*PICKED, "group_name")): row
-        for row in reversed(results.findings)
-        if is_error_gap(row)
+        (gap.model, gap.split, gap.label, gap.group): gap for gap in reversed(results.findings) if gap.is_error_gap
     }
 
-    def anchor(row: Row) -> str:
-        """One about a group's positive rate leads to its errors."""
-        is_rate = row["kind"] in ("rate_differs", "explained_by_labels")
-        return _anchor(errors.get(tuple(row[key] for key in (*PICKED, "group_name")), row) if is_rate else row, anchors)
+    def anchor(finding: StoredFinding) -> str:
+        """A finding about one of a group's other rates leads to its errors."""
+        if finding.kind in ("rate_differs", "explained_by_labels"):
+            finding = errors.get((finding.model, finding.split, finding.label, finding.group), finding)
+        return _anchor(finding, anchors)
 
     parts = {
         "report": report,
-        "kinds": grouped(results.findings, "kind"),
+        "kinds": report.findings_by_kind,
         "meanings": KINDS,
         "most": _MOST_OF_A_KIND,
         "anchor": anchor,

@@ -5,8 +5,10 @@ import math
 from typing import Any
 
 from haspi_assets.report.report import Report
+from haspi_assets.report.results import FINDINGS
 from haspi_assets.report.sections.accuracy import PERFORMANCE
 from haspi_assets.report.sections.record import FAILED_CHECKS, MODELS, SIZES
+from haspi_assets.report.sentences.requirements import requirement_text
 
 VERSION = 1
 """Raise it when a key is removed or changes its meaning."""
@@ -21,7 +23,7 @@ _TABLES = {
 
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _plain(own) for key, own in value.items()}
+        return {key: _plain(inner) for key, inner in value.items()}
     if isinstance(value, list):
         return list(map(_plain, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
@@ -38,13 +40,20 @@ def render(report: Report) -> str:
         "requirements_hold": all(gate.holds for gate in gates) and (is_whole or None),
         "summary": {"headline": summary.headline, "next_step": summary.next_step},
         "requirements": [
-            {key: getattr(gate, key) for key in ("requirement", "holds", "sentence", "failing", "skipped")}
+            {
+                "requirement_id": gate.number,
+                "requirement": requirement_text(gate.requirement),
+                "holds": gate.holds,
+                "sentence": gate.sentence,
+                "failing": [row.columns for row in gate.failing],
+                "skipped": [row.columns for row in gate.skipped],
+            }
             for gate in gates
         ],
-        "findings": results.findings,
+        "findings": results.rows(FINDINGS),
         "warnings": [row | ({} if results.texts else {"detail": None}) for row in results.rows(FAILED_CHECKS)],
         "models": [
-            row | {key: [own for own in row[key] or () if own is not None] for key in listed}
+            row | {key: [item for item in row[key] or () if item is not None] for key in listed}
             for row in results.by_model(MODELS)
         ],
         "documents": {row["split"]: row["documents"] for row in results.rows(SIZES)},

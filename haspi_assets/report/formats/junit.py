@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from haspi_assets.auditing.rows import Row
-from haspi_assets.report.gates import subject
+from haspi_assets.report.gates import place_of
 from haspi_assets.report.report import Report
+from haspi_assets.report.sentences.requirements import requirement_text
+from haspi_assets.report.stored import StoredOutcome
 from haspi_assets.text import printable
 
 
@@ -14,8 +15,8 @@ def _text(text: str) -> str:
     return re.sub("[\ufffe\uffff]", "\ufffd", printable(text))  # XML has no way to write them
 
 
-def _listed(rows: Sequence[Row]) -> str:
-    return _text("\n".join(": ".join(filter(None, [subject(row), row["reason"]])) for row in rows))
+def _listed(rows: Sequence[StoredOutcome]) -> str:
+    return _text("\n".join(": ".join(filter(None, [place_of(row), row.reason])) for row in rows))
 
 
 def render(report: Report) -> bytes:
@@ -25,9 +26,11 @@ def render(report: Report) -> bytes:
     totals = {name: str(count) for name, count in counts.items()}
     root = ElementTree.Element("testsuites", totals, name=study)
     suite = ElementTree.SubElement(root, "testsuite", totals, name=study, skipped=str(left_out))
-    names = [_text(gate.requirement) for gate in gates]
-    for at, (gate, name) in enumerate(zip(gates, names, strict=True)):
-        repeat = f" [{names[:at].count(name) + 1}]" * (name in names[:at])  # CI merges cases of one name
+    names = [_text(requirement_text(requirement)) for requirement in report.results.requirements]
+    for gate in gates:
+        name = names[gate.number - 1]
+        earlier = names[: gate.number - 1].count(name)
+        repeat = f" [{earlier + 1}]" if earlier else ""  # CI merges cases of one name
         case = ElementTree.SubElement(suite, "testcase", classname=study, name=name + repeat)
         if not gate.holds:
             failure = ElementTree.SubElement(case, "failure", message=_text(gate.sentence), type="requirement_broken")

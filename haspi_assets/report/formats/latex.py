@@ -51,7 +51,7 @@ def _text(text: str) -> str:
     """A long word may break anywhere."""
     words = printable(" ".join(unicodedata.normalize("NFC", text).split())).split(" ")
     pieces = (re.findall(f".{{1,{_UNBROKEN if len(word) > _LONG else _LONG}}}", word) for word in words)
-    return " ".join(r"\allowbreak{}".join("".join(map(_character, piece)) for piece in own) for own in pieces)
+    return " ".join(r"\allowbreak{}".join("".join(map(_character, piece)) for piece in word) for word in pieces)
 
 
 def _column(cells: Sequence[TableCell]) -> str:
@@ -64,10 +64,8 @@ def _floats(study: str, table: ShownTable, body: Body) -> Iterator[str]:
     view = ", ".join(f"{key} {name}" for key, name in body.view.items())
     layout = "".join(_column(cells) for cells in zip(*body.rows, strict=True))
     for start in range(0, len(body.rows), _ROWS_A_TABLE):
-        caption = (
-            f"{table.caption} in {study}{f' ({view})' * bool(view)}{', continued' * (start > 0)}. "
-            f"{table.note * (start == 0)}"
-        )
+        caption = f"{table.caption} in {study}" + (f" ({view})" if view else "")
+        caption += ", continued." if start else f". {table.note}"
         yield "\n".join(
             [
                 "\\begin{table}[htbp]\n\\centering",
@@ -86,7 +84,9 @@ def _floats(study: str, table: ShownTable, body: Body) -> Iterator[str]:
 def render(report: Report) -> str:
     sections = {section.anchor: section for section in report.sections}
     tables = (table for name in _SECTIONS if name in sections for table in sections[name].tables)
-    floats = [own for table in tables for body in table.bodies for own in _floats(report.results.study, table, body)]
+    floats = [
+        float_ for table in tables for body in table.bodies for float_ in _floats(report.results.study, table, body)
+    ]
     # LaTeX holds only so many tables that it has not placed yet.
-    placed = (own + "\n\\clearpage" * (at % 12 == 11) for at, own in enumerate(floats))
+    placed = (float_ + ("" if number % 12 else "\n\\clearpage") for number, float_ in enumerate(floats, 1))
     return "\n\n".join([f"% Made by {report.made_by}.\n{_PREAMBLE}", *placed]) + "\n"

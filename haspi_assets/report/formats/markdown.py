@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from haspi_assets.auditing.rows import grouped
 from haspi_assets.report.parts import kind_in_words
 from haspi_assets.report.report import Report
+from haspi_assets.report.sentences.names import capital
 from haspi_assets.report.summary import Line
-from haspi_assets.report.words import capital, clipped
+from haspi_assets.report.words import clipped
 from haspi_assets.text import printable
 
 _MOST_BYTES, _MOST_LINES = 19_000, 8
@@ -19,7 +19,7 @@ _MARKUP = re.compile(
 
 
 def _text(text: str, length: int = 600) -> str:
-    """Nothing in it is markup, a link or a mention."""
+    """The text, escaped so that nothing in it is markup, a link or a mention."""
     plain = printable(" ".join(clipped(text, length).split()))
     return re.sub("([@#])", "\\1\u200b", _MARKUP.sub(r"\\\g<0>", plain))
 
@@ -28,7 +28,8 @@ def _block(title: str, lines: Sequence[Line]) -> Iterator[str]:
     if lines:
         yield f"\n### {title}\n"
     for line in lines[:_MOST_LINES]:
-        yield f"- {f'**{_text(line.lead)}** ' * bool(line.lead)}{_text(line.rest)}".rstrip()
+        lead = f"**{_text(line.lead)}** " if line.lead else ""
+        yield f"- {lead}{_text(line.rest)}".rstrip()
     if lines[_MOST_LINES:]:
         yield f"- and {len(lines) - _MOST_LINES:,} more"
 
@@ -56,8 +57,8 @@ def render(report: Report) -> str:
     for line in _summary(report):
         add(line)
     lines.append("\n<details><summary>The findings in full</summary>")
-    for (kind,), rows in grouped(findings, "kind").items():
+    for kind, rows in report.findings_by_kind.items():
         add(f"\n**{capital(kind_in_words(kind))} ({len(rows):,})**\n")
-        shown += sum(add(f"- {_text(row['sentence'], 1200)}") for row in rows)
+        shown += sum(add(f"- {_text(row.sentence, 1200)}") for row in rows)
     rest = f" {len(findings) - shown:,} of {len(findings):,} findings did not fit, and are in the HTML report."
-    return "\n".join([*lines, "\n</details>\n", f"Made by {report.made_by}.{rest * (shown < len(findings))}\n"])
+    return "\n".join([*lines, "\n</details>\n", f"Made by {report.made_by}.{rest if shown < len(findings) else ''}\n"])

@@ -55,20 +55,20 @@ def render(report: Report) -> bytes:
     contents, glossary = writer.book.add_worksheet("contents"), []
     listed: list[list[Any]] = [["", None, f"{results.study}: {report.summary.headline} Made by {report.made_by}."]]
     for name in dict.fromkeys([*_FIRST, *tables]):
-        table, own = tables[name], f"FROM {name} WHERE study = $study"
-        [[count]] = results.connection.execute(results.sql(f"SELECT count(*) {own}")).fetchall()
+        table, query = tables[name], f"FROM {name} WHERE study = $study"
+        [[count]] = results.connection.execute(results.sql(f"SELECT count(*) {query}")).fetchall()
         is_private = table.is_of_the_data or name == "checks" or "doc_id" in table.columns  # an id may be a text
         if not count or name in _OF_SINGLE_WORDS or (is_private and not results.texts):
             continue
         if count > _MOST_ROWS:
             listed.append([name, count, f"Left out, as it has over {_MOST_ROWS:,} rows: query it. {table.comment}"])
             continue
-        own = f"SELECT * REPLACE (NULL AS examples) {own}" if name == "slices" and not results.texts else own
-        order = " ORDER BY rank" * (name == "findings")
+        query = f"SELECT * REPLACE (NULL AS examples) {query}" if name == "slices" and not results.texts else query
+        order = " ORDER BY rank" if name == "findings" else ""
         writer.fill(
             writer.book.add_worksheet(name),
-            list(table.columns),
-            results.connection.execute(results.sql(own + order)).fetchall(),
+            results.connection.sql(f"FROM {name}").columns,  # a snapshot of an earlier release may lack one
+            results.connection.execute(results.sql(query + order)).fetchall(),
         )
         listed.append([name, count, table.comment])
         glossary += [[name, column, comment] for column, (_, comment) in table.columns.items()]

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from haspi_assets.auditing.findings.wording import percent, points
 from haspi_assets.auditing.rows import grouped
 from haspi_assets.report.parts import Chapter, Figure, ShownTable, TableCell, rounded, view_of
 from haspi_assets.report.results import Results
-from haspi_assets.report.words import capital, clipped, title, with_interval
+from haspi_assets.report.sentences.names import capital
+from haspi_assets.report.sentences.numbers import percent, points
+from haspi_assets.report.words import clipped, title, with_interval
 
 PERFORMANCE = """
     SELECT encoder, arm, split, label, metric, avg(value) AS value, avg(ci_low) AS ci_low, avg(ci_high) AS ci_high,
@@ -32,11 +33,11 @@ _MOST_CLASSES = 12
 
 def accuracy(results: Results) -> Chapter:
     rows = []
-    for (model, split, label), own in grouped(results.by_model(PERFORMANCE), "model", "split", "label").items():
+    for (model, split, label), metrics in grouped(results.by_model(PERFORMANCE), "model", "split", "label").items():
         if label is not None or results.has_several_labels:
             known = {
                 row["metric"].removeprefix("macro_"): TableCell(with_interval(row), row["value"])
-                for row in own
+                for row in metrics
                 if row["value"] is not None
             }
             names = {"Model": model, "Split": split, "Label": "all, as a mean" if label is None else label}
@@ -67,7 +68,7 @@ def _calibration(results: Results) -> Iterator[Figure]:
 
 def _confusion(results: Results) -> Iterator[Figure]:
     for rows in grouped(results.rows(_CONFUSION), "model", "split").values():
-        totals = {name: sum(row["weight"] for row in own) or 1 for (name,), own in grouped(rows, "truth").items()}
+        totals = {name: sum(row["weight"] for row in cells) or 1 for (name,), cells in grouped(rows, "truth").items()}
         wrong = sorted(
             (row for row in rows if row["truth"] != row["predicted"] and row["n"]), key=lambda row: -row["weight"]
         )
@@ -87,9 +88,8 @@ def _confusion(results: Results) -> Iterator[Figure]:
             for row in rows
             if row["truth"] in kept and row["predicted"] in kept
         ]
-        note = "Numbers are documents." + f" These are the {len(kept)} most confused of {len(totals)} classes." * (
-            len(kept) < len(totals)
-        )
+        note = "Numbers are documents."
+        note += f" These are the {len(kept)} most confused of {len(totals)} classes." if len(kept) < len(totals) else ""
         yield Figure(
             point,
             ("confusion", str(len(kept))),

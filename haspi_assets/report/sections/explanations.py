@@ -48,8 +48,7 @@ def _against_random(results: Results) -> Iterator[Figure]:
         shown = [
             interval_row(
                 f"{row['model']}, {row['explainer']}",
-                row,
-                "delta",
+                (row["delta"], row["ci_low"], row["ci_high"]),
                 MARKS.get(row["verdict"], "none"),
                 _SAID.get(row["verdict"], "not shown to beat chance"),
             )
@@ -57,7 +56,7 @@ def _against_random(results: Results) -> Iterator[Figure]:
         ]
         axis = f"Minus a random ranking ({'lower' if 'suff' in metric else 'higher'} is better)"
         yield Figure(
-            point + f" on {split}" * (split != "test"),
+            point if split == "test" else f"{point} on {split}",
             ("intervals", axis),
             shown,
             results.narrowed(_AGAINST_RANDOM, rows[0], "split", "metric"),
@@ -66,7 +65,7 @@ def _against_random(results: Results) -> Iterator[Figure]:
 
 def _trade_off(results: Results) -> Iterator[Figure]:
     by_explainer = grouped(results.by_model(_TRADE_OFF), "explainer").values()
-    rows = max(by_explainer, key=lambda own: len({row["model"] for row in own}), default=[])
+    rows = max(by_explainer, key=lambda rows: len({row["model"] for row in rows}), default=[])
     if len(models := grouped(rows, "model")) > 1:
         fairest, truest = (
             min(models, key=lambda name: sum(row[key] for row in models[name]) / len(models[name]))[0]
@@ -89,9 +88,9 @@ def _trade_off(results: Results) -> Iterator[Figure]:
 
 def explanations(results: Results) -> Chapter:
     errors, rows = grouped(results.rows(_ERRORS), "model", "split", "explainer"), []
-    for key, own in grouped(results.by_model(_FAITHFULNESS), "model", "split", "explainer").items():
+    for key, measures in grouped(results.by_model(_FAITHFULNESS), "model", "split", "explainer").items():
         cells: dict[str, TableCell | str] = dict(zip(("Model", "Split", "Explainer"), key, strict=True))
-        for row in own:
+        for row in measures:
             name = row["metric"].removeprefix("aopc_").capitalize()
             cells |= {
                 name: TableCell(with_interval(row), row["value"]),
@@ -99,7 +98,7 @@ def explanations(results: Results) -> Chapter:
             }
         error = errors[key][0]["error"] if key in errors else None
         is_noise = error is not None and error >= MOSTLY_NOISE
-        said = "not sampled" if error is None else f"{error:.2g}" + ", mostly noise" * is_noise
+        said = "not sampled" if error is None else f"{error:.2g}" + (", mostly noise" if is_noise else "")
         rows.append(cells | {"Median error": TableCell(said, error, is_bad=is_noise)})
     note = (
         "Comprehensiveness is how far the probability moves when an explanation's top words are deleted: "

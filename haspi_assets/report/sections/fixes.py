@@ -6,7 +6,8 @@ from haspi_assets.auditing.gaps.registry import MINIMISED
 from haspi_assets.auditing.rows import Row, grouped
 from haspi_assets.report.parts import Chapter, Figure, ShownTable, TableCell, interval_row, rounded
 from haspi_assets.report.results import Results
-from haspi_assets.report.words import NONE, capital, counted, joined, measure, number, with_interval
+from haspi_assets.report.sentences.names import capital
+from haspi_assets.report.words import NONE, counted, joined, measure, number, with_interval
 
 COMPARISONS = """
     SELECT encoder, arm, reference_encoder, reference, split, metric, label, axis, group_name, explainer, removal,
@@ -46,16 +47,15 @@ def _verdict(row: Row) -> str:
 def _against(results: Results, rows: list[Row]) -> Figure:
     first, counts = rows[0], {verdict: sum(row["verdict"] == verdict for row in rows) for verdict in MARKS}
     moved = [
-        f"{verb} {counted(counts[own], 'measure')}"
-        for own, verb in zip(MARKS, ("improves", "worsens"), strict=True)
-        if counts[own]
+        f"{verb} {counted(counts[verdict], 'measure')}"
+        for verdict, verb in zip(MARKS, ("improves", "worsens"), strict=True)
+        if counts[verdict]
     ]
     point = f"Against ‘{first['against']}’, ‘{first['model']}’ {joined(moved) or 'is not shown to differ'}"
     shown = [
         interval_row(
             capital(measure(row, with_label=results.has_several_labels)),
-            row,
-            "delta",
+            (row["delta"], row["ci_low"], row["ci_high"]),
             MARKS.get(row["verdict"], "none"),
             f"{number(row['delta'], '+')}, {_verdict(row)}",
         )
@@ -63,7 +63,7 @@ def _against(results: Results, rows: list[Row]) -> Figure:
     ]
     sql = results.narrowed(COMPARISONS, first, "encoder", "arm", "reference_encoder", "reference", "split")
     return Figure(
-        point + f" on {first['split']}" * (first["split"] != "test"),
+        point if first["split"] == "test" else f"{point} on {first['split']}",
         ("intervals", "Change, with its 95% interval"),
         shown,
         sql,
@@ -99,7 +99,7 @@ def _strengths(results: Results) -> Iterator[Figure]:
             )
             yield Figure(
                 point,
-                ("frontier", capital(gap), "least F1 allowed" * ("least" in least)),
+                ("frontier", capital(gap), "least F1 allowed" if "least" in least else ""),
                 shown,
                 results.narrowed(query, rows[0], "encoder", "arm"),
                 note=note,
@@ -118,8 +118,8 @@ def fixes(results: Results) -> Chapter:
             "Verdict": TableCell(_verdict(row), is_bad=row["verdict"] == "worsened"),
             "Could have missed": _missed(row),
         }
-        for own in pairs
-        for row in own[:_MOST_CHANGES]
+        for pair in pairs
+        for row in pair[:_MOST_CHANGES]
     ]
     note = (
         "Lower is better for gaps and sufficiency, and higher for all else. Single groups appear where a "
@@ -127,5 +127,5 @@ def fixes(results: Results) -> Chapter:
         "Verdicts are corrected for the number of tests and intervals are not, so an interval may leave out "
         "0 and still be inconclusive."
     )
-    figures = [*(_against(results, own) for own in pairs), *_strengths(results)]
+    figures = [*(_against(results, pair) for pair in pairs), *_strengths(results)]
     return Chapter("fixes", "Fixes", note, figures, [ShownTable.of("Each model against its reference", rows)])

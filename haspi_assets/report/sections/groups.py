@@ -1,12 +1,18 @@
 """Every group's errors, and the slices that were tested."""
 
-from haspi_assets.auditing.findings.wording import percent, points
+from collections.abc import Sequence
+from itertools import accumulate
+
+from haspi_assets.auditing.findings.groups import HARMS
 from haspi_assets.auditing.gaps.registry import ERRORS
-from haspi_assets.auditing.rows import Row, grouped
-from haspi_assets.report.decision import HARM, UNCHECKED, is_error_gap
+from haspi_assets.auditing.rows import Subject, grouped_by, typed
+from haspi_assets.report.decision import UNTESTED
 from haspi_assets.report.parts import Body, Chapter, Figure, ShownTable, TableCell, interval_row, kind_in_words, view_of
 from haspi_assets.report.results import Results
-from haspi_assets.report.words import NONE, capital, counted, distinct, gap_in_points, others, who
+from haspi_assets.report.sentences.names import capital
+from haspi_assets.report.sentences.numbers import percent, points
+from haspi_assets.report.stored import StoredFinding
+from haspi_assets.report.words import NONE, counted, gap_in_points, how_many_groups, others, who
 
 PLACE = ("encoder", "arm", "split", "label", "axis")
 ERROR_GAPS = """
@@ -28,94 +34,89 @@ def rate(value: float | None) -> TableCell:
     return TableCell(NONE if value is None else percent(value), value)
 
 
-def _point(rows: list[Row]) -> str:
-    error, harmed = ERRORS[rows[0]["metric"]].name, [row for row in rows if row["kind"] in HARM]
-    for way, found in {"more": harmed, "fewer": [row for row in rows if row["kind"] == "favoured"]}.items():
-        if found:
-            is_one = len(found) == 1 and not found[0]["is_slice"]
-            subject = (
-                f"{who(found[0], with_axis=False)} gets"
-                if is_one
-                else f"{distinct(found)} get{'s' * (len(found) == 1)}"
-            )
-            return capital(f"{subject} {way} {error} than {others(found[0])}")
-    if all(row["kind"] in UNCHECKED for row in rows):
-        return f"No group's {error} could be tested"
-    return f"No group is shown to get more {error}"
+def _title(gaps: Sequence[StoredFinding]) -> str:
+    errors = gaps[0].error_name
+    for more_or_fewer, kinds in {"more": HARMS, "fewer": ("favoured",)}.items():
+        if unequal := [gap for gap in gaps if gap.kind in kinds]:
+            is_one_group = len(unequal) == 1 and not unequal[0].is_slice
+            subject = who(unequal[0], with_axis=False) if is_one_group else how_many_groups(unequal)
+            verb = "gets" if len(unequal) == 1 else "get"
+            return capital(f"{subject} {verb} {more_or_fewer} {errors} than {others(unequal[0])}")
+    if all(gap.kind in UNTESTED for gap in gaps):
+        return f"No group's {errors} could be tested"
+    return f"No group is shown to get more {errors}"
 
 
-def _figure(results: Results, rows: list[Row]) -> Figure:
-    known = sorted(
-        (row for row in rows if row["value"] is not None),
-        key=lambda row: (row["kind"] not in HARM, row["kind"] in UNCHECKED, -row["value"]),
-    )
-    shown = [
+def _figure(results: Results, gaps: Sequence[StoredFinding]) -> Figure:
+    """One error of one model on one axis."""
+    measured = [(gap, gap.value) for gap in gaps if gap.value is not None]
+    measured.sort(key=lambda pair: (pair[0].kind not in HARMS, pair[0].kind in UNTESTED, -pair[1]))
+    rows = [
         interval_row(
-            row["group_name"],
-            row,
-            "value",
-            _MARKS.get(row["kind"], "few"),
-            f"{points(row['value'])}, {kind_in_words(row['kind'])}",
+            str(gap.group_name),
+            (value, gap.ci_low, gap.ci_high),
+            _MARKS.get(gap.kind, "few"),
+            f"{points(value)}, {kind_in_words(gap.kind)}",
             100,
         )
-        for row in known
+        for gap, value in measured
     ]
-    lacking = f"No rate for {counted(len(rows) - len(known), 'group')}: see the table." * (len(known) < len(rows))
-    chart = "intervals", f"{capital(ERRORS[rows[0]['metric']].name)}: group minus others, in points"
-    sql = results.narrowed(ERROR_GAPS, rows[0], *PLACE, "metric")
-    return Figure(_point(rows), chart, shown, sql, view_of(rows[0]), lacking)
+    lacking = len(gaps) - len(measured)
+    note = f"No rate for {counted(lacking, 'group')}: see the table." if lacking else ""
+    chart = "intervals", f"{capital(gaps[0].error_name)}: group minus others, in points"
+    sql = results.narrowed(ERROR_GAPS, gaps[0], *PLACE, "metric")
+    return Figure(_title(gaps), chart, rows, sql, view_of(gaps[0]), note)
 
 
-def _cells(row: Row, trials: int | None) -> list[TableCell]:
+def _cells(gap: StoredFinding, trials: int | None) -> list[TableCell]:
     return [
-        TableCell(row["group_name"], anchor=f"f{row['rank']}"),
-        TableCell(ERRORS[row["metric"]].name),
-        TableCell(kind_in_words(row["kind"]), is_bad=row["kind"] in HARM),
-        rate(row["group_value"]),
-        rate(row["rest_value"]),
-        TableCell(gap_in_points(row), row["value"]),
+        TableCell(str(gap.group_name), anchor=f"f{gap.rank}"),
+        TableCell(gap.error_name),
+        TableCell(kind_in_words(gap.kind), is_bad=gap.kind in HARMS),
+        rate(gap.group_value),
+        rate(gap.rest_value),
+        TableCell(gap_in_points(gap.value, gap.ci_low, gap.ci_high), gap.value),
         TableCell(NONE if trials is None else f"{trials:,}", trials),
     ]
 
 
 def groups(results: Results) -> Chapter:
-    def key(row: Row) -> tuple[str, ...]:
-        return tuple(row[name] for name in (*PLACE, "group_name", "metric"))
-
-    counts = {key(row): row for row in results.rows(_TRIALS)}
-    views = list(grouped(filter(is_error_gap, results.findings), *PLACE).values())
+    counted_rows = results.rows(_TRIALS)
+    trials = {subject: row["n"] for subject, row in zip(typed(Subject, counted_rows), counted_rows, strict=True)}
+    error_gaps = (finding for finding in results.findings if finding.is_error_gap)
+    views = list(grouped_by(error_gaps, lambda gap: (gap.arm_and_split, gap.label, gap.axis)).values())
     # The page opens on the reference's worst view, and is kept small by leaving out those that matter least.
-    views.sort(key=lambda rows: (rows[0]["kind"] not in HARM, rows[0]["model"] != results.models[0]))
-    kept, size = [], 0
-    for rows in views:
-        kept += [rows] if (size := size + len(rows)) <= _MOST_ROWS else []
+    views.sort(key=lambda gaps: (gaps[0].kind not in HARMS, gaps[0].model != results.models[0]))
+    kept = [gaps for gaps, rows in zip(views, accumulate(map(len, views)), strict=True) if rows <= _MOST_ROWS]
     note = "A false alarm flags a document that lacks the label, and a miss passes one that has it. Each group is "
     note += "compared with all other documents"
-    named = {row["axis"]: row["against"] for row in counts.values() if row["against"]}
-    note += "".join(f"; on {axis}, with “{name}”" for axis, name in named.items()) + ". Rates are means over seeds."
-    if len(kept) < len(views):
-        note += (
-            f" {len(views) - len(kept)} of {len(views)} views are left out to keep this file small: query `findings`."
-        )
+    reference_groups = grouped_by((row for row in counted_rows if row["against"]), lambda row: row["axis"])
+    for axis, rows in reference_groups.items():
+        names = list(dict.fromkeys(f"“{row['against']}”" for row in rows))
+        note += f"; on {axis}, with " + (names[0] if len(names) == 1 else f"each model's best ({', '.join(names)})")
+    note += ". Rates are means over seeds."
+    if left_out := len(views) - len(kept):
+        note += f" {left_out} of {len(views)} views are left out to keep this file small: query `findings`."
     table = ShownTable(
         "Errors by group",
         ["Group", "Error", "Finding", "Its rate", "Others' rate", "Gap in points [95% interval]", "Documents"],
-        [Body([_cells(row, counts.get(key(row), {}).get("n")) for row in rows], view_of(rows[0])) for rows in kept],
+        [Body([_cells(gap, trials.get(gap.subject)) for gap in gaps], view_of(gaps[0])) for gaps in kept],
         "Documents are those that the group's rate is counted among.",
     )
-    figures = [_figure(results, own) for rows in kept for _, own in sorted(grouped(rows, "metric").items())]
+    by_error = (grouped_by(gaps, lambda gap: str(gap.metric)) for gaps in kept)
+    figures = [_figure(results, of_view[metric]) for of_view in by_error for metric in sorted(of_view)]
     return Chapter("groups", "Groups", note, figures, [table])
 
 
 def slices(results: Results) -> Chapter:
     ranks = {
-        (*(row[key] for key in PLACE[:-1]), row["group_name"], row["metric"]): row["rank"]
-        for row in results.findings
-        if row["is_slice"]
+        (*finding.arm_and_split, finding.label, finding.group_name, finding.metric): finding.rank
+        for finding in results.findings
+        if finding.is_slice
     }
     rows = []
     for row in results.by_model(_SLICES):
-        rank = ranks.get((*(row[key] for key in PLACE[:-1]), row["slice"], row["metric"]))
+        rank = ranks.get((row["encoder"], row["arm"], row["split"], row["label"], row["slice"], row["metric"]))
         gap = None if None in (row["slice_value"], row["rest_value"]) else row["slice_value"] - row["rest_value"]
         rows.append(
             {
@@ -126,7 +127,7 @@ def slices(results: Results) -> Chapter:
                 "Finding": TableCell("confirmed" if row["confirmed"] else "not confirmed", is_bad=row["confirmed"]),
                 "Its rate": rate(row["slice_value"]),
                 "Others' rate": rate(row["rest_value"]),
-                "Gap in points [95% interval]": TableCell(gap_in_points(row | {"value": gap}), gap),
+                "Gap in points [95% interval]": TableCell(gap_in_points(gap, row["ci_low"], row["ci_high"]), gap),
             }
         )
     note = (

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from haspi_assets.auditing.findings.wording import percent
-from haspi_assets.auditing.rows import Row
-from haspi_assets.report.decision import is_error_gap
-from haspi_assets.report.gates import failure, gates, subject
+from haspi_assets.report.gates import gates, place_of
 from haspi_assets.report.headline import WORDS_READ
 from haspi_assets.report.parts import Chapter, ShownTable, TableCell
 from haspi_assets.report.results import Results
-from haspi_assets.report.words import capital, measure, number, with_interval
+from haspi_assets.report.sentences.names import capital
+from haspi_assets.report.sentences.numbers import percent
+from haspi_assets.report.stored import StoredFinding, StoredOutcome
+from haspi_assets.report.words import measure, number, with_interval
 
 FAILED_CHECKS = """
     SELECT check_name, severity, count(*) AS cells, arg_min(asset, rowid) AS asset, arg_min(detail, rowid) AS detail
@@ -30,37 +30,40 @@ _MOST_ROWS = 500
 
 
 def requirements(results: Results) -> Chapter:
-    def place(row: Row) -> tuple[str, ...]:
-        return tuple(row[key] for key in ("model", "split", "label", "axis", "group_name"))
+    def place(row: StoredFinding | StoredOutcome) -> tuple[object, ...]:
+        return row.model, row.split, row.label, row.group
 
-    found = gates(results)
+    # A row leads to the finding about its group's errors of that kind, or else to the group's first.
+    gaps = [finding for finding in reversed(results.findings) if finding.is_error_gap]
+    ranks = {(place(gap), metric): gap.rank for gap in gaps for metric in (gap.metric, None)}
+    all_gates = gates(results)
     failing: list[dict[str, Any]] = []
-    ranks = {(*place(row), row["metric"]): row["rank"] for row in results.findings if is_error_gap(row)}
-    ranks |= {(*key[:-1], None): rank for key, rank in reversed(ranks.items())}
-    for gate in found:
+    for gate in all_gates:
         for row in [*gate.failing, *gate.skipped][:_MOST_ROWS]:
-            rank = ranks.get((*place(row), row["metric"])) or ranks.get((*place(row), None))
+            rank = ranks.get((place(row), row.metric)) or ranks.get((place(row), None))
             failing.append(
                 {
-                    "Where": TableCell(subject(row) or "everywhere", anchor=f"f{rank}" if rank else ""),
-                    "Outcome": TableCell("skipped" if row["met"] is None else "fails", is_bad=row["met"] is False),
-                    "Why": failure(row),
+                    "Where": TableCell(place_of(row) or "everywhere", anchor=f"f{rank}" if rank else ""),
+                    "Outcome": TableCell("fails" if row.fails else "skipped", is_bad=row.fails),
+                    "Why": gate.why_not_met(row),
                     "Requirement": gate.in_words,
                 }
             )
     outcomes: list[dict[str, Any]] = [
         {"Outcome": TableCell("holds" if gate.holds else "broken", is_bad=not gate.holds), "Requirement": gate.in_words}
         | {
-            name: TableCell(f"{len(own):,}", len(own))
-            for name, own in {"Rows": gate.rows, "Failing": gate.failing, "Skipped": gate.skipped}.items()
+            heading: TableCell(f"{len(rows):,}", len(rows))
+            for heading, rows in {"Rows": gate.rows, "Failing": gate.failing, "Skipped": gate.skipped}.items()
         }
-        for gate in found
+        for gate in all_gates
     ]
-    is_cut = any(len(gate.failing) + len(gate.skipped) > _MOST_ROWS for gate in found)
-    rows = ShownTable.of(
-        "Rows that fail or were skipped", failing, f"The first {_MOST_ROWS} of each requirement." * is_cut
-    )
-    return Chapter("requirements", "Requirements", tables=[ShownTable.of("What the study requires", outcomes), rows])
+    is_cut = any(len(gate.failing) + len(gate.skipped) > _MOST_ROWS for gate in all_gates)
+    note = f"The first {_MOST_ROWS} of each requirement." if is_cut else ""
+    tables = [
+        ShownTable.of("What the study requires", outcomes),
+        ShownTable.of("Rows that fail or were skipped", failing, note),
+    ]
+    return Chapter("requirements", "Requirements", tables=tables)
 
 
 def changes(results: Results) -> Chapter:
@@ -102,7 +105,7 @@ def checks(results: Results) -> Chapter:
     rows = [
         {
             "Check": TableCell(row["check_name"].replace("_", " "), is_bad=row["severity"] == "error"),
-            "Where": row["asset"].partition("/")[2] + f" and {row['cells'] - 1} more" * (row["cells"] > 1),
+            "Where": row["asset"].partition("/")[2] + (f" and {row['cells'] - 1} more" if row["cells"] > 1 else ""),
             "What it found": row["detail"] if results.texts else None,  # it may quote a cell
         }
         for row in results.rows(FAILED_CHECKS)

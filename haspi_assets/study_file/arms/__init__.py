@@ -1,6 +1,7 @@
 """The kinds of arm in a study file. Each module of this folder adds its own, by subclassing AnyArm."""
 
 import importlib
+import inspect
 import operator
 import pkgutil
 from functools import reduce
@@ -15,8 +16,9 @@ for _module in pkgutil.iter_modules(__path__):
 
 
 def _kinds(base: type[AnyArm]) -> list[type[AnyArm]]:
-    """The leaves of the tree of subclasses under `base`."""
-    return [kind for subclass in base.__subclasses__() for kind in _kinds(subclass)] or [base]
+    """The subclasses of `base`, at any depth, that declare a `method` of their own."""
+    descendants = (kind for subclass in base.__subclasses__() for kind in (subclass, *_kinds(subclass)))
+    return [kind for kind in dict.fromkeys(descendants) if "method" in inspect.get_annotations(kind)]
 
 
 if TYPE_CHECKING:

@@ -61,7 +61,7 @@ class Pretrained(Model):
             raise InputError(f"arms.{self.place.arm}, {self.place.encoder}: {error}") from None
 
     def outside(self, planner: Planner) -> dict[str, str]:
-        return self.encoder.correction(planner, head_was_misread)
+        return super().outside(planner) | self.encoder.correction(planner, head_was_misread)
 
     def preflight(self, planner: Planner) -> None:
         if is_stale(planner, lambda step: step is self):

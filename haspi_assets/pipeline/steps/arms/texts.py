@@ -50,7 +50,7 @@ class TextModel(Model):
         return {CHAT_TEMPLATE: version} if version else {}
 
     def outside(self, planner: Planner) -> dict[str, str]:
-        return self.watched(planner)
+        return super().outside(planner) | self.watched(planner)
 
     def scorer(self, build: Build, labels: Sequence[str]) -> Scorer:
         weights = (self.weights.folder(build.planner), build.runtime) if self.weights else None

@@ -1,0 +1,74 @@
+"""All of a study's findings, with what matters most first."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from haspi_assets.auditing.findings.changes import change_findings
+from haspi_assets.auditing.findings.explainers import explainer_findings
+from haspi_assets.auditing.findings.groups import group_findings
+from haspi_assets.auditing.findings.records import KINDS, Finding
+from haspi_assets.auditing.findings.selections import selection_findings
+from haspi_assets.auditing.findings.slices import slice_findings
+from haspi_assets.auditing.results import Comparison, Disparity, FrontierPoint, SliceSearch, TestedSlice
+from haspi_assets.auditing.rows import Model, Subject, typed
+
+SOURCES = ("disparities", "comparisons", "random_comparisons", "slices", "slice_searches", "frontier")
+"""The tables of results that findings come from."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnbuiltFinding(Finding):
+    """An arm's results are missing, in whole or in part."""
+
+    has_some_results: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoGroupsFinding(Finding):
+    """No gap of an arm was measured on a split, since no document is in a group."""
+
+
+def ranked_findings(
+    tables: Mapping[str, pd.DataFrame],
+    *,
+    of_requirements: Sequence[Finding] = (),
+    models: Sequence[Model] = (),
+    unbuilt: Collection[Model] = (),
+    splits: Sequence[str] = ("test",),
+) -> list[Finding]:
+    """`tables` has any of SOURCES, with the columns encoder, arm and split.
+
+    `models` and `splits` say where results are expected, and `unbuilt` are the models with results that are missing.
+    """
+    gaps, searches = typed(Disparity, tables.get("disparities")), typed(SliceSearch, tables.get("slice_searches"))
+    against_random = typed(Comparison, tables.get("random_comparisons"))
+    of_groups = list(group_findings(gaps))
+    findings = [
+        *of_requirements,
+        *_unmeasured([*gaps, *searches], models, unbuilt, splits),
+        *of_groups,
+        *slice_findings(typed(TestedSlice, tables.get("slices")), searches, of_groups),
+        *change_findings(typed(Comparison, tables.get("comparisons")), gaps, against_random),
+        *selection_findings(typed(FrontierPoint, tables.get("frontier"))),
+        *explainer_findings(against_random),
+    ]
+    kinds = list(KINDS)
+    return sorted(findings, key=lambda finding: (kinds.index(finding.kind), -finding.importance))
+
+
+def _unmeasured(
+    results: Sequence[Subject], models: Sequence[Model], unbuilt: Collection[Model], splits: Sequence[str]
+) -> Iterator[Finding]:
+    measured = {row.arm_and_split for row in results}
+    for encoder, arm in models:
+        if (encoder, arm) in unbuilt:
+            has_some = (encoder, arm, "test") in measured
+            yield UnbuiltFinding(
+                encoder=encoder, arm=arm, split="test", kind="not_checked", importance=1, has_some_results=has_some
+            )
+            continue
+        for split in splits:
+            if (encoder, arm, split) not in measured:
+                yield NoGroupsFinding(encoder=encoder, arm=arm, split=split, kind="not_checked", importance=1)

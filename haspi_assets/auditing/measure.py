@@ -1,0 +1,131 @@
+"""The one way from an arm's outputs on a split to its tables. The steps and `audit(frame)` both come through here."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from haspi_assets.auditing import breakdowns
+from haspi_assets.auditing.comparisons.paired import compare
+from haspi_assets.auditing.comparisons.verdicts import Margins
+from haspi_assets.auditing.gaps.disparities import disparities
+from haspi_assets.auditing.gaps.fairness import group_gaps
+from haspi_assets.auditing.performance import performance
+from haspi_assets.auditing.population import Outputs, Population
+from haspi_assets.auditing.slices.candidates import Candidates, candidates
+from haspi_assets.auditing.slices.search import find_slices, units_of
+
+Tables = dict[str, pd.DataFrame]
+"""By name. Their rows lack the columns that name the model and the split."""
+
+
+@dataclass(frozen=True)
+class ReferenceArm:
+    """The arm that another is compared with."""
+
+    models: Sequence[Outputs]
+    """One for each of the other arm's models, which it is paired with."""
+    margins: Margins
+    n_seeds: int = 0
+    """0 where no model depends on a seed."""
+
+
+@dataclass(frozen=True)
+class SliceSources:
+    """What slices can be defined by, beside the groups. Arms on one split may share it."""
+
+    population: Population
+    texts: Sequence[str]
+    kept_columns: pd.DataFrame
+    features: np.ndarray | None = None
+
+    @cached_property
+    def candidates(self) -> Candidates:
+        return candidates(self.texts, self.population.groups, self.kept_columns, self.features)
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        return units_of(self.population, self.texts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArmOnSplit:
+    population: Population
+    models: Sequence[Outputs]
+    """One for each seed. A measure of a single model takes exactly one."""
+    exclusive: bool = False
+    """Whether a model picks exactly one label for each document."""
+    against: Mapping[str, str] = field(default_factory=dict)
+    """For an axis whose groups are compared with one of them, that group's name, or `best`."""
+    draws: int = 1000
+    reference: ReferenceArm | None = None
+    slice_sources: SliceSources | None = None
+
+    @property
+    def model(self) -> Outputs:
+        [model] = self.models
+        return model
+
+    @cached_property
+    def compared(self) -> Population:
+        """The population in which gaps are measured. In a comparison the reference's errors decide the best group."""
+        return self.population.with_reference_groups(
+            self.against, self.reference.models if self.reference else self.models
+        )
+
+
+def _breakdowns(arm: ArmOnSplit, population: Population, groups: breakdowns.Groups) -> Tables:
+    tables = {
+        "calibration": breakdowns.calibration(population, arm.model, groups),
+        "threshold_curves": breakdowns.threshold_curves(population, arm.model, groups),
+    }
+    return tables | ({"confusion": breakdowns.confusion_matrix(population, arm.model, groups)} if arm.exclusive else {})
+
+
+def _comparisons(arm: ArmOnSplit) -> Tables:
+    assert arm.reference
+    pairs, n_seeds = list(zip(arm.models, arm.reference.models, strict=True)), arm.reference.n_seeds
+    return {"comparisons": compare(arm.compared, pairs, arm.reference.margins, trained=n_seeds > 0, seeds=n_seeds)}
+
+
+def _slices(arm: ArmOnSplit) -> Tables:
+    assert arm.slice_sources
+    return find_slices(arm.population, arm.models, arm.slice_sources.candidates, arm.slice_sources.units)
+
+
+MEASURES: dict[str, Callable[[ArmOnSplit], Tables]] = {
+    "performance": lambda arm: {
+        "performance": performance(arm.population, arm.model, draws=arm.draws, exclusive=arm.exclusive)
+    },
+    "breakdowns": lambda arm: _breakdowns(arm, arm.population, [None]),
+    "group_breakdowns": lambda arm: _breakdowns(
+        arm, arm.compared.with_groups_of(arm.population), list(arm.population.groups)
+    ),
+    "group_performance": lambda arm: {
+        "group_performance": breakdowns.group_performance(arm.population, arm.model, exclusive=arm.exclusive)
+    },
+    "fairness": lambda arm: {
+        "fairness": pd.concat(group_gaps(arm.compared, model, exclusive=arm.exclusive) for model in arm.models)
+    },
+    "disparities": lambda arm: {"disparities": disparities(arm.compared, arm.models)},
+    "comparisons": _comparisons,
+    "slices": _slices,
+}
+
+
+def measure(arm: ArmOnSplit, *measures: str) -> Tables:
+    """The tables of these entries of MEASURES. Two that fill one table add their rows to it."""
+    return joined([MEASURES[name](arm) for name in measures])
+
+
+def joined(parts: Sequence[Tables]) -> Tables:
+    """For each name, the rows of all the parts that have such a table."""
+    names = dict.fromkeys(name for tables in parts for name in tables)
+    return {name: pd.concat([tables[name] for tables in parts if name in tables], ignore_index=True) for name in names}
+
+
+def labelled_with(tables: Tables, **columns: object) -> Tables:
+    """The tables with further columns that have one value, such as the split."""
+    return {name: rows.assign(**columns) for name, rows in tables.items()}

@@ -1,0 +1,41 @@
+"""Requirements that rule out a kind of finding."""
+
+from collections.abc import Iterable, Iterator
+
+from haspi_assets.auditing.findings.groups import error_kind
+from haspi_assets.auditing.gaps.registry import ERRORS
+from haspi_assets.auditing.requirements.records import Outcome, Requirement, exceeded, met, skipped, unavailable
+from haspi_assets.auditing.results import Comparison, Disparity, SliceSearch, TestedSlice
+from haspi_assets.auditing.rows import Subject
+
+
+def finding_outcomes(rows: Iterable[Subject], requirement: Requirement) -> Iterator[Outcome]:
+    for row in rows:
+        if isinstance(row, Comparison):
+            if "worsened" in (row.verdict, row.models_verdict):
+                yield exceeded(row, "finding", row.delta)
+            elif row.p_adjusted is None and row.reason:
+                yield _untested(row, row.reason, bool(row.reliable), requirement)
+            else:
+                yield met(row, row.delta)
+        elif isinstance(row, Disparity) and row.metric in ERRORS:
+            yield _of_error_gap(row, requirement)
+        elif isinstance(row, TestedSlice) and row.confirmed_rates:
+            yield exceeded(row, "finding", row.confirmed_rates.value)
+        elif isinstance(row, SliceSearch):
+            yield _untested(row, row.reason, False, requirement) if row.reason else met(row, None)
+
+
+def _of_error_gap(gap: Disparity, requirement: Requirement) -> Outcome:
+    kind, size = error_kind(gap), gap.error_rates.value if gap.error_rates else None
+    if requirement.no_finding == ("harmed" if kind == "seeds_differ" else kind):
+        return exceeded(gap, "finding", size)
+    if kind in ("too_few", "not_checked"):
+        return _untested(gap, gap.reason, bool(gap.reliable), requirement)
+    return met(gap, size)
+
+
+def _untested(row: Subject, reason: str | None, is_reliable: bool, requirement: Requirement) -> Outcome:
+    if requirement.reliable_only and not is_reliable:
+        return skipped(row, "unreliable")
+    return unavailable(row, "not_tested", requirement, detail=reason)
