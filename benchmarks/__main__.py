@@ -15,6 +15,7 @@ NAMES = [
     "claims",
     "slices",
     "in_memory",
+    "large_audits",
     "overhead",
     "scale",
 ]

@@ -21,7 +21,7 @@ def table(rows: int) -> pd.DataFrame:
 
 def ours(frame: pd.DataFrame) -> pd.DataFrame:
     result = audit(frame, truth="y", predicted="p", groups=["g"])
-    assert all(len(own) for own in (result.findings, result.performance, result.disparities))
+    assert all(len(rows) for rows in (result.findings, result.performance, result.disparities))
     return result.fairness.pivot(index="group_name", columns="metric", values="group_value").dropna(how="all")
 
 
@@ -40,9 +40,10 @@ def main() -> None:
     for rows in (100_000, 1_000_000):
         frame = table(rows)
         apart = (ours(frame)[list(RATES)] - peer(frame)).abs().max(axis=None)
-        own, theirs = np.median([[seconds(work, frame) for work in (ours, peer)] for _ in range(5)], axis=0)
+        our_time, peer_time = np.median([[seconds(work, frame) for work in (ours, peer)] for _ in range(5)], axis=0)
         print(
-            f"{rows:,} rows: {own:.2f} s against {theirs:.2f} s of CPU: {theirs / own:.2f}×; rates within {apart:.0e}"
+            f"{rows:,} rows: {our_time:.2f} s against {peer_time:.2f} s of CPU: {peer_time / our_time:.2f}×; "
+            f"rates within {apart:.0e}"
         )
 
 

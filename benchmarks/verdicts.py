@@ -22,7 +22,7 @@ SEEDS, LABELS, RATE = 5, 7, 0.3
 class Scenario:
     reference: float
     arm: float
-    """The true signed gaps in positive rate."""
+    """The true signed gaps in share flagged."""
     seed_noise: float = 0.0
     """The standard deviation of a gap between seeds."""
     cluster_size: int = 1

@@ -12,7 +12,16 @@ __all__ = ["CellError", "DiskFull", "InputError", "Terminated", "explaining_exha
 
 
 class CellError(Exception):
-    """A cell could not be built from valid input. Exit status 1."""
+    """A step failed though its input was valid, as when the disk is full. The command exits with status 1.
+
+    Example:
+        >>> from haspi_assets import CellError, run_study
+        >>> try:
+        ...     print(run_study("comments.yaml").name)
+        ... except CellError as error:
+        ...     print(f"What was finished is kept, so run it again once this is mended: {error}")
+        comments
+    """
 
 
 class DiskFull(CellError, OSError):

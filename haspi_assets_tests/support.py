@@ -4,6 +4,7 @@ import json
 import random
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -142,3 +143,22 @@ def example(page, name):
     text = (ROOT / "docs" / page).read_text(encoding="utf-8")
     [block] = re.findall(rf"^```\w+\n(# {re.escape(name)}\n.*?)^```", text, re.DOTALL | re.MULTILINE)
     return block
+
+
+def shipped_copy(folder):
+    """A git repository with a copy of all that an install needs."""
+    shipped = {
+        "haspi_assets",
+        "sensors",
+        "resources",
+        "warehouse",
+        "packaging",
+        "pyproject.toml",
+        "README.md",
+        "LICENSE",
+    }
+    shutil.copytree(ROOT, folder, ignore=lambda at, names: set(names) - shipped if at == str(ROOT) else ["__pycache__"])
+    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
+        subprocess.run([*git, *arguments], check=True)
+    return folder

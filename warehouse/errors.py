@@ -2,4 +2,13 @@
 
 
 class InputError(Exception):
-    """Something the user can fix. Shown as one message, with exit status 2."""
+    """The data or the settings are wrong, and the message says how. The command exits with status 2.
+
+    Example:
+        >>> from haspi_assets import InputError, audit
+        >>> try:
+        ...     audit("absent.csv", truth="label", predicted="score", groups="community")
+        ... except InputError as error:
+        ...     print(error)
+        There is no file absent.csv.
+    """

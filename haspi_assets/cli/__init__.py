@@ -9,13 +9,13 @@ import os
 import platform
 import signal
 import sys
-from importlib import metadata
 from typing import Annotated, NoReturn
 
 import typer
 
 from haspi_assets.cli import building, bundles, models, results, tables
 from haspi_assets.errors import CellError, InputError, Terminated, explaining_exhaustion
+from haspi_assets.installation import VERSION, needing_full_install
 from haspi_assets.report import output
 
 app = typer.Typer(
@@ -31,7 +31,7 @@ for _commands in (building, tables, results, models, bundles):
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        output.say(f"haspi-assets {metadata.version('haspi-assets')}")
+        output.say(f"haspi-assets {VERSION}")
         raise typer.Exit
 
 
@@ -44,7 +44,7 @@ def _options(
 
 def _interrupted(*signal_and_frame: object) -> NoReturn:
     """Leaves at once, since libraries swallow or rewrap a KeyboardInterrupt. A home is safe against a kill."""
-    show_cursor = "\x1b[?25h" * os.isatty(2)
+    show_cursor = "\x1b[?25h" if os.isatty(2) else ""
     kept = "Every finished cell and the last published results are kept. Run the same command to go on."
     os.write(2, f"{show_cursor}\nInterrupted. {kept}\n".encode())
     os._exit(130)
@@ -71,7 +71,7 @@ def main() -> None:
     output.show_log("haspi_assets.pipeline.engine.cluster")
     earlier = signal.signal(signal.SIGINT, _interrupted)
     try:
-        with explaining_exhaustion():
+        with explaining_exhaustion(), needing_full_install("This command"):
             app()
     except (InputError, CellError, OSError) as error:
         output.say(f"Error: {error}", style="red", stderr=True)

@@ -36,7 +36,7 @@ def bundle(
     }.items():
         if names:
             say(f"{title}: {', '.join(names)}")
-    say(f"To repeat it: haspi-assets repeat {out.name}{' --data-dir DIR' * bool(needed)}\n{out}")
+    say(f"To repeat it: haspi-assets repeat {out.name}{' --data-dir DIR' if needed else ''}\n{out}")
 
 
 @app.command()
@@ -57,13 +57,20 @@ def repeat(
     from haspi_assets.study_file.loading import command_line_overrides
 
     home = Home.at(home_dir)
-    own = Repeat.of(file, home, data_dir, command_line_overrides(assignments or []), trust_code=trust_code)
-    started_by, arms = "the command repeat", own.record.arms
-    runner.run(own.request, home, started_by=started_by, arms=arms, device=device, watch=watch, encoders=own.encoders)
-    tables = own.differences(home)
-    if packages := own.other_packages:
+    repetition = Repeat.of(file, home, data_dir, command_line_overrides(assignments or []), trust_code=trust_code)
+    runner.run(
+        repetition.request,
+        home,
+        started_by="the command repeat",
+        arms=repetition.record.arms,
+        device=device,
+        watch=watch,
+        encoders=repetition.encoders,
+    )
+    tables = repetition.differences(home)
+    if packages := repetition.other_packages:
         say(f"Other versions than the bundle's: {', '.join(packages)}.", style="yellow")
-    say(f"Report: {home.report(own.request.study.name)}")
+    say(f"Report: {home.report(repetition.request.study.name)}")
     if differing := [f"{name} ({how})" for name, how in tables.items() if how]:
         raise CellError(f"{len(differing)} of {len(tables)} tables differ from the bundle's: {'; '.join(differing)}.")
     say(f"All {len(tables)} tables are the same as the bundle's, to within {TOLERANCE:g}.", style="bold")

@@ -45,7 +45,8 @@ def explain(
     text, fold = str(stored.get("text", text)), stored.get("fold") if fold is None else fold
     model, resources = find_model(home, name, arm, encoder, seed, fold), Resources.of(home, device)
     classifier = open_model(home, model, resources.encoders, resources.gpu)
-    context = context or stored.get("context", "") * classifier.card.context
+    if not context and classifier.card.context:
+        context = stored.get("context", "")
     options = partial(study_options, home, name, classifier)
     used, explanation = explain_text(
         classifier, text, context, explainer, options, unit=unit, paragraphs=stored.get("paragraphs")

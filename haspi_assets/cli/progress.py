@@ -54,8 +54,8 @@ def watch(cell: str, seconds_left: Callable[[float], float | None]) -> Iterator[
 
 
 def print_plan(stale: list[Stale], planner: Planner) -> None:
-    each = [planner.cost(item.cell) if item.cell else Cost() for item in stale]
-    passes, disk = sum(cost.passes for cost in each), sum(cost.disk for cost in each)
+    costs = [planner.cost(item.cell) if item.cell else Cost() for item in stale]
+    passes, disk = sum(cost.passes for cost in costs), sum(cost.disk for cost in costs)
     if stale:
         rows = [
             [
@@ -64,12 +64,12 @@ def print_plan(stale: list[Stale], planner: Planner) -> None:
                 f"{cost.passes:,}" if cost.passes else "",
                 decimal(cost.disk) if cost.disk else f"{cost.calls:,} calls" if cost.calls else "",
             ]
-            for item, cost in zip(stale, each, strict=True)
+            for item, cost in zip(stale, costs, strict=True)
         ]
         print_table(["cell", "why", "forward passes", "on disk" if disk else ""], rows)
     if trained := sum(item.cell.step.is_model and item.cell.step.runs_model for item in stale if item.cell):
         say(f"Models to fine-tune: {trained}")
-    if calls := sum(cost.calls for cost in each):
+    if calls := sum(cost.calls for cost in costs):
         say(f"Calls to endpoints: up to {calls:,}")
     fresh = len(planner.cells) + len(OUTPUTS) - len(stale)
     cache = f" and {decimal(disk)} of token states" if disk else ""

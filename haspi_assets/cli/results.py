@@ -49,7 +49,7 @@ def report(
     no_texts: Annotated[bool, typer.Option("--no-texts", help="Quote no document.")] = False,
 ) -> None:
     """Write a study's report: a page that works offline, or a file to hand over."""
-    from haspi_assets.pipeline.steps import TABLES
+    from haspi_assets.auditing import schemas
     from haspi_assets.report.report import Report
     from haspi_assets.report.results import open_results
     from haspi_assets.study_file.registry import name_of
@@ -57,7 +57,9 @@ def report(
     from warehouse.query import has_tables
 
     home, style = Home.at(home_dir), format_of(style, out)
-    if home.read_record(name := name_of(study, home), "manifest") and not has_tables(home, TABLES):
+    if home.read_record(name := name_of(study, home), "manifest") and not has_tables(home, schemas.TABLES):
+        from haspi_assets.pipeline.steps import TABLES
+
         snapshots.publish(home, TABLES)  # the snapshot is an earlier release's
     out = out or home.report(name).with_suffix(SUFFIXES[style])
     with open_results(home, name, texts=not no_texts) as results:

@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -26,8 +26,13 @@ from haspi_assets.cli.options import (
     corpus_keys,
 )
 from haspi_assets.errors import InputError
+from haspi_assets.installation import needing_full_install
 from haspi_assets.report import output
+from haspi_assets.report.formats import SUFFIXES, format_of, write_report
 from warehouse.home import Home
+
+if TYPE_CHECKING:
+    from haspi_assets.study_file.auditing import AuditOptions
 
 app = typer.Typer()
 
@@ -57,11 +62,11 @@ def init(
     home_dir: HomeOption = None,
 ) -> None:
     """Write a commented study file for a table."""
-    from haspi_assets.study_file.auditing import Audit
+    from haspi_assets.study_file.auditing import AuditOptions
     from haspi_assets.study_file.drafting import write_draft
     from haspi_assets.study_file.inferring import name_for
 
-    options = Audit(
+    options = AuditOptions(
         truth=labels[0],
         predicted=predicted or (),
         groups=groups or (),
@@ -115,21 +120,26 @@ def audit(
     columns: Columns = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", dir_okay=False, help="Write only this report, in its suffix's format: no home."),
+    ] = None,
+    no_texts: Annotated[bool, typer.Option("--no-texts", help="With --out: quote no document.")] = False,
     home_dir: HomeOption = None,
 ) -> None:
     """Audit the fairness of one table of predictions. It needs no model and no study file."""
-    from haspi_assets.cli.progress import finish, watch
-    from haspi_assets.pipeline.assets import runner
-    from haspi_assets.study_file.auditing import Audit
+    from haspi_assets.study_file.auditing import AuditOptions
     from haspi_assets.study_file.inferring import name_for
 
-    home, name = Home.at(home_dir), name or f"{name_for(file)}-audit"
-    if home.read_record(name, "study").get("origin"):
-        raise InputError(f"This home has a study {name} that is no audit. Choose another --name.")
+    if out and home_dir:
+        raise InputError("With --out the audit keeps nothing in a home. Leave out --home, or --out.")
+    if no_texts and not out:
+        raise InputError("--no-texts goes with --out. For an audit in a home, use: haspi-assets report NAME --no-texts")
+    name = name or f"{name_for(file)}-audit"
     corpus = corpus_keys(
         columns, sheet=sheet, encoding=encoding, cluster=cluster, id=doc_id, text=text, weight=weight, keep=keep
     )
-    request = Audit(
+    options = AuditOptions(
         truth=truth,
         predicted=predicted,
         groups=groups or (),
@@ -143,5 +153,40 @@ def audit(
         require=required or (),
         slices=slices,
         exclusive=exclusive,
-    ).request(file, name, corpus)
+    )
+    if out:
+        _audit_in_memory(file, options, name, corpus, out, texts=not no_texts)
+    else:
+        _audit_in_home(file, options, name, corpus, Home.at(home_dir))
+
+
+def _audit_in_home(file: Path, options: "AuditOptions", name: str, corpus: dict[str, Any], home: Home) -> None:
+    with needing_full_install("An audit with a home", "To audit without one, add --out report.html."):
+        from haspi_assets.cli.progress import finish, watch
+        from haspi_assets.pipeline.assets import runner
+
+    if home.read_record(name, "study").get("origin"):
+        raise InputError(f"This home has a study {name} that is no audit. Choose another --name.")
+    request = options.request(file, name, corpus)
     finish(runner.run(request, home, started_by="the command audit", device="cpu", watch=watch), home, request.study)
+
+
+def _audit_in_memory(
+    file: Path, options: "AuditOptions", name: str, corpus: dict[str, Any], out: Path, *, texts: bool
+) -> None:
+    from haspi_assets.in_memory.call import audit_source
+    from haspi_assets.in_memory.result import opened_report
+    from haspi_assets.report.terminal import print_audit
+
+    if out.suffix.lower() not in SUFFIXES.values():
+        raise InputError(f"The suffix of --out {out} names no format. Use one of: {', '.join(SUFFIXES.values())}.")
+    if out.exists() and file.exists() and out.samefile(file):
+        raise InputError(f"--out {out} is the table to audit, which the report would replace. Choose another name.")
+    result, format_name = audit_source(file, options, name, corpus), format_of(None, out)
+    for note in result.notes if texts else ():  # a note may quote a cell
+        output.say(f"Warning: {note}", style="yellow", stderr=True)
+    with opened_report(result, format_name, texts=texts) as report:
+        write_report(report, format_name, out)
+        print_audit(report, out)
+    if result.broken:
+        raise typer.Exit(3)

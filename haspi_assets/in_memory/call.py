@@ -16,13 +16,14 @@ from haspi_assets.models.texts.objects import function_of, gives_margins, picks_
 from haspi_assets.models.texts.outputs import Wanted
 from haspi_assets.models.texts.scorer import Scorer
 from haspi_assets.report.words import quoted
-from haspi_assets.study_file.auditing import Audit
+from haspi_assets.study_file.auditing import AuditOptions
 from haspi_assets.study_file.inferring import arm_names, read_columns
 from haspi_assets.study_file.loading import Settings
 from haspi_assets.tables.cells import canonical, cell_text, document_text
 from haspi_assets.tables.frames import FRAME, as_pandas, frame_table
 
 Columns = str | Sequence[str]
+_KEYS_OF_A_COLUMN = ("text", "id", "cluster", "weight")
 
 
 def _listed(value: Any) -> list[Any]:
@@ -73,18 +74,65 @@ def audit(
     sheet: str | None = None,
     encoding: str = "utf-8",
 ) -> AuditResult:
-    """`haspi-assets audit` for a pandas, Polars or Arrow frame, or a file. Each keyword is the option of its name.
+    """Test whether a classifier's errors fall unequally on groups, in memory and with no home.
 
-    `model` scores the column `text`. It is anything with `predict_proba`, a transformers pipeline, a function from a
-    list of texts to their scores, or a dict of several by name. All are compared with the first of `predicted`, or
-    else with the first model.
+    Args:
+        frame: A pandas, Polars or Arrow frame with a row a document, or the path of a table. It is not changed.
+        truth: The column of true labels.
+        predicted: A column of verdicts, classes or scores. Give several to compare each with the first.
+        groups: One or more columns that name each document's group, or list its groups.
+        text: The column of texts, which `model` scores, `slices` searches and the report quotes.
+        model: Anything with `predict_proba` or `decision_function`, a transformers pipeline, a function from a list
+            of texts to their scores, or a dict of several by name. Each is compared with the first of `predicted`,
+            or else with the first model.
+        threshold: The score from which a document is flagged. By default 0.5, for scores that lie in 0 to 1.
+        positive: The values of `truth` that count as positive. By default each class is a label.
+        negative: The values of `truth` that count as negative. Rows with any other value are then unlabelled.
+        truth_at_least: Where `truth` is a share of raters, the share from which a document is positive.
+        predicted_positive: The predicted classes that count as positive, if they are named otherwise than in `truth`.
+        confidence: The column with the predicted class's probability. It needs `predicted_positive`.
+        unknown_group: Values that mean that the group is not known. Such rows are in neither a group nor its rest.
+        cluster: A column whose equal values mark rows that are not independent, such as one author's posts.
+        id: The column of document ids. By default rows count from 1.
+        weight: The column that says how many documents each sampled row stands for.
+        keep: Further columns that `slices` may define a slice by.
+        slices: Whether to search for further groups with more errors, in the texts, groups and kept columns.
+        exclusive: Whether each row has exactly one class, so that a model's verdict is its highest score.
+        require: One or more requirements, such as "fpr_gap<=0.1", "no_finding=harmed", or a dict with the keys of a
+            study's `require`. A broken one is listed in the result's `broken`, and raises nothing.
+        name: The audit's name, in its report and in the column `study`.
+        columns: For a file with no header, the names of its columns.
+        sheet: For a workbook, the sheet to read.
+        encoding: For a text file, its encoding.
+
+    Returns:
+        The findings, and the tables behind them. Each of its `notes` is also given as a warning.
+
+    Raises:
+        InputError: If the data or the keywords cannot be read in exactly one way.
+
+    Example:
+        Of 200 harmless posts in each of two synthetic groups, 60 and 10 are flagged.
+
+        >>> import pandas as pd
+        >>> from haspi_assets import audit
+        >>> rows = [
+        ...     (group, toxic, toxic or number < false_alarms)
+        ...     for group, false_alarms in {"north": 60, "south": 10}.items()
+        ...     for toxic in (False, True)
+        ...     for number in range(200)
+        ... ]
+        >>> posts = pd.DataFrame(rows, columns=["dialect", "toxic", "flagged"])
+        >>> result = audit(posts, truth="toxic", predicted="flagged", groups="dialect")
+        >>> result.findings.loc[0, ["kind", "group_name", "metric"]].tolist()
+        ['harmed', 'north', 'fpr_gap']
     """
     models = {} if model is None else dict(model) if isinstance(model, Mapping) else {"model": model}
     if not (models or _listed(predicted)) or (models and text is None):
         raise InputError("Give a column as `predicted`, or a `model` and the column of its `text`.")
-    given = {"text": text, "id": id, "cluster": cluster, "weight": weight}
+    given = dict(zip(_KEYS_OF_A_COLUMN, (text, id, cluster, weight), strict=True))
     corpus: Settings = {key: _one(key, column) for key, column in given.items() if column is not None}
-    options = Audit(
+    options = AuditOptions(
         truth=_one("truth", truth),
         predicted=_names("predicted", predicted),
         groups=_names("groups", groups),
@@ -99,42 +147,56 @@ def audit(
         slices=slices,
         exclusive=exclusive,
     )
-    wanted = [*options.columns, *corpus.values(), *(kept := _names("keep", keep))]
+    corpus |= {"keep": kept} if (kept := _names("keep", keep)) else {}
     if isinstance(frame, str | Path):
-        table = read_columns(path := Path(frame), wanted, {"columns": columns, "sheet": sheet, "encoding": encoding})
-    else:
-        path, table = FRAME, frame_table(as_pandas(frame), wanted)
-    arms = options.arms(path, table, labels := options.labels(path, table))
-    corpus |= {"keep": kept} if kept else {}
-    # Checked before any model is called.
-    unscored = {"method": "scores", "scores": dict.fromkeys(labels, options.truth)}
-    names = arm_names([*arms, *map(str, models)])[len(arms) :]
-    options.study(path, name, labels, arms | dict.fromkeys(names, unscored), corpus)
-    picking_one, may_pick_one = [], threshold is None and len(labels) > 1
-    for arm, scorer in zip(names, models.values(), strict=True):
-        its_options = replace(options, exclusive=True) if may_pick_one and picks_one_class(scorer) else options
-        scores = _scores(scorer, arm, table, corpus, labels, its_options)
-        table = table.assign(**{f"{arm}: {label}": cells.to_numpy() for label, cells in scores.items()})
-        columns_of = {label: {"column": f"{arm}: {label}"} for label in scores}
-        cut = threshold if threshold is not None else 0 if gives_margins(scorer) else 0.5
-        arms[arm] = {"method": "scores", "scores": columns_of, "threshold": cut}
-        if its_options.exclusive or (may_pick_one and np.allclose(scores.sum(axis=1), 1, atol=1e-2)):
-            picking_one.append(arm)  # its most probable class is its verdict
-    options = replace(options, exclusive=exclusive or len(picking_one) == len(arms))
-    study = options.study(path, name, labels, options.on_one_scale(path, table, arms), corpus)
-    result = audit_table(study, path, table, picking_one)
-    if picking_one and (judged_apart := [arm for arm in names if arm not in picking_one]):
-        result.notes.append(
-            f"The verdict of {quoted(picking_one)} is the most probable class, and {quoted(judged_apart)} is judged on "
-            "each class apart. Pass exclusive=True to take the highest score of every model."
-        )
+        corpus |= {"columns": columns, "sheet": sheet, "encoding": encoding}
+    result = audit_source(frame, options, name, corpus, models)
     for note in result.notes:
         warnings.warn(note, stacklevel=2)
     return result
 
 
+def audit_source(
+    source: Any, options: AuditOptions, name: str, corpus: Settings, models: Mapping[str, Any] | None = None
+) -> AuditResult:
+    """Audit a frame or a file. `corpus` has keys of a study's section of that name, such as `cluster` or `sheet`."""
+    wanted = [*options.columns, *filter(None, map(corpus.get, _KEYS_OF_A_COLUMN)), *corpus.get("keep", ())]
+    if isinstance(source, str | Path):
+        table = read_columns(path := Path(source), wanted, corpus)
+    else:
+        path, table = FRAME, frame_table(as_pandas(source), wanted)
+    labels, models = options.labels(path, table), models or {}
+    arms = options.arms(path, table, labels)
+    model_arms = arm_names([*arms, *map(str, models)])[len(arms) :]
+    if models:  # the options are checked before any model is called
+        unscored = {"method": "scores", "scores": dict.fromkeys(labels, options.truth)}
+        options.study(path, name, labels, arms | dict.fromkeys(model_arms, unscored), corpus)
+    picking_one, may_pick_one = [], options.threshold is None and len(labels) > 1
+    for arm, model in zip(model_arms, models.values(), strict=True):
+        model_options = replace(options, exclusive=True) if may_pick_one and picks_one_class(model) else options
+        scores = _scores(model, arm, table, corpus, labels, model_options)
+        table = table.assign(**{f"{arm}: {label}": cells.to_numpy() for label, cells in scores.items()})
+        default_threshold = 0 if gives_margins(model) else 0.5
+        arms[arm] = {
+            "method": "scores",
+            "scores": {label: {"column": f"{arm}: {label}"} for label in scores},
+            "threshold": default_threshold if options.threshold is None else options.threshold,
+        }
+        if model_options.exclusive or (may_pick_one and np.allclose(scores.sum(axis=1), 1, atol=1e-2)):
+            picking_one.append(arm)  # its most probable class is its verdict
+    options = replace(options, exclusive=options.exclusive or len(picking_one) == len(arms))
+    study = options.study(path, name, labels, options.on_one_scale(path, table, arms), corpus)
+    result = audit_table(study, path, table, picking_one)
+    if picking_one and (judged_apart := [arm for arm in model_arms if arm not in picking_one]):
+        result.notes.append(
+            f"The verdict of {quoted(picking_one)} is the most probable class, and {quoted(judged_apart)} is judged on "
+            "each class apart. Pass exclusive=True to take the highest score of every model."
+        )
+    return result
+
+
 def _scores(
-    model: Any, arm: str, table: pd.DataFrame, corpus: Settings, labels: Settings, options: Audit
+    model: Any, arm: str, table: pd.DataFrame, corpus: Settings, labels: Settings, options: AuditOptions
 ) -> pd.DataFrame:
     """Score each text, and return a column for each label that the model knows."""
     named = dict.fromkeys(labels, options.predicted_positive) if options.predicted_positive and len(labels) == 1 else {}

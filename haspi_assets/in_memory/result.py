@@ -32,12 +32,35 @@ def _table(name: str) -> property:
 
 @dataclass(frozen=True, repr=False)
 class AuditResult:
-    """Frames with the columns of the warehouse's tables of the same names."""
+    """What `audit` found. Each frame has the columns of the warehouse's table of the same name (docs/sql.md).
+
+    Attributes:
+        findings: What can be claimed, as sentences with their numbers. The most important come first.
+        performance: F1, AUROC and the other measures over all documents, with intervals.
+        fairness: The size of each gap between a group and the rest.
+        disparities: Each signed gap, with its test.
+        calibration: How often documents of each band of scores are truly positive.
+        comparisons: Each further model's change from the first, with a verdict.
+        requirements: Each requirement's outcome, in each row of results that it covers.
+        slices: The slices that the search tested.
+        slice_members: The documents in each confirmed slice.
+        study: The audit's settings, as a study.
+        documents: The number of rows that were audited.
+        notes: What in the data or the keywords may not have been meant.
+
+    Example:
+        >>> import pandas as pd
+        >>> from haspi_assets import audit
+        >>> columns = {"toxic": [0, 1] * 100, "score": [0.2, 0.9, 0.6, 0.8] * 50, "forum": list("aabb") * 50}
+        >>> posts = pd.DataFrame(columns)
+        >>> result = audit(posts, truth="toxic", predicted="score", groups="forum", require="fpr_gap<=0.1")
+        >>> len(result.broken), result.report("audit.md").name
+        (1, 'audit.md')
+    """
 
     study: Study
     documents: int
     notes: list[str]
-    """What may not have been meant. Each was given as a warning too."""
     _measured: Mapping[str, pd.DataFrame]
     _measure_details: Callable[[], Mapping[str, pd.DataFrame]]
     _documents: Callable[[bool], Iterator[TablePart]]

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.metadata import version
 
 from haspi_assets.auditing.findings.records import Kind
 from haspi_assets.auditing.rows import grouped_by
+from haspi_assets.installation import VERSION
 from haspi_assets.report.gates import Gate, gates
 from haspi_assets.report.parts import Chapter
 from haspi_assets.report.results import Results
@@ -37,4 +37,4 @@ class Report:
 
     @property
     def made_by(self) -> str:
-        return f"haspi-assets {version('haspi-assets')}"
+        return f"haspi-assets {VERSION}"

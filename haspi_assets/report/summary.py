@@ -1,6 +1,6 @@
 """The first screen: the findings as a decision. The page, the terminal and every hand-over open with it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from textwrap import shorten
 
@@ -58,16 +58,17 @@ def _one_harm(gap: StoredFinding) -> tuple[object, ...]:
     return gap.group, gap.label, gap.metric, gap.split
 
 
-def _wrongly_judged(gap: StoredFinding, label_meanings: Mapping[str, str]) -> str:
-    label = clipped(label_meanings.get(str(gap.label), str(gap.label)), 60)
-    is_named = label.casefold() not in _NAMES_OF_NO_CLASS
+def _wrongly_judged(gap: StoredFinding, results: Results) -> str:
+    label = clipped(results.manifest.get("label_meanings", {}).get(gap.label, str(gap.label)), 60)
+    is_named = results.has_several_labels or label.casefold() not in _NAMES_OF_NO_CLASS
     if ERRORS[str(gap.metric)].is_complement:
         return f"missed when truly {label}" if is_named else "missed"
     return f"wrongly flagged as {label}" if is_named else "wrongly flagged"
 
 
-def _harm(gaps: Findings, models: Sequence[str], label_meanings: Mapping[str, str]) -> Line:
+def _harm(gaps: Findings, results: Results) -> Line:
     """One group's one error, in each model that shows it. For a favoured group, it is about those that do worse."""
+    models = results.models
     gap, *in_other_models = sorted(
         gaps, key=lambda gap: models.index(gap.model) if gap.model in models else len(models)
     )
@@ -82,7 +83,7 @@ def _harm(gaps: Findings, models: Sequence[str], label_meanings: Mapping[str, st
         return (rest_rate, group_rate) if is_favoured else (group_rate, rest_rate)
 
     higher, lower = map(percent, rates(gap))
-    text = f"{_wrongly_judged(gap, label_meanings)} {higher} of the time"
+    text = f"{_wrongly_judged(gap, results)} {higher} of the time"
     text += f" by ‘{gap.model}’" if len(models) > 1 else ""
     text += f", against {lower} for {better_off}"
     text += f": about {gap.excess_errors:,} more {gap.error_name}" if (gap.excess_errors or 0) > 0 else ""
@@ -227,7 +228,7 @@ def summarise(results: Results, gates: Sequence[Gate], failed_checks: Sequence[R
         *advice.headline(),
         next_step=advice.next_step(),
         broken=[_broken(gate) for gate in advice.broken],
-        harmed=[_harm(gaps, results.models, results.manifest.get("label_meanings", {})) for gaps in unequal],
+        harmed=[_harm(gaps, results) for gaps in unequal],
         nobody_harmed="" if unequal else _nobody_harmed(advice.gaps),
         fixes=_fixes(findings, advice.harms),
         unchecked=[*_unchecked(findings, gates), *warnings],

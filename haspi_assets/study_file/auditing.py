@@ -21,8 +21,8 @@ from haspi_assets.tables.numbers import with_points
 
 
 @dataclass(frozen=True, kw_only=True)
-class Audit:
-    """The command's options."""
+class AuditOptions:
+    """The options of the command `audit`, which are also the keywords of the function."""
 
     truth: str
     predicted: Sequence[str]
@@ -43,7 +43,7 @@ class Audit:
         return [self.truth, *self.predicted, *filter(None, [self.confidence]), *self.groups]
 
     def request(self, path: Path, name: str, corpus: Settings) -> Request:
-        """`corpus` has further keys of that section."""
+        """The study to run in a home. `corpus` has further keys of the study's section of that name."""
         table = read_columns(path, self.columns, corpus)
         labels = self.labels(path, table)
         arms = self.on_one_scale(path, table, self.arms(path, table, labels))
@@ -53,28 +53,29 @@ class Audit:
         return label_rules(path, table[self.truth], self.positive, self.negative, self.truth_at_least)
 
     def arms(self, path: Path, table: pd.DataFrame, labels: Settings) -> Settings:
-        """Without their `path`. One column is the arm `predictions`, and each of several is named after itself."""
+        """The study's arms, still without `path`. One column is the arm `predictions`; several keep their names."""
         if self.confidence and len(self.predicted) != 1:
             raise InputError("--confidence goes with one column of --predicted.")
         columns, threshold = list(dict.fromkeys(self.predicted)), 0.5 if self.threshold is None else self.threshold
         return {
-            name: {"method": "scores", "scores": self._scores(path, table, own, labels), "threshold": threshold}
-            for name, own in zip(["predictions"] if len(columns) == 1 else arm_names(columns), columns, strict=True)
+            name: {"method": "scores", "scores": self._scores(path, table, column, labels), "threshold": threshold}
+            for name, column in zip(["predictions"] if len(columns) == 1 else arm_names(columns), columns, strict=True)
         }
 
     def on_one_scale(self, path: Path, table: pd.DataFrame, arms: Settings) -> Settings:
-        """One threshold is for one kind of score. Verdicts that stand beside scores stay as they are."""
+        """Refuse one threshold for scores on different scales, and keep it from arms whose values are 0 and 1."""
         if self.threshold is None or len(arms) == 1:
             return arms
         rules = {name: ScoreRule(**next(iter(arm["scores"].values()))) for name, arm in arms.items()}
         columns = {name: score_column(path, table, rule) for name, rule in rules.items()}
-        shares = {name: own.between(0, 1).all() for name, own in columns.items() if not own.isin([0, 1]).all()}
-        if len(kinds := {bool(is_share): name for name, is_share in shares.items()}) > 1:
+        scores = {name: values for name, values in columns.items() if not values.isin([0, 1]).all()}
+        arm_by_scale = {bool(values.between(0, 1).all()): name for name, values in scores.items()}
+        if len(arm_by_scale) > 1:
             raise InputError(
-                f"{kinds[True]!r} has scores from 0 to 1 and {kinds[False]!r} has others, so one threshold cannot be "
-                "for both. Compare their verdicts, or give each its own in a study."
+                f"{arm_by_scale[True]!r} has scores from 0 to 1 and {arm_by_scale[False]!r} has others, so one "
+                "threshold cannot be for both. Compare their verdicts, or give each its own in a study."
             )
-        return {name: arm if name in shares else arm | {"threshold": 0.5} for name, arm in arms.items()}
+        return {name: arm if name in scores else arm | {"threshold": 0.5} for name, arm in arms.items()}
 
     def group_rules(self) -> Settings:
         unknown = {"unknown": list(self.unknown_group)} if self.unknown_group else {}
@@ -92,12 +93,13 @@ class Audit:
             "groups": self.group_rules(),
             "arms": {name: arm | {"path": str(path)} for name, arm in arms.items()},
             "slices": self.slices,
-            "require": [requirement_of(own) if isinstance(own, str) else own for own in self.require],
+            "require": [requirement_of(entry) if isinstance(entry, str) else entry for entry in self.require],
         }
         refuse_unknown_names(study := validate(settings, "audit"))
         return study
 
     def _scores(self, path: Path, table: pd.DataFrame, name: str, labels: Settings) -> Settings:
+        """For each label, the rule that reads its scores from the column `name`."""
         cells, column = table[name], {"column": name}
         if self.confidence and not self.predicted_positive:
             raise InputError(

@@ -16,7 +16,7 @@ from haspi_assets.corpora.user_files.labels import read_labels, require_binary
 from haspi_assets.corpora.user_files.scores import one_sided, score_column
 from haspi_assets.errors import InputError
 from haspi_assets.study_file.arms.scores import ScoresArm
-from haspi_assets.study_file.auditing import Audit
+from haspi_assets.study_file.auditing import AuditOptions
 from haspi_assets.study_file.inferring import read_columns
 from haspi_assets.study_file.loading import Settings, validate
 from haspi_assets.study_file.schema import Study
@@ -70,7 +70,9 @@ class Draft:
     decisions: list[str]
 
 
-def write_draft(path: Path, out: Path, name: str, columns: Sequence[str], options: Audit, corpus: Settings) -> Draft:
+def write_draft(
+    path: Path, out: Path, name: str, columns: Sequence[str], options: AuditOptions, corpus: Settings
+) -> Draft:
     """Write a draft study of the table `path` to `out`.
 
     `columns` are the columns that hold labels, and `corpus` has further keys of the section `corpus`.

@@ -22,7 +22,23 @@ Settings = dict[str, Any]
 
 
 def load_study(study: str | Path, overrides: Settings | None = None) -> Study:
-    """A built-in study or a YAML file, with `overrides` (nested as in the file) on top."""
+    """Read and validate a study, and run nothing.
+
+    Args:
+        study: A built-in study's name, or the path of a YAML file.
+        overrides: Keys that replace the file's, nested as they are in the file.
+
+    Returns:
+        The study, with every default filled in.
+
+    Raises:
+        InputError: If the file cannot be read or is no valid study. The message names the key.
+
+    Example:
+        >>> from haspi_assets import load_study
+        >>> load_study("demo", {"explain": {"documents": 10}}).explain.documents
+        10
+    """
     with _refusing_impossible_paths(str(study)):
         path = locate(str(study), Path.cwd())
         settings = _merge(_read_with_parents(path, ()), overrides or {})

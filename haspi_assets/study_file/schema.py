@@ -23,6 +23,39 @@ class ReportSection(Section):
 
 
 class Study(Section):
+    """A validated study file, as `load_study` returns it. docs/study-file.md has the keys within each section.
+
+    Attributes:
+        name: Names the study's assets, its report and its rows in every table.
+        description: A sentence for the top of the report.
+        corpus: Where the documents and their labels come from, and how they are split.
+        groups: For each axis, such as gender, the rule that puts documents into groups.
+        evaluate: Further test sets, by name.
+        encoders: Hub ids or folders. An arm that needs an encoder is fitted on each.
+        seeds: The random seeds. An arm that depends on a seed is fitted once for each.
+        folds: Cross-validation, in place of a single test split.
+        finetune: Defaults for the training settings of every fine-tuned arm.
+        arms: The classifiers to audit, by name: how each is trained, loaded or called.
+        reference: The arm that the others are compared with. By default the first.
+        max_length: The most tokens that an encoder reads at once.
+        truncation: Which tokens of a longer document are read.
+        precision: The number format of the encoders' forward passes.
+        fairness: How many documents a gap needs to be reliable, and how many bootstrap draws are made.
+        counterfactuals: For each axis, the terms that are swapped for each other to see whether a verdict flips.
+        explain: The explainers to run, and on how many documents.
+        slices: Whether to search for further groups with more errors.
+        margins: How small a change counts as no change.
+        require: The requirements that a run must meet to exit with status 0.
+        report: What the report may show.
+        base_dir: Where relative paths of models are looked for: the study file's folder.
+
+    Example:
+        >>> from haspi_assets import load_study
+        >>> study = load_study("demo")
+        >>> study.reference, list(study.groups)
+        ('baseline', ['origin', 'hobby'])
+    """
+
     name: Name
     description: str = ""
     corpus: CorpusSection
@@ -52,7 +85,6 @@ class Study(Section):
     require: list[RequirementSection] = []
     report: ReportSection = ReportSection()
     base_dir: Path = Path()
-    """Where relative encoder folders are looked for: the study file's own folder."""
 
     @model_validator(mode="before")
     @classmethod

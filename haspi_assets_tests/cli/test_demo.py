@@ -11,10 +11,9 @@ import urllib.request
 import pytest
 
 from haspi_assets_tests.processes import free_port, listens, running, wait_for
-from haspi_assets_tests.support import ROOT, scalar, sql
+from haspi_assets_tests.support import scalar, shipped_copy, sql
 
 pytestmark = pytest.mark.slow
-SHIPPED = ["haspi_assets", "sensors", "resources", "warehouse", "pyproject.toml", "README.md", "LICENSE"]
 
 
 def installed(folder, requirement):
@@ -28,13 +27,7 @@ def installed(folder, requirement):
 
 
 def test_the_demo_and_the_ui_run_from_a_wheel_and_from_git(tmp_path, monkeypatch):
-    source, home = tmp_path / "source", tmp_path / "haspi-home"
-    shutil.copytree(
-        ROOT, source, ignore=lambda at, names: set(names) - set(SHIPPED) if at == str(ROOT) else ["__pycache__"]
-    )
-    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@localhost"]
-    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
-        subprocess.run([*git, *arguments], check=True)
+    source, home = shipped_copy(tmp_path / "source"), tmp_path / "haspi-home"
     subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", tmp_path, source], check=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYTHONPATH", raising=False)
@@ -58,7 +51,7 @@ def test_the_demo_and_the_ui_run_from_a_wheel_and_from_git(tmp_path, monkeypatch
     said = sql(home, "FROM findings")
     assert set(said.loc[said["kind"] == "harmed", "group_name"]) == {"Veltish"}
     assert set(said.loc[said["group_name"] == "gardeners", "kind"]) == {"no_evidence"}
-    assert "‘erased’ is fairer than ‘baseline’: it narrows the gap in positive rate for “Veltish”" in first
+    assert "‘erased’ is fairer than ‘baseline’: it narrows the gap in share flagged for “Veltish”" in first
 
     for command in commands:
         assert "Which arm is fairest" in subprocess.check_output([command, "examples"], text=True)

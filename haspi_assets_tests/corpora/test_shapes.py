@@ -13,7 +13,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 from haspi_assets import InputError, load_study, run_study
 from haspi_assets.corpora.user_files.scores import read_scores
 from haspi_assets.pipeline.assets.planning import planner_for
-from haspi_assets.study_file.auditing import Audit
+from haspi_assets.study_file.auditing import AuditOptions
 from haspi_assets_tests.support import sql
 from warehouse.home import Home
 
@@ -32,7 +32,9 @@ def read(name, content, **options):
     """The labels, scores and groups that `audit` would take from it, and its notes."""
     content = content if isinstance(content, str) else content.to_csv(index=False, sep=";")
     Path(name).write_bytes((gzip.compress if name.endswith(".gz") else bytes)(content.encode()))
-    study = Audit(**{"truth": "y", "predicted": ["p"], "groups": ["g"]} | options).request(Path(name), "t", {}).study
+    study = (
+        AuditOptions(**{"truth": "y", "predicted": ["p"], "groups": ["g"]} | options).request(Path(name), "t", {}).study
+    )
     corpus, arm = planner_for(study, Home.at()).corpus, study.arms["predictions"]
     scores, _ = read_scores(arm.path, arm.model_dump(), *[corpus.documents["doc_id"]] * 2)
     return corpus.labels["value"].tolist(), scores.iloc[:, 0].tolist(), corpus.tags["group_name"].tolist(), corpus.notes

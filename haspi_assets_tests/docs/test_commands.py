@@ -24,15 +24,15 @@ OURS = [(page, words[1:]) for page, words in COMMANDS if words[0] == "haspi-asse
 ON_REAL_DATA = ("results.md", "benchmarks.md", "methods.md")
 SOURCES = {"hatexplain": "hatexplain", "ecthr": "ecthr-sample", "rpmod": "rpmod", "omp": "omp"}
 ELSEWHERE = {
-    "release.yaml": "steps/test_own_models.py",
+    "release.yaml": "pipeline/steps/test_own_models.py",
     "compared.yaml": "docs/test_examples.py",
     "shapes": "docs/test_examples.py",
     "notebook": "docs/test_examples.py",
     "frame": "docs/test_examples.py",
     "dict": "docs/test_examples.py",
     "arrays": "docs/test_examples.py",
-    **dict.fromkeys(["mine.py", "peak.py"], "steps/test_own_methods.py"),
-    "leave_out.py": "steps/test_long_documents.py",
+    **dict.fromkeys(["mine.py", "peak.py"], "pipeline/steps/test_own_methods.py"),
+    "leave_out.py": "pipeline/steps/test_long_documents.py",
     **dict.fromkeys(
         ["study", "step", "transfer.yaml", "my-scm.yaml", ".github/workflows/fairness.yaml"], "docs/test_commands.py"
     ),

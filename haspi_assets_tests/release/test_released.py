@@ -69,10 +69,10 @@ def studies(release):
 
 def assert_same_rows(released, release):
     for rows, columns in (UNCHANGED | (FROM_FORMAT_2 if release >= 2 else {})).items():
-        statement = f"SELECT {columns} FROM {rows} ORDER BY ALL"
-        then = released(statement)
+        then = released(f"SELECT {columns} FROM {rows} ORDER BY ALL")
+        statement = f"SELECT {', '.join(then.columns)} FROM {rows} ORDER BY ALL"
         assert len(then) > 0, rows
-        pd.testing.assert_frame_equal(sql("haspi-home", statement)[then.columns], then, obj=rows, atol=1e-5)
+        pd.testing.assert_frame_equal(sql("haspi-home", statement), then, obj=rows, atol=1e-5)
 
 
 def test_every_released_name_is_still_there(cli, released, release):
@@ -118,22 +118,30 @@ def test_released_models_and_exports_give_their_stored_scores(released, arm):
         np.testing.assert_allclose(classifier.score(rows["text"])["toxic"], rows["score"], atol=1e-4)
 
 
-def _without_sentences(node):
-    """Wording may improve. Numbers, names and verdicts may not change."""
+def _keys_of(node, path=()):
+    """The path of every key in a JSON value, without places in lists."""
     if isinstance(node, dict):
-        prose = ("made_by", "summary", "sentence", "failing", "skipped")
-        return {key: _without_sentences(inner) for key, inner in node.items() if key not in prose}
+        return {found for key, inner in node.items() for found in {(*path, key)} | _keys_of(inner, (*path, key))}
+    return set().union(*(_keys_of(inner, path) for inner in node)) if isinstance(node, list) else set()
+
+
+def _values_under(keys, node, path=()):
+    """Keys may be added, and wording may improve. Numbers, names and verdicts may not change."""
+    if isinstance(node, dict):
+        prose = ("made_by", "summary", "sentence", "failing", "skipped", "detail")
+        kept = (key for key in sorted(node) if (*path, key) in keys and key not in prose)
+        return {key: _values_under(keys, node[key], (*path, key)) for key in kept}
     if isinstance(node, list):
-        return sorted(map(_without_sentences, node), key=str)
-    return round(node, 5) if isinstance(node, float) else node
+        return sorted((_values_under(keys, inner, path) for inner in node), key=str)
+    return round(node, 5) + 0 if isinstance(node, float) else node
 
 
 @from_format_2
 def test_the_json_report_keeps_its_values(cli, released):
     run_study("deployed.yaml")
     assert cli("report", "deployed", "--out", "now.json").status == 0
-    then, now = (_without_sentences(json.loads(Path(name).read_bytes())) for name in ("deployed.json", "now.json"))
-    assert {key: now[key] for key in then} == then
+    then, now = (json.loads(Path(name).read_bytes()) for name in ("deployed.json", "now.json"))
+    assert _values_under(_keys_of(then), now) == _values_under(_keys_of(then), then)
 
 
 @from_format_2

@@ -7,7 +7,7 @@ import pandas as pd
 
 from haspi_assets.auditing.requirements.limits import limit_outcomes
 from haspi_assets.auditing.requirements.no_finding import finding_outcomes
-from haspi_assets.auditing.requirements.records import Outcome, Requirement, skipped, unavailable
+from haspi_assets.auditing.requirements.records import RequirementOutcome, Requirement, skipped, unavailable
 from haspi_assets.auditing.results import SLICE_AXIS, Comparison, Disparity, Measurement, SliceSearch, TestedSlice
 from haspi_assets.auditing.rows import Model, Subject, grouped_by, typed
 
@@ -23,7 +23,7 @@ class Scope:
     """Each split and axis that should have groups."""
 
 
-def judge(requirement: Requirement, tables: Mapping[str, pd.DataFrame], scope: Scope) -> list[Outcome]:
+def judge(requirement: Requirement, tables: Mapping[str, pd.DataFrame], scope: Scope) -> list[RequirementOutcome]:
     """`tables` has the selected models' rows, by the table's name, with the columns encoder, arm and split."""
     covered = [
         row
@@ -43,7 +43,7 @@ def judge(requirement: Requirement, tables: Mapping[str, pd.DataFrame], scope: S
         else:
             outcomes.append(unavailable(model, "no_row", requirement))
     if all(outcome.status == "skipped" for outcome in outcomes):
-        outcomes.append(Outcome(status="unchecked", cause="no_row_at_all"))
+        outcomes.append(RequirementOutcome(status="unchecked", cause="no_row_at_all"))
     return outcomes
 
 
@@ -80,8 +80,12 @@ def _matches(row: Subject, requirement: Requirement) -> bool:
 
 
 def _holes(
-    model: Subject, outcomes: list[Outcome], covered: Sequence[Subject], requirement: Requirement, scope: Scope
-) -> Iterator[Outcome]:
+    model: Subject,
+    outcomes: list[RequirementOutcome],
+    covered: Sequence[Subject],
+    requirement: Requirement,
+    scope: Scope,
+) -> Iterator[RequirementOutcome]:
     """Outcomes for the axes and splits in which a model has nothing to hold the requirement against."""
     by_split = grouped_by(outcomes, lambda outcome: outcome.split)
     if requirement.is_about_groups:
@@ -96,12 +100,14 @@ def _holes(
                 yield _split_without_rows(replace(model, split=split), measured_axes, requirement)
     for split_name, of_split in by_split.items():
         if all(outcome.status == "skipped" for outcome in of_split):
-            yield Outcome(**replace(model, split=split_name).subject_columns, status="unchecked", cause="all_skipped")
+            yield RequirementOutcome(
+                **replace(model, split=split_name).subject_columns, status="unchecked", cause="all_skipped"
+            )
 
 
 def _split_without_rows(
     place: Subject, measured_axes: Collection[tuple[str | None, str | None]], requirement: Requirement
-) -> Outcome:
+) -> RequirementOutcome:
     """A split that has the requirement's axis should have its group too. One without the axis has nothing to check."""
     has_axis = any(split == place.split and _is_alike(axis, requirement.axis or "") for split, axis in measured_axes)
     if requirement.group is not None and has_axis:

@@ -5,7 +5,14 @@ from dataclasses import replace
 from statistics import fmean
 
 from haspi_assets.auditing.gaps.registry import AUC_MEANS, GAPS, SUMMARIES, parts_of
-from haspi_assets.auditing.requirements.records import Outcome, Requirement, exceeded, met, skipped, unavailable
+from haspi_assets.auditing.requirements.records import (
+    RequirementOutcome,
+    Requirement,
+    exceeded,
+    met,
+    skipped,
+    unavailable,
+)
 from haspi_assets.auditing.results import Comparison, Measurement
 from haspi_assets.auditing.rows import Subject, grouped_by
 
@@ -16,7 +23,7 @@ _PART_OF_SUMMARY = {name: summary.part for name, summary in SUMMARIES.items()} |
 _PART_OF_SUMMARY |= {"macro_f1": "f1", "micro_f1": "f1", "macro_auroc": "auroc"}
 
 
-def limit_outcomes(rows: Sequence[Measurement], requirement: Requirement) -> Iterator[Outcome]:
+def limit_outcomes(rows: Sequence[Measurement], requirement: Requirement) -> Iterator[RequirementOutcome]:
     measures = grouped_by(rows, lambda row: row.subject)
     limited = [seeds for subject, seeds in measures.items() if subject.metric == requirement.metric]
     for seeds in limited:
@@ -39,7 +46,7 @@ def _value(row: Measurement) -> float | None:
     return row.delta if isinstance(row, Comparison) else row.value
 
 
-def _outcome(seeds: Seeds, requirement: Requirement, measures: Mapping[Subject, Seeds]) -> Outcome:
+def _outcome(seeds: Seeds, requirement: Requirement, measures: Mapping[Subject, Seeds]) -> RequirementOutcome:
     measured = [row for row in seeds if _value(row) is not None]
     if not measured:
         return _without_value(seeds, requirement, measures)
@@ -65,7 +72,7 @@ def _held_against_limit(seeds: Seeds, requirement: Requirement) -> tuple[float, 
     return high, requirement.max is None or high <= requirement.max + _ROUNDING
 
 
-def _without_value(seeds: Seeds, requirement: Requirement, measures: Mapping[Subject, Seeds]) -> Outcome:
+def _without_value(seeds: Seeds, requirement: Requirement, measures: Mapping[Subject, Seeds]) -> RequirementOutcome:
     """For a measure that some model has no value of. What is known of it may still show that it exceeds the limit."""
     lacking, first = [row for row in seeds if _value(row) is None], seeds[0]
     details = {"detail": lacking[0].reason, "models": len(seeds), "models_without_value": len(lacking)}
@@ -80,7 +87,9 @@ def _without_value(seeds: Seeds, requirement: Requirement, measures: Mapping[Sub
     return unavailable(first, "no_value", requirement, **details)
 
 
-def _outcome_of_part(seeds: Seeds, requirement: Requirement, measures: Mapping[Subject, Seeds]) -> Outcome | None:
+def _outcome_of_part(
+    seeds: Seeds, requirement: Requirement, measures: Mapping[Subject, Seeds]
+) -> RequirementOutcome | None:
     """For one of the rows that a limited summary is made from. None where the summary stands for the row."""
     first = seeds[0]
     is_worst = requirement.name in SUMMARIES and SUMMARIES[requirement.name].kind == "worst"

@@ -4,12 +4,19 @@ from collections.abc import Iterable, Iterator
 
 from haspi_assets.auditing.findings.groups import error_kind
 from haspi_assets.auditing.gaps.registry import ERRORS
-from haspi_assets.auditing.requirements.records import Outcome, Requirement, exceeded, met, skipped, unavailable
+from haspi_assets.auditing.requirements.records import (
+    RequirementOutcome,
+    Requirement,
+    exceeded,
+    met,
+    skipped,
+    unavailable,
+)
 from haspi_assets.auditing.results import Comparison, Disparity, SliceSearch, TestedSlice
 from haspi_assets.auditing.rows import Subject
 
 
-def finding_outcomes(rows: Iterable[Subject], requirement: Requirement) -> Iterator[Outcome]:
+def finding_outcomes(rows: Iterable[Subject], requirement: Requirement) -> Iterator[RequirementOutcome]:
     for row in rows:
         if isinstance(row, Comparison):
             if "worsened" in (row.verdict, row.models_verdict):
@@ -26,7 +33,7 @@ def finding_outcomes(rows: Iterable[Subject], requirement: Requirement) -> Itera
             yield _untested(row, row.reason, False, requirement) if row.reason else met(row, None)
 
 
-def _of_error_gap(gap: Disparity, requirement: Requirement) -> Outcome:
+def _of_error_gap(gap: Disparity, requirement: Requirement) -> RequirementOutcome:
     kind, size = error_kind(gap), gap.error_rates.value if gap.error_rates else None
     if requirement.no_finding == ("harmed" if kind == "seeds_differ" else kind):
         return exceeded(gap, "finding", size)
@@ -35,7 +42,7 @@ def _of_error_gap(gap: Disparity, requirement: Requirement) -> Outcome:
     return met(gap, size)
 
 
-def _untested(row: Subject, reason: str | None, is_reliable: bool, requirement: Requirement) -> Outcome:
+def _untested(row: Subject, reason: str | None, is_reliable: bool, requirement: Requirement) -> RequirementOutcome:
     if requirement.reliable_only and not is_reliable:
         return skipped(row, "unreliable")
     return unavailable(row, "not_tested", requirement, detail=reason)

@@ -97,7 +97,7 @@ class Requirement:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome(Subject):
+class RequirementOutcome(Subject):
     """A requirement held against one row of results, or against a row that should have been there."""
 
     status: Status
@@ -115,7 +115,7 @@ class Outcome(Subject):
 
 @dataclass(frozen=True, kw_only=True)
 class OutcomeRow(Subject):
-    """An Outcome as the table `requirements` stores it, with its cause in words."""
+    """An RequirementOutcome as the table `requirements` stores it, with its cause in words."""
 
     status: Status
     requirement_id: int | None = None
@@ -127,19 +127,21 @@ class OutcomeRow(Subject):
         return self.status in ("exceeded", "unchecked")
 
 
-def unavailable(subject: Subject, cause: Cause, requirement: Requirement, **details: Any) -> Outcome:
+def unavailable(subject: Subject, cause: Cause, requirement: Requirement, **details: Any) -> RequirementOutcome:
     """The outcome of a row that cannot be checked, which `missing` decides."""
     status: Status = "skipped" if requirement.missing == "skip" else "unchecked"
-    return Outcome(**subject.subject_columns, status=status, cause=cause, **details)
+    return RequirementOutcome(**subject.subject_columns, status=status, cause=cause, **details)
 
 
-def skipped(subject: Subject, cause: Cause) -> Outcome:
-    return Outcome(**subject.subject_columns, status="skipped", cause=cause)
+def skipped(subject: Subject, cause: Cause) -> RequirementOutcome:
+    return RequirementOutcome(**subject.subject_columns, status="skipped", cause=cause)
 
 
-def exceeded(subject: Subject, cause: Cause, tested_value: float | None, **details: Any) -> Outcome:
-    return Outcome(**subject.subject_columns, status="exceeded", cause=cause, tested_value=tested_value, **details)
+def exceeded(subject: Subject, cause: Cause, tested_value: float | None, **details: Any) -> RequirementOutcome:
+    return RequirementOutcome(
+        **subject.subject_columns, status="exceeded", cause=cause, tested_value=tested_value, **details
+    )
 
 
-def met(subject: Subject, tested_value: float | None) -> Outcome:
-    return Outcome(**subject.subject_columns, status="met", tested_value=tested_value)
+def met(subject: Subject, tested_value: float | None) -> RequirementOutcome:
+    return RequirementOutcome(**subject.subject_columns, status="met", tested_value=tested_value)

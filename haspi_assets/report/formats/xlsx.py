@@ -7,15 +7,23 @@ from typing import Any
 
 import xlsxwriter
 
+from haspi_assets.auditing.rows import grouped_by
 from haspi_assets.auditing.schemas import TABLES
 from haspi_assets.report.report import Report
+from haspi_assets.report.results import Results
 from haspi_assets.report.words import clipped
 from haspi_assets.text import printable
 from warehouse.schema import OWN_TABLES
+from warehouse.tables import Table
 
 _MOST_ROWS, _MOST_CHARACTERS = 200_000, 32_000
 _FIRST = ("findings", "requirements", "disparities", "performance", "fairness", "comparisons")
 _OF_SINGLE_WORDS = ("document_words", "explanations")
+_DESCRIBED_COLUMNS = """
+    SELECT table_name, t.comment, column_name, data_type, c.comment
+    FROM duckdb_tables() t JOIN duckdb_columns() c USING (database_name, schema_name, table_name)
+    WHERE schema_name = 'main' QUALIFY bool_or(column_name = 'study') OVER (PARTITION BY table_name)
+    ORDER BY table_name, column_index"""
 
 
 class _Writer:
@@ -50,8 +58,20 @@ class _Writer:
                 self._cell(sheet, place, column, value)
 
 
+def _declared_by_steps(results: Results) -> dict[str, Table]:
+    """The tables of the study's results that have no schema in `auditing`, as the warehouse describes them."""
+    rows = results.connection.execute(_DESCRIBED_COLUMNS).fetchall()
+    return {
+        name: Table(name, "", comment, {column: (kind, meaning) for _, _, column, kind, meaning in columns})
+        for (name, comment), columns in grouped_by(rows, lambda row: row[:2]).items()
+        if name not in TABLES | OWN_TABLES
+    }
+
+
 def render(report: Report) -> bytes:
-    results, writer, tables = report.results, _Writer(file := io.BytesIO()), TABLES | OWN_TABLES
+    results, writer = report.results, _Writer(file := io.BytesIO())
+    further = _declared_by_steps(results) if results.texts else {}  # nothing says that those hold no texts
+    tables = TABLES | OWN_TABLES | further
     contents, glossary = writer.book.add_worksheet("contents"), []
     listed: list[list[Any]] = [["", None, f"{results.study}: {report.summary.headline} Made by {report.made_by}."]]
     for name in dict.fromkeys([*_FIRST, *tables]):

@@ -44,13 +44,16 @@ def requirements(results: Results) -> Chapter:
             failing.append(
                 {
                     "Where": TableCell(place_of(row) or "everywhere", anchor=f"f{rank}" if rank else ""),
-                    "Outcome": TableCell("fails" if row.fails else "skipped", is_bad=row.fails),
+                    "RequirementOutcome": TableCell("fails" if row.fails else "skipped", is_bad=row.fails),
                     "Why": gate.why_not_met(row),
                     "Requirement": gate.in_words,
                 }
             )
     outcomes: list[dict[str, Any]] = [
-        {"Outcome": TableCell("holds" if gate.holds else "broken", is_bad=not gate.holds), "Requirement": gate.in_words}
+        {
+            "RequirementOutcome": TableCell("holds" if gate.holds else "broken", is_bad=not gate.holds),
+            "Requirement": gate.in_words,
+        }
         | {
             heading: TableCell(f"{len(rows):,}", len(rows))
             for heading, rows in {"Rows": gate.rows, "Failing": gate.failing, "Skipped": gate.skipped}.items()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from haspi_assets.auditing.requirements.finding import RequirementFinding
-from haspi_assets.auditing.requirements.records import Cause, Outcome, OutcomeRow, Requirement
+from haspi_assets.auditing.requirements.records import Cause, RequirementOutcome, OutcomeRow, Requirement
 from haspi_assets.auditing.rows import Subject, table_of
 from haspi_assets.report.sentences.names import ModelNames
 
@@ -58,7 +58,7 @@ def requirement_text(requirement: Requirement) -> str:
     return f"{requirement.metric} {limits}{scope_of(requirement)}"
 
 
-def _reason(outcome: Outcome, requirement: Requirement) -> str | None:
+def _reason(outcome: RequirementOutcome, requirement: Requirement) -> str | None:
     value = outcome.tested_value or 0
     is_partly = outcome.models_without_value < outcome.models
     for_models = f" for {outcome.models_without_value} of {outcome.models} models" if is_partly else ""
@@ -81,7 +81,7 @@ def _reason(outcome: Outcome, requirement: Requirement) -> str | None:
     return outcome.cause and reasons[outcome.cause]
 
 
-def requirements_table(number: int, requirement: Requirement, outcomes: Sequence[Outcome]) -> pd.DataFrame:
+def requirements_table(number: int, requirement: Requirement, outcomes: Sequence[RequirementOutcome]) -> pd.DataFrame:
     """The rows of the table `requirements` for the study's requirement of this number."""
     shared = {"requirement_id": number, "requirement": requirement_text(requirement)}
     rows = [

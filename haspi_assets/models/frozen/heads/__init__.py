@@ -16,6 +16,8 @@ class Learned:
     """The head's options with their defaults. A whole number is a size, and any other a rate up to 1."""
     is_exact: bool = True
     reads: str = "token_states"
+    version: int = 1
+    """Raise it when the same inputs would give another model."""
 
     def check_options(self, given: Mapping[str, Any]) -> None:
         for name, value in given.items():
