@@ -7,7 +7,7 @@ import pandas as pd
 
 from haspi_assets.auditing.requirements.limits import limit_outcomes
 from haspi_assets.auditing.requirements.no_finding import finding_outcomes
-from haspi_assets.auditing.requirements.records import RequirementOutcome, Requirement, skipped, unavailable
+from haspi_assets.auditing.requirements.records import Requirement, RequirementOutcome, skipped, unavailable
 from haspi_assets.auditing.results import SLICE_AXIS, Comparison, Disparity, Measurement, SliceSearch, TestedSlice
 from haspi_assets.auditing.rows import Model, Subject, grouped_by, typed
 

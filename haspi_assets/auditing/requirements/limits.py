@@ -6,8 +6,8 @@ from statistics import fmean
 
 from haspi_assets.auditing.gaps.registry import AUC_MEANS, GAPS, SUMMARIES, parts_of
 from haspi_assets.auditing.requirements.records import (
-    RequirementOutcome,
     Requirement,
+    RequirementOutcome,
     exceeded,
     met,
     skipped,

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from haspi_assets.auditing.findings.groups import error_kind
 from haspi_assets.auditing.gaps.registry import ERRORS
 from haspi_assets.auditing.requirements.records import (
-    RequirementOutcome,
     Requirement,
+    RequirementOutcome,
     exceeded,
     met,
     skipped,

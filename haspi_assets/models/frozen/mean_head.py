@@ -37,7 +37,7 @@ class Whitening:
 
 
 @dataclass(frozen=True)
-class MeanHeadFit:
+class MeanHeadSolution:
     whitening: Whitening
     reward_weight: np.ndarray
     reward_bias: np.ndarray
@@ -76,7 +76,7 @@ def fit_mean_head(
     weights: np.ndarray | None = None,
     erased: np.ndarray | None = None,
     amount: float = 1,
-) -> MeanHeadFit:
+) -> MeanHeadSolution:
     """Fit the head for every label. It reads the chunks about once a label; memory does not depend on their number.
 
     `weights` is documents × labels, and `erased` labels × documents × concepts, both in the chunks' order.
@@ -106,7 +106,7 @@ def fit_mean_head(
             solution = amount * np.asarray(_solve(negative, positive, projectors, c, d)) + (1 - amount) * solution
     one_class = np.minimum(negative[:, -1, -1], positive[:, -1, -1]) == 0
     weight = np.where(one_class[:, None], 0.0, solution[:, :-1])
-    return MeanHeadFit(whitening, weight, np.where(one_class, np.nan, solution[:, -1]))
+    return MeanHeadSolution(whitening, weight, np.where(one_class, np.nan, solution[:, -1]))
 
 
 @dataclass(frozen=True)

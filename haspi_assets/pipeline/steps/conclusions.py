@@ -10,7 +10,7 @@ from haspi_assets.auditing.findings.ranked import SOURCES, ranked_findings
 from haspi_assets.auditing.measure import joined
 from haspi_assets.auditing.requirements.finding import RequirementFinding, requirement_finding
 from haspi_assets.auditing.requirements.judging import Scope, judge
-from haspi_assets.auditing.requirements.records import Outcome, OutcomeRow, Requirement
+from haspi_assets.auditing.requirements.records import OutcomeRow, Requirement, RequirementOutcome
 from haspi_assets.auditing.rows import Model, typed
 from haspi_assets.auditing.schemas import tables_named
 from haspi_assets.checks import Check
@@ -136,7 +136,7 @@ class Findings(Step):
             step = need.step
             tables = [artefact.table("requirements") for artefact in build.read_all(need).values()]
             if step in unbuilt:
-                outcome = Outcome(status="unchecked", cause="not_built", detail=unbuilt[step])
+                outcome = RequirementOutcome(status="unchecked", cause="not_built", detail=unbuilt[step])
                 tables = [requirements_table(step.number, step.requirement, [outcome])]
             yield from (requirement_finding(step.number, step.requirement, typed(OutcomeRow, rows)) for rows in tables)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from haspi_assets.auditing.requirements.finding import RequirementFinding
-from haspi_assets.auditing.requirements.records import Cause, RequirementOutcome, OutcomeRow, Requirement
+from haspi_assets.auditing.requirements.records import Cause, OutcomeRow, Requirement, RequirementOutcome
 from haspi_assets.auditing.rows import Subject, table_of
 from haspi_assets.report.sentences.names import ModelNames
 
