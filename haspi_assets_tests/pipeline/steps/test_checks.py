@@ -6,7 +6,7 @@ import pytest
 
 from haspi_assets import load_study
 from haspi_assets.models.decisions.thresholds import Decision
-from haspi_assets.models.frozen.mean_head import MeanHeadFit
+from haspi_assets.models.frozen.mean_head import MeanHeadSolution
 from haspi_assets.models.readout import MeanReadout
 from haspi_assets.pipeline.assets.planning import planner_for
 from haspi_assets.pipeline.steps import data_checks, model_checks
@@ -80,9 +80,9 @@ def test_a_fold_error_that_is_not_a_number_fails():
 
 
 def test_a_wrong_fold_or_wrong_contributions_stop_the_run_with_status_1(cli, workspace, monkeypatch):
-    chain, contributions = MeanHeadFit.chain_scores, MeanReadout.contributions
+    chain, contributions = MeanHeadSolution.chain_scores, MeanReadout.contributions
     with monkeypatch.context() as patch:
-        patch.setattr(MeanHeadFit, "chain_scores", lambda self, features: chain(self, features) + 0.01)
+        patch.setattr(MeanHeadSolution, "chain_scores", lambda self, features: chain(self, features) + 0.01)
         run = cli("run", "study.yaml", "--set", "arms.linear.d=0.2")
     assert run.status == 1
     assert "fold_error" in run.err
