@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from unittest.mock import Mock, call
 
 import pytest
 
@@ -137,6 +138,7 @@ PADDING = 120_000_000
         ({"record": {"data": {"study.yaml": "0" * 64}}}, "under data/"),
         ({"record": {"models": ["models/2", "models/2/x"]}}, "both a file and a folder"),
         ({"record": {"encoders": {TINY: "../../x"}}}, "`encoders` in bundle.json"),
+        ({"record": {"models": [f"models/{number}" for number in range(1000)]}}, "the limit is 1,000."),
         ({"record": {"tables": []}}, "`tables` in bundle.json"),
         ({"study": arm(method="pretrained", model="x" * 300)}, "too long"),
         ({"study": {"corpus": {"path": "~nobody-at-all/x"}}}, "cannot be resolved"),
@@ -155,6 +157,12 @@ def test_a_member_that_is_not_listed_is_not_unpacked(honest, tmp_path):
     bundle = forged(honest, tmp_path, members={"data/padding": PADDING, "code/unlisted.py": "", "sitecustomize.py": ""})
     folder = Repeat.of(bundle, Home.at(tmp_path / "home"), None, {}, trust_code=False).folder
     assert {path.name for path in folder.rglob("*") if path.is_file()} == {"study.yaml", "comments.csv"}
+
+
+def test_the_zip_files_index_is_parsed_once(honest, tmp_path, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZipFile", opening := Mock(wraps=zipfile.ZipFile))
+    Repeat.of(honest, Home.at(tmp_path), None, {}, trust_code=False)
+    assert opening.call_args_list.count(call(honest)) == 1
 
 
 def test_a_model_that_names_a_kernel_from_the_hub_is_refused(encoders, tmp_path):

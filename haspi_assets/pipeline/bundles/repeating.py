@@ -1,7 +1,9 @@
 """Running another person's bundle in this home, and holding the results against theirs."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -57,17 +59,17 @@ def _other_data(path: Path, wanted: str) -> InputError:
     )
 
 
-def _find_data(name: str, sha256: str, data_dir: Path | None) -> Path | None:
+def _find_data(name: str, sha256: str, data_dir: Path | None, checksum: Callable[[Path], str]) -> Path | None:
     """By content, so a renamed file will do."""
     named = (data_dir or Path()) / PurePosixPath(name).name
     alike = (path for path in sorted(named.parent.glob("*")) if data_dir and path.suffix == named.suffix)
-    return next((path for path in (named, *alike) if path.is_file() and sha256_of(path) == sha256), None)
+    return next((path for path in (named, *alike) if path.is_file() and checksum(path) == sha256), None)
 
 
 def _place_data(file: BundleFile, folder: Path, data_dir: Path | None) -> None:
     """Every file is found and checked before the first is written."""
-    record = file.record
-    found = {name: _find_data(name, sha256, data_dir) for name, sha256 in record.data.items()}
+    record, checksum = file.record, cache(sha256_of)
+    found = {name: _find_data(name, sha256, data_dir, checksum) for name, sha256 in record.data.items()}
     lacking = [name for name, path in found.items() if path is None]
     if record.with_data:
         file.require_modest_swelling(lacking)
@@ -132,21 +134,22 @@ class Repeat:
 
     @classmethod
     def of(cls, path: Path, home: Home, data_dir: Path | None, overrides: Settings, *, trust_code: bool) -> "Repeat":
-        record = (file := BundleFile.at(path)).record
-        if lacking := [key for key in record.withheld if not _is_set(overrides, key)]:
-            raise InputError(f"The bundle leaves out what may be secret. Give it with --set: {', '.join(lacking)}.")
-        overrides = combined_overrides({"precision": record.precision}, overrides)
-        if record.source_files and data_dir:
-            overrides = combined_overrides(overrides, {"corpus": {"data_dir": str(data_dir.resolve())}})
-        # Where its study file stays, for the UI and for later runs.
-        folder = (home.path / "bundles").resolve() / sha256_of(path)[:16]
-        study, origin = _trusted_study(file, folder, overrides, trust_code), str(folder / STUDY)
-        if home.read_record(study.name, "study").get("origin", origin) != origin:
-            raise InputError(
-                f"{home.path} has a study {study.name} already, which this would replace. Pass another --home."
-            )
-        tables = _read_tables(file)
-        _place_data(file, folder, data_dir)
+        with BundleFile.at(path) as file:
+            record = file.record
+            if lacking := [key for key in record.withheld if not _is_set(overrides, key)]:
+                raise InputError(f"The bundle leaves out what may be secret. Give it with --set: {', '.join(lacking)}.")
+            overrides = combined_overrides({"precision": record.precision}, overrides)
+            if record.source_files and data_dir:
+                overrides = combined_overrides(overrides, {"corpus": {"data_dir": str(data_dir.resolve())}})
+            # Where its study file stays, for the UI and for later runs.
+            folder = (home.path / "bundles").resolve() / sha256_of(path)[:16]
+            study, origin = _trusted_study(file, folder, overrides, trust_code), str(folder / STUDY)
+            if home.read_record(study.name, "study").get("origin", origin) != origin:
+                raise InputError(
+                    f"{home.path} has a study {study.name} already, which this would replace. Pass another --home."
+                )
+            tables = _read_tables(file)
+            _place_data(file, folder, data_dir)
         for name in record.models:
             _find_model(name, folder, record.encoders.get(name), data_dir, home)
         for name, source_file in CorpusFiles.locate(study, home.downloads).upstream.items():

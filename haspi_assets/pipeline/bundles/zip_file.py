@@ -20,7 +20,7 @@ from warehouse.files import replacing
 
 FORMAT = 1
 RECORD, STUDY, TABLE_FOLDER = "bundle.json", "study.yaml", "tables"
-_ALWAYS_ALLOWED_BYTES, _NAME_BYTES = 100_000_000, 255
+_ALWAYS_ALLOWED_BYTES, _NAME_BYTES, _LISTED_FILES = 100_000_000, 255, 1000
 
 
 def _safe_name(name: str) -> str:
@@ -85,6 +85,8 @@ def swells_too_much(unpacked_bytes: int, zip_bytes: int) -> bool:
 
 def require_sizes(sizes: dict[str, int], record: BundleRecord) -> None:
     """`sizes` has each listed member's, unpacked. Raises ValueError."""
+    if (count := sum(map(len, (record.data, record.code, record.models, record.tables)))) > _LISTED_FILES:
+        raise ValueError(f"it lists {count:,} files and models, and the limit is {_LISTED_FILES:,}")
     for name, most in record.member_limits.items():
         if sizes[name] > most:
             raise ValueError(f"{name} has {sizes[name]:,} bytes, and the limit is {most:,}")
@@ -120,36 +122,44 @@ def _member(zipped: zipfile.ZipFile, name: str) -> zipfile.ZipInfo:
     return member
 
 
+def _checked_record(path: Path, zipped: zipfile.ZipFile) -> BundleRecord:
+    with _refusing_damage(path):
+        if _member(zipped, RECORD).file_size > limits.BUNDLE_SETTINGS_BYTES:
+            raise ValueError(f"{RECORD} has more than {limits.BUNDLE_SETTINGS_BYTES:,} bytes, which is the limit")
+        written = pydantic_core.from_json(zipped.read(RECORD))
+        if isinstance(written, dict) and isinstance(version := written.get("format"), int) and version > FORMAT:
+            raise InputError(
+                f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade haspi-assets."
+            )
+        record = BundleRecord.model_validate(written)
+        names = {*map(_safe_name, zipped.namelist()), *record.data, *record.models, *record.code}
+        if clash := {*record.data, *record.models, *record.code} & {name.rpartition("/")[0] for name in names}:
+            raise ValueError(f"{min(clash)} is both a file and a folder")
+        require_sizes({name: _member(zipped, name).file_size for name in record.member_limits}, record)
+    return record
+
+
 @dataclass(frozen=True)
 class BundleFile:
     """Its record and the stated sizes of its members have been checked. Nothing is unpacked until it is asked for."""
 
     path: Path
     record: BundleRecord
+    zipped: zipfile.ZipFile
 
     @classmethod
-    def at(cls, path: Path) -> "BundleFile":
+    @contextmanager
+    def at(cls, path: Path) -> Iterator["BundleFile"]:
         if not path.is_file():
             raise InputError(f"There is no bundle {path}.")
-        with _refusing_damage(path), zipfile.ZipFile(path) as zipped:
-            if _member(zipped, RECORD).file_size > limits.BUNDLE_SETTINGS_BYTES:
-                raise ValueError(f"{RECORD} has more than {limits.BUNDLE_SETTINGS_BYTES:,} bytes, which is the limit")
-            written = pydantic_core.from_json(zipped.read(RECORD))
-            if isinstance(written, dict) and isinstance(version := written.get("format"), int) and version > FORMAT:
-                raise InputError(
-                    f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade haspi-assets."
-                )
-            record = BundleRecord.model_validate(written)
-            names = {*map(_safe_name, zipped.namelist()), *record.data, *record.models, *record.code}
-            if clash := {*record.data, *record.models, *record.code} & {name.rpartition("/")[0] for name in names}:
-                raise ValueError(f"{min(clash)} is both a file and a folder")
-            require_sizes({name: _member(zipped, name).file_size for name in record.member_limits}, record)
-        return cls(path, record)
+        with _refusing_damage(path):
+            zipped = zipfile.ZipFile(path)
+        with zipped:
+            yield cls(path, _checked_record(path, zipped), zipped)
 
     def require_modest_swelling(self, names: list[str]) -> None:
         """Before these members are unpacked."""
-        with zipfile.ZipFile(self.path) as zipped:
-            sizes = {name: zipped.getinfo(name).file_size for name in names}
+        sizes = {name: self.zipped.getinfo(name).file_size for name in names}
         if swells_too_much(total := sum(sizes.values()), self.path.stat().st_size):
             raise InputError(
                 f"{self.path} would unpack to {total:,} bytes, most of them in {max(sizes, key=sizes.__getitem__)}. "
@@ -158,7 +168,7 @@ class BundleFile:
 
     @contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:
-        with _refusing_damage(self.path), zipfile.ZipFile(self.path) as zipped, zipped.open(name) as member:
+        with _refusing_damage(self.path), self.zipped.open(name) as member:
             yield member
 
     def sha256_of(self, name: str) -> str:
