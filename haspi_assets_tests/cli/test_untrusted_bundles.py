@@ -1,6 +1,7 @@
 """A bundle is a stranger's file."""
 
 import json
+import shutil
 import zipfile
 from unittest.mock import Mock, call
 
@@ -17,6 +18,7 @@ from haspi_assets.study_file.schema import Study
 from haspi_assets.study_file.trust import DECLARED, ListedFiles, declared_objection, objections_to_running
 from haspi_assets.study_file.yaml_text import parse_yaml
 from haspi_assets_tests.support import TINY, copy_encoder
+from warehouse.files import sha256_of
 from warehouse.home import Home
 
 
@@ -157,6 +159,16 @@ def test_a_member_that_is_not_listed_is_not_unpacked(honest, tmp_path):
     bundle = forged(honest, tmp_path, members={"data/padding": PADDING, "code/unlisted.py": "", "sitecustomize.py": ""})
     folder = Repeat.of(bundle, Home.at(tmp_path / "home"), None, {}, trust_code=False).folder
     assert {path.name for path in folder.rglob("*") if path.is_file()} == {"study.yaml", "comments.csv"}
+
+
+def test_two_data_files_of_one_name_are_told_apart(honest, built, tmp_path):
+    (second := tmp_path / "second.csv").write_text("other")
+    bundle = forged(honest, tmp_path, record={"with_data": False, "data": {"data/2/comments.csv": sha256_of(second)}})
+    with pytest.raises(InputError, match=rf"2 files called comments\.csv.* {sha256_of(second)[:12]} was not found"):
+        Repeat.of(bundle, Home.at(tmp_path / "home"), built, {}, trust_code=False)
+    shutil.copy(built / "comments.csv", tmp_path)
+    folder = Repeat.of(bundle, Home.at(tmp_path / "home"), tmp_path, {}, trust_code=False).folder
+    assert (folder / "data/2/comments.csv").read_text() == "other"
 
 
 def test_the_zip_files_index_is_parsed_once(honest, tmp_path, monkeypatch):

@@ -79,6 +79,12 @@ def _place_data(file: BundleFile, folder: Path, data_dir: Path | None) -> None:
             if file.sha256_of(name) != sha256:
                 raise InputError(f"{file.path} is not a whole bundle: its {name} has another checksum than it lists.")
         elif not ((folder / name).is_file() and sha256_of(folder / name) == sha256):
+            if (count := [PurePosixPath(other).name for other in record.data].count(named.name)) > 1:
+                raise InputError(
+                    f"The bundle needs {count} files called {named.name}, and the one whose SHA-256 begins "
+                    f"{sha256[:12]} was not found. Put them all in --data-dir, under any names with the same "
+                    "extension: they are told apart by content."
+                )
             if named.is_file():
                 raise _other_data(named, sha256)
             raise InputError(f"The bundle needs {named.name} (SHA-256 {sha256[:12]}…). Pass its folder as --data-dir.")
