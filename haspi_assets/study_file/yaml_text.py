@@ -2,17 +2,54 @@
 
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml import YAML, ScalarNode, YAMLError, events
+from ruamel.yaml.constructor import ConstructorError, SafeConstructor
 
 from haspi_assets import limits
 from haspi_assets.errors import InputError
 
+_DAMAGE = (ValueError, TypeError, LookupError, OverflowError, AssertionError, AttributeError)
+"""What ruamel lets through from Python, with no line."""
+
+
+def _refusal(node: Any, problem: str) -> ConstructorError:
+    return ConstructorError(problem=problem, problem_mark=node.start_mark)
+
+
+class _Constructor(SafeConstructor):
+    """Names the line of a key or value that Python could not hold or write out again."""
+
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        if not isinstance(node, ScalarNode):
+            return super().construct_object(node, deep)
+        try:
+            # JSON escapes an emoji as a pair of surrogates, which ruamel leaves apart.
+            node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+            str(value := super().construct_object(node, deep))  # fails for an integer of thousands of digits
+        except UnicodeError:
+            raise _refusal(node, "a text holds half a character (a lone surrogate). Delete its \\u escape.") from None
+        except _DAMAGE:
+            kind = str(node.tag).rpartition(":")[2]
+            problem = f"{node.value[:40]!r} is not a usable {kind}. Correct it, or put it in quotes if it is a text."
+            raise _refusal(node, problem) from None
+        return value
+
+    def flatten_mapping(self, node: Any) -> Any:
+        for key, _ in node.value:
+            if not isinstance(key, ScalarNode):
+                raise _refusal(key, "a key is a list or a mapping. Put it in quotes if it is a text.")
+        return super().flatten_mapping(node)
+
 
 def parse_yaml(text: str | bytes, origin: str) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
     try:
         _require_small(text, origin)
-        return YAML(typ="safe", pure=True).load(text)
-    except YAMLError as error:
+        return yaml.load(text)
+    except InputError:
+        raise
+    except (YAMLError, *_DAMAGE) as error:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
         raise InputError(f"{origin}{where}: not valid YAML: {getattr(error, 'problem', error)}") from None

@@ -157,6 +157,33 @@ def test_yaml_that_would_grow_without_end_is_refused(cli, tmp_path, text, messag
         assert (stopped.status, message in stopped.err) == (2, True)
 
 
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ("2020-13-45", ", line 2: .*'2020-13-45' is not a usable timestamp"),
+        ("!!int x", ", line 2: .*'x' is not a usable int"),
+        ("!!bool x", ", line 2: .*'x' is not a usable bool"),
+        ("9" * 5000, ", line 2: .*not a usable int"),
+        ("0x" + "f" * 5000, ", line 2: .*not a usable int"),
+        ("{[a, {b: c}]: 1}", ", line 2: .*a key is a list or a mapping"),
+        ("{<<: {[a, {b: c}]: 1}}", ", line 2: .*a key is a list or a mapping"),
+        (r'"a\ud800b"', ", line 2: .*lone surrogate"),
+        (r'"\UFFFFFFFF"', ".*not valid YAML"),
+        ("!!omap [a: 1, a: 2]", ".*not valid YAML"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_damaged_yaml_is_refused_with_its_place(tmp_path, value, message):
+    (tmp_path / "study.yaml").write_text(f"extends: demo\ndescription: {value}\n")
+    with pytest.raises(InputError, match=rf"study\.yaml{message}"):
+        load_study(tmp_path / "study.yaml")
+
+
+def test_an_emoji_escaped_as_json_does_is_one_character(tmp_path):
+    (tmp_path / "study.yaml").write_text(r'{"name": "mine", "extends": "demo", "description": "\ud83d\ude00"}')
+    assert load_study(tmp_path / "study.yaml").description == "😀"
+
+
 def test_ordinary_anchors_work(tmp_path):
     arms = "arms:\n  a: &head {method: frozen, d: 2}\n  b: {<<: *head, c: 3}\n"
     (tmp_path / "study.yaml").write_text(f"name: mine\nextends: demo\n{arms}")
