@@ -1,5 +1,6 @@
 """A moderation API on loopback, which can be told to misbehave."""
 
+import gzip
 import json
 import threading
 import time
@@ -25,6 +26,8 @@ class _Handler(BaseHTTPRequestHandler):
         time.sleep(delay)
         echo = self.headers.get("Authorization")
         content = json.dumps(reply or {"result": {"p": toxicity(json.dumps(body))}, "echo": echo}).encode()
+        for _ in range(headers.get("Content-Encoding", "").count("gzip")):
+            content = gzip.compress(content)
         with server.lock:
             server.open -= 1
         self.send_response(status)

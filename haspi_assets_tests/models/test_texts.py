@@ -195,6 +195,15 @@ def test_busy_and_slow_answers_are_retried_after_the_time_that_they_ask_for(serv
     assert len(server.calls) == 4 and server.calls[1]["at"] - server.calls[0]["at"] >= 0.3
 
 
+def test_a_reply_is_unpacked_once_and_within_the_limit(server, tmp_path):
+    server.script = [(200, {"Content-Encoding": "gzip"}, None, 0)]
+    assert ask(server, tmp_path, ["stupid"], retries=0) == [0.9]
+    for packing, message in {"gzip": "longer than 10 MB", "gzip, gzip": "packed as gzip, gzip"}.items():
+        server.script = [(200, {"Content-Encoding": packing}, "x" * 11_000_000, 0)]
+        with pytest.raises(CellError, match=message):
+            ask(server, tmp_path, ["other"], retries=0)
+
+
 def test_a_reply_that_drips_or_never_ends_is_cut_off(server, tmp_path, monkeypatch):
     server.seconds_a_byte = 0.1
     with pytest.raises(CellError, match=r"after 3 attempts.*no whole reply within the arm's `timeout` of 0\.3 s"):

@@ -1,5 +1,6 @@
 """HTTP requests with one deadline for the whole call. httpx's own timeout starts anew with each byte."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -24,6 +25,12 @@ def poster(headers: Mapping[str, str], seconds: float, connections: int) -> Iter
         content = bytearray()
         with anyio.move_on_after(seconds):
             async with client.stream("POST", url, json=body) as response:
+                # httpx unpacks each part whole. One layer of gzip or deflate swells it at most 1,000 times.
+                packings = re.findall("gzip|deflate|br|zstd", response.headers.get("Content-Encoding", "").lower())
+                if packings not in ([], ["gzip"], ["deflate"]):
+                    raise httpx.DecodingError(
+                        f"the reply is packed as {', '.join(packings)}. Only one layer of gzip or deflate is read"
+                    )
                 async for part in response.aiter_bytes():
                     content += part
                     if len(content) > limits.REPLY_BYTES:
@@ -32,6 +39,8 @@ def poster(headers: Mapping[str, str], seconds: float, connections: int) -> Iter
                 return httpx.Response(response.status_code, headers=reply_headers, content=bytes(content))
         raise httpx.ReadTimeout(f"no whole reply within the arm's `timeout` of {seconds:g} s")
 
+    headers = httpx.Headers(headers)
+    headers.setdefault("Accept-Encoding", "gzip, deflate")  # httpx offers more where their packages are installed
     client = httpx.AsyncClient(headers=headers, timeout=None, limits=httpx.Limits(max_connections=connections))
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(client):
         yield partial(portal.call, post)
