@@ -28,34 +28,80 @@ def _listed(texts: Texts) -> list[str]:
     return listed
 
 
+def _require_one_for_each_text(name: str, n_items: int, n_texts: int) -> None:
+    if n_items != n_texts:
+        raise InputError(f"`{name}` has length {n_items:,} and `texts` has length {n_texts:,}. Pass one for each text.")
+
+
 @dataclass(frozen=True)
 class TextClassifier:
+    """A study's model, which scores, classifies and explains new texts. `load_classifier` returns one.
+
+    Args:
+        model: The torch module, from token ids to scores.
+    """
+
     model: Classifier
-    """The torch module, from token ids to scores."""
     _explain: Callable[[str, str, str | None], tuple[str, Explanation]]
     _group_thresholds: Sequence[Mapping[str, Any]] = ()
 
     @property
     def labels(self) -> list[str]:
+        """The labels that the model scores.
+
+        Returns:
+            The labels' names, in the order of the columns of every result.
+        """
         return self.model.card.labels
 
     def score(self, texts: Texts, contexts: Texts | None = None) -> pd.DataFrame:
-        """A row a text and a column a label. These are the scores of the table `predictions`."""
+        """Score each text for each label, as the study did for its table `predictions`.
+
+        Args:
+            texts: One text, or several.
+            contexts: One context for each text, if the study has `corpus.context`.
+
+        Returns:
+            A frame of scores, with a row for each text and a column for each label.
+
+        Raises:
+            InputError: If an item is not a usable text, the model reads no context, or the lengths differ.
+        """
         if contexts is not None and not self.model.card.context:
             raise InputError("This model reads no context: its study has no `corpus.context`.")
-        inputs = _listed(texts) if contexts is None else list(zip(_listed(contexts), _listed(texts), strict=True))
+        inputs: list[Any] = _listed(texts)
+        if contexts is not None:
+            contexts = _listed(contexts)
+            _require_one_for_each_text("contexts", len(contexts), len(inputs))
+            inputs = list(zip(contexts, inputs, strict=True))
         return pd.DataFrame(self.model.score(self.model.tokeniser(inputs)), columns=self.labels)
 
     def predict(
         self, texts: Texts, contexts: Texts | None = None, groups: Iterable[Collection[str]] | None = None
     ) -> pd.DataFrame:
-        """The verdicts, in the same shape. `groups` has each text's group names, for an arm with group thresholds."""
+        """Decide for each text whether each label applies, by the arm's thresholds.
+
+        Args:
+            texts: One text, or several.
+            contexts: One context for each text, if the study has `corpus.context`.
+            groups: For each text, the names of the groups that it belongs to, such as `[["women"], []]`. An arm
+                with a threshold for each group needs them, and any other arm ignores them.
+
+        Returns:
+            A frame of booleans, with a row for each text and a column for each label. The column of a label that
+            has no threshold holds `pd.NA`.
+
+        Raises:
+            InputError: If `score` refuses the texts, or `groups` is needed and has not one item for each text.
+        """
         scores = self.score(texts, contexts)
         thresholds: dict[str, Any] = dict.fromkeys(self.labels) | self.model.card.thresholds(scores.to_numpy())
         if self._group_thresholds:
             if groups is None:
                 raise InputError("This arm has a threshold for each group. Pass each text's `groups`.")
-            thresholds |= self._thresholds_of([{name.casefold() for name in _listed(names)} for names in groups])
+            group_names = [{name.casefold() for name in _listed(names)} for names in groups]
+            _require_one_for_each_text("groups", len(group_names), len(scores))
+            thresholds |= self._thresholds_of(group_names)
         verdicts = {
             label: pd.NA if threshold is None else scores[label] >= threshold for label, threshold in thresholds.items()
         }
@@ -76,7 +122,20 @@ class TextClassifier:
         return thresholds
 
     def explain(self, text: str, explainer: str | None = None, context: str = "") -> pd.DataFrame:
-        """Each word's share of each label's score. The last two rows are the special tokens' and the base value."""
+        """Attribute each label's score to the words of one text.
+
+        Args:
+            text: The text to explain.
+            explainer: The name of the explainer to use, or None for the default.
+            context: The text's context, if the study has `corpus.context`.
+
+        Returns:
+            A frame of attributions, with a row for each word and a column for each label. The last two rows are
+            `(special tokens)`, their joint attribution, and `(base)`, the base value.
+
+        Raises:
+            InputError: If `text` is not one usable text.
+        """
         if not isinstance(text, str):
             raise InputError(f"explain takes one text, not a {type(text).__name__}.")
         if fault := fault_of([text, context]):
