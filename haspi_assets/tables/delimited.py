@@ -11,6 +11,8 @@ from haspi_assets import limits
 from haspi_assets.errors import InputError
 
 HEADER_SEARCH_ROWS = 50
+PADDING_CELLS = 20_000_000
+"""How many empty cells may be added to rows of uneven width to make them a rectangle."""
 _END = "\x1fend"
 """A last row of our own. A quote that is never closed swallows it."""
 _OPTIONS = f"null_padding = true, comment = '', max_line_size = {limits.DELIMITED_ROW_BYTES}"
@@ -53,6 +55,8 @@ def delimited_rows(path: Path, text: str, fit: Callable[[Sequence[str]], int], *
         try:
             sniff = f"SELECT Delimiter, Escape FROM sniff_csv(?, all_varchar = true, sample_size = -1, {_OPTIONS})"
             [(sniffed, escape)] = connection.execute(sniff, [str(copy)]).fetchall()
+        except duckdb.OutOfMemoryException:
+            raise _too_wide_for_memory(path, plain) from None
         except duckdb.Error:
             raise InputError(f"{path} is not a table with one separator and matching quotes.") from None
         # Commas in the texts can outvote the true separator of a narrow table.
@@ -63,16 +67,38 @@ def delimited_rows(path: Path, text: str, fit: Callable[[Sequence[str]], int], *
             text = plain = re.sub(rf'(?<={re.escape(mark)}) {{2,}}(?="[^"\n{re.escape(mark)}])', "", plain)
         copy.write_text(f"{text}\n{_END}", encoding="utf-8", newline="")
         dialect = [mark, quote, escape if quote and escape == "\\" else quote, not verbatim]
-        rows = _read(connection, path, copy, len(header), dialect)
+        most_cells = len(header) + min(1000, max(20, PADDING_CELLS // (plain.count("\n") + 1)))
+        try:
+            rows = _read(connection, path, copy, len(header), most_cells, dialect)
+        except duckdb.OutOfMemoryException:
+            raise _too_wide_for_memory(path, plain) from None
     closed = rows[-1:] == [[_END]]
     rows = list(_in_place(rows[:-1], plain.split("\n"), verbatim))
+    if too_wide := next((number for number, row in enumerate(rows, 1) if len(row) > most_cells), None):
+        raise _too_many_cells(path, too_wide, most_cells)
     if not closed:
         raise InputError(f"{path}, row {len(rows) + 1}: the quotes do not match.")
     return rows
 
 
-def _read(connection: Any, path: Path, copy: Path, width: int, dialect: list[Any]) -> list[list[Any]]:
-    """Each row with as many cells as it has."""
+def _too_many_cells(path: Path, row: int, most_cells: int) -> InputError:
+    return InputError(
+        f"{path}, row {row}: over {most_cells:,} cells, far more than the header has. Delete the extra cells, or put "
+        "quotes around a text that holds the separator."
+    )
+
+
+def _too_wide_for_memory(path: Path, text: str) -> InputError:
+    """DuckDB takes 32 kB or more for each cell of the widest row."""
+    counts = [max(map(line.count, ",;\t|")) for line in text.split("\n")]
+    return InputError(
+        f"{path} does not fit in memory. Its widest row, on line {counts.index(max(counts)) + 1}, has "
+        f"{max(counts):,} separators. Delete the cells that you do not need, or save the table as Parquet."
+    )
+
+
+def _read(connection: Any, path: Path, copy: Path, width: int, most_cells: int, dialect: list[Any]) -> list[list[Any]]:
+    """Each row with as many cells as it has. A row with over `most_cells` is refused, or cut to one cell more."""
     statement = (
         "FROM read_csv(?, columns = ?, delim = ?, quote = ?, escape = ?, strict_mode = ?, auto_detect = false, "
         f"header = false, parallel = false, nullstr = '{_END}?', store_rejects = true, rejects_limit = 1, {_OPTIONS})"
@@ -84,9 +110,12 @@ def _read(connection: Any, path: Path, copy: Path, width: int, dialect: list[Any
     if rejected and rejected[1] != "TOO MANY COLUMNS":
         cause = "the quotes do not match" if rejected[1] == "UNQUOTED VALUE" else rejected[1].lower()
         raise InputError(f"{path}, row {rejected[0]}: {cause}.")
-    if rejected or any(row[-1] is not None for row in rows):
-        return _read(connection, path, copy, 2 * width, dialect)
-    return [list(row[: row.index(None)]) for row in rows]
+    if width < most_cells and (rejected or any(row[-1] is not None for row in rows)):
+        del rows
+        return _read(connection, path, copy, min(2 * width, most_cells), most_cells, dialect)
+    if rejected:
+        raise _too_many_cells(path, rejected[0], most_cells)
+    return [list(row[: row.index(None)] if row[-1] is None else row) for row in rows]
 
 
 def _in_place(rows: list[list[Any]], lines: list[str], verbatim: bool) -> Iterator[list[Any]]:

@@ -83,7 +83,9 @@ def test_under_a_cap_on_memory_each_gets_its_result_or_a_refusal(tmp_path):
     (tmp_path / "rows.csv.gz").write_bytes(gzip.compress(b"1\n" * 5_000_000) * 150)
     (tmp_path / "long.csv").write_text("y,text\n0,short\n1," + "word " * 10_200_000)
     (tmp_path / "lines.csv").write_text('y,text\n0,short\n1,"' + 'a ""b""\n' * 3_000_000 + '"\n')
+    (tmp_path / "wide.csv").write_text("y,text\n0,short\n1,x" + ",a" * 400_000 + "\n")
     expected = {
+        ("wide.csv", "y"): "line 3, has 400,001 separators",
         ("swells.parquet", "y"): "8000 rows",
         ("swells.parquet", "note"): "more than 2 GB",
         ("swells.parquet", "notes.0"): "more than 2 GB",
@@ -115,6 +117,15 @@ def test_a_parquet_column_is_measured_in_every_encoding(tmp_path, monkeypatch, e
     monkeypatch.setattr(limits, "FILE_BYTES", 900_000)
     with pytest.raises(InputError, match="unpacks to more than"):
         read_table(path, ["text"])
+
+
+@pytest.mark.parametrize("verbatim", [False, True])
+@pytest.mark.parametrize("extra", [",a" * 21, ",a" * 500, "," * 500], ids=["one too many", "filled", "empty"])
+def test_a_row_that_is_far_wider_than_the_header_is_refused(tmp_path, monkeypatch, extra, verbatim):
+    monkeypatch.setattr("haspi_assets.tables.delimited.PADDING_CELLS", 0)
+    (tmp_path / "t.csv").write_text(f"y,p\n0,1{',' * 20}\n\n1,1{extra}\n0,0\n")
+    with pytest.raises(InputError, match="row 4: over 22 cells"):
+        read_table(tmp_path / "t.csv", ["y"], verbatim=verbatim)
 
 
 def test_a_parquet_row_that_is_empty_only_in_the_columns_read_is_kept(tmp_path):
