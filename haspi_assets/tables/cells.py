@@ -13,6 +13,8 @@ import pandas as pd
 
 MISSING = {"", "nan", "null", "na", "n/a", "#n/a"}
 """How empty cells are spelt, as `canonical` has them."""
+UNREAD = "(unread)"
+"""Stands for a row's cells in the columns that are not read. A row that has only those is still a document."""
 _BOOLEANS = dict.fromkeys(["true", "yes", "t", "y"], "1") | dict.fromkeys(["false", "no", "f", "n"], "0")
 _ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d++"""
 _NUMPY_TYPE = r"([\[ ])np\.\w+(?=\()"

@@ -15,7 +15,8 @@ import webencodings
 
 from haspi_assets import limits
 from haspi_assets.errors import InputError
-from haspi_assets.tables.delimited import delimited_rows, with_newlines
+from haspi_assets.tables.cells import UNREAD, is_blank
+from haspi_assets.tables.delimited import PADDING_CELLS, delimited_rows, with_newlines
 from haspi_assets.tables.parquet import parquet_rows, row_count
 from haspi_assets.tables.workbooks import worksheet_rows
 
@@ -61,9 +62,9 @@ def rows_of(
         return parquet_rows(path, is_read)
     if suffix in _WORKBOOKS:
         return None, worksheet_rows(path, fit, sheet)
-    _require_text_limits(path, row_ends=b"\n\r}" if suffix in _JSON else b"\n\r")
+    _require_text_limits(path, row_ends=b"\n\r}" if suffix in _JSON and _is_json_array(path) else b"\n\r")
     if suffix in _JSON:
-        return _json_records(path, with_newlines(_decode(path, encoding)))
+        return _json_records(path, with_newlines(_decode(path, encoding)), is_read)
     return None, delimited_rows(path, _decode(path, encoding), fit, verbatim=verbatim)
 
 
@@ -74,6 +75,11 @@ def _chunks(path: Path) -> Iterator[bytes]:
                 yield chunk
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path} is not a whole gzip file: {error}") from None
+
+
+def _is_json_array(path: Path) -> bool:
+    """Whether the file opens with `[`, after any byte order mark and the zero bytes of UTF-16."""
+    return next(_chunks(path), b"").lstrip(b" \t\r\n\0\xef\xbb\xbf\xfe\xff").startswith(b"[")
 
 
 def _require_text_limits(path: Path, row_ends: bytes) -> None:
@@ -114,10 +120,25 @@ def _decode(path: Path, encoding: str) -> str:
         ) from None
 
 
-def _json_records(path: Path, text: str) -> tuple[list[str], Rows]:
+def _json_records(path: Path, text: str, is_read: Callable[[str], bool]) -> tuple[list[str], Rows]:
+    """Return all the keys, with those that are read first, and a row of the read keys' values for each object."""
     records = _json_array(path, text) if text.lstrip().startswith("[") else _json_lines(path, text)
-    names = list(dict.fromkeys(name for record in records for name in record))
-    return names, [[record.get(name) for name in names] for record in records]
+    all_names = dict.fromkeys(name for record in records for name in record)
+    read_names = list(filter(is_read, all_names))
+    if len(records) * len(read_names) > max(PADDING_CELLS, 20 * sum(map(len, records))):
+        raise InputError(
+            f"{path}: its {len(records):,} rows have {len(read_names):,} different keys to read, so the table is "
+            "nearly all empty. Delete the keys that you do not need: `expectations` read all of them."
+        )
+    names = list(dict.fromkeys([*read_names, *all_names]))
+    rows = [[record.get(name) for name in read_names] for record in records]
+    for row, record in zip(rows, records, strict=True):
+        if is_blank(row) and not is_blank(list(record.values())):
+            row.append(UNREAD)
+    # The first object stays whole, since its nested keys are suggested for a misspelt column.
+    if (first := next((position for position, row in enumerate(rows) if not is_blank(row)), None)) is not None:
+        rows[first] = list(map(records[first].get, names))
+    return names, rows
 
 
 def _json_array(path: Path, text: str) -> list[dict[str, Any]]:

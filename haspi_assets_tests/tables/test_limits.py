@@ -128,6 +128,26 @@ def test_a_row_that_is_far_wider_than_the_header_is_refused(tmp_path, monkeypatc
         read_table(tmp_path / "t.csv", ["y"], verbatim=verbatim)
 
 
+def test_a_brace_ends_a_row_only_in_a_json_array(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "LINE_BYTES", 100)
+    (tmp_path / "t.json").write_text(" " + json.dumps([{"y": 1}] * 50), encoding="utf-16")
+    assert len(read_table(tmp_path / "t.json", ["y"])) == 50
+    (tmp_path / "t.jsonl").write_text(json.dumps({"y": "x}" * 100}))
+    with pytest.raises(InputError, match="line 1: this line is longer"):
+        read_table(tmp_path / "t.jsonl", ["y"])
+
+
+def test_only_the_wanted_keys_of_json_become_columns(tmp_path):
+    records = [{}, {"unread": {"inner": 1}}, {"unread": None}, {"unread": 1}]
+    records += [{"y": 1, f"key{number}": 1} for number in range(5000)]
+    (path := tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, records)))
+    assert list(read_table(path, ["y"]).index) == [2, *range(4, 5005)]
+    with pytest.raises(InputError, match=r"Did you mean 'unread\.inner'"):
+        read_table(path, ["y", "unred.inner"])
+    with pytest.raises(InputError, match="5,002 different keys"):
+        read_table(path, ["y"], every_column=True)
+
+
 def test_a_parquet_row_that_is_empty_only_in_the_columns_read_is_kept(tmp_path):
     frame = pd.DataFrame({"y": [1, None, None, 0], "unread": [None, "a", None, None]})
     frame.to_parquet(tmp_path / "t.parquet")
