@@ -7,10 +7,12 @@ from typing import Any
 
 from haspi_assets import limits
 from haspi_assets.errors import InputError
-from haspi_assets.tables.cells import as_written, is_blank
+from haspi_assets.tables.cells import UNREAD, as_written, is_blank
 
 _SLOT_BYTES = 8
 """What a value takes in memory apart from the characters of a text."""
+_UNREAD_BYTES = 100_000_000
+"""How much of the columns that were not asked for may be read to tell which rows are empty."""
 
 
 @contextmanager
@@ -39,30 +41,48 @@ def _text_bytes(array: Any) -> int:
     return _text_bytes(array.values) if pa.types.is_nested(array.type) else array.nbytes
 
 
+def _chunks(index: Any, name: str) -> list[tuple[Any, Any]]:
+    """List a column's stored chunks, each with its leaf of the schema. A nested column has several leaves."""
+    leaves = {place: leaf for place, leaf in enumerate(index.schema) if f"{leaf.path}.".startswith(f"{name}.")}
+    return [(index.row_group(group).column(at), leaves[at]) for group in range(index.num_row_groups) for at in leaves]
+
+
+def _with_encoding(chunks: list[Any], encoding: str) -> set[str]:
+    """Return the paths of the text columns of which any chunk has this encoding."""
+    texts = (chunk for chunk in chunks if chunk.physical_type == "BYTE_ARRAY")
+    return {chunk.path_in_schema for chunk in texts if encoding in "".join(chunk.encodings)}
+
+
+def _with_dictionary(chunks: list[Any]) -> set[str]:
+    """Return the paths of the text columns that Arrow can read as the dictionaries that they are stored as."""
+    return _with_encoding(chunks, "DICTIONARY") - _with_encoding(chunks, "DELTA_BYTE_ARRAY")
+
+
 def _sizes(source: Any, name: str) -> Iterator[int]:
     """Parts of the bytes that a column takes in memory: first what the file's index tells, then what it hides."""
     import pyarrow.parquet as pq
 
-    index = pq.read_metadata(source)
-    leaves = {
-        place: leaf for place, leaf in enumerate(index.schema) if f"{leaf.path}.".startswith(f"{name}.")
-    }  # a nested column has several
-    chunks = [(index.row_group(group).column(at), leaves[at]) for group in range(index.num_row_groups) for at in leaves]
-    texts = [chunk for chunk, leaf in chunks if leaf.physical_type == "BYTE_ARRAY"]
+    chunks = _chunks(pq.read_metadata(source), name)
     yield sum(chunk.num_values * max(_SLOT_BYTES, leaf.length) for chunk, leaf in chunks)
-    yield (stated := sum(chunk.total_uncompressed_size for chunk, _ in chunks))
+    stored = [chunk for chunk, _ in chunks]
+    yield (stated := sum(chunk.total_uncompressed_size for chunk in stored))
     # Both encodings store a repeated text once. Arrow can keep the first as it is, and the second is read in sips.
-    with_prefixes = {chunk.path_in_schema for chunk in texts if "DELTA_BYTE_ARRAY" in chunk.encodings}
-    with_dictionary = {chunk.path_in_schema for chunk in texts if "DICTIONARY" in "".join(chunk.encodings)}
+    with_dictionary, with_prefixes = _with_dictionary(stored), _with_encoding(stored, "DELTA_BYTE_ARRAY")
     if with_prefixes or with_dictionary:
         yield -stated
-        file = pq.ParquetFile(source, read_dictionary=sorted(with_dictionary - with_prefixes))
+        file = pq.ParquetFile(source, read_dictionary=sorted(with_dictionary))
         for batch in file.iter_batches(64 if with_prefixes else limits.ROWS, columns=[name]):
             yield sum(map(_text_bytes, batch.columns))
 
 
-def read_parquet(source: Any, origin: str, names: Sequence[str] | None = None, *, most_bytes: int) -> Any:
-    """An Arrow table of these columns, or of all. `origin` is what messages call the path or buffer `source`."""
+def read_parquet(
+    source: Any, origin: str, names: Sequence[str] | None = None, *, most_bytes: int, keep_dictionaries: bool = False
+) -> Any:
+    """Read the named columns, or all, as an Arrow table. Refuse them if they would take over `most_bytes`.
+
+    `origin` is what messages call the path or buffer `source`. With `keep_dictionaries`, a text that the file stores
+    once for many rows is held once.
+    """
     import pyarrow.parquet as pq
 
     with _refusing_damage(origin):
@@ -75,6 +95,9 @@ def read_parquet(source: Any, origin: str, names: Sequence[str] | None = None, *
                         f"{origin} unpacks to more than {limits.FILE_BYTES / 1e9:g} GB, which is the limit, once its "
                         f"column {name!r} is read. Use a sample."
                     )
+        if keep_dictionaries:
+            chunks = [chunk for name in names for chunk, _ in _chunks(file.metadata, name)]
+            file = pq.ParquetFile(source, read_dictionary=sorted(_with_dictionary(chunks) & set(names)))
         return file.read(names)
 
 
@@ -88,25 +111,49 @@ def row_count(path: Path) -> int:
 def _cells(column: Any) -> list[Any]:
     import pyarrow as pa
 
+    if pa.types.is_dictionary(column.type):  # rows share one Python object for each distinct text
+        parts = ((chunk.dictionary.to_pylist(), chunk.indices.to_pylist()) for chunk in column.chunks)
+        return [None if code is None else values[code] for values, codes in parts for code in codes]
     is_short_float = column.type in (pa.float16(), pa.float32())
     return (pa.array(as_written(column.to_numpy()), from_pandas=True) if is_short_float else column).to_pylist()
 
 
+def _empty_rows(path: Path, names: list[str], positions: list[int]) -> list[int]:
+    """Return those of the rows at `positions` that are empty in all the named columns.
+
+    A column that is too large to read counts as empty in them if the file's index gives it enough nulls for that.
+    """
+    import pyarrow.parquet as pq
+
+    room = _UNREAD_BYTES
+    for name in names:
+        if not positions:
+            break
+        try:
+            column = read_parquet(path, str(path), [name], most_bytes=room).column(0)
+        except InputError:
+            room //= 2  # measuring the column was work too
+            chunks = _chunks(pq.read_metadata(path), name)
+            statistics = [chunk.statistics for chunk, leaf in chunks if leaf is chunks[0][1]]
+            if sum(counts.null_count or 0 for counts in statistics if counts) < len(positions):
+                return []
+        else:
+            room -= column.nbytes
+            positions = [position for position in positions if is_blank([column[position].as_py()])]
+    return positions
+
+
 def parquet_rows(path: Path, is_read: Callable[[str], bool]) -> tuple[list[str], list[list[Any]]]:
-    """All the columns' names, with those that are read first, and rows that hold only those."""
+    """Return all the columns' names, with those that are read first, and rows that hold only the read columns."""
     import pyarrow.parquet as pq
 
     with _refusing_damage(str(path)):
         all_names = pq.read_schema(path).names
-        table = read_parquet(path, str(path), list(filter(is_read, all_names)), most_bytes=limits.FILE_BYTES)
+        read_names = list(filter(is_read, all_names))
+        table = read_parquet(path, str(path), read_names, most_bytes=limits.FILE_BYTES, keep_dictionaries=True)
         rows = [list(row) for row in zip(*map(_cells, table.columns), strict=True)]
-        unread = [name for name in all_names if name not in table.column_names]
-        # A row that is empty only in the columns that are read is a document that lacks them, and must not vanish.
-        blank = [number for number, row in enumerate(rows) if is_blank(row)]
-        for name in unread:
-            if blank:
-                column = read_parquet(path, str(path), [name], most_bytes=limits.FILE_BYTES).column(0)
-                for number in blank:
-                    rows[number].append(column[number].as_py())
-                blank = [number for number in blank if is_blank(rows[number])]
-    return [*table.column_names, *unread], rows
+        unread_names = [name for name in all_names if name not in table.column_names]
+        blank = [position for position, row in enumerate(rows) if is_blank(row)]
+        for position in set(blank).difference(_empty_rows(path, unread_names, blank)):
+            rows[position].append(UNREAD)
+    return [*table.column_names, *unread_names], rows

@@ -156,6 +156,20 @@ def test_a_parquet_row_that_is_empty_only_in_the_columns_read_is_kept(tmp_path):
     assert len(read_table(tmp_path / "t.csv", ["y"])) == 3
 
 
+@pytest.mark.parametrize(("code", "kept"), [(0, 1000), (None, 999)])
+def test_a_blank_parquet_row_has_no_huge_unread_column_read(tmp_path, code, kept):
+    swelling = pa.DictionaryArray.from_arrays(pa.array([0] * 999 + [code], pa.int32()), ["x" * 3_000_000])
+    table = pa.table({"y": [1] * 999 + [None], "unread": swelling})
+    pq.write_table(table, tmp_path / "t.parquet", store_schema=False, compression="zstd")
+    assert len(read_table(tmp_path / "t.parquet", ["y"])) == kept
+
+
+def test_a_text_that_parquet_stores_once_is_held_once(tmp_path):
+    pq.write_table(pa.table({"y": [0, 1, 0], "text": ["a text", None, "a text"]}), tmp_path / "t.parquet")
+    first, empty, last = read_table(tmp_path / "t.parquet", ["y", "text"])["text"]
+    assert (first, empty) == ("a text", None) and first is last
+
+
 def nested(depth):
     cell = []
     for _ in range(depth):
