@@ -16,6 +16,11 @@ PADDING_CELLS = 20_000_000
 _END = "\x1fend"
 """A last row of our own. A quote that is never closed swallows it."""
 _OPTIONS = f"null_padding = true, comment = '', max_line_size = {limits.DELIMITED_ROW_BYTES}"
+_READ_CSV = (
+    "FROM read_csv(?, columns = ?, delim = ?, quote = ?, escape = ?, strict_mode = ?, auto_detect = false, "
+    f"header = false, parallel = false, nullstr = '{_END}?', {_OPTIONS}"
+)
+"""The bracket is left open for further options."""
 _LINE = re.compile("[^\n]+")
 _QUOTED_CELL = re.compile(r'"(?<![^,;\t|\n ]")[^"]*+(?:""[^"]*+)*+')
 
@@ -66,10 +71,12 @@ def delimited_rows(path: Path, text: str, fit: Callable[[Sequence[str]], int], *
         if quote and not verbatim:  # DuckDB allows one space before a quoted cell, and aligned columns have more
             text = plain = re.sub(rf'(?<={re.escape(mark)}) {{2,}}(?="[^"\n{re.escape(mark)}])', "", plain)
         copy.write_text(f"{text}\n{_END}", encoding="utf-8", newline="")
-        dialect = [mark, quote, escape if quote and escape == "\\" else quote, not verbatim]
+        dialect = [mark, quote, escape if quote and escape == "\\" else quote]
         most_cells = len(header) + min(1000, max(20, PADDING_CELLS // (plain.count("\n") + 1)))
         try:
-            rows = _read(connection, path, copy, len(header), most_cells, dialect)
+            # In strict mode DuckDB records an error, with the whole line, for each cell too many.
+            is_strict = not verbatim and not _has_wider_row(connection, copy, most_cells, dialect)
+            rows = _read(connection, path, copy, len(header), most_cells, [*dialect, is_strict])
         except duckdb.OutOfMemoryException:
             raise _too_wide_for_memory(path, plain) from None
     closed = rows[-1:] == [[_END]]
@@ -97,14 +104,19 @@ def _too_wide_for_memory(path: Path, text: str) -> InputError:
     )
 
 
+def _text_columns(count: int) -> dict[str, str]:
+    return {f"c{position}": "VARCHAR" for position in range(count)}
+
+
+def _has_wider_row(connection: Any, copy: Path, cells: int, dialect: list[Any]) -> bool:
+    statement = f"SELECT count(c{cells}) {_READ_CSV}, ignore_errors = true)"
+    return connection.execute(statement, [str(copy), _text_columns(cells + 1), *dialect, False]).fetchone()[0] > 0
+
+
 def _read(connection: Any, path: Path, copy: Path, width: int, most_cells: int, dialect: list[Any]) -> list[list[Any]]:
     """Each row with as many cells as it has. A row with over `most_cells` is refused, or cut to one cell more."""
-    statement = (
-        "FROM read_csv(?, columns = ?, delim = ?, quote = ?, escape = ?, strict_mode = ?, auto_detect = false, "
-        f"header = false, parallel = false, nullstr = '{_END}?', store_rejects = true, rejects_limit = 1, {_OPTIONS})"
-    )
-    columns = {f"c{place}": "VARCHAR" for place in range(width + 1)}
-    rows = connection.execute(statement, [str(copy), columns, *dialect]).fetchall()
+    statement = f"{_READ_CSV}, store_rejects = true, rejects_limit = 1)"
+    rows = connection.execute(statement, [str(copy), _text_columns(width + 1), *dialect]).fetchall()
     rejected = connection.execute("SELECT line, error_type FROM reject_errors ORDER BY line").fetchone()
     connection.execute("DROP TABLE reject_errors; DROP TABLE reject_scans")
     if rejected and rejected[1] != "TOO MANY COLUMNS":

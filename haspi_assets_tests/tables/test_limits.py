@@ -66,6 +66,7 @@ def write_ods(path, rows_between):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
 def test_under_a_cap_on_memory_each_gets_its_result_or_a_refusal(tmp_path):
     swelling = pa.DictionaryArray.from_arrays(np.zeros(ROWS, "int32"), ["x" * 1_000_000])
@@ -83,9 +84,9 @@ def test_under_a_cap_on_memory_each_gets_its_result_or_a_refusal(tmp_path):
     (tmp_path / "rows.csv.gz").write_bytes(gzip.compress(b"1\n" * 5_000_000) * 150)
     (tmp_path / "long.csv").write_text("y,text\n0,short\n1," + "word " * 10_200_000)
     (tmp_path / "lines.csv").write_text('y,text\n0,short\n1,"' + 'a ""b""\n' * 3_000_000 + '"\n')
-    (tmp_path / "wide.csv").write_text("y,text\n0,short\n1,x" + ",a" * 400_000 + "\n")
+    (tmp_path / "wide.csv").write_text("y,text\n0,short\n1,x" + ",a" * 1500 + "\n")
+    (tmp_path / "widest.csv").write_text("y,text\n0,short\n1,x" + ",a" * 400_000 + "\n")
     expected = {
-        ("wide.csv", "y"): "line 3, has 400,001 separators",
         ("swells.parquet", "y"): "8000 rows",
         ("swells.parquet", "note"): "more than 2 GB",
         ("swells.parquet", "notes.0"): "more than 2 GB",
@@ -100,6 +101,8 @@ def test_under_a_cap_on_memory_each_gets_its_result_or_a_refusal(tmp_path):
         ("rows.csv.gz", "y"): "more than 5,000,000 rows",
         ("long.csv", "text"): "line 3: this row is longer than 20 MB",
         ("lines.csv", "text"): "line 3: this row is longer than 20 MB",
+        ("wide.csv", "y"): "row 3: over 1,002 cells",
+        ("widest.csv", "y"): "line 3, has 400,001 separators",  # last, since DuckDB keeps what it has mapped
     }
     cases = json.dumps([(name, [column]) for name, column in expected])
     done = subprocess.run([sys.executable, "-c", READ_UNDER_A_CAP, cases], cwd=tmp_path, capture_output=True, text=True)
