@@ -39,6 +39,7 @@ def document_text(cell: Any) -> str:
 
 
 def is_blank(row: Sequence[Any]) -> bool:
+    """Whether every cell of a row is empty or white space. The first cell alone settles most rows."""
     return not row or not (cell_text(row[0]).strip() or "".join(map(cell_text, row)).strip())
 
 
@@ -51,7 +52,7 @@ def _whole_characters(text: str) -> str:
 
 
 def as_list(cell: Any) -> Any:
-    """A list, if the cell holds one as pandas, NumPy, JSON or Label Studio write it; else the cell."""
+    """Return the list that a cell holds, as pandas, NumPy, JSON or Label Studio write one, or else the cell."""
     if isinstance(cell, str) and _LIST.fullmatch(cell):
         with suppress(ValueError, SyntaxError):
             items = [ast.literal_eval(item) for item in re.findall(_ITEM, re.sub(_NUMPY_TYPE, r"\1", cell))]
@@ -65,6 +66,7 @@ def as_list(cell: Any) -> Any:
 
 
 def number_of(text: str) -> float | None:
+    """Parse a finite number, with a decimal point or comma. Return None for any other text."""
     try:
         # A decimal comma, unless it could as well mark thousands.
         number = float(text if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text) else text.replace(",", "."))
@@ -98,6 +100,7 @@ def distinct(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
 
 
 def counted(cells: pd.Series) -> list[tuple[Any, int]]:
+    """List each distinct cell with the number of rows that hold it."""
     codes, values = distinct(cells)
     return list(zip(values, np.bincount(codes).tolist(), strict=True))
 
@@ -109,7 +112,7 @@ def each(cells: pd.Series, function: Callable[[Any], Any]) -> pd.Series:
 
 
 def coded(cells: pd.Series, function: Callable[[Any], str | None]) -> pd.Series:
-    """Like `each`, but the results are categories, which are quick to compare and count."""
+    """Map `function` over the distinct cells, and return categories, which are quick to compare and count."""
     codes, values = distinct(cells)
     results = pd.Categorical(pd.array(list(map(function, values)), "str"))
     return pd.Series(results.take(codes), cells.index, name=cells.name)

@@ -21,18 +21,21 @@ from haspi_assets.tables.parquet import parquet_rows, row_count
 from haspi_assets.tables.workbooks import worksheet_rows
 
 Rows = list[list[Any]]
-Fit = Callable[[Sequence[Any]], int]
-"""How well a row would serve as the header."""
+HeaderFit = Callable[[Sequence[Any]], int]
+"""Scores how well a row would serve as the header."""
 
 _PARQUET, _WORKBOOKS, _JSON = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".ods"), (".jsonl", ".ndjson", ".json")
 _CHARACTER_SETS = re.compile("utf-(8|16|32)|ascii|cp|iso|mac|euc|gb|big5|shift|koi|kz|johab|hz|hp|tis|ptcp|palmos")
-"""Among Python's codecs. The others, such as zlib, unpack or unescape."""
+"""The names of Python's codecs that are character sets. Other codecs, such as zlib, unpack or unescape."""
 
 
 def require_readable_size(path: Path) -> None:
-    """From the file's size and its own index, without reading it. A Parquet file's size depends on its columns."""
+    """Refuse a file that its size or its index shows to be over a limit, without reading its rows.
+
+    Of a Parquet file only the rows are counted here, since its size depends on the columns that are read.
+    """
     if path.suffix.lower() in _PARQUET:
-        _require_rows(path, row_count(path))
+        _require_row_limit(path, row_count(path))
         return
     size = path.stat().st_size
     if path.suffix.lower() in _WORKBOOKS:
@@ -40,35 +43,42 @@ def require_readable_size(path: Path) -> None:
             size = sum(member.file_size for member in archive.infolist())
     if size > limits.FILE_BYTES:
         raise InputError(
-            f"{path} holds {size / 1e9:.1f} GB, and the limit is {limits.FILE_BYTES / 1e9:g}. Use a sample."
+            f"{path} holds {size / 1e9:.1f} GB, and the limit is {limits.FILE_BYTES / 1e9:g} GB. Use a sample."
         )
 
 
-def _require_rows(path: Path, rows: int) -> None:
-    if rows > limits.ROWS:
+def _require_row_limit(path: Path, n_rows: int) -> None:
+    if n_rows > limits.ROWS:
         raise InputError(f"{path} has more than {limits.ROWS:,} rows, which is the limit. Use a sample.")
 
 
 def rows_of(
-    path: Path, fit: Fit, is_read: Callable[[str], bool], *, sheet: str | None, encoding: str, verbatim: bool
+    path: Path,
+    header_fit: HeaderFit,
+    is_read: Callable[[str], bool],
+    *,
+    sheet: str | None,
+    encoding: str,
+    verbatim: bool,
 ) -> tuple[list[str] | None, Rows]:
-    """The names of the columns, where the format has them apart from its rows, and the rows.
+    """Return a file's column names and its rows. The names are None for a format whose header is one of its rows.
 
-    Rows may lack the columns whose name `is_read` turns down.
+    Rows may lack the columns for whose name `is_read` is false.
     """
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     require_readable_size(path)
     if suffix in _PARQUET:
         return parquet_rows(path, is_read)
     if suffix in _WORKBOOKS:
-        return None, worksheet_rows(path, fit, sheet)
+        return None, worksheet_rows(path, header_fit, sheet)
     _require_text_limits(path, row_ends=b"\n\r}" if suffix in _JSON and _is_json_array(path) else b"\n\r")
     if suffix in _JSON:
         return _json_records(path, with_newlines(_decode(path, encoding)), is_read)
-    return None, delimited_rows(path, _decode(path, encoding), fit, verbatim=verbatim)
+    return None, delimited_rows(path, _decode(path, encoding), header_fit, verbatim=verbatim)
 
 
 def _chunks(path: Path) -> Iterator[bytes]:
+    """Yield a file's bytes in chunks, unpacked if it is a `.gz`."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             while chunk := file.read(1 << 22):
@@ -83,27 +93,31 @@ def _is_json_array(path: Path) -> bool:
 
 
 def _require_text_limits(path: Path, row_ends: bytes) -> None:
-    """In one pass that keeps nothing, so that a file which is too large is never held in memory."""
-    size = lines = quotes = rows = since_row_end = 0
+    """Refuse a text file with too many bytes or rows, or too long a line, without holding it in memory.
+
+    Each byte of `row_ends` ends a line.
+    """
+    n_bytes = n_lines = n_quotes = n_rows = bytes_since_row_end = 0
     for chunk in _chunks(path):
-        if (size := size + len(chunk)) > limits.FILE_BYTES:
+        if (n_bytes := n_bytes + len(chunk)) > limits.FILE_BYTES:
             raise InputError(
                 f"{path} holds more than {limits.FILE_BYTES / 1e9:g} GB, which is the limit. Use a sample."
             )
         last_end = max(map(chunk.rfind, row_ends))
-        since_row_end = since_row_end + len(chunk) if last_end < 0 else len(chunk) - last_end
-        if since_row_end > limits.LINE_BYTES:
+        bytes_since_row_end = bytes_since_row_end + len(chunk) if last_end < 0 else len(chunk) - last_end
+        if bytes_since_row_end > limits.LINE_BYTES:
             raise InputError(
-                f"{path}, line {lines + 1}: this line is longer than {limits.LINE_BYTES / 1e6:g} MB. "
+                f"{path}, line {n_lines + 1}: this line is longer than {limits.LINE_BYTES / 1e6:g} MB. "
                 f"A text may have up to {limits.TEXT_CHARACTERS:,} characters."
             )
         parts = chunk.split(b'"')  # a line break between quotes ends no row
-        rows += b"".join(parts[quotes % 2 :: 2]).count(b"\n")
-        lines, quotes = lines + chunk.count(b"\n"), quotes + len(parts) - 1
-        _require_rows(path, rows - 1)
+        n_rows += b"".join(parts[n_quotes % 2 :: 2]).count(b"\n")
+        n_lines, n_quotes = n_lines + chunk.count(b"\n"), n_quotes + len(parts) - 1
+        _require_row_limit(path, n_rows - 1)
 
 
 def _decode(path: Path, encoding: str) -> str:
+    """Read a file as text. A byte order mark overrides `encoding`."""
     try:
         if (codec := webencodings.lookup(encoding)) is None:
             codec = webencodings.Encoding(encoding, codecs.lookup(encoding))
@@ -111,7 +125,7 @@ def _decode(path: Path, encoding: str) -> str:
                 raise LookupError(encoding)
         return webencodings.decode(b"".join(_chunks(path)), codec, errors="strict")[0]
     except LookupError:
-        raise InputError(f"{path}: there is no `encoding` called {encoding!r}.") from None
+        raise InputError(f"{path}: there is no `encoding` called {encoding!r}. Try utf-8 or windows-1252.") from None
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise InputError(
@@ -146,9 +160,9 @@ def _json_array(path: Path, text: str) -> list[dict[str, Any]]:
         records: list[dict[str, Any]] = pydantic_core.from_json(text)
     except ValueError as error:
         raise InputError(f"{path}: not valid JSON ({error}).") from None
-    _require_rows(path, len(records))
-    if odd := next((number for number, record in enumerate(records, 1) if not isinstance(record, dict)), None):
-        raise InputError(f"{path}, row {odd}: each item of the array should be one JSON object.")
+    _require_row_limit(path, len(records))
+    if bad_row := next((number for number, record in enumerate(records, 1) if not isinstance(record, dict)), None):
+        raise InputError(f"{path}, row {bad_row}: each item of the array should be one JSON object.")
     return records
 
 

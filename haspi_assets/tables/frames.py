@@ -20,6 +20,7 @@ FRAME = Path("the frame")
 
 
 def is_frame(value: Any) -> bool:
+    """Whether a value is a pandas, Polars or Arrow table, as opposed to a single column or anything else."""
     return isinstance(value, pd.DataFrame) or (hasattr(value, "__arrow_c_stream__") and not hasattr(value, "dtype"))
 
 
@@ -38,13 +39,15 @@ def as_pandas(frame: Any) -> pd.DataFrame:
         raise InputError(f"The frame has {len(frame):,} rows. It needs from 1 to {limits.ROWS:,}.")
     if fault := fault_of([*frame.columns, *frame.index.names]):
         raise InputError(f"The name of one of the frame's columns {fault}.")
-    rows = pd.RangeIndex(1, len(frame) + 1)
+    row_numbers = pd.RangeIndex(1, len(frame) + 1)
     index_values = {name: frame.index.get_level_values(level) for level, name in enumerate(frame.index.names)}
-    levels = {
-        name: pd.Series(values, rows, values.dtype) for name, values in index_values.items() if isinstance(name, str)
+    index_columns = {
+        name: pd.Series(values, row_numbers, values.dtype)
+        for name, values in index_values.items()
+        if isinstance(name, str)
     }
-    table = frame.set_axis(list(map(cell_text, frame.columns)), axis=1).set_axis(rows)
-    return table.assign(**{name: values for name, values in levels.items() if name not in table})
+    table = frame.set_axis(list(map(cell_text, frame.columns)), axis=1).set_axis(row_numbers)
+    return table.assign(**{name: values for name, values in index_columns.items() if name not in table})
 
 
 def frame_table(frame: pd.DataFrame, wanted: Collection[str]) -> pd.DataFrame:
@@ -66,28 +69,28 @@ def _column(frame: pd.DataFrame, name: str, *, is_outer: bool = False) -> pd.Ser
     ]
     for position in positions:
         require_usable_cells(FRAME, name, frame.iloc[:, position], any_length=is_outer)
-    if copies := [_plain(frame.iloc[:, position]) for position in positions]:
+    if copies := [_with_plain_types(frame.iloc[:, position]) for position in positions]:
         if not all(map(copies[0].equals, copies[1:])):
             raise InputError(f"The frame has {len(positions)} columns called {name!r} that differ. Rename all but one.")
         return copies[0]
     outer, dot, key = name.rpartition(".")
     if not dot or (cells := _column(frame, outer, is_outer=True)) is None:
         return None
-    inner = _plain(cells.map(lambda cell: inside(cell, key)))
+    inner = _with_plain_types(cells.map(lambda cell: inside(cell, key)))
     require_usable_cells(FRAME, name, inner, any_length=is_outer)
     return inner if inner.notna().any() else None
 
 
-def _plain(cells: pd.Series) -> pd.Series:
+def _with_plain_types(cells: pd.Series) -> pd.Series:
     """The cells in plain types: arrays, tuples and sets become lists, and short floats are widened as written."""
-    if cells.dtype.kind == "f" and (size := getattr(cells.dtype, "itemsize", 8)) < 8:
-        return pd.Series(as_written(cells.to_numpy(f"f{size}", na_value=np.nan)), cells.index)
+    if cells.dtype.kind == "f" and (item_bytes := getattr(cells.dtype, "itemsize", 8)) < 8:
+        return pd.Series(as_written(cells.to_numpy(f"f{item_bytes}", na_value=np.nan)), cells.index)
     if isinstance(cells.dtype, pd.ArrowDtype | pd.SparseDtype):
         cells = pd.Series(cells.tolist(), cells.index)
     if cells.dtype != object or pd.api.types.infer_dtype(cells) == "string":
         return cells
-    kinds = np.ndarray | tuple | set | frozenset
-    return pd.Series([list(cell) if isinstance(cell, kinds) else cell for cell in cells], cells.index, object)
+    list_like_types = np.ndarray | tuple | set | frozenset
+    return pd.Series([list(cell) if isinstance(cell, list_like_types) else cell for cell in cells], cells.index, object)
 
 
 def store_frame(frame: Any, folder: Path) -> Path:
@@ -104,7 +107,7 @@ def store_frame(frame: Any, folder: Path) -> Path:
     table = as_pandas(frame)
     for name, cells in table.items():
         require_usable_cells(FRAME, name, cells, any_length=True)  # length matters only in the columns that are read
-    columns = [(name, array(_plain(cells))) for name, cells in table.items()]
+    columns = [(name, array(_with_plain_types(cells))) for name, cells in table.items()]
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         written = Path(scratch) / "frame"

@@ -17,24 +17,29 @@ def with_points(path: Path, cells: pd.Series) -> pd.Series:
     if plain_numbers(cells) is not None:
         return cells
     texts = each(cells, lambda cell: cell_text(cell).strip().replace("−", "-")).astype("str")
-    digits = each(texts, lambda text: re.sub(r"\s*%$", "", text)).astype("str")
-    numbers = digits[digits.str.fullmatch(_NUMBER)]
-    commas, points = (numbers[numbers.str.contains(mark, regex=False)] for mark in ",.")
+    number_texts = each(texts, lambda text: re.sub(r"\s*%$", "", text)).astype("str")
+    numbers = number_texts[number_texts.str.fullmatch(_NUMBER)]
+    comma_numbers, point_numbers = (numbers[numbers.str.contains(mark, regex=False)] for mark in ",.")
     # A number such as 1,234 or 1.234 does not show whether its mark is for decimals or for thousands.
-    sure_commas, sure_points = (marked[~marked.str.fullmatch(_THOUSANDS)] for marked in (commas, points))
-    uses_decimal_commas = len(sure_commas) and not len(sure_points)
-    doubtful = list(points.index if uses_decimal_commas else commas.index.difference(sure_commas.index))
-    if doubtful:
+    decimal_commas, decimal_points = (
+        marked[~marked.str.fullmatch(_THOUSANDS)] for marked in (comma_numbers, point_numbers)
+    )
+    uses_decimal_commas = len(decimal_commas) and not len(decimal_points)
+    ambiguous_rows = list(
+        point_numbers.index if uses_decimal_commas else comma_numbers.index.difference(decimal_commas.index)
+    )
+    if ambiguous_rows:
         raise InputError(
-            f"{path}, row {doubtful[0]}: column {cells.name!r} holds {texts[doubtful[0]]!r}, whose mark could be "
-            "for decimals or for thousands. Save the numbers with a decimal point and no other separator."
+            f"{path}, row {ambiguous_rows[0]}: column {cells.name!r} holds {texts[ambiguous_rows[0]]!r}, "
+            "whose mark could be for decimals or for thousands. "
+            "Save the numbers with a decimal point and no other separator."
         )
     values = numbers.str.replace(",", ".").astype(float)
-    is_percentage = (texts != digits)[numbers.index]
-    if is_percentage.any() and len(bare := values[~is_percentage & (values != 0)]):
+    is_percentage = (texts != number_texts)[numbers.index]
+    if is_percentage.any() and len(without_percent := values[~is_percentage & (values != 0)]):
         raise InputError(
-            f"{path}, row {bare.index[0]}: column {cells.name!r} holds {texts[bare.index[0]]!r} among percentages. "
-            "Write all of them with a % sign, or none."
+            f"{path}, row {without_percent.index[0]}: column {cells.name!r} holds "
+            f"{texts[without_percent.index[0]]!r} among percentages. Write all of them with a % sign, or none."
         )
     # Rounded, so that 40.5% is the 0.405 that a threshold or a clean file would have.
     values = values.mask(is_percentage, (values / 100).round(14))
@@ -42,7 +47,7 @@ def with_points(path: Path, cells: pd.Series) -> pd.Series:
 
 
 def read_weights(path: Path, cells: pd.Series) -> pd.Series:
-    """How many documents each row stands for."""
+    """Parse a column of weights, each the number of documents that its row stands for."""
     normalised = with_points(path, cells)
     weights = plain_numbers(normalised)
     if weights is None:

@@ -17,6 +17,7 @@ _UNREAD_BYTES = 100_000_000
 
 @contextmanager
 def _refusing_damage(origin: str) -> Iterator[None]:
+    """Turn Arrow's errors about a damaged file into an InputError that names `origin`."""
     import pyarrow as pa
 
     try:
@@ -28,7 +29,7 @@ def _refusing_damage(origin: str) -> Iterator[None]:
 
 
 def _text_bytes(array: Any) -> int:
-    """Of the texts in an Arrow array, once its dictionaries are written out."""
+    """Count the bytes of the texts in an Arrow array, as if its dictionaries were written out."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -41,10 +42,14 @@ def _text_bytes(array: Any) -> int:
     return _text_bytes(array.values) if pa.types.is_nested(array.type) else array.nbytes
 
 
-def _chunks(index: Any, name: str) -> list[tuple[Any, Any]]:
+def _chunks(metadata: Any, name: str) -> list[tuple[Any, Any]]:
     """List a column's stored chunks, each with its leaf of the schema. A nested column has several leaves."""
-    leaves = {place: leaf for place, leaf in enumerate(index.schema) if f"{leaf.path}.".startswith(f"{name}.")}
-    return [(index.row_group(group).column(at), leaves[at]) for group in range(index.num_row_groups) for at in leaves]
+    leaves = {position: leaf for position, leaf in enumerate(metadata.schema) if f"{leaf.path}.".startswith(f"{name}.")}
+    return [
+        (metadata.row_group(group).column(position), leaves[position])
+        for group in range(metadata.num_row_groups)
+        for position in leaves
+    ]
 
 
 def _with_encoding(chunks: list[Any], encoding: str) -> set[str]:
@@ -59,17 +64,18 @@ def _with_dictionary(chunks: list[Any]) -> set[str]:
 
 
 def _sizes(source: Any, name: str) -> Iterator[int]:
-    """Parts of the bytes that a column takes in memory: first what the file's index tells, then what it hides."""
+    """Yield terms that sum to a column's size in memory. Those that need no reading come first."""
     import pyarrow.parquet as pq
 
     chunks = _chunks(pq.read_metadata(source), name)
     yield sum(chunk.num_values * max(_SLOT_BYTES, leaf.length) for chunk, leaf in chunks)
-    stored = [chunk for chunk, _ in chunks]
-    yield (stated := sum(chunk.total_uncompressed_size for chunk in stored))
-    # Both encodings store a repeated text once. Arrow can keep the first as it is, and the second is read in sips.
-    with_dictionary, with_prefixes = _with_dictionary(stored), _with_encoding(stored, "DELTA_BYTE_ARRAY")
+    stored_chunks = [chunk for chunk, _ in chunks]
+    yield (stated_bytes := sum(chunk.total_uncompressed_size for chunk in stored_chunks))
+    # Dictionaries and shared prefixes store a repeated text once, so the stated size is replaced by a measured one.
+    # Arrow keeps a dictionary as it is. Prefixes are expanded, and so are read in small batches.
+    with_dictionary, with_prefixes = _with_dictionary(stored_chunks), _with_encoding(stored_chunks, "DELTA_BYTE_ARRAY")
     if with_prefixes or with_dictionary:
-        yield -stated
+        yield -stated_bytes
         file = pq.ParquetFile(source, read_dictionary=sorted(with_dictionary))
         for batch in file.iter_batches(64 if with_prefixes else limits.ROWS, columns=[name]):
             yield sum(map(_text_bytes, batch.columns))
@@ -86,11 +92,11 @@ def read_parquet(
     import pyarrow.parquet as pq
 
     with _refusing_damage(origin):
-        file, total = pq.ParquetFile(source), 0
+        file, total_bytes = pq.ParquetFile(source), 0
         names = list(dict.fromkeys(file.schema_arrow.names if names is None else names))
         for name in names:
             for size in _sizes(source, name):
-                if (total := total + size) > most_bytes:
+                if (total_bytes := total_bytes + size) > most_bytes:
                     raise InputError(
                         f"{origin} unpacks to more than {limits.FILE_BYTES / 1e9:g} GB, which is the limit, once its "
                         f"column {name!r} is read. Use a sample."
@@ -102,6 +108,7 @@ def read_parquet(
 
 
 def row_count(path: Path) -> int:
+    """Return the number of rows that a Parquet file's index states."""
     import pyarrow.parquet as pq
 
     with _refusing_damage(str(path)):
@@ -109,6 +116,7 @@ def row_count(path: Path) -> int:
 
 
 def _cells(column: Any) -> list[Any]:
+    """Convert an Arrow column to Python values, with short floats widened to the decimals that they print as."""
     import pyarrow as pa
 
     if pa.types.is_dictionary(column.type):  # rows share one Python object for each distinct text
@@ -125,20 +133,20 @@ def _empty_rows(path: Path, names: list[str], positions: list[int]) -> list[int]
     """
     import pyarrow.parquet as pq
 
-    room = _UNREAD_BYTES
+    bytes_left = _UNREAD_BYTES
     for name in names:
         if not positions:
             break
         try:
-            column = read_parquet(path, str(path), [name], most_bytes=room).column(0)
+            column = read_parquet(path, str(path), [name], most_bytes=bytes_left).column(0)
         except InputError:
-            room //= 2  # measuring the column was work too
+            bytes_left //= 2  # measuring the column was work too
             chunks = _chunks(pq.read_metadata(path), name)
             statistics = [chunk.statistics for chunk, leaf in chunks if leaf is chunks[0][1]]
             if sum(counts.null_count or 0 for counts in statistics if counts) < len(positions):
                 return []
         else:
-            room -= column.nbytes
+            bytes_left -= column.nbytes
             positions = [position for position in positions if is_blank([column[position].as_py()])]
     return positions
 
@@ -153,7 +161,7 @@ def parquet_rows(path: Path, is_read: Callable[[str], bool]) -> tuple[list[str],
         table = read_parquet(path, str(path), read_names, most_bytes=limits.FILE_BYTES, keep_dictionaries=True)
         rows = [list(row) for row in zip(*map(_cells, table.columns), strict=True)]
         unread_names = [name for name in all_names if name not in table.column_names]
-        blank = [position for position, row in enumerate(rows) if is_blank(row)]
-        for position in set(blank).difference(_empty_rows(path, unread_names, blank)):
+        blank_positions = [position for position, row in enumerate(rows) if is_blank(row)]
+        for position in set(blank_positions).difference(_empty_rows(path, unread_names, blank_positions)):
             rows[position].append(UNREAD)
     return [*table.column_names, *unread_names], rows

@@ -31,77 +31,80 @@ def read_table(
     """The `wanted` columns and those of `optional` that exist, indexed by their row in the file.
 
     Empty rows, and rows above the header, are left out. `names` is the header of a file that has none.
-    `verbatim` keeps the spaces that open a cell and the line ends within it.
+    `every_column` adds all the other columns. `verbatim` keeps the spaces that open a cell and the line ends within it.
     """
-    fit = partial(_matches, wanted=() if names else wanted)
+    header_fit = partial(_count_wanted, wanted=() if names else wanted)
     asked_for = [*wanted, *optional]
-    read = {column_key(outer) for name in asked_for for outer in _outer_names(name)}
-    own_names, rows = rows_of(
+    read_keys = {column_key(outer) for name in asked_for for outer in _outer_names(name)}
+    stored_names, rows = rows_of(
         path,
-        fit,
-        lambda name: every_column or column_key(name) in read,
+        header_fit,
+        lambda name: every_column or column_key(name) in read_keys,
         sheet=sheet,
         encoding=encoding,
         verbatim=verbatim,
     )
-    names = names if own_names is None else own_names
-    numbered = [(number, row) for number, row in enumerate(rows, 1) if not is_blank(row)]
+    names = names if stored_names is None else stored_names
+    numbered_rows = [(number, row) for number, row in enumerate(rows, 1) if not is_blank(row)]
     if names is None:
-        if not numbered:
+        if not numbered_rows:
             raise InputError(f"{path} is empty.")
-        header = _header_position([row for _, row in numbered], wanted)
-        names, numbered = [cell_text(cell) for cell in numbered[header][1]], numbered[header + 1 :]
-    for number, row in numbered:
+        header_position = _header_position([row for _, row in numbered_rows], wanted)
+        names = [cell_text(cell) for cell in numbered_rows[header_position][1]]
+        numbered_rows = numbered_rows[header_position + 1 :]
+    for number, row in numbered_rows:
         if len(row) > len(names) and not is_blank(row[len(names) :]):
             raise InputError(
                 f"{path}, row {number}: {len(row)} cells for {len(names)} columns. "
                 "A text that holds the separator needs quotes around it."
             )
-    rows = [row for _, row in numbered]
+    rows = [row for _, row in numbered_rows]
     optional = [*optional, *(name.strip() for name in names if name.strip() and every_column)]
-    found = {name: _column(path, name, names, rows) for name in dict.fromkeys([*wanted, *optional])}
-    if missing := next((name for name in wanted if found[name] is None), None):
-        known = dict.fromkeys(
-            own.strip()[:80] for own in [*names, *_paths(zip(names, *rows[:1], strict=False) if rows else ())]
-        )
-        raise InputError(f"{path} has no column {missing!r}. {suggestion(missing, filter(None, known))}")
-    refuse_stray_rows(
-        path, numbered, [at for at, own in enumerate(names) if column_key(own) in map(column_key, wanted)]
-    )
-    cells = {name: column for name, column in found.items() if column is not None}
-    table = pd.DataFrame(cells, index=pd.Index([number for number, _ in numbered], dtype=int), dtype=object)
+    columns = {name: _column(path, name, names, rows) for name in dict.fromkeys([*wanted, *optional])}
+    if missing := next((name for name in wanted if columns[name] is None), None):
+        first_row_paths = _dotted_paths(zip(names, rows[0], strict=False)) if rows else ()
+        known_names = dict.fromkeys(name.strip()[:80] for name in [*names, *first_row_paths])
+        raise InputError(f"{path} has no column {missing!r}. {suggestion(missing, filter(None, known_names))}")
+    wanted_positions = [position for position, name in enumerate(names) if column_key(name) in map(column_key, wanted)]
+    refuse_stray_rows(path, numbered_rows, wanted_positions)
+    cells = {name: column for name, column in columns.items() if column is not None}
+    table = pd.DataFrame(cells, index=pd.Index([number for number, _ in numbered_rows], dtype=int), dtype=object)
     for name in cells:
         require_usable_cells(path, name, table[name], any_length=name not in asked_for)
     return table
 
 
 def _outer_names(name: str) -> list[str]:
-    """The name, and those of the nested columns that it may be a dotted path into."""
+    """List the columns that a dotted path may lead into: `a.b.c` gives `a`, `a.b` and `a.b.c`."""
     return list(accumulate(name.split("."), "{}.{}".format))
 
 
 def column_key(name: Any) -> str:
+    """Normalise a column's name, so that letter case, and spaces for underscores, make no difference."""
     return re.sub(r"[\s_]+", "_", cell_text(name).strip().casefold())
 
 
-def _matches(row: Sequence[Any], wanted: Collection[str]) -> int:
+def _count_wanted(row: Sequence[Any], wanted: Collection[str]) -> int:
+    """Count the wanted columns that a row's cells name."""
     return len(set(map(column_key, wanted)) & set(map(column_key, row)))
 
 
 def _header_position(rows: Rows, wanted: Collection[str]) -> int:
-    """The first row that names most of the wanted columns."""
-    scores = [_matches(row, wanted) for row in rows[:HEADER_SEARCH_ROWS]]
+    """Return the position of the first row that names the most wanted columns."""
+    scores = [_count_wanted(row, wanted) for row in rows[:HEADER_SEARCH_ROWS]]
     return scores.index(max(scores))
 
 
 def _column(path: Path, name: str, names: Sequence[str], rows: Rows) -> list[Any] | None:
-    """By its name, or by a dotted path into a column of nested objects."""
-    places = [at for at, found in enumerate(names) if found == name]
-    places = places or [at for at, found in enumerate(names) if column_key(found) == column_key(name)]
-    if copies := [[row[at] if at < len(row) else None for row in rows] for at in places]:
-        if any(list(map(cell_text, copy)) != list(map(cell_text, copies[0])) for copy in copies[1:]):
-            raise InputError(f"{path} has {len(places)} columns called {name!r} that differ. Rename all but one.")
-        return copies[0]
+    """Return the cells of the column called `name`, or at that dotted path into a nested column, or else None."""
+    positions = [position for position, header in enumerate(names) if header == name]
+    positions = positions or [
+        position for position, header in enumerate(names) if column_key(header) == column_key(name)
+    ]
+    if same_named := [[row[position] if position < len(row) else None for row in rows] for position in positions]:
+        if any(list(map(cell_text, copy)) != list(map(cell_text, same_named[0])) for copy in same_named[1:]):
+            raise InputError(f"{path} has {len(positions)} columns called {name!r} that differ. Rename all but one.")
+        return same_named[0]
     outer, dot, key = name.rpartition(".")
     if not dot or (cells := _column(path, outer, names, rows)) is None:
         return None
@@ -110,14 +113,16 @@ def _column(path: Path, name: str, names: Sequence[str], rows: Rows) -> list[Any
 
 
 def inside(cell: Any, key: str) -> Any:
+    """Return the item of a nested cell at a dict's key or a list's index, or None if there is none."""
     if isinstance(cell, list):
         return cell[int(key)] if key.isdecimal() and int(key) < len(cell) else None
     return cell.get(key) if isinstance(cell, dict) else None
 
 
-def _paths(items: Iterable[tuple[Any, Any]]) -> Iterator[str]:
+def _dotted_paths(items: Iterable[tuple[Any, Any]]) -> Iterator[str]:
+    """Yield the dotted path of each value in these pairs of key and value, descending into dicts."""
     for key, value in items:
         if isinstance(value, dict):
-            yield from (f"{key}.{inner}" for inner in _paths(value.items()))
+            yield from (f"{key}.{inner}" for inner in _dotted_paths(value.items()))
         else:
             yield str(key)

@@ -12,29 +12,40 @@ _TOTALS = re.compile(r"((grand|sub) ?)?totals?|sum|summe|gesamt|average|mean", r
 _ROWS_INSPECTED = 50
 
 
-def refuse_stray_rows(path: Path, numbered: Sequence[tuple[int, Sequence[Any]]], wanted: Sequence[int]) -> None:
-    """Refuse a first row of units or a last row of totals. `wanted` are the positions of the columns to read."""
-    if len(numbered) < 4:
+def refuse_stray_rows(
+    path: Path, numbered_rows: Sequence[tuple[int, Sequence[Any]]], wanted_positions: Sequence[int]
+) -> None:
+    """Refuse a first row of units or a last row of totals. Each row comes with its number in the file."""
+    if len(numbered_rows) < 4:
         return
-    first, *body, last = (
+    first_row, *body_rows, last_row = (
         {position: cell_text(cell).strip() for position, cell in enumerate(row)}
-        for _, row in (*numbered[:-1][:_ROWS_INSPECTED], numbered[-1])
+        for _, row in (*numbered_rows[:-1][:_ROWS_INSPECTED], numbered_rows[-1])
     )
-    columns = {position: [row.get(position, "") for row in body] for position in {*first, *last, *wanted}}
-    numeric = [position for position, cells in columns.items() if all(_number(cell) is not None for cell in cells)]
-    units = [cell for position in numeric if (cell := first.get(position, "")).casefold() not in MISSING]
+    columns = {
+        position: [row.get(position, "") for row in body_rows]
+        for position in {*first_row, *last_row, *wanted_positions}
+    }
+    numeric_positions = [
+        position for position, cells in columns.items() if all(_number(cell) is not None for cell in cells)
+    ]
+    units = [cell for position in numeric_positions if (cell := first_row.get(position, "")).casefold() not in MISSING]
     looks_like_units = len(units) > 1 or any(re.fullmatch(r"[(\[].*[)\]]|%", cell) for cell in units)
     if looks_like_units and all(_number(cell) is None for cell in units):
-        raise InputError(f"{path}, row {numbered[0][0]}: this looks like a units row ({units[0]!r}). Delete it.")
-    for position, cell in last.items():
+        raise InputError(f"{path}, row {numbered_rows[0][0]}: this looks like a units row ({units[0]!r}). Delete it.")
+    for position, cell in last_row.items():
         if _TOTALS.fullmatch(cell.rstrip(":")) and cell not in columns[position]:
-            has_gaps = any(not last.get(column) and all(columns[column]) for column in wanted)
+            has_gaps = any(not last_row.get(column) and all(columns[column]) for column in wanted_positions)
             sums_labels = any(
-                set(columns[column]) <= {"0", "1"} and last.get(column) not in ("0", "1") for column in numeric
+                set(columns[column]) <= {"0", "1"} and last_row.get(column) not in ("0", "1")
+                for column in numeric_positions
             )
-            if has_gaps or sums_labels or position in numeric:
-                raise InputError(f"{path}, row {numbered[-1][0]}: this looks like a totals row ({cell!r}). Delete it.")
+            if has_gaps or sums_labels or position in numeric_positions:
+                raise InputError(
+                    f"{path}, row {numbered_rows[-1][0]}: this looks like a totals row ({cell!r}). Delete it."
+                )
 
 
 def _number(cell: str) -> float | None:
+    """Parse a number that may have a decimal comma or a percent sign, or return None."""
     return number_of(cell.removesuffix("%").replace(",", "."))

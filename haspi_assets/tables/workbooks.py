@@ -24,6 +24,8 @@ _ODS_VALUE_TYPE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
 
 @dataclass
 class _Extent:
+    """How far a sheet reaches from A1, and how many of its cells are filled."""
+
     rows: int = 0
     columns: int = 0
     filled_cells: int = 0
@@ -34,29 +36,37 @@ class _Extent:
 
 
 def _xlsx_extent(sheet: IO[bytes]) -> _Extent:
+    """Measure a sheet by scanning its XML for the addresses of filled cells."""
     from openpyxl.utils import column_index_from_string
 
-    extent, rest = _Extent(), b""
+    extent, overlap = _Extent(), b""
     while chunk := sheet.read(1 << 22):
-        if cells := _FILLED_CELL.findall(text := rest + chunk):
-            letters, numbers = zip(*cells, strict=True)
-            extent.columns = max(extent.columns, *(column_index_from_string(own.decode()) for own in set(letters)))
-            extent.rows, extent.filled_cells = max(extent.rows, *map(int, numbers)), extent.filled_cells + len(cells)
-        rest = text[-200:]  # a tag may span two chunks
+        if cells := _FILLED_CELL.findall(text := overlap + chunk):
+            column_letters, row_numbers = zip(*cells, strict=True)
+            extent.columns = max(
+                extent.columns, *(column_index_from_string(column.decode()) for column in set(column_letters))
+            )
+            extent.rows, extent.filled_cells = (
+                max(extent.rows, *map(int, row_numbers)),
+                extent.filled_cells + len(cells),
+            )
+        overlap = text[-200:]  # a tag may span two chunks
     return extent
 
 
-def _xlsx_extents(archive: zipfile.ZipFile, only: str | None) -> Iterator[tuple[str, _Extent]]:
+def _xlsx_extents(archive: zipfile.ZipFile, only_sheet: str | None) -> Iterator[tuple[str, _Extent]]:
+    """Yield the name and extent of each sheet of an xlsx workbook, or of `only_sheet` if it is given."""
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
     members = {link.get("Id"): str(PurePosixPath("/xl", link.get("Target", ""))).lstrip("/") for link in links}
     for sheet in ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet"):
         link = next((value for key, value in sheet.items() if key.endswith("}id")), None)
-        if only in (None, sheet.attrib["name"]) and members.get(link) in archive.namelist():
+        if only_sheet in (None, sheet.attrib["name"]) and members.get(link) in archive.namelist():
             with archive.open(members[link]) as content:
                 yield sheet.attrib["name"], _xlsx_extent(content)
 
 
 def _ods_extents(archive: zipfile.ZipFile) -> Iterator[tuple[str, _Extent]]:
+    """Yield the name and extent of each sheet of an ods workbook."""
     extent, row = _Extent(), 0
     with archive.open("content.xml") as content:
         for _, element in ElementTree.iterparse(content):
@@ -79,19 +89,21 @@ def _far_off_cell(path: Path, sheet: str, extent: _Extent) -> InputError:
     )
 
 
-def _mostly_empty_sheets(path: Path, only: str | None) -> dict[str, _Extent]:
+def _mostly_empty_sheets(path: Path, only_sheet: str | None) -> dict[str, _Extent]:
+    """Find the sheets that are too empty to load. An ods workbook with such a sheet is refused."""
     if not zipfile.is_zipfile(path):  # an xls sheet is small enough, whatever it holds
         return {}
     with zipfile.ZipFile(path) as archive:
         is_ods = "content.xml" in archive.namelist()
-        extents = _ods_extents(archive) if is_ods else _xlsx_extents(archive, only)
-        found = {name: extent for name, extent in extents if extent.is_mostly_empty}
-    if found and is_ods:  # calamine loads all its sheets at once
-        raise _far_off_cell(path, *found.popitem())
-    return found
+        extents = _ods_extents(archive) if is_ods else _xlsx_extents(archive, only_sheet)
+        mostly_empty = {name: extent for name, extent in extents if extent.is_mostly_empty}
+    if mostly_empty and is_ods:  # calamine loads all its sheets at once
+        raise _far_off_cell(path, *mostly_empty.popitem())
+    return mostly_empty
 
 
 def _streamed_top_rows(path: Path, sheet: str) -> list[Any]:
+    """Read the rows that may hold a sheet's header, without loading the whole sheet."""
     from openpyxl import load_workbook
 
     with closing(load_workbook(path, read_only=True, data_only=True)) as book:
@@ -99,25 +111,25 @@ def _streamed_top_rows(path: Path, sheet: str) -> list[Any]:
         return list(book[sheet].iter_rows(max_row=HEADER_SEARCH_ROWS, values_only=True))
 
 
-def worksheet_rows(path: Path, fit: Callable[[Sequence[Any]], int], sheet: str | None) -> list[list[Any]]:
-    """Of the named sheet, or else of the one with the row that `fit` finds the best header."""
+def worksheet_rows(path: Path, header_fit: Callable[[Sequence[Any]], int], sheet: str | None) -> list[list[Any]]:
+    """Return the rows of the named sheet, or else of the sheet with the row that `header_fit` scores highest."""
     from python_calamine import CalamineError, CalamineWorkbook
 
-    def header_fit(name: str) -> int:
+    def best_header_fit(name: str) -> int:
         if name in mostly_empty:
             rows = _streamed_top_rows(path, name)
         else:
             rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=HEADER_SEARCH_ROWS)
-        return max(map(fit, rows), default=-1)
+        return max(map(header_fit, rows), default=-1)
 
     try:
         mostly_empty = _mostly_empty_sheets(path, sheet)
         with CalamineWorkbook.from_path(path) as book:
             if sheet is None and len(book.sheet_names) > 1:
-                fits = {name: header_fit(name) for name in book.sheet_names}
-                sheet, *rivals = (name for name, own in fits.items() if own == max(fits.values()))
-                if rivals and fits[sheet] > 0:
-                    names = ", ".join([sheet, *rivals])
+                scores = {name: best_header_fit(name) for name in book.sheet_names}
+                sheet, *tied_sheets = (name for name, score in scores.items() if score == max(scores.values()))
+                if tied_sheets and scores[sheet] > 0:
+                    names = ", ".join([sheet, *tied_sheets])
                     raise InputError(f"{path}: the sheets {names} all have these columns. Choose one with `sheet`.")
             sheet = book.sheet_names[0] if sheet is None else sheet
             if sheet not in book.sheet_names:

@@ -17,51 +17,56 @@ _CODE_KEYS = ("loss", "head", "function", "explainers")
 _FREE_FORM = ("request", "options")
 
 
-def _leaves(holder: Any, keys: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any, Any]]:
-    """Each text and number in nested settings: its keys, and its holder and key there."""
-    for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
+def _leaves(container: Any, keys: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any, Any]]:
+    """Yield each text and number in nested settings as its path of keys, its container, and its key there."""
+    for key, value in list(container.items() if isinstance(container, dict) else enumerate(container)):
         if isinstance(value, dict | list):
             yield from _leaves(value, (*keys, key))
         elif isinstance(value, str | int | float) and not isinstance(value, bool):
-            yield (*keys, key), holder, key
+            yield (*keys, key), container, key
 
 
 @dataclass
 class Portable:
+    """A study's settings as a bundle holds them, with a record of what was moved and what was blanked."""
+
     settings: dict[str, Any]
     places: dict[str, str] = field(default_factory=dict)
-    """For each file or model folder, as the study named it, its relative path."""
+    """From the path of each file or model folder in the study to its path in the bundle."""
     withheld: list[str] = field(default_factory=list)
     """The dotted keys that may hold a secret, and are blanked."""
 
-    def _moved(self, path: str, folder: str) -> str:
+    def _place_in(self, path: str, folder: str) -> str:
+        """Give a file a path in the bundle: `folder/name`, or `folder/2/name` for a second file of that name."""
         name, taken = Path(path).name, self.places.values()
-        choices = (f"{folder}/{f'{count}/' * (count > 1)}{name}" for count in range(1, len(taken) + 2))
-        return self.places.setdefault(path, next(own for own in choices if own not in taken))
+        choices = [f"{folder}/{name}", *(f"{folder}/{number}/{name}" for number in range(2, len(taken) + 2))]
+        return self.places.setdefault(path, next(choice for choice in choices if choice not in taken))
 
     def files(self, folder: str) -> dict[str, str]:
-        return {path: own for path, own in self.places.items() if own.startswith(f"{folder}/")}
+        """Return the entries of `places` that lie in one folder of the bundle."""
+        return {path: place for path, place in self.places.items() if place.startswith(f"{folder}/")}
 
     @classmethod
     def of(cls, settings: dict[str, Any], local_models: list[str]) -> "Portable":
-        own = cls({key: deepcopy(value) for key, value in settings.items() if key != "base_dir"})
-        own.settings["corpus"].pop("data_dir", None)
-        for keys, holder, key in _leaves(own.settings):
-            value, in_arm = str(holder[key]), keys[2] if keys[0] == "arms" else None
+        """Copy the settings, with paths made relative to the bundle and possible secrets blanked."""
+        portable = cls({key: deepcopy(value) for key, value in settings.items() if key != "base_dir"})
+        portable.settings["corpus"].pop("data_dir", None)
+        for keys, container, key in _leaves(portable.settings):
+            value, arm_key = str(container[key]), keys[2] if keys[0] == "arms" else None
             name = keys[-2] if isinstance(key, int) else key
-            if in_arm in _FREE_FORM or in_arm == "headers":
-                is_named = any(_SECRET.search(str(part)) for part in keys[3:])
-                is_secret = in_arm == "headers" or Path(value).is_absolute() or (is_named and "{text}" not in value)
-                own.withheld += [".".join(map(str, keys))] if is_secret else []
-                holder[key] = "" if is_secret else holder[key]
-            elif in_arm == "url" and "?" in value:
-                holder[key] = value.partition("?")[0]
-                own.withheld.append(".".join(keys))
+            if arm_key in _FREE_FORM or arm_key == "headers":
+                has_secret_name = any(_SECRET.search(str(part)) for part in keys[3:])
+                if arm_key == "headers" or Path(value).is_absolute() or (has_secret_name and "{text}" not in value):
+                    portable.withheld.append(".".join(map(str, keys)))
+                    container[key] = ""
+            elif arm_key == "url" and "?" in value:
+                container[key] = value.partition("?")[0]
+                portable.withheld.append(".".join(keys))
             elif name in ("encoders", "model") and value in local_models:
-                holder[key] = own._moved(value, MODELS)
+                container[key] = portable._place_in(value, MODELS)
             elif name in _CODE_KEYS and ".py:" in value:
                 path, function = split_reference(value)
-                holder[key] = f"{own._moved(str(path), CODE)}:{function}"
+                container[key] = f"{portable._place_in(str(path), CODE)}:{function}"
             elif name in ("path", "model") and Path(value).is_absolute():
-                holder[key] = own._moved(value, DATA)
-        return own
+                container[key] = portable._place_in(value, DATA)
+        return portable

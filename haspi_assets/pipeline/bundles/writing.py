@@ -23,79 +23,87 @@ from warehouse.home import Home
 from warehouse.query import open_snapshot, query
 from warehouse.schema import OWN_TABLES
 
-_OF_THE_HOME = ("checks", "changes")
-"""They tell what happened in one home, and quote its rows."""
+_HOME_ONLY_TABLES = ("checks", "changes")
+"""Tables that are left out, since they tell what happened in one home and quote its rows."""
 
 
 def package_versions() -> dict[str, str]:
-    """Of haspi-assets, and of what it needs."""
-    wanted = (re.split(r"[^\w.-]", own)[0] for own in metadata.requires("haspi-assets") or () if "extra ==" not in own)
-    return {"python": platform.python_version()} | {name: metadata.version(name) for name in ("haspi-assets", *wanted)}
+    """Return the versions of Python, of haspi-assets and of its dependencies."""
+    dependencies = (
+        re.split(r"[^\w.-]", requirement)[0]
+        for requirement in metadata.requires("haspi-assets") or ()
+        if "extra ==" not in requirement
+    )
+    return {"python": platform.python_version()} | {
+        name: metadata.version(name) for name in ("haspi-assets", *dependencies)
+    }
 
 
 def result_tables(home: Home, study: str, renamed: Mapping[str, str], *, with_data: bool) -> dict[str, pa.Table]:
-    """The study's rows, in those that have any. `renamed` replaces paths wherever they stand."""
+    """Return the study's rows of each table that has any. In every text, each key of `renamed` becomes its value."""
     tables: dict[str, pa.Table] = {}
     longest_first = sorted(renamed, key=len, reverse=True)
     with open_snapshot(home) as connection:
         for name, table in (OWN_TABLES | TABLES).items():
-            if name in _OF_THE_HOME or (table.is_of_the_data and not with_data):
+            if name in _HOME_ONLY_TABLES or (table.is_of_the_data and not with_data):
                 continue
             columns, parameters = [], {"study": study}
-            for column, (kind, _) in table.columns.items():
-                value = f'"{column}"'
-                for at, path in enumerate(longest_first if kind == "VARCHAR" else []):
-                    value = f"replace({value}, $old{at}, $new{at})"
-                    parameters |= {f"old{at}": path, f"new{at}": renamed[path]}
-                columns.append(f'{value} AS "{column}"')
+            for column, (sql_type, _) in table.columns.items():
+                expression = f'"{column}"'
+                for number, path in enumerate(longest_first if sql_type == "VARCHAR" else []):
+                    expression = f"replace({expression}, $old{number}, $new{number})"
+                    parameters |= {f"old{number}": path, f"new{number}": renamed[path]}
+                columns.append(f'{expression} AS "{column}"')
             rows = connection.sql(f"SELECT {', '.join(columns)} FROM {name} WHERE study = $study", params=parameters)
             tables[name] = rows.to_arrow_table()
     return {name: rows for name, rows in tables.items() if len(rows)}
 
 
 def _ids_are_texts(home: Home, study: str) -> bool:
-    """In most of a split, with or without the split's name before them."""
+    """Whether most document ids of some split are the texts, with or without the split's name before them."""
     share = "avg((trim(text) <> '' AND doc_id IN (trim(text), split || ':' || trim(text)))::INT)"
     with query(home, f"SELECT {share} FROM documents WHERE study = ? GROUP BY split", [study]) as (_, rows):
-        return any((own or 0) > 0.5 for (own,) in rows)
+        return any((split_share or 0) > 0.5 for (split_share,) in rows)
 
 
-def _unchanged(path: str | Path, sha256: str | None) -> Path:
+def _require_unchanged(path: str | Path, sha256: str | None) -> Path:
+    """Return the file's path, or refuse the file if it is gone or no longer has this checksum."""
     if not Path(path).is_file() or sha256 not in (None, sha256_of(Path(path))):
         raise InputError(f"{path} has changed or is gone since the study ran. Run it again, and then bundle it.")
     return Path(path)
 
 
 def _data_checksums(run: dict[str, Any], manifest: dict[str, Any], portable: Portable) -> dict[str, str]:
-    """By path, as the results were made from them."""
+    """Return the checksum that each data file had when the study ran, by the file's path."""
     settings = run["settings"]
-    parts = {"corpus": settings["corpus"], **settings.get("evaluate", {})}
-    known = run["sources"] | {own["path"]: manifest["files"][part] for part, own in parts.items() if own.get("path")}
-    return {path: known[path] for path in portable.files(DATA)}
+    sections = {"corpus": settings["corpus"], **settings.get("evaluate", {})}
+    checksums = run["sources"] | {
+        section["path"]: manifest["files"][name] for name, section in sections.items() if section.get("path")
+    }
+    return {path: checksums[path] for path in portable.files(DATA)}
 
 
 def write_bundle(home: Home, study: str, out: Path, *, with_data: bool = False) -> BundleRecord:
-    """Of the published results. Returns its record."""
+    """Write a bundle of the study's published results to `out`, and return the bundle's record."""
     manifest, run = home.read_record(study, "manifest"), home.read_record(study, "watched")
     if not (manifest and run):
         raise InputError(f"The study {study} has no results in {home.path} yet. Run it first.")
-    if partly := manifest.get("partly_built"):
-        arms = " ".join(f"--arm {arm}" for arm in partly)
+    if partly_built := manifest.get("partly_built"):
+        arms = " ".join(f"--arm {arm}" for arm in partly_built)
         raise InputError(
             f"Some arms are only partly built, which nobody could repeat. Run the study with {arms} first."
         )
     if out.exists() and not (zipfile.is_zipfile(out) and zipfile.Path(out, RECORD).exists()):
         raise InputError(f"{out} is there already, and is not a bundle. Choose another --out.")
-    settings, encoders = (
-        run["settings"],
-        {cell["encoder"]: cell for cell in manifest["cells"] if "encoder_location" in cell},
-    )
-    local = [name for name, cell in encoders.items() if Path(cell["encoder_location"]).is_absolute()]
-    portable = Portable.of(settings, local)
-    checksums, upstream = _data_checksums(run, manifest, portable), {"corpus", *settings.get("evaluate", ())}
-    files = {own: _unchanged(path, run["sources"].get(path)) for path, own in portable.files(CODE).items()}
+    settings = run["settings"]
+    encoders = {cell["encoder"]: cell for cell in manifest["cells"] if "encoder_location" in cell}
+    local_models = [name for name, cell in encoders.items() if Path(cell["encoder_location"]).is_absolute()]
+    portable = Portable.of(settings, local_models)
+    checksums = _data_checksums(run, manifest, portable)
+    user_file_keys = {"corpus", *settings.get("evaluate", ())}
+    files = {place: _require_unchanged(path, run["sources"].get(path)) for path, place in portable.files(CODE).items()}
     if with_data:
-        files |= {portable.places[path]: _unchanged(path, sha256) for path, sha256 in checksums.items()}
+        files |= {portable.places[path]: _require_unchanged(path, sha256) for path, sha256 in checksums.items()}
     elif _ids_are_texts(home, study):
         raise InputError("The texts are this study's document ids, so its tables hold them. Pass --with-data.")
     else:
@@ -109,7 +117,7 @@ def write_bundle(home: Home, study: str, out: Path, *, with_data: bool = False) 
         precision=next(cell["precision"] for cell in manifest["cells"] if cell["is_model"]),
         encoders={portable.places.get(name, name): cell["encoder_revision"] for name, cell in encoders.items()},
         data={portable.places[path]: sha256 for path, sha256 in checksums.items()},
-        source_files={name: sha256 for name, sha256 in manifest["files"].items() if name not in upstream},
+        source_files={name: sha256 for name, sha256 in manifest["files"].items() if name not in user_file_keys},
         models=list(portable.files(MODELS).values()),
         code=list(portable.files(CODE).values()),
         withheld=portable.withheld,
@@ -117,17 +125,17 @@ def write_bundle(home: Home, study: str, out: Path, *, with_data: bool = False) 
         packages=package_versions(),
         tables=list(tables),
     )
-    YAML().dump(portable.settings, resolved := io.StringIO())
-    contents = {RECORD: record.model_dump_json(indent=1).encode(), STUDY: resolved.getvalue().encode()}
+    YAML().dump(portable.settings, study_text := io.StringIO())
+    contents = {RECORD: record.model_dump_json(indent=1).encode(), STUDY: study_text.getvalue().encode()}
     for name, member in record.table_members.items():
-        pq.write_table(tables[name], stored := io.BytesIO(), compression="zstd")
-        contents[member] = stored.getvalue()
+        pq.write_table(tables[name], buffer := io.BytesIO(), compression="zstd")
+        contents[member] = buffer.getvalue()
     _write_zip(out, record, contents, files)
     return record
 
 
 def _write_zip(out: Path, record: BundleRecord, contents: dict[str, bytes], files: dict[str, Path]) -> None:
-    """Within the limits that `repeat` holds it to."""
+    """Write the zip file within the limits that `repeat` checks: uncompressed, if it would swell too much."""
     sizes = {name: len(content) for name, content in contents.items()}
     sizes |= {name: path.stat().st_size for name, path in files.items()}
     try:

@@ -20,10 +20,13 @@ from warehouse.files import replacing
 
 FORMAT = 1
 RECORD, STUDY, TABLE_FOLDER = "bundle.json", "study.yaml", "tables"
-_ALWAYS_ALLOWED_BYTES, _NAME_BYTES, _LISTED_FILES = 100_000_000, 255, 1000
+_ALWAYS_ALLOWED_BYTES = 100_000_000
+_NAME_BYTES = 255
+_LISTED_FILES = 1000
 
 
 def _safe_name(name: str) -> str:
+    """Return a member's name, or raise ValueError if it is too long or leads out of the bundle."""
     if name.startswith("/") or ".." in name.split("/"):
         raise ValueError(f"it names {name[:80]}, which lies outside it")
     if len(name) > 4 * _NAME_BYTES or any(len(part.encode()) > _NAME_BYTES for part in name.split("/")):
@@ -32,11 +35,12 @@ def _safe_name(name: str) -> str:
 
 
 def _in_folder(folder: str) -> AfterValidator:
-    """`folder/name`, or `folder/2/name` for a second file of that name."""
+    """Make a validator that accepts `folder/name`, or `folder/2/name` for a second file of that name."""
 
     def checked(name: str) -> str:
-        first, *number, last = [*_safe_name(name).split("/"), *[""] * ("/" not in name)]
-        if first != folder or last in ("", ".") or "\0" in last or (number and not "/".join(number).isdecimal()):
+        top_folder, _, rest = _safe_name(name).partition("/")
+        number, slash, file_name = rest.rpartition("/")
+        if top_folder != folder or file_name in ("", ".") or "\0" in file_name or (slash and not number.isdecimal()):
             raise ValueError(f"{name!r} should be a file's name under {folder}/")
         return name
 
@@ -52,23 +56,24 @@ class BundleRecord(BaseModel):
     format: int
     study: str
     arms: list[str]
-    """Those that were run. An empty list stands for all."""
+    """The arms that were run. An empty list stands for all."""
     precision: Literal["fp32", "bf16"]
     encoders: dict[str, Annotated[str, Field(pattern="^[0-9a-f]{32,64}$")]]
-    """Each one's revision."""
+    """From each encoder's name to its revision."""
     data: dict[Annotated[str, _in_folder(DATA)], Sha256]
     source_files: dict[str, Sha256]
-    """A built-in corpus's."""
+    """The checksums of a built-in corpus's files."""
     models: list[Annotated[str, _in_folder(MODELS)]]
     code: list[Annotated[str, _in_folder(CODE)]]
     withheld: list[str]
-    """The study's keys that were blanked."""
+    """The study's keys that were blanked, since they may be secret."""
     with_data: bool
     packages: dict[str, str]
     tables: Annotated[list[Annotated[str, Field(pattern="^[a-z_]{1,80}$")]], Field(min_length=1)]
 
     @property
     def table_members(self) -> dict[str, str]:
+        """From each table's name to its member in the zip file."""
         return {name: f"{TABLE_FOLDER}/{name}.parquet" for name in self.tables}
 
     @property
@@ -80,22 +85,24 @@ class BundleRecord(BaseModel):
 
 
 def swells_too_much(unpacked_bytes: int, zip_bytes: int) -> bool:
+    """Whether a zip file unpacks to more than the limit for its size."""
     return unpacked_bytes > max(_ALWAYS_ALLOWED_BYTES, limits.BUNDLE_SWELLING * zip_bytes)
 
 
 def require_sizes(sizes: dict[str, int], record: BundleRecord) -> None:
-    """`sizes` has each listed member's, unpacked. Raises ValueError."""
+    """Raise ValueError if a bundle lists too many files or too large ones. `sizes` are in bytes, unpacked."""
     if (count := sum(map(len, (record.data, record.code, record.models, record.tables)))) > _LISTED_FILES:
         raise ValueError(f"it lists {count:,} files and models, and the limit is {_LISTED_FILES:,}")
-    for name, most in record.member_limits.items():
-        if sizes[name] > most:
-            raise ValueError(f"{name} has {sizes[name]:,} bytes, and the limit is {most:,}")
+    for name, most_bytes in record.member_limits.items():
+        if sizes[name] > most_bytes:
+            raise ValueError(f"{name} has {sizes[name]:,} bytes, and the limit is {most_bytes:,}")
     if (total := sum(sizes.values())) > limits.BUNDLE_BYTES:
         raise ValueError(f"its files have {total:,} bytes, and the limit is {limits.BUNDLE_BYTES:,}")
 
 
 @contextmanager
 def _refusing_damage(path: Path) -> Iterator[None]:
+    """Turn the errors of reading a damaged zip file or record into an InputError that names the bundle."""
     try:
         yield
     except InputError:
@@ -110,6 +117,7 @@ def _refusing_damage(path: Path) -> Iterator[None]:
 
 
 def _member(zipped: zipfile.ZipFile, name: str) -> zipfile.ZipInfo:
+    """Look up a member of the zip file. Raise ValueError if it is missing or cannot be unpacked safely."""
     try:
         member = zipped.getinfo(name)
     except KeyError:
@@ -123,25 +131,26 @@ def _member(zipped: zipfile.ZipFile, name: str) -> zipfile.ZipInfo:
 
 
 def _checked_record(path: Path, zipped: zipfile.ZipFile) -> BundleRecord:
+    """Read bundle.json, and check the names and stated sizes of the members that it lists."""
     with _refusing_damage(path):
         if _member(zipped, RECORD).file_size > limits.BUNDLE_SETTINGS_BYTES:
             raise ValueError(f"{RECORD} has more than {limits.BUNDLE_SETTINGS_BYTES:,} bytes, which is the limit")
-        written = pydantic_core.from_json(zipped.read(RECORD))
-        if isinstance(written, dict) and isinstance(version := written.get("format"), int) and version > FORMAT:
+        raw_record = pydantic_core.from_json(zipped.read(RECORD))
+        if isinstance(raw_record, dict) and isinstance(version := raw_record.get("format"), int) and version > FORMAT:
             raise InputError(
                 f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade haspi-assets."
             )
-        record = BundleRecord.model_validate(written)
+        record = BundleRecord.model_validate(raw_record)
         names = {*map(_safe_name, zipped.namelist()), *record.data, *record.models, *record.code}
-        if clash := {*record.data, *record.models, *record.code} & {name.rpartition("/")[0] for name in names}:
-            raise ValueError(f"{min(clash)} is both a file and a folder")
+        if clashes := {*record.data, *record.models, *record.code} & {name.rpartition("/")[0] for name in names}:
+            raise ValueError(f"{min(clashes)} is both a file and a folder")
         require_sizes({name: _member(zipped, name).file_size for name in record.member_limits}, record)
     return record
 
 
 @dataclass(frozen=True)
 class BundleFile:
-    """Its record and the stated sizes of its members have been checked. Nothing is unpacked until it is asked for."""
+    """An open bundle whose record and stated sizes have been checked. Members are unpacked only on request."""
 
     path: Path
     record: BundleRecord
@@ -150,6 +159,7 @@ class BundleFile:
     @classmethod
     @contextmanager
     def at(cls, path: Path) -> Iterator["BundleFile"]:
+        """Open and check the bundle at `path`, and close it at the end of the `with` block."""
         if not path.is_file():
             raise InputError(f"There is no bundle {path}.")
         with _refusing_damage(path):
@@ -158,7 +168,7 @@ class BundleFile:
             yield cls(path, _checked_record(path, zipped), zipped)
 
     def require_modest_swelling(self, names: list[str]) -> None:
-        """Before these members are unpacked."""
+        """Refuse the named members if they would unpack to too much for the zip file's size."""
         sizes = {name: self.zipped.getinfo(name).file_size for name in names}
         if swells_too_much(total := sum(sizes.values()), self.path.stat().st_size):
             raise InputError(
@@ -176,6 +186,7 @@ class BundleFile:
             return hashlib.file_digest(member, "sha256").hexdigest()  # type: ignore[call-overload]
 
     def unpack(self, name: str, folder: Path) -> Path:
+        """Write a member under `folder`, and return its path there."""
         (target := folder / name).parent.mkdir(parents=True, exist_ok=True)
         with self.open(name) as member, replacing(target) as partial, partial.open("wb") as file:
             shutil.copyfileobj(member, file)
