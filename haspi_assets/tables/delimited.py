@@ -88,7 +88,9 @@ def delimited_rows(
             )
         copy.write_text(f"{text}\n{_END_MARKER}", encoding="utf-8", newline="")
         dialect = [separator, quote, escape if quote and escape == "\\" else quote]
-        most_cells = len(header) + min(1000, max(20, PADDING_CELLS // (normalised.count("\n") + 1)))
+        # Every row is padded to the widest, so a long file has less room for extra cells.
+        cells_a_line = (PADDING_CELLS + normalised.count(separator)) // (normalised.count("\n") + 1)
+        most_cells = len(header) + min(1000, max(20, cells_a_line))
         try:
             # In strict mode DuckDB records an error, with the whole line, for each cell too many.
             is_strict = not verbatim and not _has_wider_row(connection, copy, most_cells, dialect)

@@ -84,7 +84,6 @@ def test_under_a_cap_on_memory_each_gets_its_result_or_a_refusal(tmp_path):
     (tmp_path / "rows.csv.gz").write_bytes(gzip.compress(b"1\n" * 5_000_000) * 150)
     (tmp_path / "long.csv").write_text("y,text\n0,short\n1," + "word " * 10_200_000)
     (tmp_path / "lines.csv").write_text('y,text\n0,short\n1,"' + 'a ""b""\n' * 3_000_000 + '"\n')
-    (tmp_path / "wide.csv").write_text("y,text\n0,short\n1,x" + ",a" * 1500 + "\n")
     (tmp_path / "widest.csv").write_text("y,text\n0,short\n1,x" + ",a" * 400_000 + "\n")
     expected = {
         ("swells.parquet", "y"): "8000 rows",
@@ -101,7 +100,6 @@ def test_under_a_cap_on_memory_each_gets_its_result_or_a_refusal(tmp_path):
         ("rows.csv.gz", "y"): "more than 5,000,000 rows",
         ("long.csv", "text"): "line 3: this row is longer than 20 MB",
         ("lines.csv", "text"): "line 3: this row is longer than 20 MB",
-        ("wide.csv", "y"): "row 3: over 1,002 cells",
         ("widest.csv", "y"): "line 3, has 400,001 separators",  # last, since DuckDB keeps what it has mapped
     }
     cases = json.dumps([(name, [column]) for name, column in expected])
@@ -123,10 +121,10 @@ def test_a_parquet_column_is_measured_in_every_encoding(tmp_path, monkeypatch, e
 
 
 @pytest.mark.parametrize("verbatim", [False, True])
-@pytest.mark.parametrize("extra", [",a" * 21, ",a" * 500, "," * 500], ids=["one too many", "filled", "empty"])
+@pytest.mark.parametrize("extra", [",a" * 21, ",a" * 5000, "," * 500], ids=["one too many", "filled", "empty"])
 def test_a_row_that_is_far_wider_than_the_header_is_refused(tmp_path, monkeypatch, extra, verbatim):
     monkeypatch.setattr("haspi_assets.tables.delimited.PADDING_CELLS", 0)
-    (tmp_path / "t.csv").write_text(f"y,p\n0,1{',' * 20}\n\n1,1{extra}\n0,0\n")
+    (tmp_path / "t.csv").write_text(f"y,p\n0,1{',' * 20}\n\n1,1{extra}\n" + "0,0\n" * 500)
     with pytest.raises(InputError, match="row 4: over 22 cells"):
         read_table(tmp_path / "t.csv", ["y"], verbatim=verbatim)
 
