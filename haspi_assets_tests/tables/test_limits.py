@@ -66,6 +66,7 @@ def write_ods(path, rows_between):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
 def test_under_a_cap_on_memory_each_gets_its_result_or_a_refusal(tmp_path):
     swelling = pa.DictionaryArray.from_arrays(np.zeros(ROWS, "int32"), ["x" * 1_000_000])
@@ -83,6 +84,7 @@ def test_under_a_cap_on_memory_each_gets_its_result_or_a_refusal(tmp_path):
     (tmp_path / "rows.csv.gz").write_bytes(gzip.compress(b"1\n" * 5_000_000) * 150)
     (tmp_path / "long.csv").write_text("y,text\n0,short\n1," + "word " * 10_200_000)
     (tmp_path / "lines.csv").write_text('y,text\n0,short\n1,"' + 'a ""b""\n' * 3_000_000 + '"\n')
+    (tmp_path / "widest.csv").write_text("y,text\n0,short\n1,x" + ",a" * 400_000 + "\n")
     expected = {
         ("swells.parquet", "y"): "8000 rows",
         ("swells.parquet", "note"): "more than 2 GB",
@@ -98,6 +100,7 @@ def test_under_a_cap_on_memory_each_gets_its_result_or_a_refusal(tmp_path):
         ("rows.csv.gz", "y"): "more than 5,000,000 rows",
         ("long.csv", "text"): "line 3: this row is longer than 20 MB",
         ("lines.csv", "text"): "line 3: this row is longer than 20 MB",
+        ("widest.csv", "y"): "line 3, has 400,001 separators",  # last, since DuckDB keeps what it has mapped
     }
     cases = json.dumps([(name, [column]) for name, column in expected])
     done = subprocess.run([sys.executable, "-c", READ_UNDER_A_CAP, cases], cwd=tmp_path, capture_output=True, text=True)
@@ -117,12 +120,55 @@ def test_a_parquet_column_is_measured_in_every_encoding(tmp_path, monkeypatch, e
         read_table(path, ["text"])
 
 
+@pytest.mark.parametrize("verbatim", [False, True])
+@pytest.mark.parametrize("extra", [",a" * 21, ",a" * 5000, "," * 500], ids=["one too many", "filled", "empty"])
+def test_a_row_that_is_far_wider_than_the_header_is_refused(tmp_path, monkeypatch, extra, verbatim):
+    monkeypatch.setattr("haspi_assets.tables.delimited.PADDING_CELLS", 0)
+    (tmp_path / "t.csv").write_text(f"y,p\n0,1{',' * 20}\n\n1,1{extra}\n" + "0,0\n" * 500)
+    with pytest.raises(InputError, match="row 4: over 22 cells"):
+        read_table(tmp_path / "t.csv", ["y"], verbatim=verbatim)
+
+
+def test_a_brace_ends_a_row_only_in_a_json_array(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "LINE_BYTES", 100)
+    (tmp_path / "t.json").write_text(" " + json.dumps([{"y": 1}] * 50), encoding="utf-16")
+    assert len(read_table(tmp_path / "t.json", ["y"])) == 50
+    (tmp_path / "t.jsonl").write_text(json.dumps({"y": "x}" * 100}))
+    with pytest.raises(InputError, match="line 1: this line is longer"):
+        read_table(tmp_path / "t.jsonl", ["y"])
+
+
+def test_only_the_wanted_keys_of_json_become_columns(tmp_path):
+    records = [{}, {"unread": {"inner": 1}}, {"unread": None}, {"unread": 1}]
+    records += [{"y": 1, f"key{number}": 1} for number in range(5000)]
+    (path := tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, records)))
+    assert list(read_table(path, ["y"]).index) == [2, *range(4, 5005)]
+    with pytest.raises(InputError, match=r"Did you mean 'unread\.inner'"):
+        read_table(path, ["y", "unred.inner"])
+    with pytest.raises(InputError, match="5,002 different keys"):
+        read_table(path, ["y"], every_column=True)
+
+
 def test_a_parquet_row_that_is_empty_only_in_the_columns_read_is_kept(tmp_path):
     frame = pd.DataFrame({"y": [1, None, None, 0], "unread": [None, "a", None, None]})
     frame.to_parquet(tmp_path / "t.parquet")
     frame.to_csv(tmp_path / "t.csv", index=False)
     assert list(read_table(tmp_path / "t.parquet", ["y"]).index) == [1, 2, 4]
     assert len(read_table(tmp_path / "t.csv", ["y"])) == 3
+
+
+@pytest.mark.parametrize(("code", "kept"), [(0, 1000), (None, 999)])
+def test_a_blank_parquet_row_has_no_huge_unread_column_read(tmp_path, code, kept):
+    swelling = pa.DictionaryArray.from_arrays(pa.array([0] * 999 + [code], pa.int32()), ["x" * 3_000_000])
+    table = pa.table({"y": [1] * 999 + [None], "unread": swelling})
+    pq.write_table(table, tmp_path / "t.parquet", store_schema=False, compression="zstd")
+    assert len(read_table(tmp_path / "t.parquet", ["y"])) == kept
+
+
+def test_a_text_that_parquet_stores_once_is_held_once(tmp_path):
+    pq.write_table(pa.table({"y": [0, 1, 0], "text": ["a text", None, "a text"]}), tmp_path / "t.parquet")
+    first, empty, last = read_table(tmp_path / "t.parquet", ["y", "text"])["text"]
+    assert (first, empty) == ("a text", None) and first is last
 
 
 def nested(depth):
