@@ -31,7 +31,7 @@ def bundle(
     needed = [*record.source_files, *(() if with_data else record.data), *record.models]
     for title, names in {
         "Code that it holds, as you wrote it": [Path(name).name for name in record.code],
-        "To be passed on apart": [Path(name).name for name in needed],
+        "To be passed on apart": [name.split("/", 1)[-1] for name in needed],
         "Left out, as they may be secret": record.withheld,
     }.items():
         if names:

@@ -37,8 +37,14 @@ def _require_one_for_each_text(name: str, n_items: int, n_texts: int) -> None:
 class TextClassifier:
     """A study's model, which scores, classifies and explains new texts. `load_classifier` returns one.
 
-    Args:
+    Attributes:
         model: The torch module, from token ids to scores.
+
+    Example:
+        >>> from haspi_assets import load_classifier
+        >>> classifier = load_classifier("comments")
+        >>> classifier.labels, classifier.score(["He is cruel", "She is kind"]).shape
+        (['toxic', 'rare'], (2, 2))
     """
 
     model: Classifier
