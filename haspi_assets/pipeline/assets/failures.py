@@ -6,6 +6,7 @@ from typing import Any
 
 from haspi_assets.checks import Check, CheckResult
 from haspi_assets.errors import CellError, InputError, Terminated, is_full_disk
+from haspi_assets.pipeline.assets.watching import has_watched_settings, observe_changes, watched_planner
 from haspi_assets.pipeline.engine.building import CheckFailed
 from haspi_assets.pipeline.engine.planner import Planner
 from haspi_assets.pipeline.engine.step import Cell
@@ -18,12 +19,36 @@ from warehouse.home import Home
 LAST_RUN = Check("last_run", "error", "the study's last run to finish")
 
 
+def _sources_digest(home: Home, study: str, failed_planner: Planner | None) -> str | None:
+    """The state of the watched sources at a failure, by which the sensor sees a later correction. None if unwatched."""
+    if not (watched := home.read_record(study, "watched")):
+        return None
+    # The failed run's planner still has the versions that failed, even if a file has been corrected since.
+    if failed_planner and has_watched_settings(failed_planner, watched):
+        return observe_changes(failed_planner, watched)[0]
+    try:
+        return observe_changes(watched_planner(home, study, watched), watched)[0]
+    except InputError:  # the published settings no longer load, which must not hide the run's error
+        return None
+
+
 def _publish(
-    home: Home, study: str, where: dict[str, Any], checks: Sequence[CheckResult], error: Exception, change: str | None
+    home: Home,
+    study: str,
+    where: dict[str, Any],
+    checks: Sequence[CheckResult],
+    error: Exception,
+    change: str | None,
+    planner: Planner | None = None,
 ) -> None:
     message = str(error) if isinstance(error, InputError | CellError) else f"{type(error).__name__}: {error}"
     record = where | {"study": study, "checks": checks or [LAST_RUN.result(False, message)], "error": message}
-    record |= {"change": change, "blames_input": isinstance(error, InputError)}
+    sources_digest = _sources_digest(home, study, planner)
+    record |= {"change": change, "blames_input": isinstance(error, InputError), "sources_digest": sources_digest}
+    earlier = home.read_record(study, "failure")
+    if change is None and sources_digest and earlier.get("change") == sources_digest:
+        # The sensor has tried these sources already, and a run by hand must not make it forget that.
+        record |= {"change": earlier["change"], "blames_input": earlier["blames_input"]}
     Warehouse(home_dir=str(home.path)).publish_failure(record, TABLES)
 
 
@@ -31,7 +56,7 @@ def publish_failed_check(planner: Planner, cell: Cell, failure: CheckFailed, cha
     """`change` is the sensor's name for the change of a source that the run was started for."""
     register_built_in(planner.study, planner.home)
     where = {"asset": cell.step.name, "partition_key": cell.partition_key, "fingerprint": planner.fingerprint(cell)}
-    _publish(planner.home, planner.study.name, where, failure.results, failure, change)
+    _publish(planner.home, planner.study.name, where, failure.results, failure, change, planner)
 
 
 @contextmanager

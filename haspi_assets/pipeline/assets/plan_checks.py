@@ -80,9 +80,9 @@ def not_known_to_be_fresh(cause: str, advice: str) -> Fields:
 def last_run(home: Home, study: str) -> Fields:
     failure = home.read_record(study, "failure")
     problem = failure.get("error", "A check failed.") if failure else None  # earlier releases kept no message
-    advice = (
-        f"Fix that, and materialize {slug(study)}/plan. A corrected data file is picked up by itself. {RESULTS_STAY}"
-    )
+    advice = f"Fix that, and materialize {slug(study)}/plan."
+    if home.read_record(study, "watched"):  # the sensor re-runs only a study that has results
+        advice += f" A corrected data file is picked up by itself. {RESULTS_STAY}"
     return _fields(LAST_RUN.name, "ERROR", problem, advice)
 
 

@@ -6,21 +6,15 @@ from typing import Any
 
 import dagster as dg
 
-from haspi_assets.errors import CellError, InputError
+from haspi_assets.errors import InputError
 from haspi_assets.pipeline.assets import runner
 from haspi_assets.pipeline.assets.events import EventLog
 from haspi_assets.pipeline.assets.execution import Execution
 from haspi_assets.pipeline.assets.sync import StudyState, show
-from haspi_assets.pipeline.engine.origins import sources
-from haspi_assets.pipeline.engine.planner import Planner
-from haspi_assets.pipeline.steps.graph import steps_of
-from haspi_assets.study_file.loading import validate
+from haspi_assets.pipeline.assets.watching import observe_changes, watched_planner
 from haspi_assets.study_file.registry import recall
 from haspi_assets.study_file.schema import Study
-from resources.bundle import Resources
-from resources.encoders import HubOutage
 from sensors.reruns import STUDY_TAG, Finding
-from warehouse.files import digest_of
 from warehouse.home import Home
 from warehouse.locks import is_locked
 
@@ -37,22 +31,16 @@ def look(home: Home) -> Iterator[Finding]:
 
 
 def _look_at(home: Home, name: str, watched: dict[str, Any]) -> Finding:
-    study, resources = validate(watched["settings"], name), Resources.of(home, watched["device"], need_hub=True)
-    try:
-        (planner := Planner(study, steps_of(study), resources, watched["arms"])).observe_sources()
-        now = sources(planner)
-        changed = [f"{source} changed" for source in now if now[source] != watched["sources"].get(source)]
-    except HubOutage:
-        raise
-    except (InputError, CellError, OSError) as error:  # a file that is gone, say: the run will fail, and so tell
-        now, changed = {"error": str(error)}, ["a source cannot be read"]
+    sources_digest, changes = observe_changes(watched_planner(home, name, watched, need_hub=True), watched)
     if not all(home.store.find(cell["fingerprint"]) for cell in home.read_record(name, "manifest").get("cells", [])):
-        changed.append("an artefact is damaged")
-    failure, change = home.read_record(name, "failure"), digest_of([name, now, watched["run_id"]])
-    if failure.get("change") == change and failure["blames_input"]:
+        changes.append("an artefact is damaged")
+    failure = home.read_record(name, "failure")
+    if failure.get("change") == sources_digest and failure["blames_input"]:
         return Finding(name, f"its re-run failed, and waits for another change. {failure['error']}")
-    if changed or failure.get("change"):
-        return Finding(name, ", ".join(changed) or "the change that failed is undone", change)
+    # Sources that are back as published need a run too: only publishing clears a failure.
+    changed_since_failure = failure.get("sources_digest") not in (None, sources_digest)
+    if changes or changed_since_failure or failure.get("change"):
+        return Finding(name, ", ".join(changes) or "the change that failed is undone", sources_digest)
     return Finding(name, "nothing has changed")
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from haspi_assets import CellError, run_study
 from haspi_assets.pipeline.assets.metadata import without_links
+from haspi_assets.pipeline.engine.building import stop_on_errors
 from haspi_assets.pipeline.steps.measures import Fairness
 from haspi_assets_tests.pipeline.assets.dagster_view import View, age_at_most, scored_posts, write_scores_study
 from haspi_assets_tests.processes import wait_for
@@ -62,6 +63,53 @@ def test_a_bad_row_fails_a_run_and_a_check_once_and_undoing_it_clears_both(view)
         scored_posts().to_csv("posts.csv", index=False)
         assert view.rerun().success
         assert (view.failing(), failed_in_sql(), view.rerun()) == ({}, [], "posts: nothing has changed")
+
+
+def test_correcting_the_file_starts_a_rerun_whoever_started_the_run_that_failed(cli, view):
+    def assert_a_rerun_clears_the_failure():
+        assert failed_in_sql()
+        assert view.rerun().success
+        assert (view.failing(), failed_in_sql(), view.rerun()) == ({}, [], "posts: nothing has changed")
+
+    for bad_cell, build_by_hand in [
+        (("old", "oops"), lambda: cli("run", "study.yaml")),
+        (("old", "oops"), lambda: view.materialize("plan")),
+        (("age", 200), lambda: view.materialize("corpus", "expectations")),
+    ]:
+        with_cell(*bad_cell)
+        build_by_hand()
+        scored_posts().to_csv("posts.csv", index=False)  # exactly what is published
+        assert_a_rerun_clears_the_failure()
+
+    with_cell("age", 200)
+    assert not view.rerun().success
+    write_scores_study(threshold=0.6)
+    assert not view.materialize("plan").success
+    assert "its re-run failed" in view.rerun()
+    write_scores_study()
+    scored_posts().to_csv("posts.csv", index=False)
+    assert_a_rerun_clears_the_failure()
+
+
+def test_a_file_corrected_while_the_run_is_failing_starts_a_rerun(view, monkeypatch):
+    def correct_the_file_and_stop(step, results):
+        if not all(result["passed"] for result in results if result["severity"] == "error"):
+            scored_posts().to_csv("posts.csv", index=False)
+        stop_on_errors(step, results)
+
+    monkeypatch.setattr("haspi_assets.pipeline.engine.building.stop_on_errors", correct_the_file_and_stop)
+    with_cell("age", 200)
+    assert not view.materialize("plan").success
+    assert view.rerun().success and view.failing() == {}
+
+
+def test_a_failure_of_edited_settings_starts_no_rerun_and_holds_none_back(view):
+    write_scores_study(expectations=[age_at_most(20)])
+    assert not view.materialize("plan").success
+    assert view.rerun() == "posts: nothing has changed"
+    with_cell("age", 31)
+    assert not view.materialize("plan").success
+    assert view.rerun().success
 
 
 def test_an_undone_edit_is_undone_in_the_ui(view):
