@@ -52,7 +52,8 @@ class EventLog:
         shown = last and last.asset_materialization and (last.asset_materialization.tags or {}).get(VERSION_TAG)
         # Dagster takes a cell for out of date if one upstream was recorded after it.
         upstream = (known.get(read, 0) for step in cell.step.upstream() for read in cell.cells_of(step))
-        if not last or shown != artefact.fingerprint or max(upstream, default=0) > last.storage_id:
+        shows_removed = self._shows_removed_partition(cell)
+        if not last or shown != artefact.fingerprint or max(upstream, default=0) > last.storage_id or shows_removed:
             yield dg.AssetMaterialization(
                 key_of(cell),
                 metadata=artefact_metadata(artefact),
@@ -61,10 +62,21 @@ class EventLog:
             )
             last = self.latest(key_of(cell), cell.partition_key)
         known[cell] = last.storage_id if last else 0
-        yield from self.checks(key_of(cell), list(map(check_fields, artefact.record["checks"])), cell.partition_key)
+        results = list(map(check_fields, artefact.record["checks"]))
+        yield from self.checks(key_of(cell), results, cell.partition_key, even_if_shown=shows_removed)
+
+    def _shows_removed_partition(self, cell: Cell) -> bool:
+        """Whether the page of the cell's asset shows a seed, λ or fold that the study no longer has."""
+        last = self.latest(key_of(cell))
+        return last is not None and last.partition_key not in {sibling.partition_key for sibling in cell.step.cells()}
 
     def checks(
-        self, key: dg.AssetKey, results: Sequence[dict[str, Any]], partition: str | None = None
+        self,
+        key: dg.AssetKey,
+        results: Sequence[dict[str, Any]],
+        partition: str | None = None,
+        *,
+        even_if_shown: bool = False,
     ) -> Iterator[dg.AssetCheckEvaluation]:
         """An evaluation for each of these sets of fields that the UI does not show yet."""
         materialization = self.latest(key, partition) if results else None
@@ -73,7 +85,7 @@ class EventLog:
         )
         for fields in results:
             now = dg.AssetCheckEvaluation(key, **fields, target_materialization_data=target, partition=partition)
-            if not self._shows(now):
+            if even_if_shown or not self._shows(now):
                 yield now
 
     def _shows(self, now: dg.AssetCheckEvaluation) -> bool:

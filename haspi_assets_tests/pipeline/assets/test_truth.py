@@ -74,6 +74,42 @@ def test_a_run_of_other_arms_says_which_results_it_withdraws(cli, workspace):
     assert scalar("home", lacking.format("Some results")) == "same"  # its comparison with linear
 
 
+def test_no_asset_shows_a_removed_seed(cli, workspace, instance):
+    def latest_partitions():
+        """Of the partitioned assets' last materializations, and of their checks' last evaluations."""
+        graph = definitions_of(Home.at("home")).resolve_asset_graph()
+        keys = [
+            key
+            for key in graph.materializable_asset_keys
+            if key.path[0] == "comments" and graph.get(key).is_partitioned
+        ]
+        materializations = instance.get_latest_materialization_events(keys).values()
+        checks = [check for check in graph.asset_check_keys if check.asset_key in keys and check.name != "up_to_date"]
+        evaluations = instance.event_log_storage.get_latest_asset_check_execution_by_key(checks).values()
+        assert evaluations
+        partitions = {event.asset_materialization.partition for event in materializations}
+        return partitions | {record.evaluation.partition for record in evaluations}
+
+    def write_seeds(*seeds):
+        write_study(workspace, seeds=seeds, finetune={"epochs": 1}, arms={"tuned": {"method": "finetune"}})
+
+    write_seeds(1, 2, 3)
+    assert cli("run", "study.yaml").status == 0
+    assert latest_partitions() == {"3"}
+    write_seeds(1, 2)
+    assert cli("run", "study.yaml").status == 0
+    assert "3" not in latest_partitions()
+    assert shown(instance) == {}
+
+    [kept] = {"1", "2"} - latest_partitions()
+    write_seeds(int(kept))
+    shown(instance)  # the sensor does it too, before anything is built
+    assert latest_partitions() == {kept}
+    events = instance.event_log_storage.get_maximum_record_id()
+    shown(instance)
+    assert instance.event_log_storage.get_maximum_record_id() == events
+
+
 def test_a_command_is_one_named_run_and_none_where_nothing_is_stale(cli, workspace, instance):
     before = instance.get_runs_count()
     for _ in range(2):
