@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import dagster as dg
 from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
 from dagster._core.event_api import PartitionKeyFilter
+from dagster._core.storage.asset_check_execution_record import COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES
 
 from haspi_assets.pipeline.assets.metadata import artefact_metadata, check_fields
 from haspi_assets.pipeline.engine.planner import Planner
@@ -88,6 +90,25 @@ class EventLog:
             if even_if_shown or not self._shows(now):
                 yield now
 
+    def last_result_if_skipped(self, key: dg.AssetCheckKey, partition: str | None) -> Iterator[dg.AssetCheckEvaluation]:
+        """The check's last result again, if a run has since planned the check and ended without evaluating it."""
+        history = partial(
+            self.instance.event_log_storage.get_asset_check_execution_history,
+            key,
+            limit=1,
+            partition_filter=PartitionKeyFilter(key=partition) if partition else None,
+        )
+        if not (executions := history()) or isinstance(executions[0].evaluation, dg.AssetCheckEvaluation):
+            return
+        if not self._is_another_unfinished_run(executions[0].run_id):
+            for completed in history(status=COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES):
+                if isinstance(completed.evaluation, dg.AssetCheckEvaluation):
+                    yield completed.evaluation
+
+    def _is_another_unfinished_run(self, run_id: str) -> bool:
+        run = self.instance.get_run_by_id(run_id)
+        return bool(run and not run.is_finished and run.run_id != self.own_run_id)
+
     def _shows(self, now: dg.AssetCheckEvaluation) -> bool:
         partition_filter = PartitionKeyFilter(key=now.partition) if now.partition else None
         history = self.instance.event_log_storage.get_asset_check_execution_history(
@@ -97,8 +118,7 @@ class EventLog:
             return False
         last, target = history[0].evaluation, now.target_materialization_data
         if not isinstance(last, dg.AssetCheckEvaluation):  # a run planned it, and has not evaluated it
-            run = self.instance.get_run_by_id(history[0].run_id)
-            return bool(run and not run.is_finished and run.run_id != self.own_run_id)
+            return self._is_another_unfinished_run(history[0].run_id)
         # The UI hides an evaluation once its asset has been materialized by another run.
         is_visible = not target or target.run_id == history[0].run_id or last.target_materialization_data == target
         return is_visible and (last.passed, last.metadata) == (now.passed, now.metadata)

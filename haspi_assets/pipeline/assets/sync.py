@@ -99,8 +99,19 @@ def _result_events(planner: Planner, stale: dict[dg.AssetKey, list[Stale]], log:
         newest = max(newest, last.storage_id if last else 0)
 
 
+def _skipped_check_events(state: StudyState, log: EventLog) -> Iterator[Event]:
+    """A failed run leaves its remaining checks without a result, though the results that they judged stay published."""
+    for cell in state.home.read_record(state.name, "manifest").get("cells", []):
+        key = dg.AssetKey(cell["asset"].split("/"))
+        if state.planner is None or state.stale.get(key):  # a fresh cell's checks come from its artefact
+            for check in cell["checks"]:
+                yield from log.last_result_if_skipped(dg.AssetCheckKey(key, check["check_name"]), cell["partition_key"])
+
+
 def show(state: StudyState, log: EventLog) -> None:
     for event in _result_events(state.planner, state.stale, log) if state.planner else ():
+        log.instance.report_runless_asset_event(event)
+    for event in _skipped_check_events(state, log):
         log.instance.report_runless_asset_event(event)
     show_checks(state, log)
 

@@ -185,6 +185,13 @@ def test_materialize_all_is_one_run_after_which_every_check_has_its_result(view)
     assert view.instance.event_log_storage.get_maximum_record_id() == events
 
 
+@pytest.mark.parametrize("bad_cell", [("old", "oops"), ("age", 200)])
+def test_a_failed_run_leaves_no_check_without_a_result(view, bad_cell):
+    with_cell(*bad_cell)
+    assert not view.materialize().success
+    assert [key for key, shown in view.checks().items() if shown is None] == []
+
+
 def test_a_run_from_python_can_be_terminated(view, monkeypatch):
     def endless(step, build):
         def terminate():
@@ -210,7 +217,7 @@ def test_a_description_loads_no_image():
 
 def assert_agrees(cli, view):
     planned, checks = cli("plan", "study.yaml"), view.checks()
-    assert None not in checks.values()
+    assert [key for key, shown in checks.items() if shown is None] == []
     said_stale = {asset for (asset, name), shown in checks.items() if name == "up_to_date" and not shown.passed}
     published = Home.at().read_record("posts", "manifest")["cells"]
     if planned.status == 0:
