@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 _PREVIEW_ROWS = 12
 _PREVIEW_CHARACTERS = 200
-_WHOLE = ("sentence", "reason", "actual")
-"""The product's own words, which a cut could turn into another claim."""
+_UNCUT_COLUMNS = ("sentence", "reason", "actual")
+"""A preview shows these columns whole: cutting a generated sentence could change what it claims."""
 
 
 @dataclass(frozen=True)
@@ -36,25 +36,29 @@ class Build:
     planner: Planner
     cell: Cell
     folder: Path
-    """Becomes the artefact. Holds what an interrupted attempt left."""
+    """The folder that becomes the artefact. It still holds any files that an interrupted attempt left."""
     scratch: Path
-    """For a folder of files that only a resumed attempt needs."""
+    """A path at which the step may make a folder, for files that only a resumed attempt needs."""
     progress: Progress
 
     def read_all(self, source: Step | Need[Step] | None) -> dict[Cell, Artefact]:
-        """The cells of one of the step's inputs that this cell reads."""
+        """The artefacts that this cell reads from one of its step's inputs, by upstream cell."""
         if source is None:
             return {}
         need = need_of(source)
         assert need in self.cell.step.needs.values(), "a step reads its own fields only, or its fingerprint would lie"
-        return {cell: _built(self.planner, self.cell, cell) for cell in self.planner.inputs(self.cell, need) or []}
+        return {
+            cell: _upstream_artefact(self.planner, self.cell, cell)
+            for cell in self.planner.inputs(self.cell, need) or []
+        }
 
     def read(self, source: Step | Need[Step]) -> Artefact:
+        """The artefact that this cell reads from an input, where it reads exactly one."""
         [artefact] = self.read_all(source).values()
         return artefact
 
     def checksum(self, path: Path) -> str:
-        """That of a user's file, as it is in the cell's fingerprint."""
+        """The checksum of a user's file, as it is in the cell's fingerprint."""
         return self.planner.checksum(path, self.cell.step)
 
     @cached_property
@@ -67,8 +71,10 @@ class Build:
 
 @dataclass(frozen=True)
 class Result:
+    """What a step returns for one cell, to be stored in its artefact."""
+
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
-    """Stored as Parquet. Those that the step declares are published in the warehouse."""
+    """Each is stored as Parquet. The tables that the step declares are published in the warehouse."""
     headline: Mapping[str, Any] = field(default_factory=dict)
     """Numbers and short texts for the UI."""
     preview: pd.DataFrame | None = None
@@ -80,6 +86,8 @@ class Result:
 
 
 class CheckFailed(CellError):
+    """A blocking check stopped a cell. `results` has all the cell's checks, passed and failed."""
+
     def __init__(self, message: str, results: Sequence[CheckResult] = ()) -> None:
         super().__init__(message)
         self.results = results
@@ -90,15 +98,16 @@ class DataCheckFailed(CheckFailed, InputError):
 
 
 def stop_on_errors(step: Step, results: Sequence[CheckResult]) -> None:
+    """Raise CheckFailed for the first blocking check that failed."""
     checks = {check.name: check for check in step.checks}
     for result in results:
         if not result["passed"] and result["severity"] == "error" and checks[result["check_name"]].stops:
-            kind = DataCheckFailed if checks[result["check_name"]].blames_input else CheckFailed
+            error_class = DataCheckFailed if checks[result["check_name"]].blames_input else CheckFailed
             advice = "Fix that and run again. Any earlier results stay published."
-            raise kind(f"The check {result['check_name']} failed. {result['detail']} {advice}", results)
+            raise error_class(f"The check {result['check_name']} failed. {result['detail']} {advice}", results)
 
 
-def _built(planner: Planner, reader: Cell, upstream: Cell) -> Artefact:
+def _upstream_artefact(planner: Planner, reader: Cell, upstream: Cell) -> Artefact:
     if artefact := planner.artefact(upstream):
         return artefact
     raise CellError(f"{reader} needs {upstream}, which is missing or stale. Materialize that first.")
@@ -109,9 +118,11 @@ def build_cell(planner: Planner, cell: Cell, progress: Progress) -> Artefact:
     if artefact := planner.artefact(cell):
         return artefact
     for need in cell.step.needs.values():
-        choosers = need.reader(cell).cells_of(need.chosen_by) if need.chosen_by else []
-        for upstream in () if isinstance(need.step, Observed) else [*choosers, *(planner.inputs(cell, need) or [])]:
-            _built(planner, cell, upstream)
+        if isinstance(need.step, Observed):
+            continue
+        selections = need.reader(cell).cells_of(need.chosen_by) if need.chosen_by else []
+        for upstream in [*selections, *(planner.inputs(cell, need) or [])]:
+            _upstream_artefact(planner, cell, upstream)  # raises if it is not built
 
     def build(folder: Path, scratch: Path) -> dict[str, Any]:
         start = time.perf_counter()
@@ -123,6 +134,7 @@ def build_cell(planner: Planner, cell: Cell, progress: Progress) -> Artefact:
 
 
 def _store(result: Result, folder: Path) -> dict[str, Any]:
+    """Write the result's tables and figures into the folder, and return the rest as the artefact's record."""
     for name, table in result.tables.items():
         table.to_parquet(folder / f"{name}.parquet", index=False, compression="zstd")
     for name, figure in {"plot": result.figure, "examples": result.examples}.items():
@@ -130,7 +142,7 @@ def _store(result: Result, folder: Path) -> dict[str, Any]:
             save_png(figure, folder / f"{name}.png")
     preview = pd.DataFrame() if result.preview is None else result.preview.head(_PREVIEW_ROWS)
     for name, column in preview.items():
-        if name not in _WHOLE:
+        if name not in _UNCUT_COLUMNS:
             preview[name] = column.map(lambda value: value[:_PREVIEW_CHARACTERS] if isinstance(value, str) else value)
     return {
         "headline": json.loads(pd.Series(result.headline, dtype=object).to_json(double_precision=15)),

@@ -23,9 +23,10 @@ from resources.encoders import Encoder
 from warehouse.home import Home
 
 Wiring = Callable[[Study], Sequence[Step]]
+"""Makes the steps of a study. It is passed in, since the engine knows no step by name."""
 GPU = "GPU"
 """The Dask resource by which a worker declares a card."""
-PATIENCE_SECONDS = 300
+WORKER_WAIT_SECONDS = 300
 logger = logging.getLogger(__name__)
 _ONE_CELL_AT_A_TIME = threading.Lock()
 """torch's random state belongs to the process, so two threads that train would not be reproducible."""
@@ -33,7 +34,7 @@ _ONE_CELL_AT_A_TIME = threading.Lock()
 
 @dataclass(frozen=True)
 class Task:
-    """All that a worker needs to arrive at the planner's fingerprint."""
+    """One cell to build, with all that a worker needs to compute the same fingerprint for it as the run did."""
 
     home: Home
     study: Study
@@ -54,41 +55,47 @@ def _describe_worker(home: Home, precision: str) -> dict[str, Any]:
 
 
 def _build_on_worker(task: Task) -> str:
-    """A worker only fills the store. The run that sent the cell records it in Dagster."""
+    """Build a cell into the store, and return a line for the log. The run that sent it records it in Dagster."""
     with _ONE_CELL_AT_A_TIME, task.home.in_use():
         start = time.monotonic()
         study = task.study.model_copy(update={"precision": task.precision})
         planner = Planner(study, task.wiring(study), Resources.of(task.home), task.arms, task.encoders)
         [cell] = (cell for cell in planner.cells if str(cell) == task.cell)
         if planner.fingerprint(cell) != task.fingerprint:
-            raise InputError(f"A worker sees other files for {cell}: one changed during the run, or is not shared.")
+            raise InputError(
+                f"A worker sees other files for {cell}: one changed during the run, or is not shared. "
+                "Give every worker the same files at the same paths, and run again."
+            )
         build_cell(planner, cell, silent)
         return f"{time.monotonic() - start:7.1f} s  {cell} on {get_worker().name}"
 
 
 class Cluster:
+    """Builds a planner's stale cells on Dask. Making one checks the workers, and sets the planner's precision."""
+
     def __init__(self, client: Client, planner: Planner, wiring: Wiring) -> None:
         self._client, self._planner, self._wiring = client, planner, wiring
         planner.home.create()
         self._await_workers()
         workers = self._workers()
-        self._has_cards = any(GPU in worker["resources"] for worker in workers.values())
-        found = client.run(_describe_worker, planner.home, planner.study.precision, workers=list(workers))
-        for address, worker in found.items():
-            _require_usable(address, worker, planner.home)
-        runs_models = [found[at] for at, worker in workers.items() if GPU in worker["resources"] or not self._has_cards]
-        precision = "bf16" if all(worker["precision"] == "bf16" for worker in runs_models) else "fp32"
+        gpu_addresses = [address for address, worker in workers.items() if GPU in worker["resources"]]
+        self._has_gpus = bool(gpu_addresses)
+        descriptions = client.run(_describe_worker, planner.home, planner.study.precision, workers=list(workers))
+        for address, description in descriptions.items():
+            _require_usable(address, description, planner.home)
+        model_workers = [descriptions[address] for address in gpu_addresses or workers]
+        precision = "bf16" if all(worker["precision"] == "bf16" for worker in model_workers) else "fp32"
         planner.placement = replace(planner.placement, precision=precision)
 
     def _workers(self) -> dict[str, Any]:
         return dict(self._client.scheduler_info(n_workers=-1)["workers"])
 
-    def _await_workers(self, *, card: bool = False) -> None:
-        kind, deadline = "worker with a GPU" if card else "worker", time.monotonic() + PATIENCE_SECONDS
+    def _await_workers(self, *, with_gpu: bool = False) -> None:
+        kind, deadline = "worker with a GPU" if with_gpu else "worker", time.monotonic() + WORKER_WAIT_SECONDS
         announced = False
-        while not any(GPU in worker["resources"] or not card for worker in self._workers().values()):
+        while not any(GPU in worker["resources"] or not with_gpu for worker in self._workers().values()):
             if time.monotonic() > deadline:
-                raise CellError(f"The cluster has had no {kind} for {PATIENCE_SECONDS} s. Start one and run again.")
+                raise CellError(f"The cluster has had no {kind} for {WORKER_WAIT_SECONDS} s. Start one and run again.")
             if not announced:
                 announced = True
                 logger.warning("Waiting for a %s to join the cluster.", kind)
@@ -110,13 +117,18 @@ class Cluster:
             for future in self._finished(running) if running else ():
                 cell, error = running.pop(future), future.exception()
                 if isinstance(error, KilledWorker):
-                    error = CellError(f"Every worker that tried {cell} died. It may need more memory.")
+                    error = CellError(
+                        f"Every worker that tried {cell} died. Give the workers more memory, and run again."
+                    )
                 elif error is None:
                     logger.info(future.result())
                 future.release()  # or the loss of its worker would have Dask compute it again
                 yield cell, error
         if waiting:
-            raise CellError(f"{waiting[0]} cannot be built: what a worker stored is not visible here.")
+            raise CellError(
+                f"{waiting[0]} cannot be built: what a worker stored is not visible here. "
+                f"Check that {planner.home.path} is one shared folder on every machine."
+            )
 
     def _submit(self, task: Task, cell: Cell) -> Future:
         return self._client.submit(
@@ -124,20 +136,24 @@ class Cluster:
             replace(task, cell=str(cell), fingerprint=self._planner.fingerprint(cell)),
             key=f"{cell.step.kind}-{uuid.uuid4().hex}",
             pure=False,
-            resources={GPU: 1} if self._has_cards and cell.step.runs_model else None,
+            resources={GPU: 1} if self._has_gpus and cell.step.runs_model else None,
         )
 
     def _finished(self, running: dict[Future, Cell]) -> list[Future]:
+        """Wait until a cell finishes. Raises if the cluster stays without a worker that could build it."""
         while True:
             try:
                 return list(wait(list(running), timeout=5, return_when="FIRST_COMPLETED").done)
             except TimeoutError:
-                self._await_workers(card=self._has_cards and any(cell.step.runs_model for cell in running.values()))
+                self._await_workers(with_gpu=self._has_gpus and any(cell.step.runs_model for cell in running.values()))
 
 
 def _require_usable(address: str, worker: dict[str, Any], home: Home) -> None:
     if worker["version"] != version("haspi-assets"):
-        raise InputError(f"The worker {address} has haspi-assets {worker['version']}, not {version('haspi-assets')}.")
+        raise InputError(
+            f"The worker {address} has haspi-assets {worker['version']}, not {version('haspi-assets')}. "
+            "Install the same release on every machine."
+        )
     if not worker["sees_home"]:
         raise InputError(f"The worker {address} does not see the home {home.path}. Mount it at the same path.")
 
@@ -147,6 +163,8 @@ def connect(address: str, planner: Planner, wiring: Wiring) -> Iterator[Cluster]
     try:
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise InputError(f"There is no Dask scheduler at {address}: {error}") from None
+        raise InputError(
+            f"There is no Dask scheduler at {address} ({error}). Start one, or correct --scheduler."
+        ) from None
     with client, client.as_current():
         yield Cluster(client, planner, wiring)

@@ -28,6 +28,8 @@ UNAVAILABLE = "unavailable"
 
 @dataclass(frozen=True)
 class Stale:
+    """A cell or output that a run would build, and why."""
+
     name: str
     why: str
     cell: Cell | None = None
@@ -35,7 +37,10 @@ class Stale:
 
 
 class Planner:
-    """One study in one home. It looks at each file and encoder once, so a run sees one version of each."""
+    """Computes the fingerprints of one study's cells, and finds which of them a home lacks.
+
+    It looks at each file and encoder once, so a run sees one version of each.
+    """
 
     def __init__(
         self,
@@ -45,10 +50,10 @@ class Planner:
         arms: Collection[str] = (),
         observed: Mapping[str, "Encoder"] | None = None,
     ) -> None:
-        """Each step stands after all that it needs. The first reads the corpus, and knows its facets' digests, and
-        the last sums up whatever is built.
+        """`steps` lists each step after all that it needs. The first step reads the corpus and knows its facets'
+        digests, and the last sums up whatever is built.
 
-        `arms` narrows the study to what those arms need.
+        `arms` narrows the study to what those arms need. `observed` fixes the revisions of encoders, by name.
         """
         for arm in arms:
             if arm not in study.arms:
@@ -63,7 +68,7 @@ class Planner:
         self._loaded: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, load: Callable[[], T]) -> T:
-        """For what several cells of a run would each load again."""
+        """Call `load` the first time that `key` is asked for, so that the cells of a run share what it returns."""
         if key not in self._loaded:
             self._loaded[key] = load()
         loaded: T = self._loaded[key]
@@ -83,22 +88,24 @@ class Planner:
 
     @cached_property
     def corpus(self) -> Corpus:
-        before, corpus = self.corpus_checksums, read_corpus(self.study, self.corpus_files)
-        if self.corpus_files.checksums(self.home.checksums) != before:
+        checksums_before, corpus = self.corpus_checksums, read_corpus(self.study, self.corpus_files)
+        if self.corpus_files.checksums(self.home.checksums) != checksums_before:
             raise InputError("A file of the corpus changed while the study was running. Run it again.")
         return corpus
 
     @cached_property
     def corpus_digests(self) -> dict[str, str]:
+        """The digest of each facet of the corpus: from its artefact, or from its files if that is stale."""
         # Reading changed files now, rather than after they are built, is what makes the plan exact.
         built = self.artefact(Cell(self.steps[0]))
         return built.record["facts"]["digests"] if built else self.corpus.digests(self.study.splits)
 
     def facets(self, *names: str) -> dict[str, str]:
-        """The digests of those that the corpus has."""
+        """The digests of the named facets, leaving out any that the corpus does not have."""
         return {name: self.corpus_digests[name] for name in names if name in self.corpus_digests}
 
     def checksum(self, path: Path, reader: Step) -> str:
+        """The checksum of a user's file. `reader` is the step whose arm an error names."""
         if path not in self._checksums:
             if not path.is_file():
                 raise InputError(f"arms.{reader.place.arm}: there is no file {path}.")
@@ -107,25 +114,30 @@ class Planner:
         return self._checksums[path]
 
     def own_files(self, step: Step) -> dict[str, str]:
+        """The checksum of each user's file that the step reads, by its role in the step."""
         return {role: self.checksum(path, step) for role, path in step.own_paths.items()}
 
     def encoder(self, step: Step) -> "Encoder":
+        """The step's encoder, at the revision that this planner first saw."""
         name = str(step.place.encoder)
         if name not in self._observed:
             self._observed[name] = self.resources.encoders.observe(name, self.study.base_dir)
         return self._observed[name]
 
     def observe_sources(self) -> dict[str, "Encoder"]:
-        """Fix the version of every file and encoder, and return the encoders'. Those of other arms may be missing."""
+        """Fix the version of every file and encoder, and return the encoders by name.
+
+        An encoder that none of this run's arms needs may be unavailable.
+        """
         from resources.encoders import Encoder
 
-        needed = {cell.step.place.encoder for cell in self.cells}
+        needed_encoders = {cell.step.place.encoder for cell in self.cells}
         for step in self.steps:
             try:
                 if isinstance(step, Observed):
                     self.encoder(step)
             except InputError:
-                if (name := str(step.place.encoder)) in needed:
+                if (name := str(step.place.encoder)) in needed_encoders:
                     raise
                 self._observed[name] = Encoder(name, UNAVAILABLE)
             self.own_files(step)
@@ -138,7 +150,7 @@ class Planner:
 
     @cached_property
     def cells(self) -> list[Cell]:
-        """Those to build, in order: all of them, or what the named arms need."""
+        """The cells of this run, in build order: all the study's, or only those that the named arms need."""
         encoders = {None, *(name for arm in self.arms for name in self.study.encoders_of(arm))}
         wanted: set[Step] = set()
         for step in reversed(self.steps):
@@ -148,32 +160,37 @@ class Planner:
 
     def winner(self, cell: Cell) -> float | None:
         """The λ that was selected in the cell's arm and seed."""
-        for step in self._choosers.get((cell.step.place.encoder, cell.step.place.arm), ()):
-            if chosen := self.artefact(Cell(step, cell.seed)):
-                return float(chosen.record["facts"][WINNER])
+        for step in self._selection_steps.get((cell.step.place.encoder, cell.step.place.arm), ()):
+            if selection := self.artefact(Cell(step, cell.seed)):
+                return float(selection.record["facts"][WINNER])
         return None
 
     @cached_property
-    def _choosers(self) -> dict[tuple[str | None, str | None], list[Step]]:
+    def _selection_steps(self) -> dict[tuple[str | None, str | None], list[Step]]:
         return {(step.place.encoder, step.place.arm): [step] for step in self.steps if step.selects}
 
     def inputs(self, cell: Cell, need: Need[Step]) -> list[Cell] | None:
-        """The cells behind a need; None while that waits for a λ to be selected."""
+        """The upstream cells that `cell` reads through one need. None until the λ that it reads has been selected."""
         candidates = need.reader(cell).cells_of(need.step)
         if need.if_built:
             return [upstream for upstream in candidates if self.artefact(upstream)]
         if need.chosen_by is None:
             return candidates
-        winners = {seed: self.winner(Cell(need.chosen_by, seed)) for seed in {own.seed for own in candidates}}
-        return None if None in winners.values() else [own for own in candidates if own.strength == winners[own.seed]]
+        seeds = {upstream.seed for upstream in candidates}
+        winners = {seed: self.winner(Cell(need.chosen_by, seed)) for seed in seeds}
+        if None in winners.values():
+            return None
+        return [upstream for upstream in candidates if upstream.strength == winners[upstream.seed]]
 
     def is_ready(self, cell: Cell) -> bool:
         """Whether all that the cell reads, and that this run builds, is built."""
         for need in cell.step.needs.values():
-            wanted = self.inputs(cell, need)
+            upstream_cells = self.inputs(cell, need)
             if need.if_built:
-                wanted = [upstream for upstream in need.step.cells() if upstream in self.cells]
-            if wanted is None or not (isinstance(need.step, Observed) or all(map(self.artefact, wanted))):
+                upstream_cells = [upstream for upstream in need.step.cells() if upstream in self.cells]
+            if upstream_cells is None or not (
+                isinstance(need.step, Observed) or all(map(self.artefact, upstream_cells))
+            ):
                 return False
         return self.fingerprint(cell) is not None
 
@@ -182,9 +199,11 @@ class Planner:
         return self._recipe(cell)[0]
 
     def fingerprint(self, cell: Cell) -> str | None:
+        """The digest of the cell's recipe, or an encoder's revision. None while an input is not known."""
         return self.encoder(cell.step).revision if isinstance(cell.step, Observed) else self._recipe(cell)[1]
 
     def _recipe(self, cell: Cell) -> tuple[dict[str, Any], str | None]:
+        """The cell's recipe and fingerprint, which are cached once building more cannot change them."""
         if cell in self._recipes:
             return self._recipes[cell]
         settings = dict((step := cell.variant.step).settings)
@@ -195,16 +214,17 @@ class Planner:
             inputs |= source.outside(self)
         if step.runs_model:
             settings["precision"] = self.placement.precision
-        if step.is_model:  # what follows a model inherits these from it
+        if step.is_model:  # downstream cells inherit the seed, λ and fold through the model's fingerprint
             settings |= cell.variant.dimensions
         recipe = {"stage": step.kind, "code": step.version, "settings": settings, "inputs": inputs}
         if None in inputs.values():
             return recipe, None
-        if len(needs) < len(step.needs):  # it changes when more is built
+        if len(needs) < len(step.needs):  # an optional input is not built yet, so the fingerprint may change
             return recipe, digest_of(recipe)
         return self._recipes.setdefault(cell, (recipe, digest_of(recipe)))
 
     def _version(self, cell: Cell, need: Need[Step]) -> str | None:
+        """A digest of what the cell reads through one need. None if that is not known yet."""
         if need.facets is not None:
             return digest_of([self.corpus_digests[facet] for facet in need.facets])
         versions = [self.fingerprint(upstream) for upstream in self.inputs(cell, need) or []]
@@ -216,8 +236,8 @@ class Planner:
         """The cell's current result; None if it is stale."""
         if (fingerprint := self.fingerprint(cell)) is None:
             return None
-        if fingerprint not in self._artefacts and (found := self._store.find(fingerprint)):
-            self._artefacts[fingerprint] = found
+        if fingerprint not in self._artefacts and (stored := self._store.find(fingerprint)):
+            self._artefacts[fingerprint] = stored
         return self._artefacts.get(fingerprint)
 
     def cost(self, cell: Cell) -> Cost:
@@ -226,26 +246,27 @@ class Planner:
     def stale(self) -> dict[Cell, str]:
         """Every cell of this run that is not up to date, in order, and why."""
         published = self.home.read_record(self.study.name, "manifest").get("cells", [])
-        earlier = {(cell["asset"], cell["partition_key"]): cell["recipe"] for cell in published}
+        published_recipes = {(cell["asset"], cell["partition_key"]): cell["recipe"] for cell in published}
         stale: dict[Cell, str] = {}
         for cell in self.cells:
-            old = earlier.get((cell.step.name, cell.partition_key))
+            old_recipe = published_recipes.get((cell.step.name, cell.partition_key))
             if any(need.if_built and Cell(need.step) in stale for need in cell.step.needs.values()):
-                stale[cell] = "results that it reads will change" if old else "not built yet"
+                stale[cell] = "results that it reads will change" if old_recipe else "not built yet"
             elif self.artefact(cell) is None:
                 damaged = (fingerprint := self.fingerprint(cell)) and self._store.is_damaged(fingerprint)
-                stale[cell] = "its artefact is damaged" if damaged else _difference(old, self.recipe(cell))
+                stale[cell] = "its artefact is damaged" if damaged else _why_stale(old_recipe, self.recipe(cell))
         return stale
 
     def plan(self) -> list[Stale]:
         """What a run would build. Cells with one fingerprint are built once."""
-        first: dict[object, Stale] = {}
+        by_fingerprint: dict[object, Stale] = {}
         for cell, why in self.stale().items():
-            first.setdefault(self.fingerprint(cell) or cell, Stale(str(cell), why, cell))
-        return list(first.values())
+            by_fingerprint.setdefault(self.fingerprint(cell) or cell, Stale(str(cell), why, cell))
+        return list(by_fingerprint.values())
 
 
 def _changed_paths(old: dict[str, Any], new: dict[str, Any]) -> Iterator[list[str]]:
+    """The path of keys to each value that differs between two nested dicts."""
     for name in new | old:
         if isinstance(old.get(name), dict) and isinstance(new.get(name), dict):
             yield from ([name, *path] for path in _changed_paths(old[name], new[name]))
@@ -254,16 +275,18 @@ def _changed_paths(old: dict[str, Any], new: dict[str, Any]) -> Iterator[list[st
 
 
 def _keys_of(section: type[Section]) -> set[str]:
+    """The keys that a section of a study file, or any subclass of it, can have."""
     return {*section.model_fields, *(key for child in section.__subclasses__() for key in _keys_of(child))}
 
 
 def _as_written(path: list[str], study_keys: set[str]) -> str:
-    """From the first key of a study file in it to the last: `threshold`, not the label that a step files it under."""
-    places = [place for place, name in enumerate(path) if name in study_keys] or [len(path) - 1]
-    return ".".join(path[places[0] : places[-1] + 1])
+    """Name a setting as the study file does, such as `threshold`, without the keys that a step adds around it."""
+    positions = [position for position, name in enumerate(path) if name in study_keys] or [len(path) - 1]
+    return ".".join(path[positions[0] : positions[-1] + 1])
 
 
-def _difference(old: dict[str, Any] | None, new: dict[str, Any]) -> str:
+def _why_stale(old: dict[str, Any] | None, new: dict[str, Any]) -> str:
+    """In words, how a cell's `new` recipe differs from the `old` one that is published."""
     if old is None:
         return "not built yet"
     if None in new["inputs"].values():

@@ -52,7 +52,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Need(Generic[S]):
-    """A step as another reads it."""
+    """An input of a step: the upstream step, and which part of it is read."""
 
     step: S
     facets: tuple[str, ...] | None = None
@@ -60,24 +60,27 @@ class Need(Generic[S]):
     chosen_by: "Step | None" = None
     """Read only the λ that this step selected."""
     seed: int | None = None
-    """Read only this seed, for a reader that has none of its own."""
+    """Read only this seed, for a reading step that is not partitioned by seed."""
     if_built: bool = False
-    """Do without it where a run has left it out."""
+    """Whether the input is optional: the reader does without it where a run has left it out."""
 
     def reader(self, cell: "Cell") -> "Cell":
+        """The reading cell, moved to this need's seed if the need names one."""
         return cell if self.seed is None else replace(cell, seed=self.seed)
 
 
 @dataclass(frozen=True)
 class Cost:
+    """An estimate of what building one cell takes."""
+
     passes: int = 0
     """Documents, or masked versions of them, that go through the encoder."""
     work: float = 0
-    """Their tokens, with backward passes counted in: what the time is roughly proportional to."""
+    """The tokens that go through the encoder, with backward passes counted in. Time is roughly proportional to it."""
     disk: int = 0
     """The bytes of a cache of token states."""
     calls: int = 0
-    """To an endpoint, at most."""
+    """The most calls that are made to an endpoint."""
 
 
 @dataclass_transform(
@@ -94,17 +97,17 @@ class Step:
     place: Place = field(metadata={"kind": "hint"})
 
     kind: ClassVar[str]
-    """Its name in fingerprints: by default the class's, in snake case."""
+    """The step's name in fingerprints: by default its class's name, in snake case."""
     version: ClassVar[int] = 1
-    """Raise it when the same inputs would give another result."""
+    """The version of the step's code. Raise it when the same inputs would give another result."""
     tables: ClassVar[Sequence[Table]] = ()
-    """Those that it publishes in the warehouse."""
+    """The tables that the step publishes in the warehouse."""
     tools: ClassVar[set[str]] = {"pandas"}
     is_model: ClassVar[bool] = False
     selects: ClassVar[bool] = False
-    """Whether it chooses among the λ that it reads."""
+    """Whether the step chooses among the λ that it reads."""
     concludes: ClassVar[bool] = False
-    """Whether it sums up several arms."""
+    """Whether the step sums up several arms."""
     subclasses: ClassVar[list[type["Step"]]] = []
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
@@ -113,6 +116,7 @@ class Step:
         Step.subclasses.append(cls)
 
     def build(self, build: "Build") -> "Result":
+        """Compute one cell of this step."""
         raise NotImplementedError
 
     @property
@@ -121,7 +125,7 @@ class Step:
 
     @property
     def runs_model(self) -> bool:
-        """Then it takes the GPU pool's slot, and depends on the precision."""
+        """Whether the step runs an encoder. If so, it takes the GPU pool's slot, and depends on the precision."""
         return False
 
     @property
@@ -129,39 +133,40 @@ class Step:
         return inspect.getdoc(type(self)) or ""
 
     def at(self, strength: float | None) -> "Step":
-        """The step that builds this λ's cells. Another than itself is fingerprinted as if there were no grid."""
+        """The step that builds this λ's cells. If that is not `self`, they are fingerprinted as if with no grid."""
         return self
 
     def is_wanted_for(self, arms: set[str], encoders: set[str | None]) -> bool:
-        """Whether a run of only these arms, which have these encoders, builds it."""
+        """Whether a run of only these arms, which have these encoders, builds this step."""
         if self.place.arm is not None:
             return self.place.arm in arms
         return not self.runs_model and self.place.encoder in encoders
 
     def outside(self, planner: "Planner") -> dict[str, str]:
-        """The versions of what it reads that is neither a step nor one of its files."""
+        """The version of each input that is neither a step nor a user's file. They enter the fingerprint."""
         return {}
 
     def watched(self, planner: "Planner") -> dict[str, str]:
-        """Those of `outside` that are part of a model, and that the sensor has to watch beside its revision."""
+        """The entries of `outside` that are part of a model, which the sensor watches beside the model's revision."""
         return {}
 
     def preflight(self, planner: "Planner") -> None:
-        """Raise an InputError for what would stop it. Called before anything is built."""
+        """Raise an InputError for anything that would stop this step. Called before anything is built."""
 
     def checks_ahead(self, planner: "Planner") -> Sequence[CheckResult]:
         """The checks that `plan` can run without building."""
         return ()
 
     def cost(self, planner: "Planner") -> Cost:
-        """Of one cell, estimated before anything is built."""
+        """The cost of one cell of this step, estimated before anything is built."""
         return Cost()
 
     def published(self, planner: "Planner") -> Sequence[Table]:
+        """The tables that this step publishes in the planner's study."""
         return self.tables
 
     def names(self, planner: "Planner", cell: "Cell") -> dict[str, Any]:
-        """The columns that the warehouse adds to its rows, and what else the manifest says of it."""
+        """The columns that the warehouse adds to a cell's rows, and any other entries for the cell in the manifest."""
         if self.place.arm is None:
             return {"encoder": self.place.encoder}
         # A cell with no λ of its own, in an arm that has several, is about the one that was selected.
@@ -184,27 +189,30 @@ class Step:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
+        """The settings that enter the fingerprint, as JSON values."""
         return _settings(self)
 
     @cached_property
     def _inputs(self) -> dict[str, Any]:
-        own = (item.name for item in dataclasses.fields(self) if item.metadata.get("kind") == "input")
-        return {role: value for name in own for role, value in _roles(name, getattr(self, name))}
+        input_names = (spec.name for spec in dataclasses.fields(self) if spec.metadata.get("kind") == "input")
+        return {role: value for name in input_names for role, value in _roles(name, getattr(self, name))}
 
     @cached_property
     def needs(self) -> dict[str, Need["Step"]]:
+        """The inputs that are other steps, by role."""
         return {role: need_of(value) for role, value in self._inputs.items() if not isinstance(value, Path)}
 
     @cached_property
     def own_paths(self) -> dict[str, Path]:
-        """They count by content."""
+        """The user's files that the step reads, by role. Their content enters the fingerprint, but no path does."""
         return {role: value for role, value in self._inputs.items() if isinstance(value, Path)}
 
     def cells(self) -> list["Cell"]:
         grid = (self.place.seeds or [None], self.place.strengths or [None], self.place.folds or [None])
-        return [Cell(self, *place) for place in product(*grid)]
+        return [Cell(self, seed, strength, fold) for seed, strength, fold in product(*grid)]
 
     def upstream(self, *, optional: bool = True) -> list["Step"]:
+        """The steps that this one reads. With `optional=False`, only those that it cannot do without."""
         needs = (need for need in self.needs.values() if optional or not need.if_built)
         return list(dict.fromkeys(step for need in needs for step in (need.step, need.chosen_by) if step))
 
@@ -221,6 +229,7 @@ def need_of(value: "S | Need[S]") -> "Need[S]":
 
 
 def _roles(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Each input that a field holds, with its role: the field's name and any nested keys, joined by colons."""
     if isinstance(value, Step | Need | Path):
         yield name, value
     elif value is not None:
@@ -229,18 +238,19 @@ def _roles(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _settings(holder: Any) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for item in dataclasses.fields(holder):
-        kind, value = item.metadata.get("kind"), getattr(holder, item.name)
+    """A dataclass's settings: the contents of its merged fields, and each plain field that is not at its default."""
+    settings: dict[str, Any] = {}
+    for spec in dataclasses.fields(holder):
+        kind, value = spec.metadata.get("kind"), getattr(holder, spec.name)
         if kind == "merged":
-            found |= _plain(value) or {}
-        elif kind is None and value != item.default:
-            found[item.name] = _plain(value)
-    return found
+            settings |= _plain(value) or {}
+        elif kind is None and value != spec.default:
+            settings[spec.name] = _plain(value)
+    return settings
 
 
 def _plain(value: Any) -> Any:
-    """As JSON would give it back."""
+    """A setting's value in dicts and lists, so that it equals itself after a round trip through JSON."""
     if isinstance(value, Section):
         return value.fingerprinted()
     if dataclasses.is_dataclass(value):
@@ -257,6 +267,8 @@ def strength_key(strength: float) -> str:
 
 @dataclass(frozen=True)
 class Cell:
+    """One partition of one step. A seed, λ or fold is None where the step is not partitioned by it."""
+
     step: Step
     seed: int | None = None
     strength: float | None = None
@@ -264,14 +276,14 @@ class Cell:
 
     @property
     def dimensions(self) -> dict[str, str]:
-        """By name, which is Dagster's order."""
+        """The cell's fold, λ and seed as partition keys, sorted by dimension name as Dagster sorts them."""
         strength = None if self.strength is None else strength_key(self.strength)
         keys = {"fold": self.fold, "lambda": strength, "seed": self.seed}
         return {name: str(key) for name, key in keys.items() if key is not None}
 
     @cached_property
     def variant(self) -> "Cell":
-        """What it is built as, so that an amount in a grid shares its artefact with an arm that has only that one."""
+        """The cell that this one is built as, so that a λ in a grid shares its artefact with an arm of only that λ."""
         step = self.step.at(self.strength)
         return self if step is self.step else replace(self, step=step, strength=None)
 
