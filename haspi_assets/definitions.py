@@ -21,26 +21,26 @@ from warehouse.home import Home
 
 
 def definitions_of(home: Home, studies: Sequence[Study] | None = None) -> dg.Definitions:
-    """By default, of the home's studies as their files are now."""
-    seconds = int(os.environ.get("HASPI_SENSOR_SECONDS") or 30)
+    """The assets, checks, job, sensors and schedule for `studies`: by default the home's, as their files are now."""
+    sensor_seconds = int(os.environ.get("HASPI_SENSOR_SECONDS") or 30)
     loaded = {study.name: study for study in studies or studies_for_ui(home)}
     return dg.Definitions(
         assets=[asset for study in loaded.values() for asset in study_assets(study)],
         asset_checks=list(map(state_checks, loaded.values())),
         jobs=[rerun_study],
         sensors=[
-            rerun_sensor(rerun_study, partial(look, home), seconds),
-            staleness_sensor(partial(show_plans, home, loaded), seconds),
+            rerun_sensor(rerun_study, partial(look, home), sensor_seconds),
+            staleness_sensor(partial(show_plans, home, loaded), sensor_seconds),
         ],
         schedules=[nightly_schedule(rerun_study, partial(look, home))],
         resources=vars(Resources.of(home)) | {"execution": execution_resource(loaded)},
-        executor=dg.in_process_executor,  # a process a step would import torch once a step
+        executor=dg.in_process_executor,  # a process for each step would import torch each time
     )
 
 
 @dataclass
 class _PinnedGraph(StateBackedDefinitionsLoader[list[str]]):
-    """A run's process imports this module anew. It gets the graph that the UI showed, even if a file has changed."""
+    """Gives a run's process, which imports this module anew, the graph that the UI showed, even after an edit."""
 
     home: Home
 

@@ -25,37 +25,43 @@ def key_of(cell: Cell) -> dg.AssetKey:
 
 @dataclass(frozen=True)
 class EventLog:
-    """The methods that yield events read the log as they go, so report each event before taking the next."""
+    """Compares Dagster's event log with the store, and yields the events that the log lacks.
+
+    The methods read the log as they go, so report each event before taking the next.
+    """
 
     instance: dg.DagsterInstance
-    own_run_id: str | None = None
+    current_run_id: str | None = None
     """The run that is asking. Checks that any other unfinished run has yet to evaluate are left to that run."""
 
     def latest(self, key: dg.AssetKey, partition: str | None = None) -> dg.EventLogRecord | None:
-        """The last materialization."""
-        wanted = dg.AssetRecordsFilter(key, asset_partitions=[partition] if partition else None)
-        return next(iter(self.instance.fetch_materializations(wanted, limit=1).records), None)
+        """The last materialization of one partition of an asset, or of any partition if none is named."""
+        records_filter = dg.AssetRecordsFilter(key, asset_partitions=[partition] if partition else None)
+        return next(iter(self.instance.fetch_materializations(records_filter, limit=1).records), None)
 
     def observations(self, planner: Planner) -> Iterator[Event]:
-        """Of the encoders that have a new revision."""
+        """An observation of each encoder whose revision is not the one that the UI shows."""
         for step in (step for step in planner.steps if isinstance(step, Observed)):
             encoder, key = planner.encoder(step), dg.AssetKey(step.place.key)
-            last = [record.asset_observation for record in self.instance.fetch_observations(key, limit=1).records]
-            if not (last and last[0] and last[0].tags.get(VERSION_TAG) == encoder.revision):
+            records = self.instance.fetch_observations(key, limit=1).records
+            shown = records[0].asset_observation if records else None
+            if not (shown and shown.tags.get(VERSION_TAG) == encoder.revision):
                 yield dg.AssetObservation(key, metadata=vars(encoder), tags={VERSION_TAG: encoder.revision})
 
-    def fresh_cell(self, cell: Cell, artefact: Artefact, known: dict[Cell, int]) -> Iterator[Event]:
-        """What it takes for the UI to show this artefact and its checks.
+    def fresh_cell(self, cell: Cell, artefact: Artefact, storage_ids: dict[Cell, int]) -> Iterator[Event]:
+        """The events that make the UI show a fresh cell's artefact and checks, where it does not show them yet.
 
         The artefact may have been built under another study's name, or before an edit that has been undone.
-        `known` has the place in the log of each upstream cell's last materialization, and gains this cell's.
+        `storage_ids` has the position in the log of each upstream cell's last materialization, and gains this cell's.
         """
         last = self.latest(key_of(cell), cell.partition_key)
-        shown = last and last.asset_materialization and (last.asset_materialization.tags or {}).get(VERSION_TAG)
+        shown = last.asset_materialization if last else None
+        shows_artefact = shown is not None and (shown.tags or {}).get(VERSION_TAG) == artefact.fingerprint
         # Dagster takes a cell for out of date if one upstream was recorded after it.
-        upstream = (known.get(read, 0) for step in cell.step.upstream() for read in cell.cells_of(step))
+        upstream_cells = (upstream for step in cell.step.upstream() for upstream in cell.cells_of(step))
+        newest_upstream = max((storage_ids.get(upstream, 0) for upstream in upstream_cells), default=0)
         shows_removed = self._shows_removed_partition(cell)
-        if not last or shown != artefact.fingerprint or max(upstream, default=0) > last.storage_id or shows_removed:
+        if not last or not shows_artefact or newest_upstream > last.storage_id or shows_removed:
             yield dg.AssetMaterialization(
                 key_of(cell),
                 metadata=artefact_metadata(artefact),
@@ -63,7 +69,7 @@ class EventLog:
                 tags={VERSION_TAG: artefact.fingerprint},
             )
             last = self.latest(key_of(cell), cell.partition_key)
-        known[cell] = last.storage_id if last else 0
+        storage_ids[cell] = last.storage_id if last else 0
         results = list(map(check_fields, artefact.record["checks"]))
         yield from self.checks(key_of(cell), results, cell.partition_key, even_if_shown=shows_removed)
 
@@ -80,15 +86,15 @@ class EventLog:
         *,
         even_if_shown: bool = False,
     ) -> Iterator[dg.AssetCheckEvaluation]:
-        """An evaluation for each of these sets of fields that the UI does not show yet."""
+        """An evaluation for each check result that the UI does not show yet. A result holds an evaluation's fields."""
         materialization = self.latest(key, partition) if results else None
         target = materialization and AssetCheckEvaluationTargetMaterializationData(
             storage_id=materialization.storage_id, run_id=materialization.run_id, timestamp=materialization.timestamp
         )
         for fields in results:
-            now = dg.AssetCheckEvaluation(key, **fields, target_materialization_data=target, partition=partition)
-            if even_if_shown or not self._shows(now):
-                yield now
+            evaluation = dg.AssetCheckEvaluation(key, **fields, target_materialization_data=target, partition=partition)
+            if even_if_shown or not self._shows(evaluation):
+                yield evaluation
 
     def last_result_if_skipped(self, key: dg.AssetCheckKey, partition: str | None) -> Iterator[dg.AssetCheckEvaluation]:
         """The check's last result again, if a run has since planned the check and ended without evaluating it."""
@@ -107,18 +113,19 @@ class EventLog:
 
     def _is_another_unfinished_run(self, run_id: str) -> bool:
         run = self.instance.get_run_by_id(run_id)
-        return bool(run and not run.is_finished and run.run_id != self.own_run_id)
+        return bool(run and not run.is_finished and run.run_id != self.current_run_id)
 
-    def _shows(self, now: dg.AssetCheckEvaluation) -> bool:
-        partition_filter = PartitionKeyFilter(key=now.partition) if now.partition else None
+    def _shows(self, evaluation: dg.AssetCheckEvaluation) -> bool:
+        """Whether the UI shows this result already, or another run is about to evaluate the check."""
+        partition_filter = PartitionKeyFilter(key=evaluation.partition) if evaluation.partition else None
         history = self.instance.event_log_storage.get_asset_check_execution_history(
-            now.asset_check_key, limit=1, partition_filter=partition_filter
+            evaluation.asset_check_key, limit=1, partition_filter=partition_filter
         )
         if not history:
             return False
-        last, target = history[0].evaluation, now.target_materialization_data
+        last, target = history[0].evaluation, evaluation.target_materialization_data
         if not isinstance(last, dg.AssetCheckEvaluation):  # a run planned it, and has not evaluated it
             return self._is_another_unfinished_run(history[0].run_id)
         # The UI hides an evaluation once its asset has been materialized by another run.
         is_visible = not target or target.run_id == history[0].run_id or last.target_materialization_data == target
-        return is_visible and (last.passed, last.metadata) == (now.passed, now.metadata)
+        return is_visible and (last.passed, last.metadata) == (evaluation.passed, evaluation.metadata)

@@ -30,20 +30,25 @@ warnings.filterwarnings("ignore", category=dg.BetaWarning)
 
 
 def study_assets(study: Study) -> list[Any]:
+    """The assets of a study: its steps, then the warehouse and the report, and the asset `plan`."""
     steps = steps_of(study)
-    read = {step for other in steps for step in other.upstream()}
-    ends = [dg.AssetKey(step.place.key) for step in steps if step not in read]
+    upstream_steps = {upstream for step in steps for upstream in step.upstream()}
+    last_keys = [dg.AssetKey(step.place.key) for step in steps if step not in upstream_steps]
     assets = [(_encoder_asset if isinstance(step, Observed) else _step_asset)(study, step) for step in steps]
     for output in OUTPUTS:
-        assets.append(_output_asset(study, output, ends))
-        ends = [output.key(study.name)]
+        assets.append(_output_asset(study, output, last_keys))
+        last_keys = [output.key(study.name)]
     return [*assets, _plan_asset(study)]
 
 
 def _partitions(step: Step) -> dg.PartitionsDefinition | None:
     place = step.place
-    keys = {"seed": map(str, place.seeds), "lambda": map(strength_key, place.strengths), "fold": map(str, place.folds)}
-    dimensions = {name: dg.StaticPartitionsDefinition(own) for name in keys if (own := list(keys[name]))}
+    keys_by_dimension = {
+        "seed": [str(seed) for seed in place.seeds],
+        "lambda": [strength_key(strength) for strength in place.strengths],
+        "fold": [str(fold) for fold in place.folds],
+    }
+    dimensions = {name: dg.StaticPartitionsDefinition(keys) for name, keys in keys_by_dimension.items() if keys}
     return dg.MultiPartitionsDefinition(dimensions) if len(dimensions) > 1 else next(iter(dimensions.values()), None)
 
 
@@ -51,16 +56,19 @@ def _group(step: Step) -> str:
     study = step.place.key[0]
     if step.place.arm:
         return f"{study}__{slug(step.place.arm)}"
-    # What sums up arms stands apart from the corpus, so that groups flow one way.
+    # Steps that sum up arms are not in the corpus's group, so that the graph of groups has no cycle.
     return f"{study}_results" if step.concludes else study
 
 
 def _deps(step: Step) -> list[dg.AssetDep]:
     def mapping(upstream: Step) -> dg.PartitionMapping | None:
-        over_strengths = step.place.seeds and upstream.place.strengths and not step.place.strengths
-        return dg.MultiToSingleDimensionPartitionMapping("seed") if over_strengths else None
+        reads_all_strengths = step.place.seeds and upstream.place.strengths and not step.place.strengths
+        return dg.MultiToSingleDimensionPartitionMapping("seed") if reads_all_strengths else None
 
-    return [dg.AssetDep(dg.AssetKey(own.place.key), partition_mapping=mapping(own)) for own in step.upstream()]
+    return [
+        dg.AssetDep(dg.AssetKey(upstream.place.key), partition_mapping=mapping(upstream))
+        for upstream in step.upstream()
+    ]
 
 
 def _step_asset(study: Study, step: Step) -> Any:
@@ -95,25 +103,27 @@ def _step_asset(study: Study, step: Step) -> Any:
         required_resource_keys={"execution"},
     )
     def step_asset(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        def selected(results: Sequence[CheckResult]) -> list[dg.AssetCheckResult]:
+        def selected_checks(results: Sequence[CheckResult]) -> list[dg.AssetCheckResult]:
             names = {check.name for check in context.selected_asset_check_keys}
-            return [dg.AssetCheckResult(**check_fields(own)) for own in results if own["check_name"] in names]
+            return [dg.AssetCheckResult(**check_fields(result)) for result in results if result["check_name"] in names]
 
         planner = _execution(context).planner(study)
-        wanted = step.place.key, str(context.partition_key) if context.has_partition_key else None
-        cell = next((own for own in planner.cells if (own.step.place.key, own.partition_key) == wanted), None)
+        partition = str(context.partition_key) if context.has_partition_key else None
+        asset_cells = (cell for cell in planner.cells if cell.step.place.key == step.place.key)
+        cell = next((cell for cell in asset_cells if cell.partition_key == partition), None)
         if cell is None:
-            raise InputError(f"The study no longer has {' '.join(filter(None, [step.name, wanted[1]]))}. {RELOAD}")
+            missing = f"the partition {partition} of {step.name}" if partition else step.name
+            raise InputError(f"The study no longer has {missing}. {RELOAD}")
         try:
             artefact = build_cell(planner, cell, logged(context.log, silent, cell))
         except CheckFailed as failure:
             publish_failed_check(planner, cell, failure)
-            yield from selected(failure.results)
+            yield from selected_checks(failure.results)
             raise
         if key in context.selected_asset_keys:
             version = dg.DataVersion(artefact.fingerprint)
             yield dg.MaterializeResult(asset_key=key, data_version=version, metadata=artefact_metadata(artefact))
-        yield from selected(artefact.record["checks"])
+        yield from selected_checks(artefact.record["checks"])
 
     return step_asset
 
@@ -132,8 +142,8 @@ def _encoder_asset(study: Study, step: Step) -> Any:
         required_resource_keys={"execution"},
     )
     def encoder(context: dg.OpExecutionContext) -> dg.ObserveResult:
-        found = _execution(context).planner(study).encoder(step)
-        return dg.ObserveResult(data_version=dg.DataVersion(found.revision), metadata=vars(found))
+        observed = _execution(context).planner(study).encoder(step)
+        return dg.ObserveResult(data_version=dg.DataVersion(observed.revision), metadata=vars(observed))
 
     return encoder
 
@@ -161,15 +171,18 @@ def _plan_asset(study: Study) -> dg.AssetsDefinition:
         execution = _execution(context)
         outcome = yield from runner.run_in_op(context.op_execution_context, execution.request(study), execution.home)
         metadata: dict[str, Any] = {"stale cells": 0, "built": len(outcome.built)}
-        yield dg.MaterializeResult(
-            metadata=metadata | ({"no longer published": outcome.withdrawn} if outcome.withdrawn else {})
-        )
+        if outcome.withdrawn:
+            metadata["no longer published"] = outcome.withdrawn
+        yield dg.MaterializeResult(metadata=metadata)
 
     return plan
 
 
 def state_checks(study: Study) -> dg.AssetChecksDefinition:
-    """The sensor `stale_cells` keeps them current, and they can be run by hand."""
+    """Each asset's check `up_to_date`, and the checks of the asset `plan`.
+
+    The sensor `stale_cells` keeps them current, and they can be run by hand.
+    """
 
     @dg.multi_asset_check(
         name=f"{slug(study.name)}__up_to_date",

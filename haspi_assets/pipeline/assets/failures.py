@@ -35,14 +35,15 @@ def _sources_digest(home: Home, study: str, failed_planner: Planner | None) -> s
 def _publish(
     home: Home,
     study: str,
-    where: dict[str, Any],
+    failed_cell: dict[str, Any],
     checks: Sequence[CheckResult],
     error: Exception,
     change: str | None,
     planner: Planner | None = None,
 ) -> None:
+    """Write the study's record `failure`, and publish its checks beside the last results."""
     message = str(error) if isinstance(error, InputError | CellError) else f"{type(error).__name__}: {error}"
-    record = where | {"study": study, "checks": checks or [LAST_RUN.result(False, message)], "error": message}
+    record = failed_cell | {"study": study, "checks": checks or [LAST_RUN.result(False, message)], "error": message}
     sources_digest = _sources_digest(home, study, planner)
     record |= {"change": change, "blames_input": isinstance(error, InputError), "sources_digest": sources_digest}
     earlier = home.read_record(study, "failure")
@@ -53,15 +54,19 @@ def _publish(
 
 
 def publish_failed_check(planner: Planner, cell: Cell, failure: CheckFailed, change: str | None = None) -> None:
-    """`change` is the sensor's name for the change of a source that the run was started for."""
+    """Publish the checks that stopped a cell. `change` is the tag haspi/change of a run that the sensor started."""
     register_built_in(planner.study, planner.home)
-    where = {"asset": cell.step.name, "partition_key": cell.partition_key, "fingerprint": planner.fingerprint(cell)}
-    _publish(planner.home, planner.study.name, where, failure.results, failure, change, planner)
+    failed_cell = {
+        "asset": cell.step.name,
+        "partition_key": cell.partition_key,
+        "fingerprint": planner.fingerprint(cell),
+    }
+    _publish(planner.home, planner.study.name, failed_cell, failure.results, failure, change, planner)
 
 
 @contextmanager
 def publishing_other_failures(home: Home, study: str, change: str | None = None) -> Iterator[None]:
-    """Where results are published, an error that is no failed check becomes the failed check `last_run`."""
+    """If the study has published results, publish any error other than a failed check as the check `last_run`."""
     try:
         yield
     except (CheckFailed, Terminated):

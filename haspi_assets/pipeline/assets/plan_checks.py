@@ -1,4 +1,4 @@
-"""The checks that tell the state of a whole study: what is stale, and the further checks of its asset `plan`."""
+"""The checks that tell the state of a study: `up_to_date` on each asset, and three more on the asset `plan`."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -20,7 +20,8 @@ from warehouse.home import Home
 UP_TO_DATE, REQUIREMENTS_HOLD, FOLLOWS_FILE = "up_to_date", "requirements_hold", "follows_study_file"
 RELOAD = "Choose Reload definitions on the page Lineage or Deployment."
 Fields = dict[str, Any]
-"""For an AssetCheckResult or an AssetCheckEvaluation."""
+"""The keyword arguments of an AssetCheckResult or an AssetCheckEvaluation."""
+_NAMES_LISTED = 10
 
 
 def plan_key(study: str) -> dg.AssetKey:
@@ -28,56 +29,63 @@ def plan_key(study: str) -> dg.AssetKey:
 
 
 def asset_keys(study: Study) -> list[dg.AssetKey]:
-    """Of all that can be materialized."""
-    built = [dg.AssetKey(step.place.key) for step in steps_of(study) if not isinstance(step, Observed)]
-    return [*built, *(output.key(study.name) for output in OUTPUTS), plan_key(study.name)]
+    """The keys of the study's assets that can be materialized, which is all but its encoders."""
+    step_keys = [dg.AssetKey(step.place.key) for step in steps_of(study) if not isinstance(step, Observed)]
+    return [*step_keys, *(output.key(study.name) for output in OUTPUTS), plan_key(study.name)]
 
 
 def check_specs(study: Study) -> list[dg.AssetCheckSpec]:
     plan = plan_key(study.name)
     freshness = f"Whether `haspi-assets plan` finds it fresh. Materialize {plan.path[0]}/plan to build what is stale."
-    of_plan = {
+    plan_descriptions = {
         LAST_RUN.name: "Whether the study's last run finished.",
         REQUIREMENTS_HOLD: "Whether the published results keep every requirement of the study.",
         FOLLOWS_FILE: "Whether this graph has the assets, partitions and checks that the study's file has now.",
     }
     return [
         *(dg.AssetCheckSpec(UP_TO_DATE, asset=key, description=freshness) for key in asset_keys(study)),
-        *(dg.AssetCheckSpec(name, asset=plan, description=description) for name, description in of_plan.items()),
+        *(
+            dg.AssetCheckSpec(name, asset=plan, description=description)
+            for name, description in plan_descriptions.items()
+        ),
     ]
 
 
 def _fields(name: str, severity: str, problem: str | None, advice: str, **metadata: Any) -> Fields:
-    told = {"why": printable(problem), "what to do": advice} if problem else {}
+    """A check's result, which passes if there is no problem."""
+    explanation = {"why": printable(problem), "what to do": advice} if problem else {}
     return {
         "check_name": name,
         "passed": not problem,
         "severity": dg.AssetCheckSeverity(severity),
-        "metadata": told | metadata,
+        "metadata": explanation | metadata,
     }
 
 
 def stale_by_asset(planner: Planner) -> dict[dg.AssetKey, list[Stale]]:
-    """The asset `plan` has them all."""
+    """The stale cells and outputs of each asset. The asset `plan` lists those of the whole study."""
     stale = with_outputs(planner, [Stale(str(cell), why, cell) for cell, why in planner.stale().items()])
     by_asset: dict[dg.AssetKey, list[Stale]] = {key: [] for key in asset_keys(planner.study)}
-    for item in stale:
-        by_asset[dg.AssetKey(item.cell.step.place.key if item.cell else item.name.split("/"))].append(item)
+    for entry in stale:
+        by_asset[dg.AssetKey(entry.cell.step.place.key if entry.cell else entry.name.split("/"))].append(entry)
     return by_asset | {plan_key(planner.study.name): stale}
 
 
 def up_to_date(stale: list[Stale], study: str) -> Fields:
-    rows = [{"why": item.why, "cell": item.name} for item in stale]
+    """The check `up_to_date` of an asset that has these stale cells."""
+    rows = [{"why": entry.why, "cell": entry.name} for entry in stale]
     advice = f"Materialize {slug(study)}/plan to build exactly the stale cells. {RESULTS_STAY}"
     listing = {"stale cells": len(rows)} | ({"which, and why": table_metadata(rows)} if rows else {})
     return _fields(UP_TO_DATE, "WARN", stale[0].why if stale else None, advice, **listing)
 
 
 def not_known_to_be_fresh(cause: str, advice: str) -> Fields:
+    """The failed check `up_to_date` of an asset that cannot be planned."""
     return _fields(UP_TO_DATE, "WARN", cause, f"{advice} {RESULTS_STAY}", **{"stale cells": "not known"})
 
 
 def last_run(home: Home, study: str) -> Fields:
+    """The check `last_run`, which fails from a failed run until the study is next published."""
     failure = home.read_record(study, "failure")
     problem = failure.get("error", "A check failed.") if failure else None  # earlier releases kept no message
     advice = f"Fix that, and materialize {slug(study)}/plan."
@@ -87,37 +95,46 @@ def last_run(home: Home, study: str) -> Fields:
 
 
 def requirements_hold(home: Home, study: str) -> Fields:
-    broken, required = broken_requirements(home, study), home.read_record(study, "manifest").get("requirements", 0)
+    """The check `requirements_hold`, which fails if the published results break a requirement."""
+    broken = broken_requirements(home, study)
+    n_requirements = home.read_record(study, "manifest").get("requirements", 0)
     advice = f"Read the asset {slug(study)}/report. These results are published, and break the requirement."
-    return _fields(REQUIREMENTS_HOLD, "ERROR", " ".join(broken), advice, requirements=required, broken=len(broken))
+    return _fields(
+        REQUIREMENTS_HOLD, "ERROR", " ".join(broken), advice, requirements=n_requirements, broken=len(broken)
+    )
 
 
-def _shape(study: Study) -> dict[str, Hashable]:
-    """All that Dagster's definitions hold of each asset."""
+def _asset_signatures(study: Study) -> dict[str, Hashable]:
+    """For each asset, the partitions, description, checks and dependencies that Dagster's definitions hold."""
     return {
         step.name: (
             (step.place.seeds, step.place.strengths, step.place.folds, step.description),
             tuple((check.name, check.severity, check.expected) for check in step.checks),
-            tuple(read.name for read in step.upstream()),
+            tuple(upstream.name for upstream in step.upstream()),
         )
         for step in steps_of(study)
     }
 
 
+def _abridged(names: list[str]) -> str:
+    return ", ".join(names[:_NAMES_LISTED]) + (", …" if len(names) > _NAMES_LISTED else "")
+
+
 def follows_file(loaded: Study, current: Study) -> Fields:
-    """`loaded` is the study as it was when Dagster's definitions were loaded."""
-    then, now = _shape(loaded), _shape(current)
+    """The check `follows_study_file`: whether the graph made from `loaded` is still right for the `current` study."""
+    in_graph, in_file = _asset_signatures(loaded), _asset_signatures(current)
     differing = {
-        "New": [name for name in now if name not in then],
-        "Gone": [name for name in then if name not in now],
-        "Changed": [name for name in now if name in then and now[name] != then[name]],
+        "New": [name for name in in_file if name not in in_graph],
+        "Gone": [name for name in in_graph if name not in in_file],
+        "Changed": [name for name in in_file if name in in_graph and in_file[name] != in_graph[name]],
     }
-    listed = [
-        f"{title}: {', '.join(names[:10])}{', …' * (len(names) > 10)}." for title, names in differing.items() if names
-    ]
-    problem = " ".join(["The study has changed since this graph was loaded.", *listed]) if listed else None
-    return _fields(FOLLOWS_FILE, "WARN", problem, f"{RELOAD} Materializing the plan builds all of it even before.")
+    sentences = [f"{title}: {_abridged(names)}." for title, names in differing.items() if names]
+    problem = " ".join(["The study has changed since this graph was loaded.", *sentences]) if sentences else None
+    advice = f"{RELOAD} Materializing the plan builds the study as its file is now, even without a reload."
+    return _fields(FOLLOWS_FILE, "WARN", problem, advice)
 
 
 def cannot_follow_file(cause: str) -> Fields:
-    return _fields(FOLLOWS_FILE, "WARN", cause, f"Fix that. The UI builds nothing until then. {RESULTS_STAY}")
+    """The failed check `follows_study_file` of a study whose file is unreadable, gone or has another `name`."""
+    advice = f"Correct the study's file. The UI builds nothing until then. {RESULTS_STAY}"
+    return _fields(FOLLOWS_FILE, "WARN", cause, advice)

@@ -25,13 +25,13 @@ def planner_for(
     arms: Collection[str] = (),
     encoders: Mapping[str, Encoder] | None = None,
 ) -> Planner:
-    """`encoders` are taken at these versions, whatever is current."""
+    """A planner for the study in this home. Any `encoders` are used at their given revisions, not the current ones."""
     return Planner(study, steps_of(study), Resources.of(home, device), arms, encoders)
 
 
 @contextmanager
 def cluster_at(scheduler: str | None, planner: Planner) -> Iterator["Cluster | None"]:
-    """Connects, and has the planner take the workers' precision, which is part of the fingerprints."""
+    """Connect to a Dask scheduler, if one is named. The planner then fingerprints with the workers' precision."""
     if scheduler is None:
         yield None
         return
@@ -44,7 +44,7 @@ def cluster_at(scheduler: str | None, planner: Planner) -> Iterator["Cluster | N
 
 
 def preflight(planner: Planner) -> None:
-    """A missing file, encoder or device, or a wrong name, shows before anything is stored."""
+    """Raise for a missing file, encoder or device, or a wrong name, before anything is stored."""
     planner.observe_sources()
     for step in planner.steps:
         step.preflight(planner)
@@ -54,6 +54,6 @@ def plan(planner: Planner) -> list[Stale]:
     """What `run` would build, the warehouse included. Data that would stop the run raises here too."""
     preflight(planner)
     stale = planner.plan()
-    for step in dict.fromkeys(item.cell.step for item in stale if item.cell):
+    for step in dict.fromkeys(entry.cell.step for entry in stale if entry.cell):
         stop_on_errors(step, step.checks_ahead(planner))
     return with_outputs(planner, stale)

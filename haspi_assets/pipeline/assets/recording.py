@@ -32,7 +32,10 @@ WORK_TAG, BROKEN_TAG = "haspi/work", "haspi/broken_requirements"
 TAG_LENGTH = 240
 _SECONDS_BETWEEN_LOGS = 15
 Watcher = Callable[[str, Callable[[float], float | None]], AbstractContextManager[Progress]]
-"""Entered around each cell that is built in this process, with its name and the seconds left at a share of it."""
+"""Shows progress while one cell is built in this process.
+
+It is given the cell's name, and a function from the share of the cell that is done to the run's seconds left.
+"""
 
 
 def unwatched(name: str, seconds_left: Callable[[float], float | None]) -> AbstractContextManager[Progress]:
@@ -40,14 +43,14 @@ def unwatched(name: str, seconds_left: Callable[[float], float | None]) -> Abstr
 
 
 def logged(log: logging.Logger, progress: Progress, cell: Cell) -> Progress:
-    """`progress`, and now and then a line in the run's log."""
-    last = time.monotonic()
+    """Wrap `progress`, so that it also writes a line to the run's log every few seconds."""
+    logged_at = time.monotonic()
 
     def report(done: int, total: int, unit: str) -> None:
-        nonlocal last
+        nonlocal logged_at
         progress(done, total, unit)
-        if time.monotonic() - last > _SECONDS_BETWEEN_LOGS:
-            last = time.monotonic()
+        if time.monotonic() - logged_at > _SECONDS_BETWEEN_LOGS:
+            logged_at = time.monotonic()
             log.info(f"{cell}: {done:,} of {total:,} {unit}")
 
     return report
@@ -55,19 +58,24 @@ def logged(log: logging.Logger, progress: Progress, cell: Cell) -> Progress:
 
 @dataclass
 class Recording:
+    """One run of a study: it builds the stale cells and outputs, and yields a Dagster event for each."""
+
     planner: Planner
     cluster: "Cluster | None" = None
     watch: Watcher = unwatched
     stop: threading.Event = field(default_factory=threading.Event)
     """Once it is set, the run ends at the next cell or report of progress."""
     built: list[str] = field(default_factory=list)
+    """The names of the cells and outputs that this run has built so far."""
     run_id: str | None = None
+    """None until a Dagster run starts, and none does if nothing is stale."""
 
     @property
     def has_work(self) -> bool:
         return bool(self.planner.stale()) or not all(output.is_fresh(self.planner) for output in OUTPUTS)
 
     def events(self, context: dg.OpExecutionContext) -> Iterator[Event]:
+        """Build and publish as the events are taken. Report each event before taking the next."""
         planner, name = self.planner, self.planner.study.name
         self.run_id, log = context.run.run_id, EventLog(context.instance, context.run.run_id)
         stale = planner.stale()
@@ -76,27 +84,27 @@ class Recording:
         context.instance.add_run_tags(self.run_id, {STUDY_TAG: name, WORK_TAG: work[:TAG_LENGTH]})
         for observation in log.observations(planner):
             context.instance.report_runless_asset_event(observation)
-        newest = yield from self._cells(context, log)
+        newest_id = yield from self._cells(context, log)
         for output in OUTPUTS:
             last = log.latest(output.key(name))
-            if not (is_fresh := output.is_fresh(planner)) or not last or last.storage_id < newest:
+            if not (is_fresh := output.is_fresh(planner)) or not last or last.storage_id < newest_id:
                 yield self._output(context, output, is_fresh)
                 last = log.latest(output.key(name))
-            newest = last.storage_id if last else newest
+            newest_id = last.storage_id if last else newest_id
         if broken := broken_requirements(planner.home, name):
             context.instance.add_run_tags(self.run_id, {BROKEN_TAG: " ".join(broken)[:TAG_LENGTH]})
         for sentence in broken:
             context.log.error(f"A requirement is broken. {sentence}")
 
     def _cells(self, context: dg.OpExecutionContext, log: EventLog) -> Generator[Event, None, int]:
-        """Returns the place in Dagster's log of their last materialization."""
-        planner, places = self.planner, dict[Cell, int]()
+        """Build the stale cells and record every cell. Returns the storage id of the newest materialization."""
+        planner, storage_ids = self.planner, dict[Cell, int]()
 
         def recorded(cell: Cell) -> Iterator[Event]:
             self._stop_if_asked()
             artefact = planner.artefact(cell)
             assert artefact
-            return log.fresh_cell(cell, artefact, places)
+            return log.fresh_cell(cell, artefact, storage_ids)
 
         for cell, error in self.cluster.build() if self.cluster else ():
             if error:
@@ -112,7 +120,7 @@ class Recording:
                     yield from self._failed(context, log, cell, failure)
             eta.finish(cell)
             yield from recorded(cell)
-        return max(places.values(), default=0)
+        return max(storage_ids.values(), default=0)
 
     def _stop_if_asked(self) -> None:
         if self.stop.is_set():
@@ -132,14 +140,17 @@ class Recording:
 
     def _output(self, context: dg.OpExecutionContext, output: Output, is_fresh: bool) -> dg.AssetMaterialization:
         key = output.key(self.planner.study.name)
-        with (unwatched if is_fresh else self.watch)(key.to_user_string(), lambda share: None):
+        watch = unwatched if is_fresh else self.watch
+        with watch(key.to_user_string(), lambda share: None):
             version, metadata = output.build(self.planner, context.run.run_id)
-        self.built += [] if is_fresh else [key.to_user_string()]
+        if not is_fresh:
+            self.built.append(key.to_user_string())
         return dg.AssetMaterialization(key, metadata=metadata, tags={VERSION_TAG: version})
 
     def _failed(
         self, context: dg.OpExecutionContext, log: EventLog, cell: Cell, error: BaseException
     ) -> Iterator[Event]:
+        """Publish and yield the checks that stopped the cell, if any did, and then raise the error."""
         if isinstance(error, CheckFailed):
             publish_failed_check(self.planner, cell, error, context.run.tags.get(CHANGE_TAG))
             yield from log.checks(key_of(cell), list(map(check_fields, error.results)), cell.partition_key)

@@ -20,7 +20,7 @@ from warehouse.locks import is_locked
 
 
 def look(home: Home) -> Iterator[Finding]:
-    """Each study that has results, with the settings that gave them: an edited study file starts nothing."""
+    """Say for each study with results whether its sources have changed. An edited study file starts nothing."""
     for name in home.study_names():
         try:
             if watched := home.read_record(name, "watched"):
@@ -45,15 +45,14 @@ def _look_at(home: Home, name: str, watched: dict[str, Any]) -> Finding:
 
 
 def show_plans(home: Home, loaded: Mapping[str, Study], instance: dg.DagsterInstance) -> Iterator[str]:
-    """Each study that has been run, as its file is now. Yields a few words on each."""
+    """Update the UI for each study that has been run, from its file as it is now. Yields a summary of each."""
     for name in home.study_names():
         try:
             has_run = home.read_record(name, "manifest") or home.read_record(name, "failure")
             if has_run and not is_locked(home.run_lock(name)):
                 show(state := StudyState.of(home, name, loaded.get(name)), EventLog(instance))
-                yield f"{name}: {state.summary}" + " (not in the graph until definitions are reloaded)" * (
-                    name not in loaded
-                )
+                note = "" if name in loaded else " (not in the graph until definitions are reloaded)"
+                yield f"{name}: {state.summary}{note}"
         except (InputError, OSError) as error:
             yield f"{name}: {error}"
 
@@ -62,8 +61,8 @@ def show_plans(home: Home, loaded: Mapping[str, Study], instance: dg.DagsterInst
 def _rebuild(context: dg.OpExecutionContext) -> Iterator[Any]:
     execution: Execution = context.resources.execution
     if (name := context.run.tags.get(STUDY_TAG, "")) not in execution.home.study_names():
-        raise dg.Failure(f"Name one of this home's studies in the tag {STUDY_TAG}.")
-    execution.touched.add(name)
+        raise dg.Failure(f"This home has no study {name!r}. Name one of its studies in the run's tag {STUDY_TAG}.")
+    execution.studies_to_show.add(name)
     with suppress(InputError):  # a file in mid-edit has no part in a re-run
         if outdated := recall(name, execution.home).outdated_file:
             context.log.warning(f"{outdated} This re-run has the settings of its last results.")

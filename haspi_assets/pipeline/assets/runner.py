@@ -36,6 +36,8 @@ _LAUNCHED_BY_TAG = "user"
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a run of a study did. `built` and `fresh` name its cells and outputs."""
+
     built: list[str]
     fresh: list[str]
     broken: list[str]
@@ -43,7 +45,7 @@ class Outcome:
     withdrawn: list[str]
     """The results that were published before this run, and no longer are."""
     changes: str
-    """Whether the values that it replaced really changed."""
+    """A sentence on whether the values that this run replaced really changed. Empty if it replaced none."""
 
 
 def run(
@@ -66,7 +68,7 @@ def run(
         preflight(planner)
         with _sole_run(home, name):
             request.remember(home)
-            earlier, recording = home.read_record(name, "manifest"), Recording(planner, cluster, watch)
+            earlier_manifest, recording = home.read_record(name, "manifest"), Recording(planner, cluster, watch)
             with (
                 open_instance(home) as instance,
                 releasing_dead_runs(instance),
@@ -76,11 +78,11 @@ def run(
                     if recording.has_work:
                         _execute(recording, instance, started_by)
                 watch_sources(planner, device=device, scheduler=scheduler)
-            return _outcome(recording, earlier)
+            return _outcome(recording, earlier_manifest)
 
 
 def run_in_op(context: dg.OpExecutionContext, request: Request, home: Home) -> Generator[Event, None, Outcome]:
-    """The same as part of a run that Dagster has started, on the device or cluster of the study's last run."""
+    """Build and publish inside a run that Dagster has started, on the device or cluster of the study's last run."""
     with _sole_run(home, name := request.study.name):
         request.remember(home)
         return (yield from _build_in_op(context, request.study, home, home.read_record(name, "watched"), arms=()))
@@ -89,36 +91,35 @@ def run_in_op(context: dg.OpExecutionContext, request: Request, home: Home) -> G
 def rerun_in_op(context: dg.OpExecutionContext, name: str, home: Home) -> Generator[Event, None, Outcome]:
     """Run a study as its last results were run, whatever its file says now."""
     with _sole_run(home, name):
-        if not (last := home.read_record(name, "watched")):
-            raise InputError(f"The study {name} has not been run in {home.path}.")
-        return (yield from _build_in_op(context, validate(last["settings"], name), home, last, last["arms"]))
+        if not (watched := home.read_record(name, "watched")):
+            raise InputError(f"The study {name} has no results in {home.path} to re-run. Run it once by hand first.")
+        return (yield from _build_in_op(context, validate(watched["settings"], name), home, watched, watched["arms"]))
 
 
 @contextmanager
 def _sole_run(home: Home, study: str) -> Iterator[None]:
+    """Wait until no other run of the study is under way, and keep other runs and `gc` out meanwhile."""
     with home.in_use(), locked(home.run_lock(study), waiting_for=f"another run of {study}"):
         yield
 
 
 def _build_in_op(
-    context: dg.OpExecutionContext, study: Study, home: Home, last_run: dict[str, Any], arms: Collection[str]
+    context: dg.OpExecutionContext, study: Study, home: Home, watched: dict[str, Any], arms: Collection[str]
 ) -> Generator[Event, None, Outcome]:
-    earlier, device, scheduler = (
-        home.read_record(study.name, "manifest"),
-        last_run.get("device"),
-        last_run.get("scheduler"),
-    )
+    earlier_manifest = home.read_record(study.name, "manifest")
+    device, scheduler = watched.get("device"), watched.get("scheduler")
     with publishing_other_failures(home, study.name, context.run.tags.get(CHANGE_TAG)):
         planner = planner_for(study, home, device, arms)
         with cluster_at(scheduler, planner) as cluster:
             preflight(planner)
             yield from (recording := Recording(planner, cluster)).events(context)
     watch_sources(planner, device=device, scheduler=scheduler)
-    return _outcome(recording, earlier)
+    return _outcome(recording, earlier_manifest)
 
 
 def _execute(recording: Recording, instance: dg.DagsterInstance, started_by: str) -> None:
-    name, handler = recording.planner.study.name, signal.getsignal(signal.SIGINT)
+    """Run the recording in this process, as a Dagster job of one op."""
+    name, callers_handler = recording.planner.study.name, signal.getsignal(signal.SIGINT)
 
     @dg.op(name="build")
     def build(context: dg.OpExecutionContext) -> Iterator[Any]:
@@ -127,7 +128,7 @@ def _execute(recording: Recording, instance: dg.DagsterInstance, started_by: str
             while True:
                 # Ctrl-C is the caller's to handle. Dagster puts its own handler back around each event.
                 if threading.current_thread() is threading.main_thread():
-                    signal.signal(signal.SIGINT, handler)
+                    signal.signal(signal.SIGINT, callers_handler)
                 if (event := next(events, None)) is None:
                     break
                 yield event
@@ -147,7 +148,7 @@ def _execute(recording: Recording, instance: dg.DagsterInstance, started_by: str
 
 @contextmanager
 def _showing_afterwards(recording: Recording, instance: dg.DagsterInstance) -> Iterator[None]:
-    """So that the UI need not wait for the sensor."""
+    """Update the UI when the block ends, so that it need not wait for the sensor."""
     planner, log = recording.planner, EventLog(instance)
     home, name = planner.home, planner.study.name
     try:
@@ -157,12 +158,14 @@ def _showing_afterwards(recording: Recording, instance: dg.DagsterInstance) -> I
             show_checks(StudyState.of(home, name, None), log)
         raise
     if not planner.arms:
-        has_recorded_results = recording.run_id is not None
-        (show_checks if has_recorded_results else show)(StudyState(home, name, planner), log)
+        state = StudyState(home, name, planner)
+        if recording.run_id is None:
+            show(state, log)
+        else:  # the run has recorded the results
+            show_checks(state, log)
 
 
-def _outcome(recording: Recording, earlier: dict[str, Any]) -> Outcome:
-    """`earlier` is the manifest from before the run."""
+def _outcome(recording: Recording, earlier_manifest: dict[str, Any]) -> Outcome:
     planner = recording.planner
     home, name = planner.home, planner.study.name
     names = [*map(str, planner.cells), *(output.key(name).to_user_string() for output in OUTPUTS)]
@@ -170,6 +173,6 @@ def _outcome(recording: Recording, earlier: dict[str, Any]) -> Outcome:
         built=recording.built,
         fresh=[cell for cell in names if cell not in recording.built],
         broken=broken_requirements(home, name),
-        withdrawn=withdrawn(earlier, home.read_record(name, "manifest")),
-        changes=changes_in_words(home, name, recording.run_id) if earlier and recording.run_id else "",
+        withdrawn=withdrawn(earlier_manifest, home.read_record(name, "manifest")),
+        changes=changes_in_words(home, name, recording.run_id) if earlier_manifest and recording.run_id else "",
     )

@@ -28,15 +28,17 @@ class StudyState:
     name: str
     planner: Planner | None = None
     error: str = ""
+    """Why the study cannot be planned."""
     file_problem: str = ""
     """Why the study's file cannot be read, or no longer describes the study."""
     loaded: Study | None = None
     """The study that the UI's graph was made from, where that is known."""
     current: Study | None = None
+    """The study as its file is now, where that is known."""
 
     @classmethod
     def of(cls, home: Home, name: str, loaded: Study | None) -> "StudyState":
-        """From its file, with the options and the device of its last run."""
+        """Plan the study from its file, with the options and the device of its last run."""
         try:
             request = recall(name, home)
         except (InputError, OSError) as error:
@@ -59,44 +61,44 @@ class StudyState:
         return self.error or self.file_problem or f"{len(self.stale[plan_key(self.name)])} stale"
 
     def checks(self) -> dict[dg.AssetCheckKey, Fields]:
+        """The present result of each asset's check `up_to_date`, and of the checks of the asset `plan`."""
         plan = plan_key(self.name)
-        freshness = {key: plan_checks.up_to_date(stale, self.name) for key, stale in self.stale.items()}
         if self.planner:
             unknown = plan_checks.not_known_to_be_fresh("The study no longer has this asset.", RELOAD)
         else:
             unknown = plan_checks.not_known_to_be_fresh(self.error, "Fix that: the study cannot be planned.")
-        shown = [plan, *(plan_checks.asset_keys(self.loaded) if self.loaded else ())]
-        of_plan = [plan_checks.last_run(self.home, self.name), plan_checks.requirements_hold(self.home, self.name)]
+        keys_in_graph = [plan, *(plan_checks.asset_keys(self.loaded) if self.loaded else ())]
+        freshness = dict.fromkeys(keys_in_graph, unknown)
+        freshness |= {key: plan_checks.up_to_date(stale, self.name) for key, stale in self.stale.items()}
+        plan_results = [plan_checks.last_run(self.home, self.name), plan_checks.requirements_hold(self.home, self.name)]
         if self.file_problem:
-            of_plan.append(plan_checks.cannot_follow_file(self.file_problem))
+            plan_results.append(plan_checks.cannot_follow_file(self.file_problem))
         elif self.loaded and self.current:
-            of_plan.append(plan_checks.follows_file(self.loaded, self.current))
+            plan_results.append(plan_checks.follows_file(self.loaded, self.current))
         return {
-            **{
-                dg.AssetCheckKey(key, UP_TO_DATE): own
-                for key, own in (dict.fromkeys(shown, unknown) | freshness).items()
-            },
-            **{dg.AssetCheckKey(plan, fields["check_name"]): fields for fields in of_plan},
+            **{dg.AssetCheckKey(key, UP_TO_DATE): fields for key, fields in freshness.items()},
+            **{dg.AssetCheckKey(plan, fields["check_name"]): fields for fields in plan_results},
         }
 
 
 def _result_events(planner: Planner, stale: dict[dg.AssetKey, list[Stale]], log: EventLog) -> Iterator[Event]:
+    """The events that make the UI show each fresh cell, and the checks that stopped a cell that is still stale."""
     yield from log.observations(planner)
     name, failure = planner.study.name, planner.home.read_record(planner.study.name, "failure")
-    stale_cells = {item.cell for item in stale[plan_key(name)]}
-    places: dict[Cell, int] = {}
+    stale_cells = {entry.cell for entry in stale[plan_key(name)]}
+    storage_ids: dict[Cell, int] = {}
     for cell in planner.cells:
         if cell not in stale_cells and (artefact := planner.artefact(cell)):
-            yield from log.fresh_cell(cell, artefact, places)
+            yield from log.fresh_cell(cell, artefact, storage_ids)
         elif failure.get("asset") == cell.step.name and failure.get("fingerprint", "") == planner.fingerprint(cell):
             yield from log.checks(key_of(cell), list(map(check_fields, failure["checks"])), cell.partition_key)
-    newest = max(places.values(), default=0)
+    newest_id = max(storage_ids.values(), default=0)
     for key in (output.key(name) for output in OUTPUTS):
         last = log.latest(key)
-        if last and last.asset_materialization and not stale[key] and last.storage_id < newest:
+        if last and last.asset_materialization and not stale[key] and last.storage_id < newest_id:
             yield last.asset_materialization  # or Dagster would take it for out of date
             last = log.latest(key)
-        newest = max(newest, last.storage_id if last else 0)
+        newest_id = max(newest_id, last.storage_id if last else 0)
 
 
 def _skipped_check_events(state: StudyState, log: EventLog) -> Iterator[Event]:
@@ -109,6 +111,7 @@ def _skipped_check_events(state: StudyState, log: EventLog) -> Iterator[Event]:
 
 
 def show(state: StudyState, log: EventLog) -> None:
+    """Make the UI show the study's present results and checks."""
     for event in _result_events(state.planner, state.stale, log) if state.planner else ():
         log.instance.report_runless_asset_event(event)
     for event in _skipped_check_events(state, log):
@@ -117,7 +120,10 @@ def show(state: StudyState, log: EventLog) -> None:
 
 
 def show_checks(state: StudyState, log: EventLog) -> None:
-    """Where no graph is known, a check that passes and was never evaluated is left to the sensor, to save time."""
+    """Make the UI show the checks of the study's state, and the overview of the asset `plan`.
+
+    Where no graph is known, a check that passes and was never evaluated is left to the sensor, to save time.
+    """
     checks, plan, report = state.checks(), plan_key(state.name), log.instance.report_runless_asset_event
     # An asset's overview shows its last materialization, and no later observation.
     overview = dg.AssetMaterialization(plan, metadata=checks[dg.AssetCheckKey(plan, UP_TO_DATE)]["metadata"])
@@ -127,6 +133,6 @@ def show_checks(state: StudyState, log: EventLog) -> None:
         report(overview)
     evaluated = log.instance.event_log_storage.get_latest_asset_check_execution_by_key(list(checks))
     for key, fields in checks.items():
-        is_wanted = state.loaded or key in evaluated or not fields["passed"]
-        for evaluation in log.checks(key.asset_key, [fields] if is_wanted else []):
+        should_show = state.loaded or key in evaluated or not fields["passed"]
+        for evaluation in log.checks(key.asset_key, [fields] if should_show else []):
             report(evaluation)

@@ -21,6 +21,7 @@ load_from:
 
 
 def require_servable(home: Home, port: int) -> None:
+    """Raise an InputError if Dagster cannot serve this home on this port."""
     if re.search(r"\[.+\]", str(home.path)):
         raise InputError(f"Dagster's server cannot read its settings under {home.path}: move it to a path without [ ].")
     try:
@@ -32,7 +33,7 @@ def require_servable(home: Home, port: int) -> None:
 
 
 def serve(home: Home, port: int, device: str | None) -> NoReturn:
-    """Become `dagster dev`, so that Ctrl-C and other signals reach it directly."""
+    """Replace this process with `dagster dev`, so that Ctrl-C and other signals reach it directly."""
     with open_instance(home) as instance:
         release_dead_runs(instance)
     folder = dagster_home(home)

@@ -11,7 +11,7 @@ logger = logging.getLogger(__name__)
 
 
 def wanted_fingerprints(home: Home) -> set[str]:
-    """So that `gc` spares the hours that an interrupted run has put in."""
+    """The fingerprints of every study's present cells. `gc` keeps them, so an interrupted run can resume."""
     wanted = set()
     for name in home.study_names():
         try:
