@@ -1,7 +1,4 @@
-"""The report's charts, in Altair. Each reads the data set `rows`, and the page gives it its width.
-
-Colours are mid-tones that stand out on white and on black, and each goes with a shape, a dash or a word.
-"""
+"""The report's charts, in Altair. Each reads the data set `rows`, and the page gives it its width."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,11 +9,10 @@ from typing import Any
 import altair as alt
 import pooch
 
+from haspi_assets.report.look import BLUE, CHART_CONFIG, GREY, ORANGE
 from warehouse.files import write_atomically
 
-ORANGE, BLUE, GREY = "#D55E00", "#2E86C1", "#888888"
 _MARKS = {"bad": (ORANGE, "triangle-up"), "good": (BLUE, "square"), "none": (GREY, "circle"), "few": (GREY, "cross")}
-_TEXT = {"labelColor": "currentColor", "titleColor": "currentColor", "labelFontSize": 12, "titleFontSize": 12}
 _LEGEND = alt.Legend(title=None, orient="top", direction="vertical", labelLimit=280, symbolSize=160)
 _GUIDE: dict[str, Any] = {"color": "currentColor", "opacity": 0.55}
 
@@ -130,9 +126,8 @@ CHARTS: dict[str, Callable[..., Any]] = {
 @cache
 def spec_of(name: str, *titles: str) -> dict[str, Any]:
     chart = CHARTS[name](*titles).properties(autosize=alt.AutoSizeParams(type="fit-x", contains="padding"))
-    chart = chart.configure(background="transparent", font="system-ui, sans-serif").configure_view(stroke=None)
-    chart = chart.configure_axis(gridColor=GREY, gridOpacity=0.2, titleFontWeight="normal", **_TEXT)
-    spec: dict[str, Any] = chart.configure_legend(**_TEXT).to_dict(validate=False)
+    chart = chart.configure(background="transparent", font="system-ui, sans-serif", **CHART_CONFIG)
+    spec: dict[str, Any] = chart.to_dict(validate=False)
     return spec
 
 
