@@ -8,7 +8,7 @@ import pytest
 
 from haspi_assets_tests.support import ROOT
 
-ABSENT = "dagster duckdb pydantic great_expectations shap icu4py matplotlib typer ruamel webencodings skops"
+ABSENT = "dagster duckdb pydantic great_expectations shap icu4py vl_convert typer ruamel webencodings skops"
 BARE = f"""
 import runpy, sys
 sys.modules.update(dict.fromkeys({ABSENT.split()!r}))

@@ -1,6 +1,5 @@
 """The assets that a study ends in. They are named by the study, so they live outside the artefact store."""
 
-import io
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +20,8 @@ from haspi_assets.pipeline.engine.step import Cell
 from haspi_assets.pipeline.steps import TABLES
 from haspi_assets.pipeline.steps.reruns import judge_changes
 from haspi_assets.progress import silent
-from haspi_assets.report.figures.basic import bars, save_png
+from haspi_assets.report.figures.basic import bars
+from haspi_assets.report.figures.png import to_png
 from haspi_assets.report.formats import write_report
 from haspi_assets.report.headline import changes_in_words, findings_of
 from haspi_assets.report.report import Report
@@ -122,9 +122,9 @@ def _report(planner: Planner, run_id: str) -> tuple[str, dict[str, Any]]:
     home.write_record(name, "report", record := _report_record(planner))
     metadata: dict[str, Any] = {"file": dg.MetadataValue.path(home.report(name)), "preview": _first_findings(planner)}
     metadata |= {"decision": summary.headline, "next": printable(summary.next_step)}
-    if figure := bars(counts, "Findings"):
-        save_png(figure, image := io.BytesIO())
-        metadata["plot"] = image_metadata("plot", image.getvalue())
+    figure = bars(counts, "Findings")
+    if figure and (png := to_png(figure)):
+        metadata["plot"] = image_metadata("plot", png)
     return record["from"], metadata
 
 

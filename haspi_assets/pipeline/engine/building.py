@@ -15,12 +15,11 @@ from haspi_assets.errors import CellError, InputError
 from haspi_assets.pipeline.engine.planner import Planner
 from haspi_assets.pipeline.engine.step import Cell, Need, Observed, Step, need_of
 from haspi_assets.progress import Progress
-from haspi_assets.report.figures.basic import save_png
+from haspi_assets.report.figures.layers import Chart
+from haspi_assets.report.figures.png import to_png
 from warehouse.store import Artefact
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from haspi_assets.encoding.batching import Runtime
 
 _PREVIEW_ROWS = 12
@@ -72,8 +71,8 @@ class Result:
     headline: Mapping[str, Any] = field(default_factory=dict)
     """Numbers and short texts for the UI."""
     preview: pd.DataFrame | None = None
-    figure: "Figure | None" = None
-    examples: "Figure | None" = None
+    figure: Chart | None = None
+    examples: Chart | None = None
     checks: Sequence[CheckResult] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
     """JSON values for the planner and for later cells."""
@@ -126,8 +125,8 @@ def _store(result: Result, folder: Path) -> dict[str, Any]:
     for name, table in result.tables.items():
         table.to_parquet(folder / f"{name}.parquet", index=False, compression="zstd")
     for name, figure in {"plot": result.figure, "examples": result.examples}.items():
-        if figure is not None:
-            save_png(figure, folder / f"{name}.png")
+        if figure is not None and (png := to_png(figure)):
+            (folder / f"{name}.png").write_bytes(png)
     preview = pd.DataFrame() if result.preview is None else result.preview.head(_PREVIEW_ROWS)
     for name, column in preview.items():
         if name not in _WHOLE:

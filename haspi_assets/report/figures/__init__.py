@@ -1,1 +1,1 @@
-"""The figures that assets and the report show."""
+"""The plots that assets show in Dagster's UI: Vega-Lite charts, stored as PNG."""

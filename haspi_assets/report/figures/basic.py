@@ -1,164 +1,151 @@
-"""Small figures for the UI. Colours are Okabe and Ito's, and shapes differ too, for colour-blind readers."""
+"""Plots of counts, distributions and estimates with intervals."""
 
-import textwrap
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from haspi_assets.models.decisions.card import Card
-from haspi_assets.text import printable
+from haspi_assets.report.figures.labels import FONT_SIZE, fitted
+from haspi_assets.report.figures.layers import (
+    DASHED,
+    MAX_ROWS,
+    Chart,
+    Style,
+    axis,
+    layer,
+    legend,
+    numbers,
+    padded_range,
+    plot,
+    points,
+    row_plot,
+    rules,
+)
+from haspi_assets.report.look import BLUE, GREY, ORANGE
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#666666"
-MAX_ROWS = 20
-_WIDTH = 7.2
-
-
-def canvas(x_label: str, height: float = 2.8, left: float = 0.85) -> tuple["Figure", "Axes"]:
-    """With margins in inches. Matplotlib's own layout would measure every label twice, which doubles the time."""
-    from matplotlib.figure import Figure
-
-    label = textwrap.fill(printable(x_label), 44)
-    figure, bottom = Figure(figsize=(_WIDTH, height)), 0.55 + 0.17 * label.count("\n")
-    axes = figure.add_axes((left / _WIDTH, bottom / height, 1 - (left + 0.3) / _WIDTH, 1 - (bottom + 0.4) / height))
-    axes.set_xlabel(label, parse_math=False)
-    axes.spines[["top", "right"]].set_visible(False)
-    return figure, axes
-
-
-def _inches(label: str) -> float:
-    return min(sum(0.08 if char.isascii() and not char.isupper() else 0.11 for char in label), 3.8)
+_N_BINS, _MAX_INTEGER_BINS = 40, 80
+_PANEL_WIDTH = 230
+_VERTICAL_DASH = "M0,-1.5V1.5"
 
 
-def row_canvas(names: Iterable[Any], x_label: str) -> tuple["Figure", "Axes"]:
-    labels = [name if len(name := printable(str(row))) <= 44 else f"{name[:20]}…{name[-23:]}" for row in names]
-    figure, axes = canvas(x_label, 1.4 + 0.24 * len(labels), 0.3 + max(map(_inches, labels), default=0))
-    axes.set_yticks(range(len(labels)), labels, parse_math=False)
-    axes.set_ylim(len(labels) - 0.4, -0.6)
-    axes.grid(axis="x", alpha=0.3)
-    axes.set_axisbelow(True)
-    return figure, axes
+def _count_ticks(largest: float) -> int:
+    """Ask for no more ticks than there are whole numbers, so that an axis of counts shows no fractions."""
+    return int(min(max(largest, 1), 5))
 
 
-def _names(table: pd.DataFrame, columns: Sequence[str]) -> list[str]:
-    return [" · ".join(str(part) for part in row if pd.notna(part)) for row in table[list(columns)].to_numpy()]
-
-
-def legend(figure: "Figure") -> None:
-    figure.legend(loc="upper right", ncols=3, frameon=False)
-
-
-def bars(values: pd.Series, x_label: str) -> "Figure | None":
-    if (shown := values.head(MAX_ROWS)).empty:
+def bars(values: pd.Series, x_label: str) -> Chart | None:
+    """Plot the first values as bars, named by their index. Return None if there are none."""
+    shown = values.head(MAX_ROWS)
+    if shown.empty:
         return None
-    figure, axes = row_canvas(shown.index, x_label)
-    axes.barh(range(len(shown)), shown.to_numpy(float), color=BLUE)
-    return figure
+    lengths, rows = numbers(shown), np.arange(len(shown))
+    low, high = padded_range([0, *lengths])
+    x = axis(x_label, [low if (lengths < 0).any() else 0, high])
+    if pd.api.types.is_integer_dtype(shown):
+        x["axis"]["tickCount"] = _count_ticks(high)
+    bar = layer({"type": "rect", "color": BLUE}, x=np.zeros(len(shown)), x2=lengths, y=rows - 0.38, y2=rows + 0.38)
+    return row_plot(shown.index, [bar], x)
 
 
-def histograms(series: Mapping[str, Any], x_label: str, mark: tuple[str, float] | None = None) -> "Figure":
-    figure, axes = canvas(x_label)
-    everything = np.concatenate([np.asarray(values, dtype=float) for values in series.values()])
-    edges = np.histogram_bin_edges(everything.round(6), bins=40).tolist()
-    if len(everything) and np.ptp(everything) < 80 and (everything % 1 == 0).all():  # counts: a bar each, with no gaps
-        edges = np.arange(everything.min() - 0.5, everything.max() + 1).tolist()
-    for (name, values), colour, hatch in zip(series.items(), (BLUE, ORANGE), ("", "///"), strict=False):
-        axes.hist(values, edges, histtype="stepfilled", alpha=0.55, color=colour, hatch=hatch, label=name)
+def _bin_edges(values: np.ndarray) -> np.ndarray:
+    if len(values) and np.ptp(values) < _MAX_INTEGER_BINS and (values % 1 == 0).all():  # a bar for each count
+        return np.arange(values.min() - 0.5, values.max() + 1)
+    return np.histogram_bin_edges(values, bins=_N_BINS)
+
+
+def histograms(series: Mapping[str, Any], x_label: str, mark: tuple[str, float] | None = None) -> Chart:
+    """Plot the distribution of one or two named series. `mark` is the name and the place of a vertical line."""
+    # Rounded, so that floating-point noise in equal values does not look like a spread.
+    samples = [values[~np.isnan(values)].round(6) for values in map(numbers, series.values())]
+    edges = _bin_edges(np.concatenate(samples))
+    counts = [np.histogram(values, edges)[0] for values in samples]
+    styles = [
+        Style(name, shape="square") if index == 0 else Style(name, ORANGE, "square", DASHED, is_hollow=True)
+        for index, name in enumerate(series)
+    ]
+    layers = []
+    for style, heights in zip(styles, counts, strict=True):
+        area = {"type": "area", "interpolate": "step-after", "fill": style.colour, "stroke": style.colour}
+        area_style = {"fillOpacity": 0.2 if style.is_hollow else 0.6, "strokeDash": style.dash, "strokeWidth": 1.5}
+        layers.append(layer(area | area_style, x=edges, y=[*heights, heights[-1]], y2=np.zeros(len(edges))))
     if mark:
-        axes.axvline(mark[1], color="black", linestyle="--", label=mark[0])
-    axes.set_ylabel("Documents")
-    if mark or len(series) > 1:
-        legend(figure)
-    return figure
+        styles.append(Style(mark[0], "black", _VERTICAL_DASH, DASHED))
+        layers.append(rules(styles[-1], x=[mark[1]]))
+    if len(styles) > 1:
+        layers.append(legend(*styles))
+    tallest = max(int(np.max(counts)), 1)
+    return plot(layers, axis(x_label), axis("Documents", [0, 1.05 * tallest], tickCount=_count_ticks(tallest)))
 
 
-def score_histograms(predictions: pd.DataFrame, card: Card, split: str) -> "Figure | None":
-    """Scores by true class, for the first label that has a threshold."""
+def score_histograms(predictions: pd.DataFrame, card: Card, split: str) -> Chart | None:
+    """Plot the scores by true class, for the first label that has a threshold. Return None if no label has one."""
     for decision in card.decisions:
         if decision.threshold is not None:
             rows = predictions[predictions["label"] == decision.label].dropna(subset="truth")
-            classes = {
-                "negative": rows.loc[~rows["truth"], "score"],
-                "positive": rows.loc[rows["truth"], "score"],
-            }
+            is_positive = rows["truth"].astype(bool)
+            classes = {"negative": rows.loc[~is_positive, "score"], "positive": rows.loc[is_positive, "score"]}
             return histograms(classes, f"Score for {decision.label} in {split}", ("threshold", decision.threshold))
     return None
 
 
-def _points(axes: "Axes", rows: pd.DataFrame, label: str | None = None) -> None:
-    axes.hlines(range(len(rows)), rows["ci_low"].to_numpy(float), rows["ci_high"].to_numpy(float), color=BLUE)
-    axes.plot(rows["value"].to_numpy(float), range(len(rows)), "o", color=BLUE, label=label)
+def _row_names(table: pd.DataFrame, columns: Sequence[str]) -> list[str]:
+    return [" · ".join(str(part) for part in row if pd.notna(part)) for row in table[list(columns)].to_numpy()]
 
 
-def intervals(table: pd.DataFrame, name_columns: Sequence[str], x_label: str) -> "Figure | None":
-    if (rows := table.dropna(subset="value").head(MAX_ROWS)).empty:
+def _estimates(rows: pd.DataFrame) -> list[Chart]:
+    y = range(len(rows))
+    return [rules(Style(), x=rows["ci_low"], x2=rows["ci_high"], y=y), points(Style(), rows["value"], y)]
+
+
+def intervals(table: pd.DataFrame, name_columns: Sequence[str], x_label: str) -> Chart | None:
+    """Plot the first rows' `value`, each with a line from `ci_low` to `ci_high`. Return None if no row has a value."""
+    rows = table.dropna(subset="value").head(MAX_ROWS)
+    if rows.empty:
         return None
-    figure, axes = row_canvas(_names(rows, name_columns), x_label)
-    _points(axes, rows)
-    return figure
+    return row_plot(_row_names(rows, name_columns), _estimates(rows), axis(x_label))
 
 
-def parity_gaps(fairness: pd.DataFrame) -> "Figure | None":
-    """The largest DPDs, beside the gap in the true labels and the gap to expect by chance."""
+def parity_gaps(fairness: pd.DataFrame) -> Chart | None:
+    """Plot the largest demographic parity differences, beside the gaps in the true labels and those due to chance."""
     keys = ["split", "label", "axis", "group_name"]
     base = fairness.loc[fairness["metric"] == "base_rate_gap", [*keys, "value"]].rename(columns={"value": "base"})
     rows = fairness[fairness["metric"] == "dpd"].dropna(subset="value").merge(base, on=keys)
     if rows.empty:
         return None
     rows = (rows[rows["reliable"]] if rows["reliable"].any() else rows).nlargest(MAX_ROWS, "value")
-    names = _names(rows, [key for key in keys if key == "group_name" or rows[key].nunique() > 1])
-    figure, axes = row_canvas(names, "Gap in positive rate between the group and the rest")
-    _points(axes, rows, "predicted (DPD, 95%)")
-    axes.plot(
-        rows["base"].to_numpy(float),
-        range(len(rows)),
-        "D",
-        color=ORANGE,
-        fillstyle="none",
-        label="true labels",
-    )
-    axes.plot(
-        rows["noise_floor"].to_numpy(float),
-        range(len(rows)),
-        "|",
-        color=GREY,
-        markersize=12,
-        label="by chance",
-    )
-    axes.set_xlim(left=-0.02 * axes.get_xlim()[1])
-    legend(figure)
-    return figure
+    names = _row_names(rows, [key for key in keys if key == "group_name" or rows[key].nunique() > 1])
+    truth = Style("true labels", ORANGE, "diamond", is_hollow=True)
+    chance = Style("by chance", GREY, _VERTICAL_DASH)
+    layers = [
+        *_estimates(rows),
+        points(truth, rows["base"], range(len(rows)), size=120),
+        points(chance, rows["noise_floor"], range(len(rows)), size=100),
+        legend(Style("predicted (DPD, 95%)"), truth, chance),
+    ]
+    ends = padded_range([0, *rows[["value", "ci_low", "ci_high", "base", "noise_floor"]].to_numpy().ravel()], 0.03)
+    return row_plot(names, layers, axis("Gap in positive rate between the group and the rest", ends))
 
 
-def faithfulness_panels(areas: pd.DataFrame) -> "Figure":
-    """Each explainer's AOPC, for both metrics and both removals. The dashed line is the random ranking's."""
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(6.6, 1.9 + 0.5 * areas["explainer"].nunique()), layout="constrained")
-    panels = figure.subplots(2, 2, sharex="col", sharey=True).ravel()
-    for axes, ((removal, metric), rows) in zip(panels, areas.groupby(["removal", "metric"]), strict=True):
-        _points(axes, rows)
-        axes.axvline(rows["random_value"].iloc[0], color=GREY, linestyle="--")
-        axes.set_yticks(range(len(rows)), rows["explainer"])
-        axes.set_ylim(len(rows) - 0.4, -0.6)
+def faithfulness_panels(areas: pd.DataFrame) -> Chart | None:
+    """Plot each explainer's AOPC, in a panel for each metric and removal. Return None if there are no rows."""
+    if areas.empty:
+        return None
+    panels = []
+    for (removal, metric), explainers in areas.groupby(["removal", "metric"]):
+        rows = explainers.head(MAX_ROWS)
+        of_metric = areas.loc[areas["metric"] == metric, ["value", "ci_low", "ci_high", "random_value"]]
+        x = axis(None, padded_range(of_metric.to_numpy().ravel()), tickCount=4)
+        random = rules(Style(colour=GREY, dash=DASHED), x=rows["random_value"].head(1))
+        is_leftmost = metric == areas["metric"].min()
+        names = rows["explainer"] if is_leftmost else [""] * len(rows)
         better = "lower" if "sufficiency" in metric else "higher"
-        axes.set_title(f"{metric.removeprefix('aopc_')}, {removal}\n({better} is better)", size=10)
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.supxlabel("AOPC with 95% intervals; dashed: random", size=10)
-    return figure
+        heading = [fitted(f"{metric.removeprefix('aopc_')}, {removal}", _PANEL_WIDTH), f"({better} is better)"]
+        panels.append(row_plot(names, [random, *_estimates(rows)], x, _PANEL_WIDTH) | {"title": _title(heading)})
+    caption = _title(["AOPC with 95% intervals; dashed: random"]) | {"orient": "bottom", "offset": 10}
+    return {"concat": panels, "columns": areas["metric"].nunique(), "title": caption}
 
 
-def save_png(figure: "Figure", path: Path | BinaryIO) -> None:
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")  # the preview has the same text
-        figure.set_dpi(90)
-        FigureCanvasAgg(figure).print_png(path)  # savefig would draw it twice
+def _title(lines: list[str]) -> dict[str, Any]:
+    return {"text": lines, "fontSize": FONT_SIZE, "fontWeight": "normal", "anchor": "middle"}

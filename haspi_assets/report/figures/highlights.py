@@ -1,66 +1,91 @@
 """Example texts with each word coloured by its attribution. A picture, so that no text can act as markup."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from haspi_assets.encoding.words import split_words
 from haspi_assets.explain.explanation import MOSTLY_NOISE
-from haspi_assets.report.figures.basic import BLUE, GREY, ORANGE
-from haspi_assets.text import printable
+from haspi_assets.report.figures.labels import FONT_SIZE, fitted, text_width
+from haspi_assets.report.figures.layers import Chart, hidden_axis, layer, numbers, plot
+from haspi_assets.report.look import BLUE, ORANGE
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_COLUMNS, _WORDS, _LONGEST_WORD = 76, 45, 30
-_CHARACTER_INCHES, _LINE_INCHES = 8 / 90, 0.24  # DejaVu Sans Mono at 10 points is 8 pixels wide at 90 dpi
-Piece = tuple[int, int, str, float | None]
-"""Line, column, text, and its value from −1 to 1; None for a caption."""
+_MAX_WORDS = 45
+_WIDTH, _LINE_HEIGHT, _MAX_WORD_WIDTH, _WORD_PADDING, _WORD_GAP = 600, 22, 220, 2, 2  # in pixels
 
 
-def _lay_out(row: dict[str, Any], text: str, line: int) -> list[Piece]:
-    words, values = split_words(text), np.asarray(row["word_values"])
-    scale = float(np.abs(values).max(initial=0)) or 1.0
-    # Of a long text, the stretch around its strongest word.
-    first = max(0, min(int(np.abs(values).argmax()) - _WORDS // 2, len(values) - _WORDS)) if len(values) else 0
-    shown = [(words[index], value / scale) for index, value in zip(row["word_indices"], values, strict=True)][
-        first : first + _WORDS
-    ]
-    caption = f"{row['label']}: score {row['score']:.2f}, document {row['doc_id']}"
-    if row["error"] >= MOSTLY_NOISE:
+class _Word(NamedTuple):
+    text: str
+    attribution: float
+    """From −1 to 1, relative to the strongest word of its document."""
+    line: int
+    left: float
+    right: float
+
+
+def _excerpt(explanation: dict[str, Any], document_words: list[str]) -> list[tuple[str, float]]:
+    """Return the stretch of words around the strongest one, each with its attribution relative to that word's."""
+    values = np.nan_to_num(numbers(explanation["word_values"]))
+    if not len(values):
+        return []
+    strongest = int(np.abs(values).argmax())
+    first = max(0, min(strongest - _MAX_WORDS // 2, len(values) - _MAX_WORDS))
+    shown = slice(first, first + _MAX_WORDS)
+    words = [document_words[index] for index in explanation["word_indices"][shown]]
+    return list(zip(words, values[shown] / (abs(values[strongest]) or 1.0), strict=True))
+
+
+def _caption(explanation: dict[str, Any], *, is_excerpt: bool) -> str:
+    score, error = numbers([explanation["score"], explanation["error"]])
+    caption = f"{fitted(explanation['label'], _MAX_WORD_WIDTH)}: score {score:.2f}, document {explanation['doc_id']}"
+    if error >= MOSTLY_NOISE:
         caption = f"Mostly noise. {caption}"
-    if len(shown) < len(words):
-        caption += " (excerpt)"
-    pieces: list[Piece] = [(line, 0, printable(caption)[:_COLUMNS], None)]
-    column = _COLUMNS
-    for word, value in shown:
-        word = printable(word)[:_LONGEST_WORD]
-        if column + len(word) > _COLUMNS:
-            line, column = line + 1, 0
-        pieces.append((line, column, word, float(value)))
-        column += len(word) + 1
-    return pieces
+    return fitted(f"{caption} (excerpt)" if is_excerpt else caption, _WIDTH)
 
 
-def highlighted_examples(explanations: pd.DataFrame, documents: pd.DataFrame) -> "Figure":
-    """The three documents with the highest scores and the one with the lowest."""
-    from matplotlib.colors import to_rgba
-    from matplotlib.figure import Figure
+def _wrapped(attributions: list[tuple[str, float]], line: int) -> list[_Word]:
+    """Place the words from left to right, on `line` and as many further lines as they need."""
+    placed, left = [], 0.0
+    for word, attribution in attributions:
+        text = fitted(word, _MAX_WORD_WIDTH)
+        width = text_width(text) + 2 * _WORD_PADDING
+        if left + width > _WIDTH:
+            line, left = line + 1, 0.0
+        placed.append(_Word(text, attribution, line, left, left + width))
+        left += width + _WORD_GAP
+    return placed
 
+
+def _boxes(words: pd.DataFrame, colour: str) -> Chart:
+    corners = {"x": words["left"], "x2": words["right"], "y": words["line"] - 0.42, "y2": words["line"] + 0.42}
+    boxes = layer({"type": "rect", "color": colour}, opacity=0.6 * words["attribution"].abs(), **corners)
+    boxes["encoding"]["opacity"]["scale"] = None
+    return boxes
+
+
+def highlighted_examples(explanations: pd.DataFrame, documents: pd.DataFrame) -> Chart:
+    """Show the three documents with the highest scores and the one with the lowest."""
     ranked = explanations.sort_values("score", ascending=False).drop_duplicates("doc_id")
     texts = documents.set_index("doc_id")["text"]
-    pieces: list[Piece] = [(0, 0, "raises the score", 0.8), (0, 18, "lowers it", -0.8)]
-    for row in pd.concat([ranked.head(3), ranked.iloc[3:].tail(1)]).to_dict("records"):
-        pieces += _lay_out(row, texts[row["doc_id"]], pieces[-1][0] + 2)
-    figure = Figure(figsize=((_COLUMNS + 3) * _CHARACTER_INCHES, (pieces[-1][0] + 2) * _LINE_INCHES))
-    for line, column, text, value in pieces:
-        style: dict[str, Any] = {"color": GREY}
-        if value is not None:
-            colour = to_rgba(ORANGE if value > 0 else BLUE, 0.6 * abs(value))
-            style = {"bbox": {"facecolor": colour, "edgecolor": "none", "pad": 1.5}}
-        x, y = (column + 1.5) * _CHARACTER_INCHES, figure.get_figheight() - (line + 1) * _LINE_INCHES
-        figure.text(
-            x, y, text, transform=figure.dpi_scale_trans, family="monospace", size=10, parse_math=False, **style
-        )
-    return figure
+    placed = _wrapped([("raises the score", 0.8), ("lowers it", -0.8)], line=0)
+    captions: dict[int, str] = {}
+    last_line = 0
+    for explanation in pd.concat([ranked.head(3), ranked.iloc[3:].tail(1)]).to_dict("records"):
+        document_words = split_words(texts[explanation["doc_id"]])
+        excerpt, caption_line = _excerpt(explanation, document_words), last_line + 2
+        captions[caption_line] = _caption(explanation, is_excerpt=len(excerpt) < len(document_words))
+        placed += _wrapped(excerpt, caption_line + 1)
+        last_line = max(caption_line, placed[-1].line)
+
+    words = pd.DataFrame(placed)
+    text = {"type": "text", "fontSize": FONT_SIZE}
+    layers = [
+        _boxes(words[words["attribution"] > 0], ORANGE),
+        _boxes(words[words["attribution"] < 0], BLUE),
+        layer(text, words["text"], x=(words["left"] + words["right"]) / 2, y=words["line"]),
+        layer(text | {"align": "left", "x": _WORD_PADDING, "opacity": 0.65}, captions.values(), y=list(captions)),
+    ]
+    return plot(
+        layers, hidden_axis(0, _WIDTH), hidden_axis(last_line + 0.5, -0.5), _WIDTH, _LINE_HEIGHT * (last_line + 1)
+    )

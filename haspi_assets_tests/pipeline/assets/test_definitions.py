@@ -15,7 +15,8 @@ ENCODER = "google_bert_uncased_L_2_H_128_A_2"
 def test_loading_the_definitions_imports_nothing_heavy_and_writes_nothing(tmp_path):
     program = "import sys, haspi_assets.definitions; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert not {"torch", "jax", "shap", "transformers", "great_expectations"} & set(modules.stdout.split())
+    heavy = {"torch", "jax", "shap", "transformers", "great_expectations", "altair", "vl_convert"}
+    assert not heavy & set(modules.stdout.split())
     assert not list(tmp_path.iterdir())
 
 
