@@ -31,43 +31,54 @@ from haspi_assets.study_file.registry import register_built_in
 from haspi_assets.text import printable
 from warehouse.files import digest_of, sha256_of
 
-_SHOWN = 20
+_MAX_LISTED = 20
 
 
 @dataclass(frozen=True)
 class Output:
+    """An asset that is built from all of a study's results."""
+
     name: str
     tool: str
+    """The kind of asset, for its icon in the UI."""
     build: Callable[[Planner, str], tuple[str, dict[str, Any]]]
-    """From the planner and the run's id, its data version and metadata."""
+    """Takes the planner and the run's id, and returns the asset's data version and metadata.
+
+    The UI shows this function's docstring as the asset's description.
+    """
     is_fresh: Callable[[Planner], bool]
 
     def key(self, study: str) -> dg.AssetKey:
         return dg.AssetKey([slug(study), self.name])
 
 
-def watch_sources(planner: Planner, **how: str | None) -> None:
-    """Record what the published results were made from and `how` they were run, for the sensor."""
+def watch_sources(planner: Planner, **run_options: str | None) -> None:
+    """Record the sources of the published results and the options of their run, so that the sensor can rerun them."""
     home, study = planner.home, planner.study
     cells = home.read_record(study.name, "manifest")["cells"]
-    arms = [arm for arm in study.arms if any(cell.get("arm") == arm for cell in cells)]
-    record: dict[str, Any] = {"device": None, "scheduler": None} | home.read_record(study.name, "watched") | how
+    published_arms = [arm for arm in study.arms if any(cell.get("arm") == arm for cell in cells)]
+    record: dict[str, Any] = {"device": None, "scheduler": None}
+    record |= home.read_record(study.name, "watched") | run_options
     record |= {
         "settings": study.model_dump(mode="json", exclude_unset=True),
-        "arms": arms if len(arms) < len(study.arms) else [],
+        "arms": published_arms if len(published_arms) < len(study.arms) else [],
         "sources": sources(planner),
         "run_id": uuid.uuid4().hex,
     }
-    if arms:
+    if published_arms:
         home.write_record(study.name, "watched", record)
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(names[:_SHOWN]) + (f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else "")
+    listed, n_more = ", ".join(names[:_MAX_LISTED]), len(names) - _MAX_LISTED
+    return f"{listed} and {n_more} more" if n_more > 0 else listed
 
 
 def _refuse_to_drop_results(planner: Planner, earlier: dict[str, Any]) -> None:
-    """A run has built all its cells by now. The asset's button in the UI has not."""
+    """Raise if stale cells would make publishing withdraw earlier results, or if the corpus is not built.
+
+    A run builds every cell before it publishes, but the warehouse's Materialize button in the UI builds none.
+    """
     missing = [cell for cell in planner.stale() if cell.step is not planner.steps[-1]]
     if missing and (withdrawn(earlier, manifest_of(planner)) or not planner.artefact(Cell(planner.steps[0]))):
         kept = "The published results stay as they are. " if earlier else ""
@@ -80,7 +91,8 @@ def _refuse_to_drop_results(planner: Planner, earlier: dict[str, Any]) -> None:
 def _publish(planner: Planner, run_id: str) -> tuple[str, dict[str, Any]]:
     """The study's results, published with every other study's as a new DuckDB snapshot."""
     home, name = planner.home, planner.study.name
-    _refuse_to_drop_results(planner, earlier := home.read_record(name, "manifest"))
+    earlier = home.read_record(name, "manifest")
+    _refuse_to_drop_results(planner, earlier)
     build_cell(planner, Cell(planner.steps[-1]), silent)  # the findings, which follow from whatever is built
     manifest = manifest_of(planner)
     register_built_in(planner.study, home)
@@ -96,18 +108,18 @@ def _publish(planner: Planner, run_id: str) -> tuple[str, dict[str, Any]]:
     }
     if earlier and (changed := changes_in_words(home, name, run_id)):
         metadata["since the last run"] = changed
-    if gone := withdrawn(earlier, manifest):
-        metadata["no longer published"] = _listed(gone)
+    if withdrawn_names := withdrawn(earlier, manifest):
+        metadata["no longer published"] = _listed(withdrawn_names)
     return digest_of(manifest), metadata
 
 
 def _first_findings(planner: Planner) -> dg.MetadataValue:
-    rows = findings_of(planner.home, planner.study.name)[:_SHOWN]
+    rows = findings_of(planner.home, planner.study.name)[:_MAX_LISTED]
     return table_metadata([{key: row[key] for key in ("rank", "kind", "sentence")} for row in rows])
 
 
 def _report_record(planner: Planner) -> dict[str, Any]:
-    """What the report is made from, and the file as it is now."""
+    """Return digests of the report's inputs and of its file, which together show whether the report is fresh."""
     home, name = planner.home, planner.study.name
     made_from = [home.read_record(name, "manifest"), home.read_record(name, "failure"), version("haspi-assets")]
     return {"from": digest_of(made_from), "sha256": home.report(name).exists() and sha256_of(home.report(name))}
@@ -117,27 +129,40 @@ def _report(planner: Planner, run_id: str) -> tuple[str, dict[str, Any]]:
     """The findings in plain sentences, with their figures, as one HTML file to hand over."""
     home, name = planner.home, planner.study.name
     with open_results(home, name) as results:
-        write_report(report := Report(results), "html", home.report(name))
-        summary, counts = report.summary, pd.Series([row.kind for row in results.findings]).value_counts(sort=False)
-    home.write_record(name, "report", record := _report_record(planner))
-    metadata: dict[str, Any] = {"file": dg.MetadataValue.path(home.report(name)), "preview": _first_findings(planner)}
-    metadata |= {"decision": summary.headline, "next": printable(summary.next_step)}
-    figure = bars(counts, "Findings")
+        report = Report(results)
+        write_report(report, "html", home.report(name))
+        summary = report.summary
+        counts_by_kind = pd.Series([finding.kind for finding in results.findings]).value_counts(sort=False)
+    record = _report_record(planner)
+    home.write_record(name, "report", record)
+    metadata: dict[str, Any] = {
+        "file": dg.MetadataValue.path(home.report(name)),
+        "preview": _first_findings(planner),
+        "decision": summary.headline,
+        "next": printable(summary.next_step),
+    }
+    figure = bars(counts_by_kind, "Findings")
     if figure and (png := to_png(figure)):
         metadata["plot"] = image_metadata("plot", png)
     return record["from"], metadata
 
 
+def _is_warehouse_fresh(planner: Planner) -> bool:
+    return planner.resources.warehouse.is_published(manifest_of(planner), TABLES)
+
+
+def _is_report_fresh(planner: Planner) -> bool:
+    return planner.home.read_record(planner.study.name, "report") == _report_record(planner)
+
+
 OUTPUTS = [
-    Output("warehouse", "duckdb", _publish, lambda own: own.resources.warehouse.is_published(manifest_of(own), TABLES)),
-    Output(
-        "report", "html", _report, lambda own: own.home.read_record(own.study.name, "report") == _report_record(own)
-    ),
+    Output("warehouse", "duckdb", _publish, _is_warehouse_fresh),
+    Output("report", "html", _report, _is_report_fresh),
 ]
 
 
 def with_outputs(planner: Planner, stale: list[Stale]) -> list[Stale]:
-    """The stale cells, and after them the outputs that they or anything else put out of date."""
+    """Return the stale cells, followed by the stale outputs. An output is stale if anything before it is."""
     name, stale = planner.study.name, list(stale)
     why = "the published results differ" if planner.home.read_record(name, "manifest") else "not built yet"
     for output in OUTPUTS:
