@@ -88,7 +88,7 @@ def test_every_plot_draws_awkward_tables_at_a_readable_size(plot, capfd):
             continue
         image = Image.open(io.BytesIO(to_png(chart)))
         image.load()
-        assert 200 < image.width < 800 and image.height < 650, case
+        assert 200 < image.width < 950 and image.height < 650, case
     assert capfd.readouterr() == ("", "")
 
 
@@ -125,7 +125,8 @@ def test_a_chart_cannot_load_a_url():
 def test_threads_draw_what_one_thread_draws():
     charts = [basic.bars(pd.Series({"train": count}), "Documents") for count in range(3)]
     with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(to_png, charts)) == list(map(to_png, charts))
+        threaded = list(pool.map(to_png, charts))
+    assert threaded == [to_png(chart | {"description": "not cached"}) for chart in charts]
 
 
 IN_AWKWARD_PROCESSES = """
@@ -142,7 +143,7 @@ png = to_png(chart)
 print("data capped:", png[1:4].decode(), flush=True)
 if os.fork() == 0:
     signal.alarm(60)
-    print("forked:", to_png(chart) == png, flush=True)
+    print("forked:", to_png(chart | {"description": "not cached"}) == png, flush=True)
     os._exit(0)
 os.wait()
 """

@@ -18,7 +18,7 @@ Chart = dict[str, Any]
 
 MAX_ROWS = 20
 SOLID, DASHED, DOTTED = (1, 0), (5, 3), (1, 3)
-_WIDTH, _HEIGHT, _ROW_HEIGHT, _NAME_WIDTH = 560, 180, 22, 270
+_WIDTH, _MIN_WIDTH, _HEIGHT, _ROW_HEIGHT, _NAME_WIDTH = 560, 300, 180, 22, 380  # in pixels
 
 
 @dataclass(frozen=True)
@@ -134,5 +134,5 @@ def row_plot(names: Iterable[object], layers: Sequence[Chart], x: dict[str, Any]
     n_rows = max(len(labels), 1)
     mark = {"type": "text", "align": "right", "x": -8, "fontSize": FONT_SIZE}
     y = hidden_axis(n_rows - 0.4, -0.6)
-    width = width or _WIDTH + 40 - round(max(map(text_width, labels), default=0))
+    width = width or max(_WIDTH - round(max(map(text_width, labels), default=0)), _MIN_WIDTH)
     return plot([*layers, layer(mark, labels, y=range(len(labels)))], x, y, width, _ROW_HEIGHT * n_rows + 4)

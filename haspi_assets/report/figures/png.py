@@ -7,6 +7,7 @@ import struct
 import subprocess
 import sys
 import zlib
+from functools import lru_cache
 
 from haspi_assets.report.figures.layers import Chart
 from haspi_assets.report.look import CHART_CONFIG
@@ -23,7 +24,12 @@ _process_with_v8: int | None = None
 
 def to_png(chart: Chart) -> bytes | None:
     """Render the chart, or warn and return None on a host where V8 cannot start. A chart can load no URL."""
-    png = _render(json.dumps(chart | {"config": _CONFIG}, allow_nan=False))
+    return _cached_png(json.dumps(chart | {"config": _CONFIG}, allow_nan=False))
+
+
+@lru_cache(maxsize=256)  # cells of different seeds and arms often have the same plot
+def _cached_png(specification: str) -> bytes | None:
+    png = _render(specification)
     return _recompressed(png) if png else None
 
 
