@@ -9,21 +9,20 @@ from warehouse.store import Artefact
 
 
 def manifest_of(planner: Planner) -> dict[str, Any]:
-    """Lists every cell that is fresh. An arm that is stale or half built shows only what is current."""
+    """The study's manifest, which lists every fresh cell. A stale or half-built arm shows only its fresh cells."""
     built = {cell: artefact for cell in planner.all_cells if (artefact := planner.artefact(cell))}
-    begun = {cell.step.place.arm for cell in built}
-    lacking = {cell.step.place.arm for cell in planner.all_cells if cell not in built}
+    arms_with_built_cells = {cell.step.place.arm for cell in built}
+    arms_with_missing_cells = {cell.step.place.arm for cell in planner.all_cells if cell not in built}
+    notes = (note for artefact in built.values() for note in artefact.record["facts"].get("notes", ()))
     return {
         "study": planner.study.name,
         "description": planner.study.description,
-        "provenance": " ".join(
-            dict.fromkeys(note for artefact in built.values() for note in artefact.record["facts"].get("notes", ()))
-        ),
+        "provenance": " ".join(dict.fromkeys(notes)),
         "files": {
             name or "corpus": sha256 for files in planner.corpus_checksums.values() for name, sha256 in files.items()
         },
         "reference": planner.study.reference_arm,
-        "partly_built": [arm for arm in planner.study.arms if arm in begun & lacking],
+        "partly_built": [arm for arm in planner.study.arms if arm in arms_with_built_cells & arms_with_missing_cells],
         "label_meanings": planner.study.corpus.label_meanings,
         "requirements": len(planner.study.require),
         "require": [requirement.model_dump(mode="json", exclude_unset=True) for requirement in planner.study.require],
@@ -55,18 +54,21 @@ def _entry(planner: Planner, cell: Cell, artefact: Artefact) -> dict[str, Any]:
 
 
 def withdrawn(earlier: dict[str, Any], manifest: dict[str, Any]) -> list[str]:
-    """The published results that `manifest` no longer has: the assets, or the arm where all of its are gone."""
-    kept = {(cell["asset"], cell["partition_key"]) for cell in manifest["cells"]}
-    arms = {cell.get("arm") for cell in manifest["cells"]}
+    """Name the published results of the `earlier` manifest that `manifest` lacks.
+
+    Each is named by its asset and partition, or by its arm if the whole arm is gone.
+    """
+    kept_cells = {(cell["asset"], cell["partition_key"]) for cell in manifest["cells"]}
+    kept_arms = {cell.get("arm") for cell in manifest["cells"]}
     gone = [
         cell
         for cell in earlier.get("cells", [])
-        if cell["tables"] and (cell["asset"], cell["partition_key"]) not in kept
+        if cell["tables"] and (cell["asset"], cell["partition_key"]) not in kept_cells
     ]
-    names = (
-        " ".join(filter(None, [cell["asset"], cell["partition_key"]]))
-        if cell.get("arm") in arms
-        else f"the arm {cell['arm']}"
-        for cell in gone
-    )
+    names = []
+    for cell in gone:
+        if cell.get("arm") in kept_arms:
+            names.append(" ".join(filter(None, [cell["asset"], cell["partition_key"]])))
+        else:
+            names.append(f"the arm {cell['arm']}")
     return list(dict.fromkeys(names))

@@ -10,4 +10,4 @@ for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
     importlib.import_module(_module.name)
 
 TABLES = schemas.TABLES | {table.name: table for step in Step.subclasses for table in step.tables}
-"""Every table that a step can publish. A step may also declare one of its own."""
+"""Every table that a step can publish. A step may declare a table that `schemas` lacks."""

@@ -1,4 +1,4 @@
-"""Requirements and findings: the steps whose rows name arms themselves."""
+"""Requirements and findings. They sum up several arms, so each of their rows names its arm."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -25,22 +25,22 @@ from haspi_assets.study_file.judging_sections import RequirementSection
 from haspi_assets.study_file.requirements import refuse_unknown_names
 
 REQUIREMENT = Check("requirement", "error", "the requirement to hold in every row that it covers", stops=False)
+_MODEL_COLUMNS = ("encoder", "arm", "seed", "reference", "reference_encoder")
 
 
 def _named_tables(build: Build, needs: Iterable[Need[Step]], tables: Sequence[str]) -> dict[str, pd.DataFrame]:
-    """These steps' rows of these tables, with the names of models that the warehouse would give them."""
+    """Join the named tables of these steps, with the columns by which the warehouse names each row's model."""
     parts = []
-    for cell, artefact in (read for need in needs for read in build.read_all(need).items()):
-        names = cell.step.names(build.planner, cell)
-        columns = {
-            key: names[key] for key in ("encoder", "arm", "seed", "reference", "reference_encoder") if key in names
-        }
-        parts.append({table: artefact.table(table).assign(**columns) for table in tables if artefact.has(table)})
+    for need in needs:
+        for cell, artefact in build.read_all(need).items():
+            names = cell.step.names(build.planner, cell)
+            columns = {key: names[key] for key in _MODEL_COLUMNS if key in names}
+            parts.append({table: artefact.table(table).assign(**columns) for table in tables if artefact.has(table)})
     return joined(parts)
 
 
 class RequirementCheck(Step, kind="requirement"):
-    """A limit that results must keep. A broken one makes `run` exit with status 3."""
+    """A limit that the results must keep. A broken requirement makes `run` exit with status 3."""
 
     version = 3
     concludes = True
@@ -72,7 +72,8 @@ class RequirementCheck(Step, kind="requirement"):
 
     @property
     def arms_read(self) -> set[str]:
-        steps = (step for read in self.upstream() for step in (read, *read.upstream()))
+        """The arms whose results the requirement reads, including the reference of a comparison."""
+        steps = (step for source in self.upstream() for step in (source, *source.upstream()))
         return {step.place.arm for step in steps if step.place.arm}
 
     def is_wanted_for(self, arms: set[str], encoders: set[str | None]) -> bool:
@@ -82,8 +83,10 @@ class RequirementCheck(Step, kind="requirement"):
         return {}
 
     def preflight(self, planner: Planner) -> None:
-        needs_file = planner.study.corpus.classes and self.wanted.label
-        refuse_unknown_names(planner.study, list(planner.corpus.labels["label"].unique()) if needs_file else None)
+        # Labels that come from `classes` are known only once the corpus is read.
+        needs_corpus = planner.study.corpus.classes and self.wanted.label
+        labels = list(planner.corpus.labels["label"].unique()) if needs_corpus else None
+        refuse_unknown_names(planner.study, labels)
 
     def build(self, build: Build) -> Result:
         tables = _named_tables(build, self.results.values(), self.requirement.tables)
@@ -115,20 +118,22 @@ class Findings(Step):
         return {}
 
     def _unbuilt(self, planner: Planner) -> dict[RequirementCheck, str]:
-        """The requirements that cover an arm of this run and are not built, each with the options that it lacks.
+        """The requirements that cover an arm of this run and are not built, each with the --arm options that it lacks.
 
-        They count as broken, or --arm would open a gate.
+        They count as broken. Otherwise a run with --arm could pass a requirement by leaving it unchecked.
         """
         unbuilt = {}
         for step in (need.step for need in self.requirements.values()):
-            covers = not planner.arms or step.wanted.arm in (None, *planner.arms)
-            if covers and not planner.artefact(Cell(step)):
-                lacking = sorted(step.arms_read - planner.arms) if planner.arms else []
-                unbuilt[step] = " ".join(f"--arm {name}" for name in lacking)
+            covers_run = not planner.arms or step.wanted.arm in (None, *planner.arms)
+            if covers_run and not planner.artefact(Cell(step)):
+                missing_arms = sorted(step.arms_read - planner.arms) if planner.arms else []
+                unbuilt[step] = " ".join(f"--arm {name}" for name in missing_arms)
         return unbuilt
 
     def outside(self, planner: Planner) -> dict[str, str]:
-        return {f"unchecked:{step.number}": f"{step.in_words} {arms}" for step, arms in self._unbuilt(planner).items()}
+        return {
+            f"unchecked:{step.number}": f"{step.in_words} {options}" for step, options in self._unbuilt(planner).items()
+        }
 
     def _of_requirements(self, build: Build) -> Iterator[RequirementFinding]:
         unbuilt = self._unbuilt(build.planner)

@@ -31,7 +31,7 @@ class CorpusReading(Step, kind="corpus"):
     splits: list[str]
     folds: Any
     files: dict[str, Any]
-    """How each is read. The files themselves count by content."""
+    """The settings by which each file is read. A file's content enters the fingerprint through `outside`."""
 
     @classmethod
     def of(cls, study: Study, place: Place) -> "CorpusReading":
@@ -48,7 +48,9 @@ class CorpusReading(Step, kind="corpus"):
 
     @property
     def checks(self) -> Sequence[Check]:
-        return [*data_checks.CORPUS_CHECKS, *[data_checks.ONE_CLASS] * bool(self.files[MAIN].get("exclusive"))]
+        if self.files[MAIN].get("exclusive"):
+            return [*data_checks.CORPUS_CHECKS, data_checks.ONE_CLASS]
+        return data_checks.CORPUS_CHECKS
 
     def outside(self, planner: Planner) -> dict[str, str]:
         return {"files": digest_of(planner.corpus_checksums)}
@@ -94,21 +96,21 @@ class Split(Step):
         return planner.facets("words", f"metadata:{self.split}", f"paragraphs:{self.split}")
 
     def build(self, build: Build) -> Result:
-        source = build.read(self.corpus)
-        documents = source.table("all_documents").loc[lambda rows: rows["split"] == self.split]
+        corpus = build.read(self.corpus)
+        documents = corpus.table("all_documents").loc[lambda rows: rows["split"] == self.split]
         labels, votes = (
-            source.table(name).loc[lambda rows: among(rows["doc_id"], documents["doc_id"])]
+            corpus.table(name).loc[lambda rows: among(rows["doc_id"], documents["doc_id"])]
             for name in ("all_labels", "votes")
         )
-        labels = labels.assign(
-            truth=(labels["value"] == "1").astype("boolean").mask(labels["value"] == UNLABELLED)
-        ).drop(columns="value")
+        is_positive = (labels["value"] == "1").astype("boolean")
+        labels = labels.assign(truth=is_positive.mask(labels["value"] == UNLABELLED)).drop(columns="value")
         tables = {"documents": documents, "labels": labels, "rationales": votes}
         if "fold" in documents:
             tables["folds"] = documents[["doc_id", "fold"]].dropna()
         if self.has_results:
-            words, term = documents["text"].map(split_words), cache(term_of)
-            terms = words.map(lambda row: [term(word) for word in row])
+            words = documents["text"].map(split_words)
+            cached_term_of = cache(term_of)
+            terms = words.map(lambda row: [cached_term_of(word) for word in row])
             tables["document_words"] = documents[["doc_id"]].assign(words=words, terms=terms)
         truth = truth_matrix(documents, labels)
         return Result(
@@ -122,17 +124,20 @@ class Split(Step):
 
 @dataclass(frozen=True)
 class Labelled:
+    """The documents of one split, with their true labels."""
+
     documents: pd.DataFrame
     truth: pd.DataFrame
-    """A row a document and a boolean column a label; null where it is unlabelled."""
+    """Documents × labels, boolean. Null where the document is unlabelled."""
 
     @property
     def known(self) -> np.ndarray:
+        """Documents × labels: whether the document is labelled."""
         return np.asarray(self.truth.notna())
 
     @property
     def actual(self) -> np.ndarray:
-        """False where unlabelled, for training, where such a document has no weight."""
+        """Documents × labels: the truth, with False where unlabelled. Training gives those entries no weight."""
         return np.asarray(self.truth.to_numpy(bool, na_value=False))
 
     @property
@@ -141,22 +146,24 @@ class Labelled:
 
     @property
     def targets(self) -> np.ndarray:
-        """1, 0, or NaN where unlabelled."""
+        """Documents × labels: 1, 0, or NaN where unlabelled."""
         return np.asarray(self.truth.to_numpy(float, na_value=np.nan))
 
 
 def of_fold(documents: pd.DataFrame, split: str, build: Build) -> pd.DataFrame:
+    """The documents that play the part of `split` in the fold being built. Without folds, all the documents."""
     cell = build.cell
     return documents if cell.fold is None else in_fold(documents, split, cell.fold, len(cell.step.place.folds))
 
 
 class Splits(dict[str, Need[Split]]):
-    """The splits that a step reads, by name. With folds, a cell gets its own fold's."""
+    """The splits that a step reads, by name. With folds, a cell gets the splits of its fold."""
 
     def load(self, build: Build) -> dict[str, Labelled]:
         loaded = {}
         for name, need in self.items():
-            documents = of_fold((artefact := build.read(need)).table("documents"), name, build)
+            artefact = build.read(need)
+            documents = of_fold(artefact.table("documents"), name, build)
             loaded[name] = Labelled(documents, truth_matrix(documents, artefact.table("labels")))
         return loaded
 
@@ -164,11 +171,11 @@ class Splits(dict[str, Need[Split]]):
         return pd.concat(of_fold(build.read(need).table("documents"), name, build) for name, need in self.items())
 
     def planned_documents(self, planner: Planner) -> pd.DataFrame:
-        """Before anything is built."""
+        """The documents of these splits, read from the corpus's files, for estimates made before anything is built."""
         documents = planner.corpus.documents
         return documents[documents["split"].isin([need.step.split for need in self.values()])]
 
 
 def by_split(frames: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """One table from a frame a split."""
+    """Join one frame for each split into one table, with a column `split`."""
     return pd.concat(frames, names=["split"]).reset_index(level="split").reset_index(drop=True)

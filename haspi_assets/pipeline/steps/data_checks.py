@@ -35,39 +35,40 @@ CORPUS_CHECKS = (SPLITS_NOT_EMPTY, NO_NULLS, LABEL_VALUES, NO_LEAKS, NO_EMPTY_TE
 
 
 def check_corpus(corpus: Corpus, origins: Mapping[str, str], *, has_texts: bool = True) -> list[CheckResult]:
-    """`origins` names the file behind each split, for messages."""
+    """Run CORPUS_CHECKS. `origins` names the file behind each split, for messages."""
     documents, sizes = corpus.documents, corpus.sizes()
     labels = corpus.labels.merge(documents[["doc_id", "origin"]], on="doc_id")
     cells = labels["origin"] + ", label " + labels["label"]
     texts = documents["text"].map(lambda text: " ".join(normalise(text).casefold().split()) or None)
-    empty, places = (texts.isna() & has_texts).groupby(documents["split"]).sum(), documents["split"]
+    n_empty = (texts.isna() & has_texts).groupby(documents["split"]).sum()
+    splits = documents["split"]
     if "fold" in documents:
-        places = ("fold " + documents["fold"].astype("str")).fillna(places)
-    leaks = _shared(texts, places, "texts") | _shared(
-        documents["part"] + "/" + documents["cluster"], places, "clusters"
-    )
+        splits = ("fold " + documents["fold"].astype("str")).fillna(splits)
+    clusters = documents["part"] + "/" + documents["cluster"]
+    leaks = _overlaps(texts, splits, "texts") | _overlaps(clusters, splits, "clusters")
     return [
         SPLITS_NOT_EMPTY.run(
-            [f"{file}, split {split}" for split, file in origins.items()], [sizes.get(s, 0) for s in origins]
+            [f"{file}, split {split}" for split, file in origins.items()], [sizes.get(split, 0) for split in origins]
         ),
         NO_NULLS.run(cells, labels["value"]),
         LABEL_VALUES.run(
             cells, labels["value"], " Say which values count with `positive` or `at_least`, or use `classes`."
         ),
         NO_LEAKS.run(leaks, leaks.values()),
-        NO_EMPTY_TEXTS.run(empty.index, empty),
+        NO_EMPTY_TEXTS.run(n_empty.index, n_empty),
         RATIONALE_MASKS.run("masks left out of " + corpus.rationales["doc_id"], corpus.rationales["n_ragged"]),
     ]
 
 
 def check_one_class(corpus: Corpus) -> CheckResult:
-    """A row may also be unlabelled for all of them."""
+    """Check that each labelled document has exactly one of the exclusive classes."""
     labels = corpus.labels[corpus.labels["value"] != UNLABELLED]
-    classes = (labels["value"] == "1").groupby(labels["doc_id"], sort=False).sum()
-    return ONE_CLASS.run(corpus.documents.set_index("doc_id")["origin"][classes.index], classes)
+    n_classes = (labels["value"] == "1").groupby(labels["doc_id"], sort=False).sum()
+    return ONE_CLASS.run(corpus.documents.set_index("doc_id")["origin"][n_classes.index], n_classes)
 
 
-def _shared(keys: pd.Series, splits: pd.Series, noun: str) -> dict[str, int]:
+def _overlaps(keys: pd.Series, splits: pd.Series, noun: str) -> dict[str, int]:
+    """For each pair of splits, how many distinct keys are in both."""
     by_split = {split: set(group.dropna()) for split, group in keys.groupby(splits, sort=False) if group.notna().any()}
     return {f"{noun} in both {a} and {b}": len(by_split[a] & by_split[b]) for a, b in combinations(by_split, 2)}
 
@@ -79,7 +80,7 @@ def check_positives(truth: pd.DataFrame) -> CheckResult:
 
 
 def check_group_counts(counts: pd.DataFrame, axes: list[tuple[str, str]], min_group: int) -> CheckResult:
-    """`axes` are the (split, axis) pairs that should have groups."""
+    """Check each group's smaller side. `axes` are the (split, axis) pairs that should have groups."""
     sizes = {f"{axis} in {split}": 0 for split, axis in axes}
     for split, axis, name, n_group, n_rest in counts.to_numpy():
         sizes.pop(f"{axis} in {split}", None)

@@ -1,4 +1,4 @@
-"""What the arms of one encoder share."""
+"""The steps that the arms of one encoder share: its cached outputs, and the record of what it truncates."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,10 +26,13 @@ from haspi_assets.pipeline.steps.groups import Groups
 from haspi_assets.report.figures import basic as figures
 
 
-def _counts(tokens: Tokens, unknown: int | None) -> tuple[int, ...]:
+def _token_counts(tokens: Tokens, unknown_id: int | None) -> tuple[int, ...]:
+    """Count a document's tokens (all, read, read as content, unknown), and the words read if it is truncated."""
     content = tokens.content
-    words = len(np.unique(tokens.word_index[content])) if len(tokens) < tokens.full_length else 0
-    return tokens.full_length, len(tokens), len(content), int(np.sum(tokens.ids[content] == unknown)), words
+    n_unknown = int(np.sum(tokens.ids[content] == unknown_id))
+    is_truncated = len(tokens) < tokens.full_length
+    n_words_read = len(np.unique(tokens.word_index[content])) if is_truncated else 0
+    return tokens.full_length, len(tokens), len(content), n_unknown, n_words_read
 
 
 class Truncation(Step):
@@ -48,19 +51,20 @@ class Truncation(Step):
         return [UNKNOWN_TOKENS, WORDS_READ]
 
     def build(self, build: Build) -> Result:
-        tokeniser, documents = self.encoder.tokeniser(build.planner), self.split.documents(build)
+        tokeniser = self.encoder.tokeniser(build.planner)
+        documents = self.split.documents(build).reset_index(drop=True)
         texts = readings(documents)
-        unknown = tokeniser.backend.unk_token_id
-        each = (own for at in range(0, len(texts), 1000) for own in tokeniser(texts[at : at + 1000]))
-        lengths, kept, read, lost, words = np.transpose([_counts(own, unknown) for own in each])
-        table = documents[["doc_id"]].assign(n_tokens=lengths, n_read=kept).reset_index(drop=True)
-        documents = documents.reset_index(drop=True)
-        table["truncated"], table["n_words"] = (
-            table["n_read"] < table["n_tokens"],
-            documents["text"].map(lambda text: len(split_words(text))),
+        unknown_id = tokeniser.backend.unk_token_id
+        tokenised = (
+            tokens for start in range(0, len(texts), 1000) for tokens in tokeniser(texts[start : start + 1000])
         )
-        table["n_words_read"] = table["n_words"].mask(table["truncated"], words)
-        share = table["n_words_read"].sum() / max(table["n_words"].sum(), 1) if table["truncated"].any() else 1
+        counts = [_token_counts(tokens, unknown_id) for tokens in tokenised]
+        n_tokens, n_read, n_content, n_unknown, n_words_read = np.transpose(counts)
+        table = documents[["doc_id"]].assign(n_tokens=n_tokens, n_read=n_read)
+        table["truncated"] = table["n_read"] < table["n_tokens"]
+        table["n_words"] = documents["text"].map(lambda text: len(split_words(text)))
+        table["n_words_read"] = table["n_words"].mask(table["truncated"], n_words_read)
+        share_read = table["n_words_read"].sum() / max(table["n_words"].sum(), 1) if table["truncated"].any() else 1
         members = self.groups.memberships(build).merge(table, on="doc_id")
         by_group = members.groupby(["axis", "group_name"])["truncated"].agg(documents="size", truncated_share="mean")
         advice = " The model cannot see those words: choose an encoder for this language."
@@ -68,20 +72,20 @@ class Truncation(Step):
             tables={"truncation": table},
             headline={
                 "truncated share": table["truncated"].mean(),
-                "share of words read": share,
+                "share of words read": share_read,
                 "max_length": tokeniser.max_length,
             },
             preview=by_group.reset_index().sort_values("truncated_share", ascending=False),
             figure=figures.histograms({"documents": table["n_tokens"]}, "Tokens", mark=("limit", tokeniser.max_length)),
             checks=[
-                UNKNOWN_TOKENS.run(["share of unknown tokens"], [lost.sum() / max(read.sum(), 1)], advice),
-                WORDS_READ.run(["share of words read"], [share], " `truncation: windows` reads them all."),
+                UNKNOWN_TOKENS.run(["share of unknown tokens"], [n_unknown.sum() / max(n_content.sum(), 1)], advice),
+                WORDS_READ.run(["share of words read"], [share_read], " `truncation: windows` reads them all."),
             ],
         )
 
 
 class Encoded(RunsModel):
-    """One file's texts, through a frozen encoder."""
+    """A cache of a frozen encoder's outputs for the texts of one file."""
 
     tools = {"pytorch", "huggingface"}
     texts: Need[CorpusReading] = reads()
@@ -89,19 +93,25 @@ class Encoded(RunsModel):
     tokenising: Tokenising = merged()
     layers: float | None = None
     swaps: list[str] | None = None
-    """With these terms, it holds a swapped copy of each text that has one."""
+    """Terms to swap. If given, the cache holds a swapped copy of each text that has one, and no original texts."""
     part: str = hint()
 
     def outside(self, planner: Planner) -> dict[str, str]:
         return planner.facets("keywords") if self.swaps else {}
 
-    def _of_part(self, documents: pd.DataFrame) -> pd.DataFrame:
-        own = documents[documents["part"] == self.part]
-        if self.swaps and (own := swapped_copies(own, self.swaps)).empty:
-            raise InputError(f"No text holds one of the terms to swap: {', '.join(self.swaps)}.")
-        return own
+    def _documents_to_encode(self, documents: pd.DataFrame) -> pd.DataFrame:
+        in_file = documents[documents["part"] == self.part]
+        if not self.swaps:
+            return in_file
+        copies = swapped_copies(in_file, self.swaps)
+        if copies.empty:
+            raise InputError(
+                f"No text holds one of the terms to swap: {', '.join(self.swaps)}. "
+                "Give the arm `terms` that occur in the corpus."
+            )
+        return copies
 
-    def _copied(self, documents: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    def _copies_table(self, documents: pd.DataFrame) -> dict[str, pd.DataFrame]:
         return {"copies": documents[["position"]]} if self.swaps else {}
 
     def _backbone(self, build: Build) -> Any:
@@ -113,10 +123,11 @@ class Encoded(RunsModel):
         return 0
 
     def mean_states(self, folder: Path, rows: np.ndarray) -> np.ndarray:
+        """Documents × dimensions: the mean token state of the documents at these rows of the cache."""
         raise NotImplementedError
 
     def cost(self, planner: Planner) -> Cost:
-        texts = readings(self._of_part(planner.corpus.documents))
+        texts = readings(self._documents_to_encode(planner.corpus.documents))
         return self.encoder.cost_of(planner, texts, bytes_a_token=self._bytes_a_token(planner))
 
 
@@ -129,15 +140,16 @@ class Features(Encoded):
     def build(self, build: Build) -> Result:
         from haspi_assets.encoding.features import write_features
 
-        documents, runtime = self._of_part(build.read(self.texts).table("all_documents")), build.runtime
-        tokeniser, texts = self.encoder.tokeniser(build.planner), documents["text"].tolist()
+        documents = self._documents_to_encode(build.read(self.texts).table("all_documents"))
+        texts = documents["text"].tolist()
+        tokeniser, runtime = self.encoder.tokeniser(build.planner), build.runtime
         cache = write_features(
             readings(documents), self._backbone(build), tokeniser, runtime, build.folder, build.progress
         )
         first = cache.read(np.arange(min(len(texts), 2000)))
         norms = {"documents": np.linalg.norm(first, axis=1)}
         return Result(
-            tables=self._copied(documents),
+            tables=self._copies_table(documents),
             headline={
                 "documents": len(texts),
                 "dimensions": first.shape[1],
@@ -155,7 +167,8 @@ class TokenStates(Encoded):
     is_policy: ClassVar[bool] = False
 
     def mean_states(self, folder: Path, rows: np.ndarray) -> np.ndarray:
-        cache, channels = StateCache(folder), slice(-POLICY_CHANNELS if self.is_policy else None)
+        cache = StateCache(folder)
+        channels = slice(-POLICY_CHANNELS) if self.is_policy else slice(None)
         return np.array([cache.document(row)[:, channels].mean(axis=0) for row in rows])
 
     def _bytes_a_token(self, planner: Planner) -> int:
@@ -164,13 +177,13 @@ class TokenStates(Encoded):
     def build(self, build: Build) -> Result:
         from haspi_assets.encoding.states import write_states
 
-        documents, runtime = self._of_part(build.read(self.texts).table("all_documents")), build.runtime
-        tokeniser = self.encoder.tokeniser(build.planner)
+        documents = self._documents_to_encode(build.read(self.texts).table("all_documents"))
+        tokeniser, runtime = self.encoder.tokeniser(build.planner), build.runtime
         cache = write_states(
             readings(documents), self._backbone(build), tokeniser, runtime, build.folder, build.progress
         )
         return Result(
-            tables=self._copied(documents),
+            tables=self._copies_table(documents),
             headline={
                 "documents": len(documents),
                 "tokens": cache.lengths.sum(),

@@ -1,5 +1,6 @@
 """A pretrained encoder, how it reads texts, and what running it costs."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -17,8 +18,8 @@ from haspi_assets.pipeline.engine.planner import UNAVAILABLE, Planner
 from haspi_assets.pipeline.engine.step import Cost, Need, Observed, Step, hint
 
 _MEASURED_DOCUMENTS = 200
-_KEPT_SPLITS = 8
-_TOKENS: dict[Hashable, dict[str, Tokens]] = {}
+_MAX_CACHED_SPLITS = 8
+_TOKENS_BY_SPLIT: dict[Hashable, dict[str, Tokens]] = {}
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Tokenising:
 
 
 class RunsModel(Step):
+    """A step that runs a neural model, and so needs the device and depends on the precision."""
+
     tools = {"pytorch"}
 
     @property
@@ -37,7 +40,10 @@ class RunsModel(Step):
 
 
 def is_stale(planner: Planner, wanted: Callable[[Step], bool]) -> bool:
-    """Whether the run will build a cell of such a step. A look at a model costs seconds of imports, and waits on it."""
+    """Whether the run will build a cell of a step for which `wanted` is true.
+
+    Looking at a model costs seconds of imports, so preflight checks ask this first.
+    """
     try:
         return any(planner.artefact(cell) is None for cell in planner.cells if wanted(cell.step))
     except InputError:  # the corpus cannot be read, which its own step reports and records
@@ -55,11 +61,14 @@ class EncoderSource(Observed, kind="encoder"):
         )
 
     def settings_folder(self, planner: Planner) -> Path | None:
-        """For a look at its small files, without importing transformers. None where the run can do without it."""
+        """The folder of the model's configuration files, without importing transformers. None if unavailable."""
         return None if planner.encoder(self).revision == UNAVAILABLE else self.folder(planner, weights=False)
 
     def correction(self, planner: Planner, was_wrong: Callable[[dict[str, Any]], bool]) -> dict[str, str]:
-        """An input that makes stale what an earlier release got wrong, for a config.json that `was_wrong` names."""
+        """An extra input to the fingerprint, which makes stale the results that an earlier release got wrong.
+
+        `was_wrong` says from the model's config.json whether the model is affected.
+        """
         from resources.encoders import written_json
 
         folder = self.settings_folder(planner)
@@ -75,16 +84,17 @@ class EncoderSource(Observed, kind="encoder"):
         )
 
     def tokens(self, build: Build, split: Need[Step], documents: pd.DataFrame) -> list[Tokens]:
-        """Of some of a split's documents. A process tokenises the split once for all the models of a sweep."""
+        """The tokens of these documents of a split. A process tokenises the split once for all models of a sweep."""
         stored = build.read(split)
         key = build.planner.encoder(self).revision, self.tokenising, stored.fingerprint
-        if key not in _TOKENS:
-            whole = stored.table("documents")
-            own = dict(zip(whole["doc_id"], self.tokeniser(build.planner)(readings(whole)), strict=True))
-            for oldest in list(_TOKENS)[: 1 - _KEPT_SPLITS]:
-                _TOKENS.pop(oldest, None)
-            _TOKENS[key] = own
-        return list(map(_TOKENS[key].__getitem__, documents["doc_id"]))
+        if key not in _TOKENS_BY_SPLIT:
+            whole_split = stored.table("documents")
+            tokenised = self.tokeniser(build.planner)(readings(whole_split))
+            for oldest in list(_TOKENS_BY_SPLIT)[: 1 - _MAX_CACHED_SPLITS]:
+                _TOKENS_BY_SPLIT.pop(oldest, None)
+            _TOKENS_BY_SPLIT[key] = dict(zip(whole_split["doc_id"], tokenised, strict=True))
+        tokens_by_id = _TOKENS_BY_SPLIT[key]
+        return [tokens_by_id[doc_id] for doc_id in documents["doc_id"]]
 
     def preflight(self, planner: Planner) -> None:
         if is_stale(planner, lambda step: self in step.upstream()):
@@ -105,11 +115,23 @@ class EncoderSource(Observed, kind="encoder"):
         folds: int = 0,
         bytes_a_token: int = 0,
     ) -> Cost:
-        """From a sample of the texts. Each pass is worth `weight` forward passes, and a fold takes its share."""
+        """Estimate the cost of running the encoder on the texts, from a sample of them.
+
+        `passes` gives a text's passes from its number of tokens, and each pass costs `weight` forward passes. With
+        `folds`, the cost is that of one fold.
+        """
         if not texts:
             return Cost()
-        measured = self.tokeniser(planner)(texts[:: -(-len(texts) // _MEASURED_DOCUMENTS)])
-        each, count = [passes(len(tokens.content)) for tokens in measured], len(texts) / (folds or 1)
-        work = weight * np.mean(np.multiply(each, [len(tokens) for tokens in measured]))
-        pooled = np.mean([len(own.content) + 1 if self.tokenising.context else len(own) for own in measured])
-        return Cost(round(np.mean(each) * count), float(work * count), round(pooled * count * bytes_a_token))
+        stride = math.ceil(len(texts) / _MEASURED_DOCUMENTS)
+        sample = self.tokeniser(planner)(texts[::stride])
+        n_texts = len(texts) / (folds or 1)
+        passes_per_text = [passes(len(tokens.content)) for tokens in sample]
+        mean_work = weight * np.mean(np.multiply(passes_per_text, [len(tokens) for tokens in sample]))
+        mean_cached = np.mean(
+            [len(tokens.content) + 1 if self.tokenising.context else len(tokens) for tokens in sample]
+        )
+        return Cost(
+            passes=round(np.mean(passes_per_text) * n_texts),
+            work=float(mean_work * n_texts),
+            disk=round(mean_cached * n_texts * bytes_a_token),
+        )

@@ -14,7 +14,8 @@ from haspi_assets.pipeline.engine.planner import Planner
 from haspi_assets.pipeline.engine.step import Cell, Step, reads
 from haspi_assets.pipeline.steps.corpus import CorpusReading
 
-_EXAMPLES, _LISTED_ROWS = 5, 1000
+_EXAMPLES = 5
+_LISTED_ROWS = 1000
 
 
 class Expectations(Step):
@@ -28,9 +29,12 @@ class Expectations(Step):
     def checks(self) -> Sequence[Check]:
         return [
             Check(
-                f"{own.type}_{number}", "error" if own.severity == "critical" else "warn", own.words, blames_input=True
+                f"{entry.type}_{number}",
+                "error" if entry.severity == "critical" else "warn",
+                entry.words,
+                blames_input=True,
             )
-            for number, own in enumerate(self.suite, 1)
+            for number, entry in enumerate(self.suite, 1)
         ]
 
     def _rows(self, planner: Planner) -> pd.DataFrame:
@@ -41,35 +45,39 @@ class Expectations(Step):
             self._expectations(self._rows(planner))
 
     def _expectations(self, rows: pd.DataFrame) -> list[Any]:
+        """The suite as Great Expectations objects. Raises an InputError for an entry that is not valid."""
         from great_expectations.expectations import registry
 
-        found = []
-        for number, own in enumerate(self.suite, 1):
-            where, known = (
-                f"corpus.expectations, entry {number}",
-                registry.list_registered_expectation_implementations(),
-            )
-            if own.type not in known:
-                raise InputError(f"{where}: there is no expectation {own.type!r}. {suggestion(own.type, known)}")
-            if unknown := next((name for name in own.columns if name not in rows), None):
+        known_types = registry.list_registered_expectation_implementations()
+        expectations = []
+        for number, entry in enumerate(self.suite, 1):
+            where = f"corpus.expectations, entry {number}"
+            if entry.type not in known_types:
+                raise InputError(
+                    f"{where}: there is no expectation {entry.type!r}. {suggestion(entry.type, known_types)}"
+                )
+            if unknown := next((name for name in entry.columns if name not in rows), None):
                 raise InputError(f"{where}: the corpus has no column {unknown!r}. {suggestion(unknown, rows.columns)}")
             try:
-                found.append(registry.get_expectation_impl(own.type)(**own.kwargs))
+                expectations.append(registry.get_expectation_impl(entry.type)(**entry.kwargs))
             except (ValueError, TypeError) as error:
                 raise InputError(f"{where}: {' '.join(str(error).split())}") from None
-        return found
+        return expectations
 
     def checks_ahead(self, planner: Planner) -> list[CheckResult]:
         import great_expectations as gx
         from great_expectations.data_context.types.base import ProgressBarsConfig
 
-        rows, context = self._rows(planner), gx.get_context(mode="ephemeral")
+        rows = self._rows(planner)
+        context = gx.get_context(mode="ephemeral")
         context.variables.progress_bars = ProgressBarsConfig(globally=False)
         asset = context.data_sources.add_pandas("corpus").add_dataframe_asset("rows")
-        definition, typed = asset.add_batch_definition_whole_dataframe("all"), _with_numbers(rows)
+        definition = asset.add_batch_definition_whole_dataframe("all")
+        typed = _with_numbers(rows)
         results = []
-        for check, own, expectation in zip(self.checks, self.suite, self._expectations(rows), strict=True):
-            frame = typed.assign(**{name: rows[name] for name in own.columns if own.is_about_text})
+        for check, entry, expectation in zip(self.checks, self.suite, self._expectations(rows), strict=True):
+            text_columns = entry.columns if entry.is_about_text else []
+            frame = typed.assign(**{name: rows[name] for name in text_columns})
             report = definition.get_batch({"dataframe": frame}).validate(expectation, result_format="COMPLETE")
             results.append(_result(check, report))
         return results
@@ -84,24 +92,31 @@ class Expectations(Step):
 
 
 def _with_numbers(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows, with each column that holds only numbers converted from text."""
     numbers = {name: pd.to_numeric(texts, errors="coerce") for name, texts in rows.items()}
-    return rows.assign(**{name: own for name, own in numbers.items() if own.count() == rows[name].count()})
+    return rows.assign(**{name: column for name, column in numbers.items() if column.count() == rows[name].count()})
 
 
 def _result(check: Check, report: Any) -> CheckResult:
-    crashes = [report.exception_info, *(own for own in report.exception_info.values() if hasattr(own, "get"))]
+    """Turn Great Expectations' report on one expectation into the result of its check."""
+    crashes = [report.exception_info, *(info for info in report.exception_info.values() if hasattr(info, "get"))]
     if message := next(filter(None, (crash.get("exception_message") for crash in crashes)), None):
         return check.result(False, f"it could not be evaluated: {message}")
     if (total := report.result.get("element_count")) == 0:
         return check.result(False, "it applies to no row, so nothing was checked.")
     if not (failing := report.result.get("unexpected_index_list")):
-        otherwise = "it does not hold." if not report.success else f"all {total:,} rows pass." if total else "it holds."
-        observed = report.result.get("observed_value")
-        return check.result(bool(report.success), otherwise if observed is None else f"{observed}."[:500])
+        if (observed := report.result.get("observed_value")) is not None:
+            actual = f"{observed}."[:500]
+        elif not report.success:
+            actual = "it does not hold."
+        else:
+            actual = f"all {total:,} rows pass." if total else "it holds."
+        return check.result(bool(report.success), actual)
     values = report.result.get("unexpected_list") or [None] * len(failing)
     examples = [
         f"{row}: {shown(value if pd.api.types.is_scalar(value) else str(value))}"
         for row, value in zip(failing[:_EXAMPLES], values, strict=False)
     ]
-    actual = f"{len(failing):,} of {total:,} fail. {'; '.join(examples)}{'; and more' * (len(failing) > _EXAMPLES)}."
+    more = "; and more" if len(failing) > _EXAMPLES else ""
+    actual = f"{len(failing):,} of {total:,} fail. {'; '.join(examples)}{more}."
     return check.result(bool(report.success), actual) | {"failing_rows": list(map(str, failing[:_LISTED_ROWS]))}

@@ -54,26 +54,27 @@ class Sample(Step):
     unit: Unit = "token"
 
     def outside(self, planner: Planner) -> dict[str, str]:
-        facets = ["words", *(f"paragraphs:{need.step.split}" for need in self.split.values())]
-        return {} if self.unit == "token" else planner.facets(*facets)
+        if self.unit == "token":
+            return {}
+        return planner.facets("words", *(f"paragraphs:{need.step.split}" for need in self.split.values()))
 
     def build(self, build: Build) -> Result:
-        where, documents = self.where, self.split.documents(build)
+        where = self.where
+        documents = self.split.documents(build)
         if self.groups:
             members = selection.in_group(self.groups.memberships(build), where.axis, where.group)
             documents = documents[documents["doc_id"].isin(members)]
         if where.outcome:
-            predictions = pd.concat(own.table("predictions") for own in build.read_all(self.predictions).values())
-            wanted = selection.with_outcome(predictions, *OUTCOMES[where.outcome], where.label)
-            documents = documents[documents["doc_id"].isin(wanted)]
-        if documents.empty:
-            raise InputError("explain.where: no test document meets all its conditions.")
-        chosen = splits.sample(documents.reset_index(drop=True), self.documents, "explain")
-        tables = {
-            "explained_documents": chosen.filter(
-                ["split", "doc_id", "text", "cluster", "context", "fold", "paragraphs"]
+            predictions = pd.concat(
+                artefact.table("predictions") for artefact in build.read_all(self.predictions).values()
             )
-        }
+            with_outcome = selection.with_outcome(predictions, *OUTCOMES[where.outcome], where.label)
+            documents = documents[documents["doc_id"].isin(with_outcome)]
+        if documents.empty:
+            raise InputError("explain.where: no test document meets all its conditions. Remove or loosen one.")
+        chosen = splits.sample(documents.reset_index(drop=True), self.documents, "explain")
+        columns = ["split", "doc_id", "text", "cluster", "context", "fold", "paragraphs"]
+        tables = {"explained_documents": chosen.filter(columns)}
         if self.unit in ("sentence", "paragraph"):
             tables["document_units"] = selection.unit_table(chosen, self.unit)
         return Result(
@@ -84,10 +85,11 @@ class Sample(Step):
         )
 
     def load(self, build: Build) -> pd.DataFrame:
-        """With folds, the documents that the cell's model is tested on."""
+        """The sampled documents. With folds, only those that the cell's model is tested on."""
         return of_fold(build.read(self).table("explained_documents"), "test", build)
 
     def planned(self, planner: Planner) -> pd.DataFrame:
+        """The sample if it is built. Otherwise a stand-in of the same size, for estimating costs."""
         if chosen := planner.artefact(Cell(self)):
             return chosen.table("explained_documents")
         # Until it is drawn, `where` is taken to leave enough documents to fill it.
@@ -102,8 +104,9 @@ def options_for(
     training: pd.DataFrame | None,
     tokeniser: Tokeniser,
 ) -> Options:
-    own = load_object(code, name.rpartition(":")[2], build.checksum(code)) if code else None
-    return explainer_options({**settings, "own": own}, selection.background(training, settings), tokeniser)
+    """The options of the explainer `name`: its settings, its background texts, and the user's function if any."""
+    function = load_object(code, name.rpartition(":")[2], build.checksum(code)) if code else None
+    return explainer_options({**settings, "own": function}, selection.background(training, settings), tokeniser)
 
 
 class Explaining(RunsModel):
@@ -132,11 +135,12 @@ class Explaining(RunsModel):
     def _documents(self, build: Build) -> pd.DataFrame:
         return self.split.documents(build)
 
-    def _checked(self, explanations: pd.DataFrame) -> list[CheckResult]:
+    def _run_checks(self, explanations: pd.DataFrame) -> list[CheckResult]:
         return []
 
     def build(self, build: Build) -> Result:
-        documents, card = self._documents(build), Card.load(build.read(self.model).folder)
+        documents = self._documents(build)
+        card = Card.load(build.read(self.model).folder)
         try:
             if not card.scored:
                 raise NotApplicableError("no label could be fitted")
@@ -145,7 +149,7 @@ class Explaining(RunsModel):
             table = pd.concat(self._parts(build, documents, card), ignore_index=True)
         except NotApplicableError as reason:
             skipped = pd.DataFrame({"explainer": [self.explainer], "reason": [str(reason)]})
-            checks = self._checked(explanation_rows([], []))
+            checks = self._run_checks(explanation_rows([], []))
             return Result({"skipped_explainers": skipped}, {"skipped": str(reason)}, skipped, checks=checks)
         table = table.merge(documents[["doc_id", "split"]], on="doc_id").assign(explainer=self.explainer)
         terms = strongest_terms(table, documents)
@@ -160,40 +164,40 @@ class Explaining(RunsModel):
             preview=terms,
             figure=figures.bars(terms.set_index("term")["mean_value"], "Mean attribution"),
             examples=highlighted_examples(table, documents),
-            checks=self._checked(table),
+            checks=self._run_checks(table),
         )
 
     def _parts(self, build: Build, documents: pd.DataFrame, card: Card) -> Iterator[pd.DataFrame]:
-        """A part at a time, each saved at once: this can take days, and a resumed run skips what is there."""
+        """Explain the documents in parts. Each part is saved at once, so that a resumed run can skip it."""
         from haspi_assets.explain.engine import Engine
 
-        engine = Engine(classifier := open_model(build, self.model, self.encoder))
+        classifier = open_model(build, self.model, self.encoder)
+        engine = Engine(classifier)
         training = self.split.documents(build) if self.options.get("background") else None
         options = options_for(build, self.explainer, self.options, self.code, training, classifier.tokeniser)
         tokens = selection.in_units_of(documents, classifier.tokeniser, options.unit)
-        costs = [explainer_of(self.explainer).passes(document.n_players, options) for document in tokens]
-        tally = WorkCounter(build.progress, sum(costs), "forward passes")
-        engine.advance = tally.advance
-        size = min(max(1, _SAVED_AFTER_PASSES // max(costs)), _SAVED_AFTER_DOCUMENTS)
+        passes = [explainer_of(self.explainer).passes(document.n_players, options) for document in tokens]
+        counter = WorkCounter(build.progress, sum(passes), "forward passes")
+        engine.advance = counter.advance
+        part_size = min(max(1, _SAVED_AFTER_PASSES // max(passes)), _SAVED_AFTER_DOCUMENTS)
         build.scratch.mkdir(exist_ok=True)
-        for start in range(0, len(tokens), size):
+        for start in range(0, len(tokens), part_size):
             if not (path := build.scratch / f"{start}.parquet").exists():
-                ids = documents["doc_id"].iloc[start : start + size].tolist()
-                explained = explain_named(
-                    self.explainer, self.code, engine, dict(zip(ids, tokens[start:], strict=False)), options
-                )
+                ids = documents["doc_id"].iloc[start : start + part_size].tolist()
+                tokens_by_id = dict(zip(ids, tokens[start : start + part_size], strict=True))
+                explained = explain_named(self.explainer, self.code, engine, tokens_by_id, options)
                 with replacing(path) as partial:
                     explanation_rows(zip(ids, explained, strict=True), card.labels).to_parquet(partial)
-            tally.done = sum(costs[: start + size])
+            counter.done = sum(passes[: start + part_size])
             yield pd.read_parquet(path)
 
 
 class SurrogateAttributions(Explaining):
-    """An explainer that comes with the head, on every test document. The residual is what it misses."""
+    """An explainer that comes with the head, on every test document. The residual is the score that it misses."""
 
     features: Mapping[str, Encoded] = reads()
     applies: bool = hint()
-    """Otherwise the cell only stores why it was skipped."""
+    """Whether the arm's head comes with this explainer. If not, the cell only stores why it was skipped."""
 
     @property
     def runs_model(self) -> bool:
@@ -211,7 +215,7 @@ class SurrogateAttributions(Explaining):
         return super()._parts(build, documents, card)
 
     def _cached_parts(self, build: Build, card: Card) -> Iterator[pd.DataFrame]:
-        """A learned head's own shares, which need no encoder: its token states are cached."""
+        """Explain with a learned head's token shares. No encoder runs, since the token states are cached."""
         from haspi_assets.models.frozen.network import Network
 
         for name, need in self.split.items():
@@ -219,23 +223,25 @@ class SurrogateAttributions(Explaining):
             cache = StateCache(build.read(self.features[documents["part"].iloc[0]]).folder)
             network = Network.load(build.read(self.model).folder, cache.constants)
             require_own(self.explainer, network.definition.explainer)
-            rows, explained = documents["position"].to_numpy(), []
-            read = self.reader.tokeniser(build.planner)(readings(documents))
-            found = read, network.cached_shares(cache, rows), network.cached_scores(cache, rows)
-            for tokens, shares, score in zip(*found, strict=True):
+            rows = documents["position"].to_numpy()
+            tokenised = self.reader.tokeniser(build.planner)(readings(documents))
+            token_shares = network.cached_shares(cache, rows)
+            scores = network.cached_scores(cache, rows)
+            explained = []
+            for tokens, shares, score in zip(tokenised, token_shares, scores, strict=True):
                 values = np.pad(shares, ((len(tokens) - len(shares), 0), (0, 0)))  # a context has no share
                 explained.append(Explanation(tokens, values, score, network.base, evaluations=1))
             yield explanation_rows(zip(documents["doc_id"], explained, strict=True), card.labels)
 
 
 class Attributions(SurrogateAttributions):
-    """The same where it has to add up to the score."""
+    """The head's exact attributions, on every test document. They add up to the score minus its base value."""
 
     @property
     def checks(self) -> Sequence[Check]:
         return [model_checks.ADDITIVITY]
 
-    def _checked(self, explanations: pd.DataFrame) -> list[CheckResult]:
+    def _run_checks(self, explanations: pd.DataFrame) -> list[CheckResult]:
         return [model_checks.check_additivity(explanations)]
 
 
@@ -251,7 +257,7 @@ class EstimatedAttributions(Explaining):
     def _documents(self, build: Build) -> pd.DataFrame:
         return self.sample.load(build)
 
-    def _checked(self, explanations: pd.DataFrame) -> list[CheckResult]:
+    def _run_checks(self, explanations: pd.DataFrame) -> list[CheckResult]:
         return [model_checks.check_stability(explanations)]
 
     def cost(self, planner: Planner) -> Cost:
@@ -260,12 +266,14 @@ class EstimatedAttributions(Explaining):
         explainer = explainer_of(self.explainer)
         planned = self.sample.planned(planner)
         measured = selection.in_units_of(planned.head(20), self.reader.tokeniser(planner), options.unit)
-        share = sum(own.n_players for own in measured) / max(sum(len(own.content) for own in measured), 1)
-        targets = 1 if options.gradient == "norm" else planner.corpus.labels["label"].nunique()
+        n_units = sum(tokens.n_players for tokens in measured)
+        units_per_token = n_units / max(sum(len(tokens.content) for tokens in measured), 1)
+        n_gradients = 1 if options.gradient == "norm" else planner.corpus.labels["label"].nunique()
+        n_backward_passes = n_gradients if "gradient" in explainer.options else 0
         return self.reader.cost_of(
             planner,
             readings(planned),
-            lambda tokens: explainer.passes(max(round(tokens * share), 1), options),
-            weight=1 + targets * ("gradient" in explainer.options),
+            lambda n_tokens: explainer.passes(max(round(n_tokens * units_per_token), 1), options),
+            weight=1 + n_backward_passes,
             folds=len(self.place.folds),
         )

@@ -1,4 +1,4 @@
-"""The steps that a study stands for."""
+"""Build the graph of steps that a study needs."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -34,17 +34,19 @@ _PERFORMANCE_DRAWS = 1000
 
 @dataclass(eq=False)
 class _Arm:
+    """One arm on one encoder, with the steps that have been added for it so far."""
+
     site: ArmSite
     fitted: Fitted
     faithfulness: Faithfulness | None = None
     results: dict[str, Step] = field(default_factory=dict)
-    """By the last part of their keys, which for a requirement is the name of their table."""
+    """The steps that give results, by the last part of their key. A requirement looks them up by its table's name."""
 
     def add(self, step: Step) -> None:
         self.results[step.place.key[-1]] = self.site.add(step)
 
     @property
-    def read(self) -> ArmResults:
+    def inputs(self) -> ArmResults:
         return ArmResults(self.fitted.predictions, self.fitted.selection, self.faithfulness)
 
     @property
@@ -53,30 +55,35 @@ class _Arm:
 
 
 def steps_of(study: Study) -> list[Step]:
-    """Each after all that it needs."""
-    shared, arms = Shared(study), []
+    """All the study's steps, each listed after the steps that it reads."""
+    shared = Shared(study)
+    arms = []
     for name in study.arms:
         for encoder in study.encoders_of(name):
             site = ArmSite(shared, encoder, name)
-            arms.append(arm := _Arm(site, wire(site)))
-            _measure(arm)
+            arm = _Arm(site, wire(site))
+            arms.append(arm)
+            _add_measures(arm)
     references = [arm for arm in arms if arm.site.name == study.reference_arm]
     for arm in arms:
         if study.arms[arm.site.name].reads_texts:
-            _explain(arm, _sample(shared, references[0].fitted))
+            _add_explanations(arm, _add_sample(shared, references[0].fitted))
     for arm in arms:
         if arm not in references:
             same_encoder = [other for other in references if other.site.encoder_name == arm.site.encoder_name]
-            _compare(arm, (same_encoder or references)[0], "comparisons")
-        if (first := next(other for other in arms if other.site.name == arm.site.name)) is not arm:
-            _compare(arm, first, "encoder_comparisons")
-    required = {str(number): _requirement(shared, arms, number, rule) for number, rule in enumerate(study.require, 1)}
-    concluding = (Disparities, Comparisons, RandomComparisons, Slices, FairSelection)
-    results = [step for arm in arms for step in arm.results.values() if isinstance(step, concluding)]
+            _add_comparisons(arm, (same_encoder or references)[0], "comparisons")
+        on_first_encoder = next(other for other in arms if other.site.name == arm.site.name)
+        if on_first_encoder is not arm:
+            _add_comparisons(arm, on_first_encoder, "encoder_comparisons")
+    requirements = {
+        str(number): _add_requirement(shared, arms, number, rule) for number, rule in enumerate(study.require, 1)
+    }
+    sources_of_findings = (Disparities, Comparisons, RandomComparisons, Slices, FairSelection)
+    results = [step for arm in arms for step in arm.results.values() if isinstance(step, sources_of_findings)]
     findings = Findings(
         place=shared.place("findings"),
         results={_role(step): Need(step, if_built=True) for step in results},
-        requirements={number: Need(step, if_built=True) for number, step in required.items()},
+        requirements={number: Need(step, if_built=True) for number, step in requirements.items()},
         models=[arm.model for arm in arms],
         splits=study.result_splits,
     )
@@ -85,44 +92,47 @@ def steps_of(study: Study) -> list[Step]:
 
 
 def _role(step: Step) -> str:
+    """The name under which a reader lists this step among its inputs: the step's key without the study."""
     return "/".join(step.place.key[1:])
 
 
-def _measure(arm: _Arm) -> None:
+def _add_measures(arm: _Arm) -> None:
     site, study, shared = arm.site, arm.site.study, arm.site.shared
     model, predictions, selection = arm.fitted.model, arm.fitted.predictions, arm.fitted.selection
     if selection:
         arm.add(selection)
-    fairness, results = study.fairness, shared.read(study.result_splits, "clusters")
-    draws, scored = min(fairness.draws, _PERFORMANCE_DRAWS), shared.read(site.scored, "clusters")
-    measured: dict[str, Any] = {"model": model, "predictions": predictions}
-    arm.add(Performance(place=site.beside(model, "performance"), split=scored, draws=draws, **measured))
+    fairness = study.fairness
+    result_splits = shared.read(study.result_splits, "clusters")
+    scored_splits = shared.read(site.scored, "clusters")
+    draws = min(fairness.draws, _PERFORMANCE_DRAWS)
+    model_fields: dict[str, Any] = {"model": model, "predictions": predictions}
+    arm.add(Performance(place=site.beside(model, "performance"), split=scored_splits, draws=draws, **model_fields))
     if any(study.groups_of(split) for split in study.result_splits):
         place = site.beside(model, "fairness")
-        arm.add(Fairness(place=place, groups=shared.groups, split=results, fairness=fairness, **measured))
+        arm.add(Fairness(place=place, groups=shared.groups, split=result_splits, fairness=fairness, **model_fields))
         disparities = Disparities(
             place=site.over_all("disparities"),
-            arm=arm.read,
+            arm=arm.inputs,
             groups=shared.groups,
             split=shared.read(study.result_splits, "labels", "clusters"),
             **fairness.model_dump(exclude={"draws"}),
         )
         arm.add(disparities)
     if study.slices:
-        arm.add(_slices(arm))
+        arm.add(_slices_step(arm))
     if study.counterfactuals and study.arms[site.name].reads_texts:
         swaps = Counterfactuals(
             place=site.beside(model, "counterfactuals", every_strength=False),
             model=Need(model, chosen_by=selection),
             predictions=Need(predictions, chosen_by=selection),
             encoder=site.tokens,
-            split=results,
+            split=result_splits,
             axes=study.counterfactuals,
         )
         arm.add(swaps)
 
 
-def _slices(arm: _Arm) -> Slices:
+def _slices_step(arm: _Arm) -> Slices:
     site, study, encoded = arm.site, arm.site.study, arm.fitted.encoded
     if site.tokens and not encoded:
         encoded = {
@@ -130,7 +140,7 @@ def _slices(arm: _Arm) -> Slices:
         }
     return Slices(
         place=site.over_all("slices"),
-        arm=arm.read,
+        arm=arm.inputs,
         groups=site.shared.groups,
         split=site.shared.read(study.result_splits, "labels", "clusters"),
         encoded=encoded,
@@ -138,15 +148,19 @@ def _slices(arm: _Arm) -> Slices:
     )
 
 
-def _sample(shared: Shared, reference: Fitted) -> Sample:
-    """An outcome is that of one model, the reference's first, so that all arms still see the same documents."""
-    study, where = shared.study, shared.study.explain.where
-    first = Need(reference.predictions, chosen_by=reference.selection, seed=study.seeds[0])
+def _add_sample(shared: Shared, reference: Fitted) -> Sample:
+    """Add the sample of documents to explain.
+
+    `where.outcome` refers to the reference arm's first seed, so that all arms are explained on the same documents.
+    """
+    study = shared.study
+    where = study.explain.where
+    first_seed_predictions = Need(reference.predictions, chosen_by=reference.selection, seed=study.seeds[0])
     sample = Sample(
         place=shared.place("sample"),
         split=shared.read(where.split or study.result_splits, "clusters"),
         groups=shared.groups if where.axis or where.group else None,
-        predictions=first if where.outcome else None,
+        predictions=first_seed_predictions if where.outcome else None,
         documents=study.explain.documents,
         where=where,
         unit=study.explain.unit,
@@ -154,69 +168,81 @@ def _sample(shared: Shared, reference: Fitted) -> Sample:
     return shared.add(sample)
 
 
-def _explain(arm: _Arm, sample: Sample) -> None:
-    site, fitted, study, shared = arm.site, arm.fitted, arm.site.study, arm.site.shared
-    explain, every_strength, encoder = study.explain, study.explain.models == "all", site.tokens
+def _add_explanations(arm: _Arm, sample: Sample) -> None:
+    """Add the arm's explainers, and the steps that judge their explanations."""
+    site, fitted = arm.site, arm.fitted
+    study, shared = site.study, site.shared
+    explain = study.explain
+    encoder = site.tokens
+    every_strength = explain.models == "all"
     model = Need(fitted.model, chosen_by=None if every_strength else fitted.selection)
     place = partial(site.beside, fitted.model, every_strength=every_strength)
-    explained: dict[str, Explaining] = {}
-    for name in dict.fromkeys([*fitted.own_explainers, *explain.files]):
-        own: dict[str, Any] = {
-            "model": model,
-            "encoder": encoder,
-            "explainer": name,
-            "options": explain.options_of(name),
-        }
-        if not explainer_of(name).comes_with_head:
-            own |= {"code": explain.files[name], "explainer_version": explainer_of(name).version}
-            training = shared.read(["train"] if own["options"].get("background") else [])
-            explained[name] = site.add(
-                EstimatedAttributions(place=place(slug(name)), split=training, sample=sample, **own)
+    explainers: dict[str, Explaining] = {}
+    for name in dict.fromkeys([*fitted.head_explainers, *explain.files]):
+        options = explain.options_of(name)
+        explainer_fields: dict[str, Any] = {"model": model, "encoder": encoder, "explainer": name, "options": options}
+        if explainer_of(name).comes_with_head:
+            kind, key = (Attributions, "attributions") if name == "exact" else (SurrogateAttributions, name)
+            splits = shared.read(study.result_splits)
+            applies = name in fitted.head_explainers
+            step = site.add(
+                kind(place=place(key), split=splits, features=fitted.states, applies=applies, **explainer_fields)
             )
-            continue
-        kind, key = (Attributions, "attributions") if name == "exact" else (SurrogateAttributions, name)
-        splits, applies = shared.read(study.result_splits), name in fitted.own_explainers
-        step = site.add(kind(place=place(key), split=splits, features=fitted.states, applies=applies, **own))
-        explained |= {name: step} if applies else {}
-    if not explained:
+            if applies:
+                explainers[name] = step
+        else:
+            estimated = EstimatedAttributions(
+                place=place(slug(name)),
+                split=shared.read(["train"] if options.get("background") else []),
+                sample=sample,
+                code=explain.files[name],
+                explainer_version=explainer_of(name).version,
+                **explainer_fields,
+            )
+            explainers[name] = site.add(estimated)
+    if not explainers:
         return
-    own = {"model": model, "encoder": encoder, "sample": sample, "top_fractions": sorted(explain.top_fractions)}
-    bounds = (
-        site.add(AopcBounds(place=place("aopc_bounds"), beam=explain.beam, **own)) if explain.normalised_aopc else None
-    )
+    removal_fields: dict[str, Any] = {
+        "model": model,
+        "encoder": encoder,
+        "sample": sample,
+        "top_fractions": sorted(explain.top_fractions),
+    }
+    bounds = None
+    if explain.normalised_aopc:
+        bounds = site.add(AopcBounds(place=place("aopc_bounds"), beam=explain.beam, **removal_fields))
     arm.faithfulness = Faithfulness(
-        place=place("faithfulness"), explainer=explained, groups=shared.groups, bounds=bounds, **own
+        place=place("faithfulness"), explainer=explainers, groups=shared.groups, bounds=bounds, **removal_fields
     )
     arm.add(arm.faithfulness)
     if study.corpus.has_rationales:
-        top = study.corpus.rationales.top_words if study.corpus.rationales else TOP_WORDS
-        arm.add(
-            Plausibility(
-                place=place("plausibility"),
-                explainer=explained,
-                split=shared.read(["test"], "rationales"),
-                top_words=top,
-            )
+        plausibility = Plausibility(
+            place=place("plausibility"),
+            explainer=explainers,
+            split=shared.read(["test"], "rationales"),
+            top_words=study.corpus.rationales.top_words if study.corpus.rationales else TOP_WORDS,
         )
+        arm.add(plausibility)
     if explain.retrain and isinstance(fitted.model, FrozenHead):
-        for name, source in explained.items():
+        for name, explainer in explainers.items():
+            if name == "random":  # each retraining step already compares with random deletion
+                continue
             retraining = Retraining(
                 place=place(f"retraining_{slug(name)}"),
                 model=Need(fitted.model, chosen_by=model.chosen_by),
                 encoder=site.encoder,
                 split=shared.read(["train", "test"], "labels", "clusters"),
-                code=source.code,
+                code=explainer.code,
                 explainer=name,
-                options=source.options,
-                explainer_version=source.explainer_version,
+                options=explainer.options,
+                explainer_version=explainer.explainer_version,
                 unit=explain.unit,
                 retrain=explain.retrain,
             )
-            if name != "random":
-                site.add(retraining)
+            site.add(retraining)
     against_random = RandomComparisons(
         place=site.over_all("random_comparisons"),
-        arm=arm.read,
+        arm=arm.inputs,
         groups=shared.groups,
         split=shared.read(study.result_splits, "clusters"),
         min_group=study.fairness.min_group,
@@ -226,12 +252,12 @@ def _explain(arm: _Arm, sample: Sample) -> None:
     arm.add(against_random)
 
 
-def _compare(arm: _Arm, reference: _Arm, name: str) -> None:
+def _add_comparisons(arm: _Arm, reference: _Arm, name: str) -> None:
     study, shared = arm.site.study, arm.site.shared
     comparisons = Comparisons(
         place=arm.site.over_all(name),
-        arm=arm.read,
-        reference=reference.read,
+        arm=arm.inputs,
+        reference=reference.inputs,
         groups=shared.groups,
         split=shared.read(study.result_splits, "labels", "clusters"),
         fairness=study.fairness,
@@ -240,7 +266,7 @@ def _compare(arm: _Arm, reference: _Arm, name: str) -> None:
     arm.add(comparisons)
 
 
-def _requirement(shared: Shared, arms: list[_Arm], number: int, section: RequirementSection) -> RequirementCheck:
+def _add_requirement(shared: Shared, arms: list[_Arm], number: int, section: RequirementSection) -> RequirementCheck:
     study, requirement = shared.study, section.requirement
     covered = [arm for arm in arms if requirement.covers(arm.model, study.reference_arm)]
     # With folds, gaps come from the step that joins them into one test set.

@@ -41,8 +41,8 @@ class Entities(RunsModel):
         from haspi_assets.encoding.entities import names_entity
 
         documents = self.split.documents(build)
-        texts, folder = documents["text"].tolist(), self.encoder.folder(build.planner)
-        found = names_entity(texts, folder, self.classes, self.keywords, build.runtime, build.progress)
+        texts, model_folder = documents["text"].tolist(), self.encoder.folder(build.planner)
+        found = names_entity(texts, model_folder, self.classes, self.keywords, build.runtime, build.progress)
         return Result(
             tables={"members": documents.loc[found, ["doc_id"]]},
             headline={"documents": len(documents), "with an entity": found.sum()},
@@ -58,10 +58,10 @@ class FileAxes:
     splits: list[str]
     keywords: Mapping[str, Mapping[str, list[str]]]
     entities: Mapping[str, str]
-    """For each axis, the role of the step that finds them."""
+    """For each axis of named entities, the name under which `Groups.needs` has the step that finds them."""
     intersect: Mapping[str, list[str]]
     axes: list[str]
-    """All that should have groups in this file."""
+    """Every axis that should have groups in this file."""
     against: Mapping[str, str] | None = None
 
 
@@ -89,25 +89,29 @@ class Groups(Step):
         return planner.facets("keywords") if any(file.keywords for file in self.files) else {}
 
     def build(self, build: Build) -> Result:
-        found, sizes = [build.read(self.corpus).table("tags")], []
+        membership_tables = [build.read(self.corpus).table("tags")]
+        count_tables = []
         for file in self.files:
             documents = Splits({name: self.split[name] for name in file.splits}).documents(build)
-            found += [keyword_memberships(documents, axis, lists) for axis, lists in file.keywords.items()]
-            declared = [(axis, name) for axis, lists in file.keywords.items() for name in lists]
+            membership_tables += [
+                keyword_memberships(documents, axis, word_lists) for axis, word_lists in file.keywords.items()
+            ]
+            declared = [(axis, name) for axis, word_lists in file.keywords.items() for name in word_lists]
             for axis, role in file.entities.items():
                 members = build.read(self.needs[role]).table("members")["doc_id"]
-                found.append(membership_table((own, axis, axis) for own in members[members.isin(documents["doc_id"])]))
+                members = members[members.isin(documents["doc_id"])]
+                membership_tables.append(membership_table((doc_id, axis, axis) for doc_id in members))
                 declared.append((axis, axis))
-            for axis, parts in file.intersect.items():
-                members = pd.concat(found)
-                found.append(intersections(members[members["doc_id"].isin(documents["doc_id"])], axis, parts))
-            sizes.append(group_counts(documents, pd.concat(found), declared))
-        members, counts = pd.concat(found), pd.concat(sizes)
-        for axis, name in (pair for file in self.files for pair in (file.against or {}).items()):
-            known = counts.loc[counts["axis"] == axis, "group_name"].unique()
-            if name != BEST and name.casefold() not in map(str.casefold, known):
-                raise InputError(f"groups.{axis}.against: there is no group {name!r}. {suggestion(name, known)}")
-        memberships, unknown = members.dropna(subset="group_name"), members[members["group_name"].isna()]
+            for axis, crossed_axes in file.intersect.items():
+                members = pd.concat(membership_tables)
+                membership_tables.append(
+                    intersections(members[members["doc_id"].isin(documents["doc_id"])], axis, crossed_axes)
+                )
+            count_tables.append(group_counts(documents, pd.concat(membership_tables), declared))
+        members, counts = pd.concat(membership_tables), pd.concat(count_tables)
+        self._refuse_unknown_reference_groups(counts)
+        memberships = members.dropna(subset="group_name")
+        unknown = members[members["group_name"].isna()]
         audited = counts[counts["split"].isin(self.result_splits)].sort_values("n_group", ascending=False)
         names = [
             f"{split} · {axis}: {name}" for split, axis, name in audited[["split", "axis", "group_name"]].to_numpy()
@@ -120,16 +124,26 @@ class Groups(Step):
             checks=[data_checks.check_group_counts(audited, self.expected, self.min_group)],
         )
 
+    def _refuse_unknown_reference_groups(self, counts: pd.DataFrame) -> None:
+        for file in self.files:
+            for axis, name in (file.against or {}).items():
+                known = counts.loc[counts["axis"] == axis, "group_name"].unique()
+                if name != BEST and name.casefold() not in map(str.casefold, known):
+                    raise InputError(f"groups.{axis}.against: there is no group {name!r}. {suggestion(name, known)}")
+
     def against_in(self, split: str) -> Mapping[str, str]:
+        """By axis, the reference group that the split's other groups are compared with, where one is set."""
         return next((file.against or {} for file in self.files if split in file.splits), {})
 
     def memberships(self, build: Build) -> pd.DataFrame:
         return build.read(self).table("memberships")
 
     def names_in(self, build: Build, split: str) -> list[tuple[str, str]]:
+        """The (axis, group) pairs of a split."""
         return groups_in(build.read(self).table("group_counts"), split)
 
     def population(self, build: Build, name: str, split: Labelled, reliability: Reliability) -> Population:
-        artefact, names = build.read(self), self.names_in(build, name)
+        artefact = build.read(self)
+        groups = self.names_in(build, name)
         unknown = artefact.table("unknown_groups") if artefact.has("unknown_groups") else None
-        return Population.of(split.documents, split.truth, self.memberships(build), names, reliability, unknown)
+        return Population.of(split.documents, split.truth, self.memberships(build), groups, reliability, unknown)

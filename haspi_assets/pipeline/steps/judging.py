@@ -32,12 +32,15 @@ _NO_PROBABILITY = "no label has a probability: each has one class in train or va
 
 
 def _explanations(build: Build, steps: Mapping[str, Explaining]) -> dict[str, pd.DataFrame]:
-    """By explainer, without those that were skipped."""
+    """Each explainer's table of explanations. Explainers that were skipped are left out."""
     artefacts = {name: build.read(step) for name, step in steps.items()}
-    return {name: found.table("explanations") for name, found in artefacts.items() if found.has("explanations")}
+    return {
+        name: artefact.table("explanations") for name, artefact in artefacts.items() if artefact.has("explanations")
+    }
 
 
 def _importance(explanations: pd.DataFrame, tokens: Mapping[str, Tokens], unit: str) -> dict[str, np.ndarray]:
+    """By document id, the importance of each token, or of each larger unit."""
     if unit == "token":
         return dict(explanations.dropna(subset="importance")[["doc_id", "importance"]].to_numpy())
     sampled = explanations[explanations["doc_id"].isin(list(tokens))].groupby("doc_id")
@@ -45,30 +48,32 @@ def _importance(explanations: pd.DataFrame, tokens: Mapping[str, Tokens], unit: 
 
 
 class Removing(RunsModel):
-    """Removes the top tokens of the sampled documents."""
+    """A step that removes tokens from the sampled documents, and measures how the model's probability moves."""
 
     model: Need[Model] = reads()
     encoder: EncoderSource | None = reads()
     sample: Sample = reads()
     top_fractions: list[float]
 
-    def _passes(self, tokens: int) -> int:
+    def _passes(self, n_tokens: int) -> int:
+        """The forward passes that a document with this many tokens needs."""
         raise NotImplementedError
 
     def cost(self, planner: Planner) -> Cost:
         texts = readings(self.sample.planned(planner))
         return self.model.step.reader(self.encoder).cost_of(planner, texts, self._passes, folds=len(self.place.folds))
 
-    def _sampled(self, build: Build) -> tuple["Engine", dict[str, Tokens]]:
-        """The model's engine and the sample's tokens; no tokens where the model gives no probability to move."""
+    def _engine_and_tokens(self, build: Build) -> tuple["Engine", dict[str, Tokens]]:
+        """The model's engine, and the sample's tokens by id. No tokens if the model gives no probabilities."""
         from haspi_assets.explain.engine import Engine
 
-        classifier, documents = open_model(build, self.model, self.encoder), self.sample.load(build)
-        tokens = dict(
-            zip(documents["doc_id"], in_units_of(documents, classifier.tokeniser, self.sample.unit), strict=True)
-        )
-        engine, total = Engine(classifier), sum(self._passes(own.n_players) for own in tokens.values())
-        engine.advance = WorkCounter(build.progress, total, "forward passes").advance
+        classifier = open_model(build, self.model, self.encoder)
+        documents = self.sample.load(build)
+        tokenised = in_units_of(documents, classifier.tokeniser, self.sample.unit)
+        tokens = dict(zip(documents["doc_id"], tokenised, strict=True))
+        total_passes = sum(self._passes(document.n_players) for document in tokens.values())
+        engine = Engine(classifier)
+        engine.advance = WorkCounter(build.progress, total_passes, "forward passes").advance
         return engine, tokens if classifier.card.calibrated else {}
 
 
@@ -77,13 +82,13 @@ class AopcBounds(Removing):
 
     beam: int
 
-    def _passes(self, tokens: int) -> int:
-        return bound_passes(tokens, self.top_fractions, self.beam)
+    def _passes(self, n_tokens: int) -> int:
+        return bound_passes(n_tokens, self.top_fractions, self.beam)
 
     def build(self, build: Build) -> Result:
         from haspi_assets.explain.bounds import aopc_bounds
 
-        engine, tokens = self._sampled(build)
+        engine, tokens = self._engine_and_tokens(build)
         table = aopc_bounds(engine, tokens, self.top_fractions, self.beam)
         means = table.groupby(["removal", "metric"], as_index=False)[["lowest", "highest"]].mean()
         ranges = (means["highest"] - means["lowest"]).set_axis(means["removal"] + " · " + means["metric"])
@@ -103,14 +108,15 @@ class Faithfulness(Removing):
     groups: Groups = reads()
     bounds: AopcBounds | None = reads()
 
-    def _passes(self, tokens: int) -> int:
+    def _passes(self, n_tokens: int) -> int:
         return removal_passes(len({"random", *self.explainer}), self.top_fractions)
 
     def build(self, build: Build) -> Result:
         from haspi_assets.explain.random import random_importance
         from haspi_assets.explain.removal import removal_effects
 
-        (engine, tokens), documents = self._sampled(build), self.sample.load(build)
+        engine, tokens = self._engine_and_tokens(build)
+        documents = self.sample.load(build)
         importance = {
             name: _importance(table, tokens, self.sample.unit)
             for name, table in _explanations(build, self.explainer).items()
@@ -131,8 +137,8 @@ class Faithfulness(Removing):
                 for split, rows in by_document.groupby("split", sort=False)
             }
         )
-        first = table[table["axis"].isna() & (table["split"] == table["split"].iloc[0])]
-        areas = first[first["metric"].str.startswith("aopc")].sort_values(["removal", "metric", "explainer"])
+        overall = table[table["axis"].isna() & (table["split"] == table["split"].iloc[0])]
+        areas = overall[overall["metric"].str.startswith("aopc")].sort_values(["removal", "metric", "explainer"])
         deleted = areas[areas["removal"] == "delete"].to_dict("records")
         return Result(
             tables={"faithfulness": table, "document_faithfulness": by_document},
@@ -154,13 +160,12 @@ class Plausibility(Step):
     top_words: int | None
 
     def build(self, build: Build) -> Result:
-        rationales, explained = build.read(self.split["test"]).table("rationales"), _explanations(build, self.explainer)
-        if not (
-            tables := [
-                plausibility(own, rationales, top_words=self.top_words).assign(explainer=name)
-                for name, own in explained.items()
-            ]
-        ):
+        rationales = build.read(self.split["test"]).table("rationales")
+        tables = [
+            plausibility(explanations, rationales, top_words=self.top_words).assign(explainer=name)
+            for name, explanations in _explanations(build, self.explainer).items()
+        ]
+        if not tables:
             return Result(headline={"not measured": "no explainer applies to this arm"})
         table = pd.concat(tables, ignore_index=True).assign(split="test")
         token_f1 = table[table["metric"] == "token_f1"].sort_values("rationale_rule", kind="stable")

@@ -28,6 +28,8 @@ _EXAMPLES = 20
 
 
 class Measuring(Step):
+    """A step that measures one model's predictions."""
+
     model: Model = reads()
     predictions: Predictions = reads()
     split: Splits = reads()
@@ -49,11 +51,16 @@ class Performance(Measuring):
     draws: int
 
     def build(self, build: Build) -> Result:
-        splits, parts = self.split.load(build), []
+        splits = self.split.load(build)
+        parts = []
         for name, rows in self.predicted(build).items():
             population = Population(splits[name].documents, splits[name].truth, {})
-            models, exclusive = [population.outputs(rows)], self.predictions.exclusive
-            arm = ArmOnSplit(population=population, models=models, exclusive=exclusive, draws=self.draws)
+            arm = ArmOnSplit(
+                population=population,
+                models=[population.outputs(rows)],
+                exclusive=self.predictions.exclusive,
+                draws=self.draws,
+            )
             parts.append(labelled_with(measure(arm, "breakdowns", "performance"), split=name))
         tables = joined(parts)
         table = tables["performance"]
@@ -80,7 +87,8 @@ class Fairness(Measuring):
         return {"gaps": gaps_version()}
 
     def build(self, build: Build) -> Result:
-        predictions, parts = self.predicted(build), []
+        predictions = self.predicted(build)
+        parts = []
         for name, split in self.split.load(build).items():
             population = self.groups.population(build, name, split, self.fairness.reliability)
             arm = ArmOnSplit(
@@ -93,13 +101,13 @@ class Fairness(Measuring):
         tables = joined(parts)
         table = tables["fairness"]
         summaries = table[table["label"].isna()].to_dict("records")
-        dpd = table[table["metric"] == "dpd"].sort_values(["reliable", "value"], ascending=False)
-        shown = ["split", "label", "axis", "group_name", "metric", "value", "ci_low", "ci_high", "n_group", "reason"]
+        parity_gaps = table[table["metric"] == "dpd"].sort_values(["reliable", "value"], ascending=False)
+        columns = ["split", "label", "axis", "group_name", "metric", "value", "ci_low", "ci_high", "n_group", "reason"]
         return Result(
             tables=tables,
             headline={"worst group": worst_group(table)}
             | {f"{row['split']} {row['axis']} {row['metric']}": row["value"] for row in summaries},
-            preview=dpd[shown],
+            preview=parity_gaps[columns],
             figure=figures.parity_gaps(table),
         )
 
@@ -126,15 +134,15 @@ class Counterfactuals(RunsModel):
         classifier = open_model(build, self.model, self.encoder)
         swapped = swapped_documents(self.split.documents(build), self.axes)
         scores = classifier.score(classifier.tokeniser(readings(swapped, "swapped_text")), build.progress)
-        labels = enumerate(classifier.card.labels)
         rows = pd.concat(
-            swapped.assign(label=label, row=range(len(swapped)), swapped_score=scores[:, at]) for at, label in labels
+            swapped.assign(label=label, row=range(len(swapped)), swapped_score=scores[:, column])
+            for column, label in enumerate(classifier.card.labels)
         )
-        known = build.read(self.predictions).table("predictions").dropna(subset="predicted")
-        rows = rows.merge(known[["doc_id", "label", "score", "predicted", "threshold"]])
-        if self.predictions.step.exclusive:  # what a class needs depends on the swapped text's other scores
-            cuts = Card.load(build.read(self.predictions).folder).thresholds(scores)
-            rows["threshold"] = [cuts[label][at] for label, at in zip(rows["label"], rows["row"], strict=True)]
+        originals = build.read(self.predictions).table("predictions").dropna(subset="predicted")
+        rows = rows.merge(originals[["doc_id", "label", "score", "predicted", "threshold"]])
+        if self.predictions.step.exclusive:  # a class's threshold depends on the swapped text's other scores
+            thresholds = Card.load(build.read(self.predictions).folder).thresholds(scores)
+            rows["threshold"] = [thresholds[label][row] for label, row in zip(rows["label"], rows["row"], strict=True)]
         rows["flipped"] = (rows["swapped_score"] >= rows["threshold"]) != rows["predicted"].astype(bool)
         table = counterfactuals.swap_table(rows, [(split, axis) for split in self.split for axis in self.axes])
         ranked = rows.assign(size=np.abs(rows["swapped_score"] - rows["score"]))

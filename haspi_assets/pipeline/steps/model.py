@@ -28,13 +28,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Intervening:
+    """The settings of an arm's fairness intervention."""
+
     intervention: str
     axis: str
     amount: float
     parity: str
     min_group: int
     terms: list[str] | None = None
-    """What an intervention on texts swaps. It needs no axis."""
+    """The terms that an intervention on texts swaps. Such an intervention needs no axis."""
 
     def apply(self, *arguments: Any) -> Any:
         return INTERVENTIONS[self.intervention].apply(*arguments)
@@ -63,7 +65,7 @@ class Intervened(Step):
     groups: Groups | None = reads()
     intervening: Intervening | None = merged()
     over_amounts: bool = hint(default=False)
-    """Whether its strengths are the intervention's amounts, rather than λ."""
+    """Whether the step's strengths are amounts of the intervention, rather than values of λ."""
 
     def at(self, strength: float | None) -> Self:
         if not self.over_amounts or strength is None:
@@ -77,37 +79,39 @@ class Intervened(Step):
         return {"the intervention's code": version} if version else {}
 
     def plain(self) -> Self:
+        """This step without its intervention."""
         return replace(self, over_amounts=False, intervening=None, groups=None)
 
     def intervention(self, access: Access) -> Intervening | None:
-        acts = self.intervening and INTERVENTIONS[self.intervening.intervention].access is access
-        return self.intervening if acts else None
+        """The step's intervention, if it acts through `access`."""
+        matches = self.intervening and INTERVENTIONS[self.intervening.intervention].access is access
+        return self.intervening if matches else None
 
     def members(self, build: Build, splits: dict[str, Labelled], split: str, *, chosen_on: str) -> pd.DataFrame:
         """Documents × the intervention's groups: those of its axis that are large enough in the split `chosen_on`."""
         assert self.groups and self.intervening
-        axis, least = self.intervening.axis, self.intervening.min_group
+        axis, min_group = self.intervening.axis, self.intervening.min_group
         rows = self.groups.memberships(build).loc[lambda rows: rows["axis"] == axis]
-        inside = pd.crosstab(rows["doc_id"], rows["group_name"]).astype(bool)
-        sizes = inside.reindex(splits[chosen_on].documents["doc_id"], fill_value=False).sum()
-        if not (sizes >= least).any():
+        is_member = pd.crosstab(rows["doc_id"], rows["group_name"]).astype(bool)
+        sizes = is_member.reindex(splits[chosen_on].documents["doc_id"], fill_value=False).sum()
+        if not (sizes >= min_group).any():
             raise InputError(
-                f"arms.{self.place.arm}: no group of the axis {axis} has {least} documents in {chosen_on}. "
+                f"arms.{self.place.arm}: no group of the axis {axis} has {min_group} documents in {chosen_on}. "
                 "Lower `fairness.min_group`."
             )
-        return inside.loc[:, sizes >= least].reindex(splits[split].documents["doc_id"], fill_value=False)
+        return is_member.loc[:, sizes >= min_group].reindex(splits[split].documents["doc_id"], fill_value=False)
 
 
 class Model(Intervened):
-    """Its artefact has a Card."""
+    """A step that fits or describes a model. Its artefact has a Card."""
 
     is_model = True
     tables: ClassVar[Sequence[Table]] = tables_named("thresholds")
 
     def published(self, planner: Planner) -> Sequence[Table]:
-        """Where its predictions set other thresholds, they publish those."""
-        is_replaced = planner.study.corpus.exclusive or planner.study.arms[str(self.place.arm)].operating_point
-        return [table for table in self.tables if not (is_replaced and table.name == "thresholds")]
+        """The step's tables, without `thresholds` where the predictions step sets and publishes other thresholds."""
+        thresholds_replaced = planner.study.corpus.exclusive or planner.study.arms[str(self.place.arm)].operating_point
+        return [table for table in self.tables if not (thresholds_replaced and table.name == "thresholds")]
 
     def open(self, build: Build, folder: Path, encoder: EncoderSource | None) -> "Classifier":
         from haspi_assets.models.opening import open_classifier
@@ -116,6 +120,7 @@ class Model(Intervened):
         return open_classifier(folder, encoder.folder(build.planner), build.runtime, encoder.tokeniser(build.planner))
 
     def reader(self, encoder: EncoderSource | None) -> Reader:
+        """What tokenises this model's texts and estimates their cost."""
         assert encoder
         return encoder
 
@@ -130,18 +135,25 @@ class Model(Intervened):
         }
 
     def training_set(self, build: Build, splits: dict[str, Labelled]) -> TrainingSet:
+        """The training split after the arm's intervention has acted on it."""
         train = TrainingSet.of(splits["train"])
-        if not (own := self.intervening):
+        if not (intervening := self.intervening):
             return train
         if self.intervention(Access.TEXTS):
-            if (copies := own.apply(train.documents, own.terms)).empty:
-                raise InputError(f"arms.{self.place.arm}: no training text holds one of the terms to swap.")
-            return train.with_copies(copies, own.amount)
+            if (copies := intervening.apply(train.documents, intervening.terms)).empty:
+                raise InputError(
+                    f"arms.{self.place.arm}: no training text holds one of the terms to swap. "
+                    "Give `terms` that occur in the training split."
+                )
+            return train.with_copies(copies, intervening.amount)
         members = self.members(build, splits, "train", chosen_on="train").to_numpy()
-        return train.under(INTERVENTIONS[own.intervention], members, own.amount)
+        return train.under(INTERVENTIONS[intervening.intervention], members, intervening.amount)
 
     def labels(self, splits: dict[str, Labelled], named: list[str]) -> list[str]:
-        """The corpus's. Those from `classes` were not known when the study file was checked."""
+        """The corpus's labels. Raises an InputError if one of the `named` labels is not among them.
+
+        Labels from `classes` are not known yet when the study file is checked.
+        """
         labels = list(splits["test"].truth)
         if unknown := next((label for label in named if label not in labels), None):
             raise InputError(

@@ -38,6 +38,7 @@ ADDITIVITY = Check(
 
 
 def check_fold(decisions: Sequence[Decision], errors: np.ndarray, fitted: np.ndarray) -> CheckResult:
+    """Check that folding the head into one linear map kept its scores. `errors` and `fitted` are by label."""
     labels = np.array([f"label {decision.label}" for decision in decisions])
     return FOLD_ERROR.run(labels[fitted], errors[fitted])
 
@@ -50,24 +51,32 @@ def check_thresholds(predictions: pd.DataFrame) -> CheckResult:
 
 
 def check_reached(card: Card) -> CheckResult:
-    if missed := [f"{own.label}: {own.reason}." for own in card.decisions if own.fitted and own.threshold is None]:
+    """Check that each fitted label reached the operating point on validation."""
+    if missed := [
+        f"{decision.label}: {decision.reason}."
+        for decision in card.decisions
+        if decision.fitted and decision.threshold is None
+    ]:
         return OPERATING_POINT.result(False, " ".join(missed))
     return OPERATING_POINT.result(True, "reached on validation.")
 
 
 def check_additivity(explanations: pd.DataFrame) -> CheckResult:
     subjects = (f"document {doc_id}, label {label}" for doc_id, label in explanations[["doc_id", "label"]].to_numpy())
-    sizes = [max(np.abs(values).sum(), 1) for values in explanations["word_values"]]  # what rounding grows with
+    sizes = [max(np.abs(values).sum(), 1) for values in explanations["word_values"]]  # rounding grows with it
     return ADDITIVITY.run(subjects, explanations["residual"].abs() / sizes)
 
 
 def check_activity(pairs: pd.DataFrame, active_share: float) -> CheckResult:
-    """`active_share` is the share of training documents with any active pair."""
+    """Check that the pair loss applied often enough, and that no single pair dominated it.
+
+    `active_share` is the share of training documents with any active pair.
+    """
     shares = {"share of documents with an active pair": active_share}
     if len(pairs) > 1 and active_share > 0:
-        high, low, busiest = pairs.nlargest(1, "active_share")[["high", "low", "active_share"]].iloc[0]
+        high, low, busiest_share = pairs.nlargest(1, "active_share")[["high", "low", "active_share"]].iloc[0]
         shares[f"share of the loss's terms left to pairs other than {high}/{low}"] = (
-            1 - busiest / pairs["active_share"].sum()
+            1 - busiest_share / pairs["active_share"].sum()
         )
     return REGULARISER_ACTIVITY.run(
         shares, shares.values(), " With `match: standalone` every pair counts at every step."

@@ -27,11 +27,12 @@ from haspi_assets.pipeline.steps.model import Intervened, Model, open_model, thr
 from haspi_assets.report.figures import basic as figures
 from haspi_assets.study_file.arms.base import OperatingPoint
 
-_GIVEN = ("scores", "pretrained", TEXTS)
+_EXTERNAL_HEADS = ("scores", "pretrained", TEXTS)
+"""The heads of models that were fitted elsewhere."""
 
 
 class Predictions(Intervened):
-    """Each kind of arm has its own way to get the scores."""
+    """A model's scores and verdicts. Each kind of arm has a subclass that gets the scores."""
 
     tables = tables_named("thresholds", "predictions", "group_thresholds")
     model: Model = reads()
@@ -40,72 +41,101 @@ class Predictions(Intervened):
 
     @property
     def checks(self) -> Sequence[Check]:
-        return [model_checks.THRESHOLDS, *[model_checks.OPERATING_POINT] * bool(self.operating_point)]
+        if self.operating_point:
+            return [model_checks.THRESHOLDS, model_checks.OPERATING_POINT]
+        return [model_checks.THRESHOLDS]
 
     def scores(self, build: Build, splits: dict[str, Labelled]) -> dict[str, np.ndarray]:
         """Documents × labels, for each split that can be scored."""
         raise NotImplementedError
 
     def build(self, build: Build) -> Result:
-        splits, card, tables, frames = self.split.load(build), Card.load(build.read(self.model).folder), {}, {}
+        splits = self.split.load(build)
+        card = Card.load(build.read(self.model).folder)
         scores = self.scores(build, splits)
+        tables = {}
         if self.operating_point or self.exclusive:
-            (card := self._decided(card, splits, scores)).save(build.folder)
+            card = self._with_deployed_thresholds(card, splits, scores)
+            card.save(build.folder)
             tables["thresholds"] = threshold_table(card)
-        cuts = self._thresholds_by_group(build, splits, card, scores)
+        group_thresholds = self._thresholds_by_group(build, splits, card, scores)
+        predictions = {}
         for name in scores:
-            members = None if cuts.empty else self.members(build, splits, name, chosen_on="validation")
-            own = {label: document_thresholds(np.asarray(members), cuts[label]) for label in cuts}
-            own = card.thresholds(scores[name]) | own
+            members = None if group_thresholds.empty else self.members(build, splits, name, chosen_on="validation")
+            by_document = {
+                label: document_thresholds(np.asarray(members), group_thresholds[label]) for label in group_thresholds
+            }
+            thresholds = card.thresholds(scores[name]) | by_document
             ids, truth = splits[name].documents["doc_id"], splits[name].truth
-            frames[name] = prediction_rows(ids, truth, scores[name], card.decisions, own)
-        if self.intervening and not cuts.empty:
-            rows = cuts.reset_index().melt("group_name", var_name="label", value_name="threshold")
+            predictions[name] = prediction_rows(ids, truth, scores[name], card.decisions, thresholds)
+        if self.intervening and not group_thresholds.empty:
+            rows = group_thresholds.reset_index().melt("group_name", var_name="label", value_name="threshold")
             tables["group_thresholds"] = rows.assign(axis=self.intervening.axis)
-        table, test = by_split(frames), frames["test"]
+        table = by_split(predictions)
+        test = predictions["test"]
+        checks = [model_checks.check_thresholds(table)]
+        if self.operating_point:
+            checks.append(model_checks.check_reached(card))
         return Result(
             tables=tables | {"predictions": table},
             headline={"predictions": len(table), "predicted positive in test": test["predicted"].mean()},
             preview=test.head(100).merge(splits["test"].documents[["doc_id", "text"]]).drop(columns="reason"),
             figure=figures.score_histograms(test, card, "test"),
-            checks=[
-                model_checks.check_thresholds(table),
-                *[model_checks.check_reached(card)] * bool(self.operating_point),
-            ],
+            checks=checks,
         )
 
-    def _decided(self, card: Card, splits: dict[str, Labelled], scores: dict[str, np.ndarray]) -> Card:
-        """With the thresholds that are deployed. They are set here, so that changing them trains nothing again."""
+    def _with_deployed_thresholds(self, card: Card, splits: dict[str, Labelled], scores: dict[str, np.ndarray]) -> Card:
+        """The card with its operating point or exclusive classes. They are set here, so a change retrains nothing."""
         if self.operating_point:
-            own, goal = splits["validation"], self.operating_point.goal
-            columns = zip(card.decisions, scores["validation"].T, own.targets.T, strict=True)
-            return replace(card, decisions=[at_operating_point(*label, own.weights, *goal) for label in columns])
-        if lacking := [own for own in card.decisions if own.threshold is None and card.head in _GIVEN]:
-            raise InputError(
-                f"arms.{self.place.arm}: classes are `exclusive`, and it has no score for {lacking[0].label}."
-            )
-        for name, split in splits.items() if card.head in _GIVEN else ():
-            if name in scores:
-                require_a_class(scores[name], split.documents["doc_id"].tolist(), f"arms.{self.place.arm}, document")
-        if any(own.slope is not None for own in card.decisions):
-            own = splits["validation"]
-            card = replace(card, decisions=tuned(card.decisions, scores["validation"], own.targets, own.weights))
+            validation, goal = splits["validation"], self.operating_point.goal
+            by_label = zip(card.decisions, scores["validation"].T, validation.targets.T, strict=True)
+            decisions = [
+                at_operating_point(decision, label_scores, targets, validation.weights, *goal)
+                for decision, label_scores, targets in by_label
+            ]
+            return replace(card, decisions=decisions)
+        if card.head in _EXTERNAL_HEADS:
+            if unscored := [decision.label for decision in card.decisions if decision.threshold is None]:
+                raise InputError(
+                    f"arms.{self.place.arm}: classes are `exclusive`, and it has no score for {unscored[0]}. "
+                    "Give the arm a score for every class."
+                )
+            for name, split in splits.items():
+                if name in scores:
+                    require_a_class(
+                        scores[name], split.documents["doc_id"].tolist(), f"arms.{self.place.arm}, document"
+                    )
+        if any(decision.slope is not None for decision in card.decisions):
+            validation = splits["validation"]
+            decisions = tuned(card.decisions, scores["validation"], validation.targets, validation.weights)
+            card = replace(card, decisions=decisions)
         return replace(card, exclusive=True)
 
     def _thresholds_by_group(
         self, build: Build, splits: dict[str, Labelled], card: Card, scores: dict[str, np.ndarray]
     ) -> pd.DataFrame:
-        """Groups × labels, from validation. The last row is for the documents in no group."""
-        if not (cutting := self.intervention(Access.THRESHOLDS)):
+        """Groups × labels: thresholds fitted on validation. The last row is for the documents in no group.
+
+        Empty unless the arm's intervention sets thresholds.
+        """
+        if not (intervening := self.intervention(Access.THRESHOLDS)):
             return pd.DataFrame()
-        members, truth = self.members(build, splits, "validation", chosen_on="validation"), splits["validation"].truth
-        cuts = {}
-        for decision, own in zip(card.decisions, scores["validation"].T, strict=True):
+        members = self.members(build, splits, "validation", chosen_on="validation")
+        thresholds = {}
+        for decision, label_scores in zip(card.decisions, scores["validation"].T, strict=True):
             if decision.threshold is not None:
-                known, actual = truth[decision.label].notna().to_numpy(), truth[decision.label].dropna().to_numpy(bool)
-                rows = members.to_numpy()[known], own[known], actual
-                cuts[decision.label] = cutting.apply(*rows, decision, cutting.parity, cutting.amount)
-        return pd.DataFrame(cuts, index=pd.Index([*members, None], name="group_name", dtype="str"))
+                truth = splits["validation"].truth[decision.label]
+                known = truth.notna().to_numpy()
+                actual = truth.dropna().to_numpy(bool)
+                thresholds[decision.label] = intervening.apply(
+                    members.to_numpy()[known],
+                    label_scores[known],
+                    actual,
+                    decision,
+                    intervening.parity,
+                    intervening.amount,
+                )
+        return pd.DataFrame(thresholds, index=pd.Index([*members, None], name="group_name", dtype="str"))
 
 
 class EncoderPredictions(RunsModel, Predictions, kind="checkpoint_predictions"):
@@ -120,7 +150,7 @@ class EncoderPredictions(RunsModel, Predictions, kind="checkpoint_predictions"):
     def scores(self, build: Build, splits: dict[str, Labelled]) -> dict[str, np.ndarray]:
         classifier = open_model(build, self.model, self.encoder)
         tokens = {name: self.encoder.tokens(build, self.split[name], split.documents) for name, split in splits.items()}
-        return {name: classifier.score(own, build.progress) for name, own in tokens.items()}
+        return {name: classifier.score(documents, build.progress) for name, documents in tokens.items()}
 
 
 class ScoreChecks(Step):
@@ -134,12 +164,14 @@ class ScoreChecks(Step):
 
     def build(self, build: Build) -> Result:
         rows = build.read(self.predictions).table("predictions").dropna(subset="score")
-        rows, scores, aurocs = rows[rows["split"] == "test"], {}, {}
-        for label, own in rows.groupby("label", sort=False):
-            scores[str(label)], known = own["score"].to_numpy(), own.dropna(subset="truth")
-            if len(known):
-                ranked = known["score"].to_numpy(), known["truth"].to_numpy(bool), np.ones((1, len(known)))
-                aurocs[str(label)] = ranking_metrics(*ranked)[0][0]
+        scores, aurocs = {}, {}
+        for label, label_rows in rows[rows["split"] == "test"].groupby("label", sort=False):
+            scores[str(label)] = label_rows["score"].to_numpy()
+            labelled = label_rows.dropna(subset="truth")
+            if len(labelled):
+                truth = labelled["truth"].to_numpy(bool)
+                weights = np.ones((1, len(labelled)))
+                aurocs[str(label)] = ranking_metrics(labelled["score"].to_numpy(), truth, weights)[0][0]
         # Among exclusive classes, a rare one may well never reach 0.5.
         results = score_checks.check_scores({} if self.predictions.exclusive else scores, aurocs)
         return Result(preview=pd.DataFrame(results)[["check_name", "passed", "actual"]], checks=results)

@@ -19,24 +19,26 @@ from warehouse.store import Artefact
 
 
 class _GoneError(Exception):
-    """What a stored value was measured on is no longer in the home."""
+    """The artefact on which a stored value was measured is no longer in the home."""
 
 
 @dataclass
 class _Results:
+    """The stored artefacts behind one manifest's `cells`."""
+
     home: Home
     study: Study
     cells: list[dict[str, Any]]
-    _known: dict[tuple[str, str], reruns.Measured] = field(default_factory=dict)
+    _cache: dict[tuple[str, str], reruns.Measured] = field(default_factory=dict)
 
     def _artefacts(self, table: str, model_id: str | None = None) -> list[Artefact]:
         cells = (cell for cell in self.cells if table in cell["tables"] and cell.get("model_id") == model_id)
-        return [own for cell in cells if (own := self.home.store.find(cell["fingerprint"]))]
+        return [artefact for cell in cells if (artefact := self.home.store.find(cell["fingerprint"]))]
 
     def _rows(self, table: str, model_id: str | None = None) -> pd.DataFrame:
         if not (artefacts := self._artefacts(table, model_id)):
             raise _GoneError
-        return pd.concat(own.table(table) for own in artefacts)
+        return pd.concat(artefact.table(table) for artefact in artefacts)
 
     def rows_of(self, span: Span) -> pd.DataFrame:
         is_listed = any(cell["fingerprint"] == span["fingerprint"] for cell in self.cells)
@@ -45,9 +47,9 @@ class _Results:
         return artefact.table(span["table"])
 
     def measured(self, model_id: str, split: str) -> reruns.Measured:
-        if (model_id, split) not in self._known:
-            self._known[model_id, split] = self._measured(model_id, split)
-        return self._known[model_id, split]
+        if (model_id, split) not in self._cache:
+            self._cache[model_id, split] = self._measured(model_id, split)
+        return self._cache[model_id, split]
 
     def _measured(self, model_id: str, split: str) -> reruns.Measured:
         predictions = self._rows("predictions", model_id).loc[lambda rows: rows["split"] == split]
@@ -56,7 +58,8 @@ class _Results:
             raise _GoneError
         documents = self._rows("documents").loc[lambda rows: among(rows["doc_id"], predictions["doc_id"])]
         documents = documents.filter(["doc_id", "text", "cluster", "weight"]).sort_values("doc_id", ignore_index=True)
-        counts, unknown = self._rows("group_counts"), self._artefacts("unknown_groups")
+        counts = self._rows("group_counts")
+        unknown = self._artefacts("unknown_groups")
         population = Population.of(
             documents,
             truth_matrix(documents, predictions),
@@ -65,12 +68,13 @@ class _Results:
             self.study.fairness.reliability,
             unknown[0].table("unknown_groups") if unknown else None,
         )
-        for own in self._artefacts("fairness", model_id):
-            named = own.table("fairness").reindex(columns=["split", "axis", "against"]).dropna()
-            population = population.with_reference_groups(
-                dict(named.loc[named["split"] == split, ["axis", "against"]].to_numpy())
-            )
-        explained = [own.table("document_faithfulness") for own in self._artefacts("document_faithfulness", model_id)]
+        for artefact in self._artefacts("fairness", model_id):
+            gaps = artefact.table("fairness").reindex(columns=["split", "axis", "against"]).dropna()
+            reference_groups = dict(gaps.loc[gaps["split"] == split, ["axis", "against"]].to_numpy())
+            population = population.with_reference_groups(reference_groups)
+        explained = [
+            artefact.table("document_faithfulness") for artefact in self._artefacts("document_faithfulness", model_id)
+        ]
         faithfulness = explained[0][explained[0]["split"] == split] if explained else None
         outputs = population.outputs(with_probabilities(predictions, Card.load(stored.folder)), faithfulness)
         return reruns.Measured(population, outputs)
@@ -80,21 +84,20 @@ def judge_changes(
     home: Home, study: Study, earlier: dict[str, Any], manifest: dict[str, Any], pairs: Sequence[tuple[Span, Span]]
 ) -> list[pd.DataFrame]:
     """For each old span and the new one that replaces it, the intervals and verdicts of its changes."""
-    before, after = (_Results(home, study, own.get("cells", [])) for own in (earlier, manifest))
+    before = _Results(home, study, earlier.get("cells", []))
+    after = _Results(home, study, manifest.get("cells", []))
 
     def changes(old: Span, new: Span) -> list[dict[str, Any]]:
         if "model_id" not in new["names"]:  # comparisons and disparities have no `value`
             return []
-        rows, then = [], before.rows_of(old)
-        for split, now in after.rows_of(new).groupby("split"):
-            if (
-                len(own := then[then["split"] == split])
-                and own["value"].dropna().tolist() != now["value"].dropna().tolist()
-            ):
-                sides = (
-                    side.measured(span["names"]["model_id"], str(split)) for side, span in ((before, old), (after, new))
-                )
-                rows += reruns.changes_of(new["table"], own, now, *sides)
+        old_table = before.rows_of(old)
+        rows = []
+        for split, new_rows in after.rows_of(new).groupby("split"):
+            old_rows = old_table[old_table["split"] == split]
+            if len(old_rows) and old_rows["value"].dropna().tolist() != new_rows["value"].dropna().tolist():
+                old_model = before.measured(old["names"]["model_id"], str(split))
+                new_model = after.measured(new["names"]["model_id"], str(split))
+                rows += reruns.changes_of(new["table"], old_rows, new_rows, old_model, new_model)
         return rows
 
     parts = []

@@ -54,56 +54,66 @@ class Retraining(RunsModel):
 
     def cost(self, planner: Planner) -> Cost:
         texts = readings(sample(self.split.planned_documents(planner), self.retrain.documents, "retrain"))
-        options, explainer = Options(**{**self.options, "background": ()}), explainer_of(self.explainer)
-        each = self.options.get("background") or 1
+        options = Options(**{**self.options, "background": ()})
+        explainer = explainer_of(self.explainer)
+        n_backgrounds = self.options.get("background") or 1
+        n_refits = 2 + RANDOM_DRAWS  # on whole texts, without the top tokens, and once for each random ranking
         return self.encoder.cost_of(
-            planner, texts, lambda size: each * explainer.passes(size, options) + 2 + RANDOM_DRAWS
+            planner, texts, lambda n_tokens: n_backgrounds * explainer.passes(n_tokens, options) + n_refits
         )
 
     def build(self, build: Build) -> Result:
         from haspi_assets.explain.engine import Engine
         from haspi_assets.explain.removal import without_top
 
-        splits, classifier = self.split.load(build), open_model(build, self.model, self.encoder)
+        splits = self.split.load(build)
+        classifier = open_model(build, self.model, self.encoder)
         train, test = (sample(splits[name].documents, self.retrain.documents, "retrain") for name in ("train", "test"))
-        ids, fraction = [*train["doc_id"], *test["doc_id"]], self.retrain.top_fraction
-        tokens = [own for rows in (train, test) for own in in_units_of(rows, classifier.tokeniser, self.unit)]
+        ids = [*train["doc_id"], *test["doc_id"]]
+        fraction = self.retrain.top_fraction
+        tokens = [document for rows in (train, test) for document in in_units_of(rows, classifier.tokeniser, self.unit)]
         options = options_for(
             build, self.explainer, self.options, self.code, splits["train"].documents, classifier.tokeniser
         )
-        engine, tally, importance = (
-            Engine(classifier),
-            WorkCounter(build.progress, len(ids), "documents"),
-            list[np.ndarray](),
-        )
-        named = {"split": "test", "explainer": self.explainer, "top_fraction": fraction}
+        engine = Engine(classifier)
+        counter = WorkCounter(build.progress, len(ids), "documents")
+        importance: list[np.ndarray] = []
+        key_columns = {"split": "test", "explainer": self.explainer, "top_fraction": fraction}
         try:
             for start in range(0, len(ids), _EXPLAINED_AT_ONCE):
                 part = dict(zip(ids[start : start + _EXPLAINED_AT_ONCE], tokens[start:], strict=False))
-                importance += [
-                    own.importance for own in explain_named(self.explainer, self.code, engine, part, options)
-                ]
-                tally.advance(len(part))
+                explanations = explain_named(self.explainer, self.code, engine, part, options)
+                importance += [explanation.importance for explanation in explanations]
+                counter.advance(len(part))
         except NotApplicableError as reason:
-            return Result({"retraining": pd.DataFrame([named | {"reason": str(reason)}])}, {"skipped": str(reason)})
+            return Result(
+                {"retraining": pd.DataFrame([key_columns | {"reason": str(reason)}])}, {"skipped": str(reason)}
+            )
 
         def refitted(rankings: Sequence[np.ndarray] | None) -> np.ndarray:
+            """The test scores of a head refitted without each document's top tokens; with None, on whole texts."""
             documents: Sequence[Tokens] = tokens
             if rankings is not None:
                 filler = classifier.tokeniser.boundary_id
-                documents = [without_top(*own, fraction, filler) for own in zip(tokens, rankings, strict=True)]
+                documents = [
+                    without_top(document, ranking, fraction, filler)
+                    for document, ranking in zip(tokens, rankings, strict=True)
+                ]
             with tempfile.TemporaryDirectory(dir=build.folder) as folder:
                 truth = splits["train"].truth.loc[train["doc_id"]]
                 return self.model.step.refitted_scores(classifier, documents, truth, Path(folder), build.cell.seed or 0)
 
-        lots = (
-            [generator_for(own, f"retrain {draw}").random(own.n_players) for own in tokens]
+        random_rankings = (
+            [generator_for(document, f"retrain {draw}").random(document.n_players) for document in tokens]
             for draw in range(RANDOM_DRAWS)
         )
         population = Population(test, splits["test"].truth.loc[test["doc_id"]], {})
-        table = retraining_table(population, refitted(None), refitted(importance), np.array(list(map(refitted, lots))))
+        whole_scores = refitted(None)
+        scores_without_top = refitted(importance)
+        scores_without_random = np.array([refitted(rankings) for rankings in random_rankings])
+        table = retraining_table(population, whole_scores, scores_without_top, scores_without_random)
         return Result(
-            tables={"retraining": table.assign(**named)},
+            tables={"retraining": table.assign(**key_columns)},
             headline=table[["whole_value", "value", "random_value"]].mean().to_dict(),
             preview=table,
             figure=figures.intervals(

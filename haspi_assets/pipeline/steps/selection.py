@@ -26,7 +26,9 @@ class Selection(Step):
     models: Model = reads()
 
     def build(self, build: Build) -> Result:
-        rows = [(cell.strength, own.record["facts"]["macro_f1"]) for cell, own in build.read_all(self.models).items()]
+        rows = [
+            (cell.strength, model.record["facts"]["macro_f1"]) for cell, model in build.read_all(self.models).items()
+        ]
         table = pd.DataFrame(rows, columns=["strength", "macro_f1"], dtype=float)
         table = table.sort_values("strength", ignore_index=True)
         best = table.iloc[table["macro_f1"].fillna(0).argmax()]
@@ -60,19 +62,20 @@ class FairSelection(Step):
 
     def build(self, build: Build) -> Result:
         population = self.groups.population(build, "validation", self.split.load(build)["validation"], self.reliability)
-        wanted = {group: inside for group, inside in population.groups.items() if group[0] in self.axes}
+        groups = {(axis, name): members for (axis, name), members in population.groups.items() if axis in self.axes}
         models = {
-            float(cell.strength or 0): population.outputs(own.table("predictions").query("split == 'validation'"))
-            for cell, own in build.read_all(self.predictions).items()
+            float(cell.strength or 0): population.outputs(artefact.table("predictions").query("split == 'validation'"))
+            for cell, artefact in build.read_all(self.predictions).items()
         }
-        population = replace(population, groups=wanted).with_reference_groups(
-            self.groups.against_in("validation"), [models[0]]
-        )
-        axis = pd.array([self.axes[0] if len(self.axes) == 1 else None] * len(models), "str")
+        plain_model = models[0]
+        against = self.groups.against_in("validation")
+        population = replace(population, groups=groups).with_reference_groups(against, [plain_model])
+        only_axis = self.axes[0] if len(self.axes) == 1 else None
+        axis_column = pd.array([only_axis] * len(models), "str")
         table = frontier(population, models, self.minimise, self.f1_within)
         [best] = table[table["selected"]].to_dict("records")
         return Result(
-            tables={"frontier": table.assign(split="validation", axis=axis, grid=self.grid)},
+            tables={"frontier": table.assign(split="validation", axis=axis_column, grid=self.grid)},
             headline={
                 f"selected {self.grid}": best["strength"],
                 "validation macro_f1": best["macro_f1"],

@@ -33,10 +33,10 @@ class Slices(OverModels):
         parts = []
         for split, population in self.populations(build, self.reliability).items():
             documents, features = population.documents, None
-            if step := self.encoded.get(documents["part"].iloc[0]):
-                features = step.mean_states(build.read(step).folder, documents["position"].to_numpy())
-            kept = pd.DataFrame(map(json.loads, documents.get("metadata", [])), dtype="str")
-            sources = SliceSources(population, documents["text"].tolist(), kept, features)
+            if encoded := self.encoded.get(documents["part"].iloc[0]):
+                features = encoded.mean_states(build.read(encoded).folder, documents["position"].to_numpy())
+            metadata = pd.DataFrame(map(json.loads, documents.get("metadata", [])), dtype="str")
+            sources = SliceSources(population, documents["text"].tolist(), metadata, features)
             arm = replace(self.on_split(build, split, population), slice_sources=sources)
             parts.append(labelled_with(measure(arm, "slices"), split=split))
         tables = joined(parts)

@@ -14,14 +14,17 @@ from haspi_assets.pipeline.steps.corpus import Labelled
 
 @dataclass(frozen=True)
 class TrainingSet:
+    """The training documents and their labels, with the weights, copies or penalty that an intervention adds."""
+
     documents: pd.DataFrame
     copies: pd.DataFrame
-    """Of some of the documents, with other texts. In all arrays, they follow the documents."""
+    """Copies of some documents, with terms swapped. In every array, their rows follow the documents' rows."""
     actual: np.ndarray
+    """Documents × labels: the truth."""
     weights: np.ndarray | None
     """Documents × labels, with 0 for an unlabelled one. None where all are 1."""
     erased: np.ndarray | None = None
-    """Labels × documents × groups."""
+    """Labels × documents × groups: the concept to erase from the features."""
     penalty: ScorePenalty | None = None
     amount: float = 1
 
@@ -32,19 +35,25 @@ class TrainingSet:
 
     @property
     def origins(self) -> np.ndarray:
-        """For each row of the arrays, its document."""
+        """For each row of the arrays, the position of its document. A copy has the position of its original."""
         return np.r_[: len(self.documents), self.documents.index.get_indexer(self.copies.index)]
 
     def _by_label(self, apply: Callable[[np.ndarray, np.ndarray], np.ndarray], members: np.ndarray) -> np.ndarray:
-        """Labels × documents × whatever `apply` gives, from each label's labelled documents. The others get 0."""
-        known, parts = np.ones_like(self.actual) if self.weights is None else self.weights > 0, []
-        for column, rows in enumerate(known.T):
-            own = apply(members[rows], self.actual[rows, column, None])[0]
-            parts.append(np.zeros((len(rows), *own.shape[1:]), own.dtype))
-            parts[-1][rows] = own
+        """Call `apply` on each label's labelled documents, and stack the results as labels × documents × columns.
+
+        Unlabelled documents get 0.
+        """
+        known = np.ones_like(self.actual) if self.weights is None else self.weights > 0
+        parts = []
+        for column, is_labelled in enumerate(known.T):
+            values = apply(members[is_labelled], self.actual[is_labelled, column, None])[0]
+            padded = np.zeros((len(is_labelled), *values.shape[1:]), values.dtype)
+            padded[is_labelled] = values
+            parts.append(padded)
         return np.stack(parts)
 
     def under(self, intervention: Intervention, members: np.ndarray, amount: float) -> Self:
+        """This training set after an intervention on its weights, loss or features. `members` is documents × groups."""
         if intervention.access is Access.WEIGHTS:
             weights = self._by_label(lambda *rows: intervention.apply(*rows, amount).T, members)
             return replace(self, weights=weights.T)
@@ -54,12 +63,13 @@ class TrainingSet:
         return replace(self, erased=targets, amount=amount)
 
     def with_copies(self, copies: pd.DataFrame, amount: float) -> Self:
-        """A copy takes up to half of its document's weight, so that the two count as one document."""
+        """Add the copies. Each takes up to half of its document's weight, so that the two count as one document."""
         origins = replace(self, copies=copies).origins
-        shares = np.r_[1 - amount / 2 * self.documents.index.isin(copies.index), np.full(len(copies), amount / 2)]
+        has_copy = self.documents.index.isin(copies.index)
+        shares = np.r_[np.where(has_copy, 1 - amount / 2, 1), np.full(len(copies), amount / 2)]
         actual = self.actual[origins]
         weights = shares[:, None] * (np.ones(actual.shape) if self.weights is None else self.weights[origins])
-        for among in (actual, ~actual):  # the objectives balance classes by their counts
-            mean = (weights * among).sum(axis=0) / ((weights > 0) & among).sum(axis=0).clip(1)
-            weights = np.where(among, weights / mean.clip(1e-12), weights)
+        for in_class in (actual, ~actual):  # the objectives balance classes by their counts
+            mean_weight = (weights * in_class).sum(axis=0) / ((weights > 0) & in_class).sum(axis=0).clip(1)
+            weights = np.where(in_class, weights / mean_weight.clip(1e-12), weights)
         return replace(self, copies=copies, actual=actual, weights=weights)

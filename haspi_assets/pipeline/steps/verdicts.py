@@ -28,7 +28,7 @@ Replicate = tuple[int | None, int | None]
 
 
 def _ranks(predictions: pd.DataFrame) -> pd.Series:
-    """Each score's rank, from 0 to 1. Each fold's model has a scale of its own, so only ranks can be pooled."""
+    """Each score's rank, from 0 to 1. Each fold's model scores on a different scale, so only ranks can be pooled."""
     scores = predictions.groupby("label")["score"]
     return (scores.rank() - 0.5) / scores.transform("size")
 
@@ -43,14 +43,14 @@ def _changes(table: pd.DataFrame, difference: str) -> Any:
 
 @dataclass(frozen=True)
 class ArmResults:
-    """What a step over all seeds reads of an arm."""
+    """The steps of one arm that a test across its seeds reads."""
 
     predictions: Predictions
     selection: Step | None
     faithfulness: Faithfulness | None = None
 
     def outputs(self, build: Build, split: str, population: Population) -> dict[float | None, dict[Replicate, Outputs]]:
-        """By λ and replicate. The λ None is each seed's selected one.
+        """The models' outputs on a split, by λ and then by replicate. The key None holds each seed's selected λ.
 
         On `test`, a seed's folds together predict each document once. On a further file, each fold is a replicate.
         """
@@ -60,24 +60,25 @@ class ArmResults:
         winners = {cell.seed: choice.record["facts"][WINNER] for cell, choice in build.read_all(self.selection).items()}
         for table, step in {"predictions": self.predictions, "document_faithfulness": self.faithfulness}.items():
             for cell, artefact in build.read_all(step).items():
-                if artefact.has(table):
-                    rows, winner = (
-                        artefact.table(table).loc[lambda rows: rows["split"] == split],
-                        winners.get(cell.seed),
-                    )
-                    if step is self.predictions and cell.fold is not None:
-                        rows = rows.assign(score=_ranks(rows))
-                    its_strength = winner if cell.strength is None else cell.strength
-                    for strength in {its_strength, None} if its_strength == winner else {its_strength}:
-                        parts[strength, (cell.seed, None if split == "test" else cell.fold)][table].append(rows)
-        runs: dict[float | None, dict[Replicate, Outputs]] = defaultdict(dict)
+                if not artefact.has(table):
+                    continue
+                rows = artefact.table(table).loc[lambda rows: rows["split"] == split]
+                if step is self.predictions and cell.fold is not None:
+                    rows = rows.assign(score=_ranks(rows))
+                winner = winners.get(cell.seed)
+                cell_strength = winner if cell.strength is None else cell.strength
+                strengths = {cell_strength, None} if cell_strength == winner else {cell_strength}
+                replicate = (cell.seed, None if split == "test" else cell.fold)
+                for strength in strengths:
+                    parts[strength, replicate][table].append(rows)
+        outputs: dict[float | None, dict[Replicate, Outputs]] = defaultdict(dict)
         for (strength, replicate), tables in parts.items():
-            runs[strength][replicate] = population.outputs(*map(pd.concat, tables.values()))
-        return runs
+            outputs[strength][replicate] = population.outputs(*map(pd.concat, tables.values()))
+        return outputs
 
 
 class OverModels(Step):
-    """About all of an arm's models, so its rows name none."""
+    """A step about all of an arm's models together, so its rows name no single model."""
 
     arm: ArmResults = reads()
     groups: Groups = reads()
@@ -91,7 +92,7 @@ class OverModels(Step):
         return {name: self.groups.population(build, name, split, reliability) for name, split in splits}
 
     def on_split(self, build: Build, split: str, population: Population) -> ArmOnSplit:
-        """The arm's selected models."""
+        """The arm's selected models, ready to be measured on one split."""
         return ArmOnSplit(
             population=population,
             models=list(self.arm.outputs(build, split, population)[None].values()),
@@ -115,13 +116,14 @@ class Disparities(OverModels):
     def build(self, build: Build) -> Result:
         # Requirements read the gaps of all folds together, since a small fold's absolute gap is biased upward.
         measures = ["disparities", "fairness"] if self.arm.predictions.place.folds else ["disparities"]
-        reliability, parts = Reliability(self.min_group, self.min_positives, self.reliable_labels), []
+        reliability = Reliability(self.min_group, self.min_positives, self.reliable_labels)
+        parts = []
         for split, population in self.populations(build, reliability).items():
             parts.append(labelled_with(measure(self.on_split(build, split, population), *measures), split=split))
         tables = joined(parts)
         table = tables["disparities"]
         tested = table[table["metric"] != "base_rate_gap"].sort_values("p_adjusted")
-        shown = ["split", "label", "axis", "group_name", "metric", "signed_gap", "ci_low", "ci_high", "p_adjusted"]
+        columns = ["split", "label", "axis", "group_name", "metric", "signed_gap", "ci_low", "ci_high", "p_adjusted"]
         return Result(
             tables=tables,
             headline={
@@ -129,7 +131,7 @@ class Disparities(OverModels):
                 "gaps tested": tested["p_adjusted"].count(),
                 "gaps not tested": tested["p_adjusted"].isna().sum(),
             },
-            preview=tested[shown],
+            preview=tested[columns],
             figure=figures.intervals(
                 tested.assign(value=tested["signed_gap"]),
                 ["metric", "label", "group_name"],
@@ -147,14 +149,11 @@ class RandomComparisons(OverModels):
     removal: str = "delete"
 
     def build(self, build: Build) -> Result:
-        table = by_split(
-            {
-                split: against_random(
-                    population, self.on_split(build, split, population).models, self.margins.margins, self.removal
-                )
-                for split, population in self.populations(build, Reliability(self.min_group)).items()
-            }
-        )
+        tables = {}
+        for split, population in self.populations(build, Reliability(self.min_group)).items():
+            models = self.on_split(build, split, population).models
+            tables[split] = against_random(population, models, self.margins.margins, self.removal)
+        table = by_split(tables)
         return Result(
             tables={"random_comparisons": table},
             headline=table["verdict"].value_counts().to_dict(),
@@ -166,7 +165,7 @@ class RandomComparisons(OverModels):
 def _paired(
     models: dict[Replicate, Outputs], references: dict[Replicate, Outputs]
 ) -> dict[Replicate, tuple[Outputs, Outputs]]:
-    """By seed and fold. A model that has no seed is paired with each of the other arm's."""
+    """Pair each model with the reference of its seed and fold. A model with no seed is paired with every seed."""
     seeded = sorted(replicate for replicate in {*models, *references} if replicate[0] is not None)
     return {
         (seed, fold): (
@@ -187,8 +186,8 @@ class Comparisons(OverModels):
     margins: MarginsSection
 
     def names(self, planner: Planner, cell: Cell) -> dict[str, Any]:
-        other = self.reference.predictions.place
-        return super().names(planner, cell) | {"reference_encoder": other.encoder, "reference": other.arm}
+        reference = self.reference.predictions.place
+        return super().names(planner, cell) | {"reference_encoder": reference.encoder, "reference": reference.arm}
 
     def is_wanted_for(self, arms: set[str], encoders: set[str | None]) -> bool:
         return {self.place.arm, self.reference.predictions.place.arm} <= arms
@@ -197,7 +196,8 @@ class Comparisons(OverModels):
         return {"gaps": gaps_version()}
 
     def build(self, build: Build) -> Result:
-        margins, across, by_seed = self.margins.margins, [], []
+        margins = self.margins.margins
+        across_seeds, by_seed = [], []
         n_seeds = len(self.arm.predictions.place.seeds or self.reference.predictions.place.seeds)
         for split, population in self.populations(build, self.fairness.reliability).items():
             by_strength = self.arm.outputs(build, split, population)
@@ -211,24 +211,25 @@ class Comparisons(OverModels):
                     against=self.groups.against_in(split),
                     reference=ReferenceArm([reference for _, reference in pairs.values()], margins, n_seeds),
                 )
-                across.append(measure(arm, "comparisons")["comparisons"].assign(split=split, strength=strength))
+                across_seeds.append(measure(arm, "comparisons")["comparisons"].assign(split=split, strength=strength))
                 for (seed, fold), (model, reference) in pairs.items():
-                    # The selected λ comes round again under its own name.
-                    key = (hash(b"".join(scores.tobytes() for scores in model.scores.values())), (seed, fold))
+                    # The selected model appears twice, under None and under its λ, and is compared only once.
+                    scores_hash = hash(b"".join(scores.tobytes() for scores in model.scores.values()))
+                    key = (scores_hash, (seed, fold))
                     if key not in compared_models:
                         draws = self.fairness.draws
                         compared_models[key] = compare_models(
                             arm.compared, model, reference, draws=draws, margins=margins
                         )
                     by_seed.append(compared_models[key].assign(split=split, strength=strength, seed=seed, fold=fold))
-                build.progress(len(across), len(self.split) * len(by_strength), "comparisons")
-        table = pd.concat(across, ignore_index=True).astype({"strength": float})
-        each = pd.concat(by_seed, ignore_index=True).astype({"strength": float, "seed": "Int64", "fold": "Int64"})
+                build.progress(len(across_seeds), len(self.split) * len(by_strength), "comparisons")
+        table = pd.concat(across_seeds, ignore_index=True).astype({"strength": float})
+        seed_table = pd.concat(by_seed, ignore_index=True).astype({"strength": float, "seed": "Int64", "fold": "Int64"})
         selected = table[table["strength"].isna()]
-        shown = ["split", "metric", "label", "group_name", "explainer", "delta", "ci_low", "ci_high", "verdict"]
+        columns = ["split", "metric", "label", "group_name", "explainer", "delta", "ci_low", "ci_high", "verdict"]
         return Result(
-            tables={"comparisons": table, "seed_comparisons": each},
+            tables={"comparisons": table, "seed_comparisons": seed_table},
             headline=selected["verdict"].value_counts().to_dict(),
-            preview=selected.sort_values("p_adjusted")[shown],
+            preview=selected.sort_values("p_adjusted")[columns],
             figure=_changes(selected, "Arm − reference"),
         )

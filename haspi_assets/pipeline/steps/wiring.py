@@ -1,4 +1,4 @@
-"""What a study's steps are wired from: those that all arms share, and the place of one arm among them."""
+"""What a study's graph is built from: the steps that all arms share, and each arm's place among them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,7 +25,7 @@ A = TypeVar("A", bound=AnyArm)
 
 
 class Shared:
-    """The study's steps so far, each after all that it needs."""
+    """The study's steps so far, each listed after the steps that it reads. It starts with those that all arms share."""
 
     def __init__(self, study: Study) -> None:
         self.study = study
@@ -38,14 +38,16 @@ class Shared:
         self.groups = self._groups()
 
     def add(self, step: S) -> S:
-        """Arms that ask for the same place share the step that is there."""
+        """Add the step and return it. If its place is taken, return the step that is there, which the arms share."""
         added: S = self.steps.setdefault(step.place.key, step)
         return added
 
     def place(self, *path: str, encoder: str | None = None) -> Place:
-        return Place((slug(self.study.name), *([self.encoder_slug(encoder)] if encoder else []), *path), encoder)
+        encoder_folder = [self.encoder_slug(encoder)] if encoder else []
+        return Place((slug(self.study.name), *encoder_folder, *path), encoder)
 
     def encoder_slug(self, name: str) -> str:
+        """The encoder's part of an asset key, with a hash added where it would clash with another name."""
         study = self.study
         taggers = {rule.model for split in study.splits for rule in study.groups_of(split).values() if rule.entities}
         others = {*taggers, *(other for arm in study.arms for other in study.encoders_of(arm) if other)} - {name}
@@ -54,10 +56,14 @@ class Shared:
         return f"{short}_{digest_of(name)[:6]}" if clashes else short
 
     def facet(self, *facets: str) -> Need[CorpusReading]:
+        """The corpus, for a reader that becomes stale only when the named facets change."""
         return Need(self.corpus, facets)
 
     def read(self, splits: Iterable[str], *facets: str) -> Splits:
-        """Splits that make their reader stale only with their rows or the named facets."""
+        """The named splits, for a reader that becomes stale only when their rows or the named facets change.
+
+        With folds, every document is stored under `test`, and each cell takes its fold's share.
+        """
         stored = {name: "test" if self.study.folds and name in SPLITS else name for name in splits}
         return Splits(
             (name, Need(self._splits[source], tuple(f"{facet}:{source}" for facet in ("rows", *facets))))
@@ -66,23 +72,28 @@ class Shared:
 
     def _split(self, name: str) -> Split:
         corpus = self.facet(*(f"{facet}:{name}" for facet in ("rows", "labels", "clusters", "rationales")))
-        place, has_results = self.place("splits", slug(name)), name in self.study.result_splits
+        place = self.place("splits", slug(name))
+        has_results = name in self.study.result_splits
         return self.add(Split(place=place, corpus=corpus, split=name, has_results=has_results))
 
     def _groups(self) -> Groups:
-        study, entities = self.study, dict[str, Entities]()
+        study = self.study
+        entities: dict[str, Entities] = {}
         files: list[FileAxes] = []
-        for splits in ([name for name in study.splits if name in SPLITS], *([name] for name in study.evaluate)):
+        corpus_splits = [name for name in study.splits if name in SPLITS]
+        for splits in (corpus_splits, *([name] for name in study.evaluate)):
             rules = study.groups_of(splits[0])
             roles = {axis: f"{len(files)}:{axis}" for axis, rule in rules.items() if rule.entities}
             entities |= {role: self._entities(axis, rules[axis], splits) for axis, role in roles.items()}
             axes = FileAxes(
-                splits,
-                {axis: rule.word_lists(axis) for axis, rule in rules.items() if rule.keywords and not rule.entities},
-                {axis: f"entities:{role}" for axis, role in roles.items()},
-                {axis: rule.intersect for axis, rule in rules.items() if rule.intersect},
-                list(study.evaluate[splits[0]].groups if splits[0] in study.evaluate else rules),
-                {axis: rule.against for axis, rule in rules.items() if rule.against} or None,
+                splits=splits,
+                keywords={
+                    axis: rule.word_lists(axis) for axis, rule in rules.items() if rule.keywords and not rule.entities
+                },
+                entities={axis: f"entities:{role}" for axis, role in roles.items()},
+                intersect={axis: rule.intersect for axis, rule in rules.items() if rule.intersect},
+                axes=list(study.evaluate[splits[0]].groups if splits[0] in study.evaluate else rules),
+                against={axis: rule.against for axis, rule in rules.items() if rule.against} or None,
             )
             files.append(axes)
         groups = Groups(
@@ -101,11 +112,14 @@ class Shared:
             "classes": rule.entities,
             "keywords": next(iter(rule.word_lists(axis).values()), None),
         }
-        name = "_".join(["entities", *map(slug, splits if len(splits) == 1 else []), digest_of(settings)[:6]])
-        place, encoder = self.place(name, encoder=rule.model), self.weights(rule.model)
+        split_name = [slug(splits[0])] if len(splits) == 1 else []
+        name = "_".join(["entities", *split_name, digest_of(settings)[:6]])
+        place = self.place(name, encoder=rule.model)
+        encoder = self.weights(rule.model)
         return self.add(Entities(place=place, encoder=encoder, split=self.read(splits), **settings))
 
     def weights(self, name: str) -> EncoderSource:
+        """Add the step that stands for a pretrained model's files."""
         return self.add(EncoderSource(place=self.place("encoder", encoder=name), tokenising=self.tokenising))
 
     def encoded(
@@ -117,9 +131,11 @@ class Shared:
         depth: str = "",
         swaps: list[str] | None = None,
     ) -> Encoded:
-        name = [kind.kind, depth, slug(part), swaps and f"swapped_{digest_of(swaps)[:6]}"]
+        """Add the step that caches the encoder's outputs for the file `part`. `depth` only goes into its name."""
+        swaps_name = f"swapped_{digest_of(swaps)[:6]}" if swaps else ""
+        name = "_".join(filter(None, [kind.kind, depth, slug(part), swaps_name]))
         step = kind(
-            place=self.place("_".join(map(str, filter(None, name))), encoder=encoder),
+            place=self.place(name, encoder=encoder),
             texts=self.facet(f"texts:{part}"),
             encoder=self.encoder(encoder),
             tokenising=self.tokenising,
@@ -130,31 +146,29 @@ class Shared:
         return self.add(step)
 
     def encoder(self, name: str) -> EncoderSource:
-        """An arm's encoder. It brings the record of what its tokenizer truncates."""
-        place, encoder, splits = (
-            self.place("truncation", encoder=name),
-            self.weights(name),
-            self.read(self.study.splits),
-        )
+        """Add an arm's encoder, and the step that records what its tokeniser truncates."""
+        place = self.place("truncation", encoder=name)
+        encoder = self.weights(name)
+        splits = self.read(self.study.splits)
         self.add(Truncation(place=place, encoder=encoder, groups=self.groups, split=splits, tokenising=self.tokenising))
         return encoder
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """What a kind of arm hands on. Its metrics, explanations and verdicts are wired from this."""
+    """The steps that an arm's wiring returns. The arm's metrics, explanations and verdicts are wired from them."""
 
     model: Model
     predictions: Predictions
     selection: Step | None = None
-    own_explainers: Sequence[str] = ()
-    """Those that come with its head, and cover every test document."""
+    head_explainers: Sequence[str] = ()
+    """The explainers that come with the arm's head. They cover every test document."""
     states: Mapping[str, Encoded] = field(default_factory=dict)
     """By file, the cached token states that a learned head's own explainer reads."""
     encoded: Mapping[str, Encoded] = field(default_factory=dict)
-    """By file, whatever it has cached of its encoder."""
+    """By file, the step that caches the outputs of the arm's encoder."""
     removal: str = "delete"
-    """How its explainers are held against a random ranking: by `mask`, if it was trained with masks."""
+    """How tokens are removed to compare explainers with a random ranking: `mask` if the arm was trained with masks."""
 
 
 @dataclass(frozen=True)
@@ -175,18 +189,19 @@ class ArmSite:
 
     @property
     def tokens(self) -> EncoderSource | None:
-        """The encoder whose tokens explainers hide. With none, they hide words."""
+        """The encoder whose tokens explainers hide. None for an arm whose explainers hide words."""
         return self.encoder if self.study.arms[self.name].reads_tokens else None
 
     @property
     def swapped_terms(self) -> list[str] | None:
-        """Those that its intervention swaps in training texts."""
+        """The terms that the arm's intervention swaps in training texts. None for any other intervention."""
         if (arm := self.study.arms[self.name]).access is not Access.TEXTS:
             return None
         return arm.terms or self.study.counterfactuals[self.study.axis_of(self.name)]
 
     @property
     def scored(self) -> list[str]:
+        """The splits that the arm's models score: all but train."""
         return [split for split in self.study.own_splits if split != "train"] + list(self.study.evaluate)
 
     def add(self, step: S) -> S:
@@ -199,37 +214,48 @@ class ArmSite:
 
     def place(self, name: str, *, seeded: bool = False, strengths: tuple[float, ...] = ()) -> Place:
         folds = tuple(range(self.study.folds.count)) if self.study.folds else ()
-        return replace(self.over_all(name), seeds=tuple(self.study.seeds) * seeded, strengths=strengths, folds=folds)
+        seeds = tuple(self.study.seeds) if seeded else ()
+        return replace(self.over_all(name), seeds=seeds, strengths=strengths, folds=folds)
 
     def model_place(self, name: str, *, seeded: bool = False) -> Place:
         return self.place(name, seeded=seeded, strengths=self.study.arms[self.name].strengths)
 
     def beside(self, model: Model, name: str, *, every_strength: bool = True) -> Place:
-        """With the model's partitions."""
-        return self.place(name, seeded=bool(model.place.seeds), strengths=model.place.strengths * every_strength)
+        """The place of a step with the model's seeds and folds, and its strengths unless `every_strength` is off."""
+        strengths = model.place.strengths if every_strength else ()
+        return self.place(name, seeded=bool(model.place.seeds), strengths=strengths)
 
     def fitting(self, splits: Sequence[str] = (), *, with_groups: bool = False) -> dict[str, Any]:
-        """The fields that every Model has. It reads `splits`, and those that the arm is fitted on."""
+        """The fields that every Model has. The model reads `splits`, and the splits that the arm is fitted on."""
         read = self.shared.read([*splits, *self.study.splits_fitted_on(self.name)], "labels")
-        return {"split": read, **self._intervening(on_thresholds=False, with_groups=with_groups)}
+        return {"split": read, **self._intervention_fields(on_thresholds=False, with_groups=with_groups)}
 
     def predicting(self, model: Model) -> dict[str, Any]:
         """The fields that all Predictions have."""
-        corpus, point = self.study.corpus, self.study.arms[self.name].operating_point
-        read = self.shared.read(self.scored, "labels", *["clusters"] * bool(corpus.weight))
-        deciding = {
-            "operating_point": point,
+        corpus = self.study.corpus
+        facets = ["labels", "clusters"] if corpus.weight else ["labels"]
+        return {
+            "place": self.beside(model, "predictions"),
+            "model": model,
+            "split": self.shared.read(self.scored, *facets),
+            "operating_point": self.study.arms[self.name].operating_point,
             "exclusive": bool(corpus.exclusive),
-            **self._intervening(on_thresholds=True),
+            **self._intervention_fields(on_thresholds=True),
         }
-        return {"place": self.beside(model, "predictions"), "model": model, "split": read, **deciding}
 
-    def _intervening(self, *, on_thresholds: bool, with_groups: bool = False) -> dict[str, Any]:
-        """Thresholds leave the model as it is, so they are settings of its predictions."""
-        arm, study, intervening = self.study.arms[self.name], self.study, None
+    def _intervention_fields(self, *, on_thresholds: bool, with_groups: bool = False) -> dict[str, Any]:
+        """The fields of an Intervened step.
+
+        An intervention on thresholds leaves the model as it is, so it goes to the predictions. Any other goes to the
+        model.
+        """
+        study = self.study
+        arm = study.arms[self.name]
+        intervening = None
         if arm.intervention and (arm.access is Access.THRESHOLDS) == on_thresholds:
-            axis, least = "" if self.swapped_terms else study.axis_of(self.name), study.fairness.min_group
-            intervening = Intervening(arm.intervention, axis, arm.amount, arm.parity, least, self.swapped_terms)
+            axis = "" if self.swapped_terms else study.axis_of(self.name)
+            min_group = study.fairness.min_group
+            intervening = Intervening(arm.intervention, axis, arm.amount, arm.parity, min_group, self.swapped_terms)
         groups = self.shared.groups if with_groups or (intervening and not intervening.terms) else None
         return {"intervening": intervening, "groups": groups, "over_amounts": bool(arm.amounts)}
 
@@ -238,14 +264,18 @@ WIRINGS: dict[type[AnyArm], Callable[[ArmSite, Any], Fitted]] = {}
 
 
 def wire(site: ArmSite) -> Fitted:
+    """Add the arm's model and predictions, and the choice among its strengths if it has several."""
     arm = site.study.arms[site.name]
-    fitted = next(WIRINGS[kind] for kind in type(arm).__mro__ if kind in WIRINGS)(site, arm)
+    wiring = next(WIRINGS[kind] for kind in type(arm).__mro__ if kind in WIRINGS)
+    fitted = wiring(site, arm)
     return replace(fitted, selection=site.add(_selection(site, fitted))) if arm.strengths else fitted
 
 
 def _selection(site: ArmSite, fitted: Fitted) -> Step:
-    study, place = site.study, site.beside(fitted.model, "selection", every_strength=False)
-    if not (select := (arm := study.arms[site.name]).selects):
+    study = site.study
+    arm = study.arms[site.name]
+    place = site.beside(fitted.model, "selection", every_strength=False)
+    if not (select := arm.selects):
         return Selection(place=place, models=fitted.model)
     return FairSelection(
         place=place,

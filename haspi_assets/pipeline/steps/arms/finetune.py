@@ -31,8 +31,8 @@ from haspi_assets.study_file.arms.finetune import FinetuneArm
 if TYPE_CHECKING:
     from haspi_assets.models.finetune.own_loss import OwnLoss
 
-_BACKWARD = 2
-"""A backward pass, in forward passes."""
+_BACKWARD_PASS_COST = 2
+"""What a backward pass costs, counted in forward passes."""
 
 
 class Checkpoint(RunsModel, Model):
@@ -47,18 +47,18 @@ class Checkpoint(RunsModel, Model):
 
     def cost(self, planner: Planner) -> Cost:
         texts = readings(self.split.planned_documents(planner))
-        return self.encoder.cost_of(planner, texts, lambda tokens: self.arm.epochs, weight=1 + _BACKWARD)
+        return self.encoder.cost_of(planner, texts, lambda tokens: self.arm.epochs, weight=1 + _BACKWARD_PASS_COST)
 
     def _own_loss(self, build: Build, train: TrainingSet) -> "OwnLoss | None":
+        """The user's loss function, with each training row's groups. None if the arm names no `loss`."""
         from haspi_assets.models.finetune.own_loss import OwnLoss
 
         if not (self.code and self.groups):
             return None
-        names = self.groups.names_in(build, self.split["train"].step.split)
+        groups = self.groups.names_in(build, self.split["train"].step.split)
+        group_members = members_of(train.documents, self.groups.memberships(build), groups)
         memberships: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-        for (axis, name), members in zip(
-            names, members_of(train.documents, self.groups.memberships(build), names), strict=True
-        ):
+        for (axis, name), members in zip(groups, group_members, strict=True):
             memberships[axis][name] = members[train.origins]
         function = load_object(self.code, str(self.arm.own_loss[1]), build.checksum(self.code))
         return OwnLoss(function, self.code, self.arm.options, memberships)
@@ -68,14 +68,21 @@ class Checkpoint(RunsModel, Model):
         from haspi_assets.models.finetune.pair_loss import PairLoss
         from haspi_assets.models.finetune.trainer import Recipe
 
-        arm, seed, runtime, splits = self.arm, build.cell.seed or 0, build.runtime, self.split.load(build)
+        arm, runtime = self.arm, build.runtime
+        seed = build.cell.seed or 0
+        splits = self.split.load(build)
         recipe = Recipe(**{field.name: getattr(arm, field.name) for field in fields(Recipe)})
-        tokeniser, training, pair_loss = self.encoder.tokeniser(build.planner), self.training_set(build, splits), None
-        tokens = {name: self.encoder.tokens(build, self.split[name], own.documents) for name, own in splits.items()}
+        tokeniser = self.encoder.tokeniser(build.planner)
+        training = self.training_set(build, splits)
+        tokens = {name: self.encoder.tokens(build, self.split[name], split.documents) for name, split in splits.items()}
         train = Examples([*tokens["train"], *tokeniser(readings(training.copies))], training.actual, training.weights)
         validation = Examples(tokens["validation"], splits["validation"].targets)
         if self.code and not splits["train"].known.all():
-            raise InputError(f"arms.{self.place.arm}: your `loss` gets a label for each row, and some are unlabelled.")
+            raise InputError(
+                f"arms.{self.place.arm}: your `loss` gets a label for each row, and some are unlabelled. "
+                "Label or remove those training rows."
+            )
+        pair_loss = None
         if arm.pairs:
             pair_loss = PairLoss(
                 choose_pairs(arm.pairs, seed, tokeniser.backend),
@@ -107,29 +114,30 @@ class Checkpoint(RunsModel, Model):
             progress=build.progress,
         )
         history = trained.history
-        curve, best = curve_table(history.losses, recipe.epochs), history.validation[history.best_epoch - 1]
-        epochs = curve.groupby("epoch")[["task_loss", "pair_loss"]].mean()
+        curve = curve_table(history.losses, recipe.epochs)
+        best_macro_f1 = history.validation[history.best_epoch - 1]
+        loss_by_epoch = curve.groupby("epoch")[["task_loss", "pair_loss"]].mean()
         tables = {"thresholds": threshold_table(trained.card), "training_curve": curve}
-        facts = {"macro_f1": None if np.isnan(best) else best}
+        facts = {"macro_f1": None if np.isnan(best_macro_f1) else best_macro_f1}
         if pair_loss:
             tables["pairs"] = trained.activity
             facts["active_share"] = float(pair_loss.active.any(axis=1).mean())
         return Result(
             tables=tables,
             headline={
-                "validation macro_f1": best,
+                "validation macro_f1": best_macro_f1,
                 "best epoch": history.best_epoch,
                 "steps": len(curve),
                 "device": runtime.device,
             },
-            preview=epochs.assign(validation_macro_f1=history.validation).reset_index(),
+            preview=loss_by_epoch.assign(validation_macro_f1=history.validation).reset_index(),
             figure=curves.loss_curve(curve, has_pair_loss=bool(arm.loss_weights or training.penalty)),
             facts=facts,
         )
 
 
 class RegulariserActivity(Step):
-    """How often each pair's loss applied in training, and the pairs' cosine before and after it."""
+    """How often each word pair's loss applied in training, and the pair's cosine before and after training."""
 
     tables = tables_named("regulariser_activity", "regulariser_summary")
     model: Checkpoint = reads()
@@ -139,15 +147,17 @@ class RegulariserActivity(Step):
         return [model_checks.REGULARISER_ACTIVITY]
 
     def build(self, build: Build) -> Result:
-        pairs, share = (model := build.read(self.model)).table("pairs"), model.record["facts"]["active_share"]
-        summary = {"active_share": share, **pairs[["cosine_before", "cosine_after"]].mean()}
+        model = build.read(self.model)
+        pairs = model.table("pairs")
+        active_share = model.record["facts"]["active_share"]
+        summary = {"active_share": active_share, **pairs[["cosine_before", "cosine_after"]].mean()}
         busiest = pairs.sort_values("active_share", ascending=False, kind="stable")
         return Result(
             tables={"regulariser_activity": pairs, "regulariser_summary": pd.DataFrame([summary])},
             headline=summary,
             preview=busiest,
             figure=curves.pair_cosines(busiest),
-            checks=[model_checks.check_activity(pairs, share)],
+            checks=[model_checks.check_activity(pairs, active_share)],
         )
 
 
@@ -169,6 +179,6 @@ def _wire(site: ArmSite, arm: FinetuneArm) -> Fitted:
     return Fitted(
         model,
         predictions,
-        own_explainers=["exact"] if arm.objective == "chi2" else [],
+        head_explainers=["exact"] if arm.objective == "chi2" else [],
         removal="mask" if arm.random_masks else "delete",
     )

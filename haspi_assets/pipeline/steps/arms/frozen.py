@@ -40,10 +40,12 @@ from haspi_assets.study_file.arms.frozen import LEARNED_DEPTH, FrozenArm
 if TYPE_CHECKING:
     from haspi_assets.models.classifier import Classifier
 
-_CACHES: dict[str, type[Encoded]] = {step.kind: step for step in (Features, TokenStates, PolicyStates)}
+_CACHE_STEPS: dict[str, type[Encoded]] = {step.kind: step for step in (Features, TokenStates, PolicyStates)}
 
 
 class FrozenHead(Model):
+    """A head that is fitted on the cached outputs of an encoder, whose weights do not change."""
+
     tools = {"jax"}
     features: Encoded = reads()
     arm: FrozenArm = merged()
@@ -53,22 +55,22 @@ class FrozenHead(Model):
     def plain(self) -> Self:
         return replace(super().plain(), swapped=None)
 
-    def _copies(self, build: Build, train: TrainingSet) -> list[tuple[Path, np.ndarray]]:
-        """The cache of the swapped copies and their rows in it, if there are any."""
+    def _cached_copies(self, build: Build, train: TrainingSet) -> list[tuple[Path, np.ndarray]]:
+        """The folder that caches the term-swapped copies, and the training copies' rows in it. Empty without swaps."""
         return [
-            (own.folder, pd.Index(own.table("copies")["position"]).get_indexer(train.copies["position"]))
-            for own in build.read_all(self.swapped).values()
+            (cache.folder, pd.Index(cache.table("copies")["position"]).get_indexer(train.copies["position"]))
+            for cache in build.read_all(self.swapped).values()
         ]
 
     def refitted_scores(
         self, classifier: "Classifier", tokens: Sequence[Tokens], truth: pd.DataFrame, folder: Path, seed: int
     ) -> np.ndarray:
-        """A new head of this kind is fitted on the first documents, which `truth` has, and scores the others."""
+        """Fit a new head of this kind on the first `len(truth)` documents, and return its scores for the others."""
         raise NotImplementedError
 
 
 class MeanHeadFit(FrozenHead, kind="head"):
-    """The mean χ² head, solved in closed form and folded into one linear map. Its threshold is from validation."""
+    """The mean χ² head, solved in closed form and folded into one linear map. Its threshold is set on validation."""
 
     @property
     def checks(self) -> Sequence[Check]:
@@ -81,8 +83,10 @@ class MeanHeadFit(FrozenHead, kind="head"):
         from haspi_assets.models.frozen.mean_head import fit_mean_head
 
         arm, runtime = self.arm, classifier.runtime
-        train, test = np.split(encode(tokens, classifier.backbone, classifier.tokeniser, runtime), [len(truth)])
-        chunks, known = [(train, truth.to_numpy(bool, na_value=False))], truth.notna().to_numpy(float)
+        features = encode(tokens, classifier.backbone, classifier.tokeniser, runtime)
+        train, test = np.split(features, [len(truth)])
+        chunks = [(train, truth.to_numpy(bool, na_value=False))]
+        known = truth.notna().to_numpy(float)
         fit = fit_mean_head(
             lambda: chunks, components=arm.components, c=arm.c, d=arm.d, precision=runtime.precision, weights=known
         )
@@ -91,15 +95,18 @@ class MeanHeadFit(FrozenHead, kind="head"):
     def build(self, build: Build) -> Result:
         from haspi_assets.models.frozen.mean_head import fit_mean_head
 
-        cache, splits = FeatureCache(build.read(self.features).folder), self.split.load(build)
-        train, validation = self.training_set(build, splits), splits["validation"]
-        copies = self._copies(build, train)
+        cache = FeatureCache(build.read(self.features).folder)
+        splits = self.split.load(build)
+        train = self.training_set(build, splits)
+        validation = splits["validation"]
+        copies = self._cached_copies(build, train)
 
         def chunks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            for places, features in cache.chunks(train.documents["position"].to_numpy()):
-                yield features, train.actual[places]
-            for places, features in (chunk for folder, rows in copies for chunk in FeatureCache(folder).chunks(rows)):
-                yield features, train.actual[len(train.documents) + places]
+            for indices, features in cache.chunks(train.documents["position"].to_numpy()):
+                yield features, train.actual[indices]
+            for folder, copy_rows in copies:
+                for indices, features in FeatureCache(folder).chunks(copy_rows):
+                    yield features, train.actual[len(train.documents) + indices]
 
         fit = fit_mean_head(
             chunks,
@@ -111,9 +118,10 @@ class MeanHeadFit(FrozenHead, kind="head"):
             erased=train.erased,
             amount=train.amount,
         )
-        folded, rows = fit.fold(), validation.documents["position"].to_numpy()
-        scores = folded.cached_scores(cache, rows)
-        errors = np.max([fit.fold_error(features) for _, features in cache.chunks(rows)], axis=0)
+        folded = fit.fold()
+        validation_rows = validation.documents["position"].to_numpy()
+        scores = folded.cached_scores(cache, validation_rows)
+        fold_errors = np.max([fit.fold_error(features) for _, features in cache.chunks(validation_rows)], axis=0)
         decisions = fit_decisions(list(validation.truth), scores, validation.targets)
         card = Card(decisions, **asdict(self.tokenising), layers=self.arm.depth)
         folded.save(build.folder)
@@ -122,9 +130,9 @@ class MeanHeadFit(FrozenHead, kind="head"):
         return Result(
             tables={"thresholds": threshold_table(card)},
             headline={"training documents": len(train.documents), "components": fit.whitening.projection.shape[1]},
-            preview=threshold_table(card).assign(fold_error=errors),
+            preview=threshold_table(card).assign(fold_error=fold_errors),
             figure=figures.score_histograms(scored, card, "validation"),
-            checks=[model_checks.check_fold(decisions, errors, ~np.isnan(folded.bias))],
+            checks=[model_checks.check_fold(decisions, fold_errors, ~np.isnan(folded.bias))],
         )
 
 
@@ -142,11 +150,10 @@ class LearnedHead(FrozenHead):
 
         cache = write_token_states(tokens, classifier.backbone, classifier.tokeniser, classifier.runtime, folder)
         schedule = Schedule(**{field.name: getattr(self.arm, field.name) for field in fields(Schedule)})
-        (train, test), definition = (
-            np.split(np.arange(len(tokens)), [len(truth)]),
-            classifier.readout.network.definition,
-        )
-        actual, known = truth.to_numpy(bool, na_value=False), truth.notna().to_numpy(float)
+        train, test = np.split(np.arange(len(tokens)), [len(truth)])
+        definition = classifier.readout.network.definition
+        actual = truth.to_numpy(bool, na_value=False)
+        known = truth.notna().to_numpy(float)
         network, _ = fit_network(definition, cache, train, actual, schedule, seed, weights=known)
         return network.cached_scores(cache, test)
 
@@ -154,19 +161,24 @@ class LearnedHead(FrozenHead):
         from haspi_assets.models.frozen.network import OWN_HEAD, Definition
         from haspi_assets.models.frozen.network_training import Schedule, fit_network
 
-        cache, splits, name = StateCache(build.read(self.features).folder), self.split.load(build), self.arm.own_head[1]
-        train, validation, options = self.training_set(build, splits), splits["validation"], self.arm.options
-        rows = train.documents["position"].to_numpy()
-        for folder, further in self._copies(build, train):
-            cache, rows = StateCache(cache.folder, folder), np.r_[rows, len(cache.lengths) + further]
+        cache = StateCache(build.read(self.features).folder)
+        splits = self.split.load(build)
+        name, options = self.arm.own_head[1], self.arm.options
+        train = self.training_set(build, splits)
+        validation = splits["validation"]
+        train_rows = train.documents["position"].to_numpy()
+        for folder, copy_rows in self._cached_copies(build, train):
+            # In the joined cache, the copies follow the documents.
+            train_rows = np.r_[train_rows, len(cache.lengths) + copy_rows]
+            cache = StateCache(cache.folder, folder)
         schedule = Schedule(**{field.name: getattr(self.arm, field.name) for field in fields(Schedule)})
-        if self.code:  # before it is loaded, which checks its checksum
+        if self.code:  # copied first, so that the checksum that loading verifies also holds for the copy
             shutil.copyfile(self.code, build.folder / OWN_HEAD)
         with blaming(self.code):
             network, losses = fit_network(
                 Definition.of(name, options, self.code, build.checksum(self.code) if self.code else None),
                 cache,
-                rows,
+                train_rows,
                 train.actual,
                 schedule,
                 build.cell.seed or 0,
@@ -176,10 +188,15 @@ class LearnedHead(FrozenHead):
                 amount=train.amount,
                 progress=build.progress,
             )
-            scores = network.cached_scores(cache, rows := validation.documents["position"].to_numpy())
-            network.cached_shares(cache, rows[:1])  # so that a fault in a user's `contributions` is told with its line
+            validation_rows = validation.documents["position"].to_numpy()
+            scores = network.cached_scores(cache, validation_rows)
+            # Called here so that an error in a user's `contributions` is reported with its line.
+            network.cached_shares(cache, validation_rows[:1])
         if not np.isfinite(scores[:, ~np.isnan(network.base)]).all():
-            raise CellError(f"The head {name} gives scores that are not finite on validation documents.")
+            raise CellError(
+                f"The head {name} gives scores that are not finite on validation documents. "
+                "Lower the arm's `learning_rate`, or check the head's code."
+            )
         decisions = fit_decisions(list(validation.truth), scores, validation.targets)
         head = f"own:{name}" if self.code else name
         card = Card(decisions, **asdict(self.tokenising), layers=self.arm.depth, head=head, options=options)
@@ -204,31 +221,35 @@ class CachedPredictions(Predictions, kind="predictions"):
     features: Mapping[str, Encoded] = reads()
 
     def scores(self, build: Build, splits: dict[str, Labelled]) -> dict[str, np.ndarray]:
-        scores, model = {}, build.read(self.model).folder
+        model_folder = build.read(self.model).folder
+        scores = {}
         for name, split in splits.items():
-            head, cache = _opened(model, build.read(self.features[split.documents["part"].iloc[0]]).folder)
+            part = split.documents["part"].iloc[0]
+            head, cache = _open_head_and_cache(model_folder, build.read(self.features[part]).folder)
             scores[name] = head.cached_scores(cache, split.documents["position"].to_numpy())
         return scores
 
 
-def _opened(model: Path, encoded: Path) -> tuple[Any, Any]:
-    if Card.load(model).head == "linear":
-        return LinearHead.load(model), FeatureCache(encoded)
+def _open_head_and_cache(model_folder: Path, cache_folder: Path) -> tuple[Any, Any]:
+    if Card.load(model_folder).head == "linear":
+        return LinearHead.load(model_folder), FeatureCache(cache_folder)
     from haspi_assets.models.frozen.network import Network
 
-    return Network.load(model, (cache := StateCache(encoded)).constants), cache
+    cache = StateCache(cache_folder)
+    return Network.load(model_folder, cache.constants), cache
 
 
 def _encoded(site: ArmSite, arm: FrozenArm, part: str, swaps: list[str] | None = None) -> Encoded:
-    usual = LEARNED_DEPTH if _CACHES[arm.reads] is TokenStates else None
-    depth = "" if arm.depth == usual else f"{slug(str(arm.depth or 'all'))}_layers"
-    return site.shared.encoded(_CACHES[arm.reads], str(site.encoder_name), part, arm.depth, depth, swaps)
+    """The step that caches what this arm's head reads of one file. A depth other than the default is in its name."""
+    default_depth = LEARNED_DEPTH if _CACHE_STEPS[arm.reads] is TokenStates else None
+    depth_name = "" if arm.depth == default_depth else f"{slug(str(arm.depth or 'all'))}_layers"
+    return site.shared.encoded(_CACHE_STEPS[arm.reads], str(site.encoder_name), part, arm.depth, depth_name, swaps)
 
 
 @wires(FrozenArm)
 def _wire(site: ArmSite, arm: FrozenArm) -> Fitted:
     encoded = {part: _encoded(site, arm, part) for part in (MAIN, *site.study.evaluate)}
-    own: dict[str, Any] = {
+    head_fields: dict[str, Any] = {
         "features": encoded[MAIN],
         "swapped": _encoded(site, arm, MAIN, site.swapped_terms) if site.swapped_terms else None,
         "arm": arm,
@@ -236,13 +257,13 @@ def _wire(site: ArmSite, arm: FrozenArm) -> Fitted:
         **site.fitting(),
     }
     if arm.head == "mean":
-        model: Model = site.add(MeanHeadFit(place=site.model_place("head"), **own))
+        model: Model = site.add(MeanHeadFit(place=site.model_place("head"), **head_fields))
     else:
-        model = site.add(LearnedHead(place=site.model_place("head", seeded=True), code=arm.own_head[0], **own))
+        model = site.add(LearnedHead(place=site.model_place("head", seeded=True), code=arm.own_head[0], **head_fields))
     predictions = site.add(CachedPredictions(**site.predicting(model), features=encoded))
     if arm.head == "mean":
-        return Fitted(model, predictions, own_explainers=["exact"], encoded=encoded)
-    # Only running a user's head tells which of the two applies.
-    known = {name: ["exact" if head.is_exact else "best_additive"] for name, head in HEADS.items()}
-    explainers = known.get(arm.head, ["exact", "best_additive"])
-    return Fitted(model, predictions, own_explainers=explainers, states=encoded, encoded=encoded)
+        return Fitted(model, predictions, head_explainers=["exact"], encoded=encoded)
+    # A user's head gets both explainers, since only running it shows whether it is exactly additive.
+    explainers_by_head = {name: ["exact" if head.is_exact else "best_additive"] for name, head in HEADS.items()}
+    explainers = explainers_by_head.get(arm.head, ["exact", "best_additive"])
+    return Fitted(model, predictions, head_explainers=explainers, states=encoded, encoded=encoded)

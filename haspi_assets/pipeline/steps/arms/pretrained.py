@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import combinations
-from typing import Any
 
 import pandas as pd
 
@@ -26,17 +25,25 @@ from haspi_assets.study_file.arms.pretrained import PretrainedArm
 ACTIVATION = Check("activation", "warn", "no softmax between labels that a document can have together")
 
 
-def check_activation(truth: pd.DataFrame, rivals: Mapping[str, Sequence[int]]) -> CheckResult:
-    """`rivals` are the labels whose outputs were taken to exclude each other. Labels that share an output do not."""
-    has = truth.fillna(False).astype(bool)
-    apart = [(one, other) for one, other in combinations(rivals, 2) if not {*rivals[one]} & {*rivals[other]}]
-    count, pair = max(((int((has[one] & has[other]).sum()), (one, other)) for one, other in apart), default=(0, ()))
+def check_activation(truth: pd.DataFrame, softmax_outputs: Mapping[str, Sequence[int]]) -> CheckResult:
+    """Warn if a softmax makes two labels compete although some documents have both.
+
+    `softmax_outputs` gives each label's outputs of the model. Labels that share an output do not compete.
+    """
+    has_label = truth.fillna(False).astype(bool)
+    n_together = {
+        (first, second): int((has_label[first] & has_label[second]).sum())
+        for first, second in combinations(softmax_outputs, 2)
+        if set(softmax_outputs[first]).isdisjoint(softmax_outputs[second])
+    }
+    count, pair = max(((count, pair) for pair, count in n_together.items()), default=(0, ()))
     if not count:
         return ACTIVATION.result(True, "none.")
     return ACTIVATION.result(
         False,
-        f"{' and '.join(pair)} occur together in {count:,} of {len(has):,} documents, but a softmax was used over the "
-        "model's outputs. If they are independent, give the arm `activation: sigmoid`; if not, `activation: softmax`.",
+        f"{' and '.join(pair)} occur together in {count:,} of {len(truth):,} documents, but a softmax was used over "
+        "the model's outputs. If they are independent, give the arm `activation: sigmoid`; if not, "
+        "`activation: softmax`.",
     )
 
 
@@ -73,17 +80,22 @@ class Pretrained(Model):
     def build(self, build: Build) -> Result:
         from haspi_assets.models.pretrained import activation_of, classifier_config, outputs_of
 
-        splits, given, activation = self.split.load(build), self.arm.threshold, self.arm.activation
-        labels, tokeniser = self.labels(splits, self.arm.named_labels), self.encoder.tokeniser(build.planner)
+        splits = self.split.load(build)
+        labels = self.labels(splits, self.arm.named_labels)
+        tokeniser = self.encoder.tokeniser(build.planner)
+        given_threshold, activation = self.arm.threshold, self.arm.activation
         with self._naming_the_arm():
             folder = self.encoder.folder(build.planner, weights=False)
-            outputs, config = outputs_of(folder, labels, self.arm.positive), classifier_config(folder)
-            spare = set(config.id2label).difference(*outputs.values())
-            if self.exclusive and spare and len(outputs) == len(labels):
-                raise InputError(unknown_class(config.id2label[min(spare)], labels))
+            outputs = outputs_of(folder, labels, self.arm.positive)
+            config = classifier_config(folder)
+            unused_outputs = set(config.id2label).difference(*outputs.values())
+            if self.exclusive and unused_outputs and len(outputs) == len(labels):
+                raise InputError(unknown_class(config.id2label[min(unused_outputs)], labels))
             assumed_softmax = activation_of(config, activation) == "softmax" and not activation
-        cuts = given if isinstance(given, dict) else dict.fromkeys(labels, given)
-        decisions = [Decision(label, cuts.get(label, 0.5)) if label in outputs else unscored(label) for label in labels]
+        thresholds = given_threshold if isinstance(given_threshold, dict) else dict.fromkeys(labels, given_threshold)
+        decisions = [
+            Decision(label, thresholds.get(label, 0.5)) if label in outputs else unscored(label) for label in labels
+        ]
         card = Card(
             decisions,
             tokeniser.max_length,
@@ -106,7 +118,14 @@ class Pretrained(Model):
 
 @wires(PretrainedArm)
 def _wire(site: ArmSite, arm: PretrainedArm) -> Fitted:
-    place, tokenising = site.model_place("model"), site.shared.tokenising
-    own: dict[str, Any] = site.fitting(["test"]) | {"exclusive": site.study.corpus.exclusive or None}
-    model = site.add(Pretrained(place=place, encoder=site.encoder, arm=arm, tokenising=tokenising, **own))
-    return Fitted(model, site.add(EncoderPredictions(**site.predicting(model), encoder=site.encoder)))
+    model = Pretrained(
+        place=site.model_place("model"),
+        encoder=site.encoder,
+        arm=arm,
+        tokenising=site.shared.tokenising,
+        exclusive=site.study.corpus.exclusive or None,
+        **site.fitting(["test"]),
+    )
+    model = site.add(model)
+    predictions = site.add(EncoderPredictions(**site.predicting(model), encoder=site.encoder))
+    return Fitted(model, predictions)

@@ -38,13 +38,16 @@ class Scores(Model):
         return [VERDICT_CLASSES]
 
     def build(self, build: Build) -> Result:
-        splits, thresholds = self.split.load(build), self.arm.thresholds
+        splits = self.split.load(build)
+        thresholds = self.arm.thresholds
         labels = self.labels(splits, list(thresholds))
         ids = {name: split.documents["doc_id"] for name, split in splits.items()}
         refuse_unused_ids(build.planner.study.corpus, self.arm.id)
-        optional = ids.pop("validation") if "validation" in ids and not self.arm.fitted_on else ids["test"]
-        required = pd.concat(ids.values()).drop_duplicates()
-        table, notes = read_scores(self.scores, self.arm.model_dump(), required, optional)
+        # The file may lack the validation documents, unless a threshold is fitted on them.
+        is_validation_optional = "validation" in ids and not self.arm.fitted_on
+        optional_ids = ids.pop("validation") if is_validation_optional else ids["test"]
+        required_ids = pd.concat(ids.values()).drop_duplicates()
+        table, notes = read_scores(self.scores, self.arm.model_dump(), required_ids, optional_ids)
         if sha256_of(self.scores) != build.checksum(self.scores):
             raise InputError(f"{self.scores} changed while the study was running. Run it again.")
 
@@ -53,8 +56,9 @@ class Scores(Model):
                 return unscored(label)
             if thresholds[label] is not None:
                 return Decision(label, thresholds[label])
-            own, truth = table.loc[ids["validation"], [label]].to_numpy(), splits["validation"].truth[[label]]
-            return fit_decisions([label], own, truth.to_numpy(float, na_value=np.nan), calibrate=False)[0]
+            scores = table.loc[ids["validation"], [label]].to_numpy()
+            truth = splits["validation"].truth[[label]].to_numpy(float, na_value=np.nan)
+            return fit_decisions([label], scores, truth, calibrate=False)[0]
 
         card = Card([decision(label) for label in labels], None, "head", head="scores")
         card.save(build.folder)
@@ -79,8 +83,8 @@ class GivenPredictions(Predictions):
         model = build.read(self.model)
         table = model.table("given_scores").pivot(index="doc_id", columns="label", values="score")
         scores = table.reindex(columns=Card.load(model.folder).labels).to_numpy()
-        rows = {name: table.index.get_indexer(split.documents["doc_id"]) for name, split in splits.items()}
-        return {name: scores[own] for name, own in rows.items() if (own >= 0).all()}
+        rows_by_split = {name: table.index.get_indexer(split.documents["doc_id"]) for name, split in splits.items()}
+        return {name: scores[rows] for name, rows in rows_by_split.items() if (rows >= 0).all()}
 
 
 @wires(ScoresArm)
@@ -92,6 +96,7 @@ def _wire(site: ArmSite, arm: ScoresArm) -> Fitted:
         explainers=list(site.study.explain.files),
         **site.fitting(site.scored),
     )
-    predictions = site.add(GivenPredictions(**site.predicting(model := site.add(scores))))
+    model = site.add(scores)
+    predictions = site.add(GivenPredictions(**site.predicting(model)))
     site.add(ScoreChecks(place=site.beside(model, "score_checks"), predictions=predictions))
     return Fitted(model, predictions)

@@ -1,5 +1,6 @@
 """A model that only scores texts: a function, a scikit-learn pipeline, a prompted model or an endpoint."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -56,28 +57,29 @@ class TextModel(Model):
         weights = (self.weights.folder(build.planner), build.runtime) if self.weights else None
         sha256 = build.checksum(self.code) if self.code else None
         template = self.watched(build.planner).get(CHAT_TEMPLATE)
-        where = Surroundings(build.planner.home.replies, sha256, weights, self.max_length, template)
-        return self.arm.scorer(labels, self.true_classes, where)
+        surroundings = Surroundings(build.planner.home.replies, sha256, weights, self.max_length, template)
+        return self.arm.scorer(labels, self.true_classes, surroundings)
 
     def build(self, build: Build) -> Result:
-        labels = self.labels(splits := self.split.load(build), self.arm.named_labels)
-        first = splits["test"].documents.head(1)  # shows which labels it scores
+        splits = self.split.load(build)
+        labels = self.labels(splits, self.arm.named_labels)
+        first = splits["test"].documents.head(1)  # one document shows which labels the model scores
         [scores] = self.scorer(build, labels)(first["text"].tolist(), first["doc_id"].tolist())
-        cuts = [0.5 if (given := self.arm.threshold_of(label)) is None else given for label in labels]
+        thresholds = [0.5 if (given := self.arm.threshold_of(label)) is None else given for label in labels]
         decisions = [
-            unscored(label) if np.isnan(score) else Decision(label, cut)
-            for label, score, cut in zip(labels, scores, cuts, strict=True)
+            unscored(label) if np.isnan(score) else Decision(label, threshold)
+            for label, score, threshold in zip(labels, scores, thresholds, strict=True)
         ]
-        (card := Card(decisions, self.max_length, "head", "bce", head=TEXTS, options=self.true_classes)).save(
-            build.folder
-        )
+        card = Card(decisions, self.max_length, "head", "bce", head=TEXTS, options=self.true_classes)
+        card.save(build.folder)
         table = threshold_table(card)
         return Result({"thresholds": table}, {"model": self.arm.title, "labels scored": len(card.scored)}, table)
 
     def open(self, build: Build, folder: Path, encoder: EncoderSource | None) -> "Classifier":
         from haspi_assets.models.texts.words import WordClassifier
 
-        return WordClassifier(self.scorer(build, (card := Card.load(folder)).labels), card)
+        card = Card.load(folder)
+        return WordClassifier(self.scorer(build, card.labels), card)
 
     def names(self, planner: Planner, cell: Cell) -> dict[str, Any]:
         return super().names(planner, cell) | {"text_arm": self.arm.model_dump(mode="json", exclude_unset=True)}
@@ -97,13 +99,17 @@ class TextModel(Model):
         weight: float = 1,
         folds: int = 0,
     ) -> Cost:
-        plain = [text if isinstance(text, str) else text[1] for text in texts]
-        lengths = np.array([len(split_words(text)) for text in plain], int)
-        each = np.array([passes(length) if passes else 1 for length in lengths.tolist()], int)
-        total, calls = int(each.sum()), self.arm.calls_for([] if passes else plain, Surroundings(planner.home.replies))
+        """The cost of scoring the texts: in calls for an endpoint, and in forward passes for any other model."""
+        without_context = [text if isinstance(text, str) else text[1] for text in texts]
+        n_words = np.array([len(split_words(text)) for text in without_context], int)
+        passes_per_text = np.array([passes(length) if passes else 1 for length in n_words.tolist()], int)
+        total_passes = int(passes_per_text.sum())
+        n_folds = folds or 1
+        calls = self.arm.calls_for([] if passes else without_context, Surroundings(planner.home.replies))
         if calls is not None:
-            return Cost(calls=-(-(total if passes else calls) // (folds or 1)))
-        return Cost(total // (folds or 1), float(each @ lengths) / (folds or 1) if self.weights else 0)
+            return Cost(calls=math.ceil((total_passes if passes else calls) / n_folds))
+        work = float(passes_per_text @ n_words) / n_folds if self.weights else 0
+        return Cost(total_passes // n_folds, work)
 
 
 class TextPredictions(Predictions):
@@ -120,16 +126,18 @@ class TextPredictions(Predictions):
         return self.model.cost_of(planner, texts, folds=len(self.place.folds))
 
     def scores(self, build: Build, splits: dict[str, Labelled]) -> dict[str, np.ndarray]:
-        labels, arm, found = Card.load(build.read(self.model).folder).labels, self.model.arm, {}
+        labels = Card.load(build.read(self.model).folder).labels
+        arm = self.model.arm
         scorer = self.model.scorer(build, labels)
         scorer = replace(scorer, wanted=replace(scorer.wanted, exclusive=bool(self.exclusive)))
+        scores = {}
         for name, split in splits.items():
-            found[name] = scorer(split.documents["text"].tolist(), split.documents["doc_id"].tolist(), build.progress)
-            for label, own in zip(labels, found[name].T, strict=True):
-                needs_cut = arm.threshold_of(label) is None and not (self.operating_point or self.exclusive)
-                if needs_cut and (abs(own - 0.5) > 0.5 + 1e-6).any():
+            scores[name] = scorer(split.documents["text"].tolist(), split.documents["doc_id"].tolist(), build.progress)
+            for label, label_scores in zip(labels, scores[name].T, strict=True):
+                has_default_threshold = arm.threshold_of(label) is None and not (self.operating_point or self.exclusive)
+                if has_default_threshold and (abs(label_scores - 0.5) > 0.5 + 1e-6).any():
                     raise InputError(f"arms.{self.place.arm}: its scores lie outside 0 to 1. Give their `threshold`.")
-        return found
+        return scores
 
 
 @wires(TextArm)
