@@ -11,7 +11,7 @@ Accepts = Callable[[pd.Series], pd.Series]
 
 
 def between(low: float, high: float = float("inf")) -> Accepts:
-    """A null fails."""
+    """Accept the values from `low` to `high`, both included. A null fails."""
     return lambda values: values.astype(float).between(low, high)
 
 
@@ -38,12 +38,10 @@ class Check:
     """Whether an error keeps the cell from being stored."""
 
     def run(self, subjects: Iterable[str], values: Iterable[Any], advice: str = "") -> CheckResult:
-        names, found = (
-            own.reset_index(drop=True) if isinstance(own, pd.Series) else pd.Series(list(own))
-            for own in (subjects, values)
-        )
+        """Check one value for each subject. A subject is the name by which a message refers to the value."""
+        names, found = _series(subjects), _series(values)
         if (passes := self.accepts(found)).all():
-            return self.result(True, _range(found))
+            return self.result(True, _summary_of_passing(found))
         failing = passes.index[~passes]
         examples = [f"{names[row]}: {shown(found[row])}" for row in failing[:_EXAMPLES]]
         more = "; and more" if len(failing) > _EXAMPLES else ""
@@ -60,13 +58,20 @@ class Check:
         )
 
 
+def _series(items: Iterable[Any]) -> pd.Series:
+    return items.reset_index(drop=True) if isinstance(items, pd.Series) else pd.Series(list(items))
+
+
 def shown(value: Any) -> str:
+    """A value as a message quotes it: a text cut to 60 characters, and a fraction to three digits."""
     if pd.isna(value):
         return "missing"
-    return repr(value[:60]) if isinstance(value, str) else f"{value:,.0f}" if value % 1 == 0 else f"{value:.3g}"
+    if isinstance(value, str):
+        return repr(value[:60])
+    return f"{value:,.0f}" if value % 1 == 0 else f"{value:.3g}"
 
 
-def _range(values: pd.Series) -> str:
+def _summary_of_passing(values: pd.Series) -> str:
     if values.empty:
         return "nothing to check."
     if not pd.api.types.is_numeric_dtype(values):

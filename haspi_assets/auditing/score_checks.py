@@ -14,7 +14,7 @@ SCORE_DIRECTION = Check(
 
 
 def check_scores(scores: Mapping[str, np.ndarray], aurocs: Mapping[str, float]) -> list[CheckResult]:
-    """Both are by label."""
+    """Check that the scores lie on both sides of 0.5 and rank positives first. Both arguments are by label."""
     sides = {f"label {label}": one_sided(values) or "both" for label, values in scores.items()}
     areas = {f"AUROC for {label}": area for label, area in aurocs.items() if not np.isnan(area)}
     return [

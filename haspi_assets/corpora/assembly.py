@@ -46,10 +46,10 @@ class Layout(Protocol):
 
 @dataclass(frozen=True)
 class CorpusFiles:
-    """The files that a study reads: a built-in source's by upstream name, and the user's own by part."""
+    """The files that a study reads: a built-in source's files by upstream name, and the user's files by part."""
 
     upstream: Mapping[str, Path]
-    own: Mapping[str, Path]
+    user: Mapping[str, Path]
 
     @classmethod
     def locate(cls, study: Layout, downloads: Path) -> "CorpusFiles":
@@ -66,12 +66,15 @@ class CorpusFiles:
         return cls(upstream, user_files)
 
     def checksums(self, memos: Path) -> dict[str, dict[str, str]]:
+        # These keys are in the corpus's fingerprint, so changing one would make stored results stale.
+        files_by_kind = {"upstream": self.upstream, "own": self.user}
         return {
-            kind: {name: checksum(path, memos) for name, path in files.items()} for kind, files in vars(self).items()
+            kind: {name: checksum(path, memos) for name, path in files.items()} for kind, files in files_by_kind.items()
         }
 
 
 def read_corpus(study: Layout, files: CorpusFiles) -> Corpus:
+    """Read the corpus and each file under `evaluate`, and join them."""
     documents, labels, tags = [], [], [membership_table([])]
     notes: list[str] = []
     rationales: list[tuple[Any, ...]] = []
@@ -80,25 +83,28 @@ def read_corpus(study: Layout, files: CorpusFiles) -> Corpus:
         rows = records.documents
         if study.corpus.context and "context" not in rows:
             rows = rows.assign(context="")
-        if part and not (study.evaluate[part].id and used_ids.isdisjoint(rows["doc_id"])):
+        keeps_its_ids = part == MAIN or (study.evaluate[part].id and used_ids.isdisjoint(rows["doc_id"]))
+        if not keeps_its_ids:
             rows = rows.assign(doc_id=f"{part}:" + rows["doc_id"])
         if used_ids and not used_ids.isdisjoint(rows["doc_id"]):
             raise InputError(f"evaluate.{part}: its ids clash with another file's. Rename it under `evaluate`.")
         used_ids.update(rows["doc_id"].tolist())
         if study.corpus.keep or any(file.keep for file in study.evaluate.values()):
-            metadata_columns = [*(study.corpus.keep or ()), *((study.evaluate[part].keep or ()) if part else ())]
+            metadata_columns = list(study.corpus.keep or ())
+            if part != MAIN:
+                metadata_columns += study.evaluate[part].keep or ()
             rows = rows.assign(metadata=_metadata(records.columns.loc[rows.index].filter(metadata_columns)))
         documents.append(rows.assign(part=part, position=np.arange(len(rows))))
         for label, values in records.labels.loc[rows.index].items():
             labels.append(pd.DataFrame({"doc_id": rows["doc_id"], "label": label, "value": values}, dtype="str"))
         for axis, rule in study.groups_of(part).items():
             if rule.read_columns and all(name in records.columns for name in rule.read_columns):
-                file = files.own[part].name if part in files.own else str(study.corpus.source)
+                file = files.user[part].name if part in files.user else str(study.corpus.source)
                 members, group_notes = column_memberships(
                     rows["doc_id"], records.columns.loc[rows.index], axis, rule, file
                 )
                 tags.append(members)
-                if part in files.own:
+                if part in files.user:
                     notes += group_notes
         rationales += _rationale_votes(rows, records)
         notes += records.notes
@@ -131,9 +137,9 @@ def _read_parts(study: Layout, files: CorpusFiles) -> Iterator[tuple[str, Record
     if corpus.source:
         records = _read_source(corpus, files.upstream, columns)
     else:
-        records = read_user_file(files.own[MAIN], corpus, corpus.split, columns, ())
+        records = read_user_file(files.user[MAIN], corpus, corpus.split, columns, ())
         if corpus.rationales:
-            records = replace(records, masks=read_masks(files.own[MAIN], corpus), masks_for_every_label=True)
+            records = replace(records, masks=read_masks(files.user[MAIN], corpus), masks_for_every_label=True)
         classes = [label for label in records.labels if label not in corpus.labels]
         if records.notes and "train" in study.own_splits and records.labels.isin(["0", UNLABELLED]).all(axis=None):
             raise InputError(f"corpus.labels: no row is positive, so nothing can be fitted. {' '.join(records.notes)}")
@@ -143,7 +149,7 @@ def _read_parts(study: Layout, files: CorpusFiles) -> Iterator[tuple[str, Record
         file = file.model_copy(update={"text": file.text or corpus.text} | inherited)
         required_columns = [*_group_columns(file.groups), *(file.keep or ())]
         optional_columns = [*_group_columns(study.groups), *(corpus.keep or ())]
-        test_records = read_user_file(files.own[name], file, None, required_columns, optional_columns, classes)
+        test_records = read_user_file(files.user[name], file, None, required_columns, optional_columns, classes)
         if unknown := [label for label in test_records.labels if label not in records.labels]:
             raise InputError(
                 f"evaluate.{name}: the corpus has no label {unknown[0]!r}. {suggestion(unknown[0], records.labels)}"
@@ -227,7 +233,7 @@ def corpus_rows(study: Layout, files: CorpusFiles) -> pd.DataFrame:
         table = records.documents[["doc_id", "split", "text"]].join([records.labels, records.columns])
         table.index = pd.Index(records.documents["origin"])
     else:
-        path = files.own[MAIN]
+        path = files.user[MAIN]
         table = read_table(path, corpus.named_columns, every_column=True, **corpus.reading)
         table.index = pd.Index([f"{path.name}, row {row}" for row in table.index])
     texts = table.map(cell_text).astype("str")

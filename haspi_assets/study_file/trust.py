@@ -6,7 +6,7 @@ built-in corpora's, and reads no file but those that the bundle lists.
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,19 +53,21 @@ class ListedFiles:
     folder: Path
     data: Collection[Path]
     carried: Collection[Path]
-    """Those of `data` that came in the bundle. The person who repeats it supplies the others."""
+    """The data files that came in the bundle. The person who repeats the study supplies the other data files."""
     models: Collection[Path]
 
 
 Objection = Callable[[Any, ListedFiles], str | None]
-"""From a key's value to what it would do that needs trust, if anything."""
+"""Given a key's value, says what it would do that needs trust. Returns None if it needs no trust."""
 
 
 def _inert(names: str) -> dict[str, Objection]:
+    """Declare these space-separated keys harmless, whatever their values."""
     return dict.fromkeys(names.split(), lambda value, files: None)
 
 
 def _if_given(reason: str) -> Objection:
+    """An objection to any value that is not empty or false."""
     return lambda value, files: reason if value else None
 
 
@@ -86,7 +88,7 @@ def _models(names: str | list[str], files: ListedFiles) -> str | None:
     return None
 
 
-def _own_code(names: str | list[str], files: ListedFiles) -> str | None:
+def _author_code(names: str | list[str], files: ListedFiles) -> str | None:
     return "runs its author's code" if any(".py" in name for name in listed(names)) else None
 
 
@@ -130,11 +132,11 @@ DECLARED: dict[type[Section], dict[str, Objection]] = {
         "objective epochs learning_rate batch_size weight_decay lora group_by_length random_masks compile c d match "
         "margin instance_weighting lambdas"
     ),
-    finetune.FinetuneArm: _inert("method pairs options") | {"encoders": _models, "loss": _own_code},
+    finetune.FinetuneArm: _inert("method pairs options") | {"encoders": _models, "loss": _author_code},
     frozen.FrozenArm: _inert(
         "method layers c components d epochs learning_rate batch_size weight_decay dropout options"
     )
-    | {"encoders": _models, "head": _own_code},
+    | {"encoders": _models, "head": _author_code},
     pretrained.PretrainedArm: _inert("method positive threshold activation") | {"model": _models},
     scores.ScoresArm: _inert("method id scores threshold columns sheet encoding") | {"path": _data_file},
     texts.TextArm: _inert("threshold batch_size version"),
@@ -147,7 +149,7 @@ DECLARED: dict[type[Section], dict[str, Objection]] = {
         "documents models where background coalitions max_coalitions target_error unit retrain steps baseline gradient "
         "top_fractions normalised_aopc beam"
     )
-    | {"explainers": _own_code},
+    | {"explainers": _author_code},
     explain.Where: _inert("split axis group outcome label"),
     explain.Retrain: _inert("documents top_fraction"),
     judging.FairnessSection: _inert("draws min_group min_positives reliable_labels"),
@@ -157,16 +159,17 @@ DECLARED: dict[type[Section], dict[str, Objection]] = {
         "no_worse_than_reference_by interval reliable_only missing"
     ),
 }
-"""By the class that defines the key. A subclass that defines it anew has to declare it anew."""
+"""Each key's objection, under the class that defines the key. A subclass that redefines a key must declare it again."""
 
 
 def declared_objection(section: type[Section], key: str) -> Objection | None:
+    """The objection declared for this key of the section. None if the key is undeclared, and so needs trust."""
     owner = next(parent for parent in section.__mro__ if key in inspect.get_annotations(parent))
     return DECLARED.get(owner, {}).get(key)
 
 
 def objections_to_loading(settings: Any) -> list[str]:
-    """For a parsed study file: the keys that make loading it read further files."""
+    """A clause for each key of a parsed study file that would make loading it read further files."""
     if not isinstance(settings, dict):
         return []
     section = settings.get("corpus")
@@ -174,28 +177,33 @@ def objections_to_loading(settings: Any) -> list[str]:
         "extends": settings.get("extends") is not None,
         "corpus.expectations": isinstance(section, dict) and isinstance(section.get("expectations"), str),
     }
-    return [f"`{key}` reads a file that the bundle does not list" for key, found in names_a_file.items() if found]
+    return [f"`{key}` reads a file that the bundle does not list" for key, is_set in names_a_file.items() if is_set]
 
 
 def objections_to_running(study: Study, files: ListedFiles, overrides: Settings) -> list[str]:
-    """A clause for each section that needs trust. What `overrides` sets is the user's own choice, and needs none."""
+    """A clause for each setting that needs trust. What `overrides` sets is the user's choice, and needs none."""
 
-    def within(node: Any, keys: tuple[str, ...], chosen: Any) -> Iterator[str]:
-        if isinstance(node, Section):
-            given = (key for key in type(node).model_fields if key in node.model_fields_set)
-            children: Any = ((key, getattr(node, key)) for key in given)
-        else:
-            children = node.items() if isinstance(node, dict) else enumerate(node, 1) if isinstance(node, list) else ()
-        for key, value in children:
-            chosen_here = chosen.get(key) if isinstance(chosen, dict) else None
-            if value is None or not isinstance(chosen_here, dict | None):
+    def objections_under(node: Any, keys: tuple[str, ...], node_overrides: Any) -> Iterator[str]:
+        for key, value in _children(node):
+            override = node_overrides.get(key) if isinstance(node_overrides, dict) else None
+            is_overridden = override is not None and not isinstance(override, dict)
+            if value is None or is_overridden:
                 continue
             if isinstance(node, Section):
                 objection = declared_objection(type(node), key) or (lambda *_: "is not known to be harmless")
                 if reason := objection(value, files):
                     yield f"`{'.'.join((*keys, key))}` {reason}"
-                    if key == "method":  # the arm's other keys would only repeat it
+                    if key == "method":  # the arm's other keys would only repeat this objection
                         return
-            yield from within(value, (*keys, str(key)), chosen_here)
+            yield from objections_under(value, (*keys, str(key)), override)
 
-    return list(within(study, (), overrides))
+    return list(objections_under(study, (), overrides))
+
+
+def _children(node: Any) -> Iterable[tuple[Any, Any]]:
+    """The keys and values that a section sets, a dict's items, or a list's entries numbered from 1."""
+    if isinstance(node, Section):
+        return [(key, getattr(node, key)) for key in type(node).model_fields if key in node.model_fields_set]
+    if isinstance(node, dict):
+        return node.items()
+    return enumerate(node, 1) if isinstance(node, list) else ()
