@@ -30,7 +30,7 @@ LAYERS = (6, 8, 10, 12)
 
 @torch.inference_mode()
 def caches_of(folder: Path, texts: list[str], runtime: Runtime, scratch: Path) -> dict[int, StateCache]:
-    """One pass gives every layer, where a study would make one a layer."""
+    """Cache the token states of each of LAYERS in one pass. A study would make one pass for each layer."""
     backbone, tokeniser = load_backbone(folder, runtime), load_tokeniser(folder, 512)
     caches = {layer: StateCache(Path(tempfile.mkdtemp(dir=scratch))) for layer in LAYERS}
     for start in range(0, len(texts), 1000):
@@ -39,12 +39,18 @@ def caches_of(folder: Path, texts: list[str], runtime: Runtime, scratch: Path) -
         def states(rows: np.ndarray, documents: list = documents) -> list[np.ndarray]:
             ids, mask = pad([documents[row].ids for row in rows], tokeniser.pad_id, runtime.device)
             hidden = backbone(input_ids=ids, attention_mask=mask, output_hidden_states=True).hidden_states
-            kept = torch.stack([hidden[layer] for layer in LAYERS], dim=2)
-            return [own[inside].float().cpu().numpy() for own, inside in zip(kept, mask, strict=True)]
+            layer_states = torch.stack([hidden[layer] for layer in LAYERS], dim=2)
+            return [
+                document[is_token].float().cpu().numpy() for document, is_token in zip(layer_states, mask, strict=True)
+            ]
 
-        encoded = map_in_order([len(own) for own in documents], runtime, states, lambda count: None)
-        for at, cache in enumerate(caches.values()):
-            cache.write_chunk(start, [own[:, at] for own in encoded], bf16=runtime.precision == "bf16")
+        encoded = map_in_order([len(tokens) for tokens in documents], runtime, states, lambda count: None)
+        for layer_index, cache in enumerate(caches.values()):
+            cache.write_chunk(
+                start,
+                [document_states[:, layer_index] for document_states in encoded],
+                bf16=runtime.precision == "bf16",
+            )
     return caches
 
 
@@ -54,23 +60,25 @@ def main() -> None:
     parser.add_argument("--documents", type=int, default=3500, help="of the training split")
     parser.add_argument("--precision", default="bf16")
     parser.add_argument("encoders", nargs="*", default=ENCODERS)
-    given = parser.parse_args()
-    study = load_study("rpmod", {"corpus": {"data_dir": str(Path(given.data_dir).resolve())}})
+    options = parser.parse_args()
+    study = load_study("rpmod", {"corpus": {"data_dir": str(Path(options.data_dir).resolve())}})
     with tempfile.TemporaryDirectory() as home:
-        corpus, store = read_corpus(study, CorpusFiles.locate(study, Path(home))), Resources.of(Home.at(home)).encoders
-        documents = sample(corpus.documents.query("split != 'test'"), given.documents, "limit")
+        corpus = read_corpus(study, CorpusFiles.locate(study, Path(home)))
+        store = Resources.of(Home.at(home)).encoders
+        documents = sample(corpus.documents.query("split != 'test'"), options.documents, "limit")
         truth = corpus.labels.set_index("doc_id").loc[documents["doc_id"], ["value"]].to_numpy() == "1"
         train, validation = (np.flatnonzero(documents["split"] == split) for split in ("train", "validation"))
         print(f"{len(train):,} training and {len(validation):,} validation comments; layers {LAYERS}")
-        for name in given.encoders:
-            folder, areas = store.folder(store.observe(name, Path())), []
+        for name in options.encoders:
+            folder = store.folder(store.observe(name, Path()))
+            aurocs = []
             with tempfile.TemporaryDirectory() as scratch:
-                runtime = Runtime(precision=given.precision)
+                runtime = Runtime(precision=options.precision)
                 for cache in caches_of(folder, documents["text"].tolist(), runtime, Path(scratch)).values():
                     head = Definition.of("attention", {}, None)
                     network, _ = fit_network(head, cache, train, truth[train], Schedule(), 42)
-                    areas.append(roc_auc_score(truth[validation], network.cached_scores(cache, validation)))
-            print(name, *(f"{area:.3f}" for area in areas), flush=True)
+                    aurocs.append(roc_auc_score(truth[validation], network.cached_scores(cache, validation)))
+            print(name, *(f"{auroc:.3f}" for auroc in aurocs), flush=True)
 
 
 if __name__ == "__main__":

@@ -22,50 +22,53 @@ from haspi_assets.models.finetune.pair_loss import PairLoss
 from haspi_assets.models.finetune.trainer import Recipe, Trainer
 
 TOLERANCES = {"fp32": 0.005, "bf16": 0.15}
-"""For the size of the difference from the CPU in fp32, over the size of what varies in the result."""
+"""The largest relative error: the norm of the difference from the CPU in fp32, over the centred result's norm."""
 TARGETS = {"features": 7.0, "training": 4.5, "Kernel SHAP": 10.0}
 EXPLAINERS = ("exact", "kernel_shap", "kernel_shap_plain", "integrated_gradients", "occlusion", "lime", "attention")
 TEXTS = rig.texts([4, 9, 17, 30, 12, 6, 22, 40])
 
 
 def _model(device: str, precision: str, *, learns: bool = False) -> Classifier:
-    """Without dropout, whose draws differ between devices."""
+    """A tiny classifier without dropout, whose random draws would differ between devices."""
     runtime, recipe = rig.runtime_on(device, precision), Recipe(objective="chi2")
-    made = untrained_classifier(rig.backbone("tiny", device), rig.tokeniser(), ["a", "b"], recipe, 0, runtime)
+    untrained = untrained_classifier(rig.backbone("tiny", device), rig.tokeniser(), ["a", "b"], recipe, 0, runtime)
     if learns:
-        return made
-    card = replace(made.card, decisions=[Decision(label, 0.0, slope=1.0) for label in made.card.labels])
-    return Classifier(made.backbone.to(runtime.dtype), made.readout, made.tokeniser, card, runtime).requires_grad_(
-        False
-    )
+        return untrained
+    card = replace(untrained.card, decisions=[Decision(label, 0.0, slope=1.0) for label in untrained.card.labels])
+    classifier = Classifier(untrained.backbone.to(runtime.dtype), untrained.readout, untrained.tokeniser, card, runtime)
+    return classifier.requires_grad_(False)
 
 
 def results(device: str, precision: str) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield the name and the numbers of each computation that is compared between devices."""
     model = _model(device, precision)
     documents = model.tokeniser(TEXTS)
     yield "features", encode(documents, model.backbone, model.tokeniser, model.runtime)
     for name in EXPLAINERS:
         explained = explain(name, Engine(model), documents[:3], Options(coalitions=128, steps=8))
-        yield name, np.concatenate([own.values for own in explained])
-    learner, truth = _model(device, precision, learns=True), np.arange(2 * len(TEXTS)).reshape(-1, 2) % 3 == 0
+        yield name, np.concatenate([explanation.values for explanation in explained])
+    learner = _model(device, precision, learns=True)
+    truth = np.arange(2 * len(TEXTS)).reshape(-1, 2) % 3 == 0
     pairs = PairLoss(rig.PAIRS, "standalone", learner.tokeniser, TEXTS, documents, device=device)
     recipe = Recipe(objective="chi2", learning_rate=1e-4)
     trainer = Trainer(learner, documents, truth, recipe, pair_loss=pairs, strength=0.1)
     yield "training", torch.stack([trainer.step(np.arange(len(TEXTS)), 0, step) for step in range(8)]).cpu().numpy()
-    ranks = {"first": {str(at): -np.arange(len(own.content)) for at, own in enumerate(documents)}}
+    ranks = {"first": {str(number): -np.arange(len(tokens.content)) for number, tokens in enumerate(documents)}}
     effects = removal_effects(Engine(model), dict(zip(ranks["first"], documents, strict=True)), ranks, [0.1, 0.5])
     yield "faithfulness", effects["value"].to_numpy()
 
 
 def agrees(device: str, precisions: list[str]) -> bool:
-    expected, passed = dict(results("cpu", "fp32")), True
+    expected = dict(results("cpu", "fp32"))
+    passed = True
     for precision in precisions:
-        for name, found in results(device, precision):
-            apart = np.linalg.norm(found - expected[name]) / np.linalg.norm(
-                expected[name] - expected[name].mean(axis=0)
-            )
-            passed &= (is_near := bool(apart <= (most := TOLERANCES[precision])))
-            print(f"{'agrees ' if is_near else 'DIFFERS'} {name:21} in {precision}: {apart:.1e} (at most {most})")
+        tolerance = TOLERANCES[precision]
+        for name, actual in results(device, precision):
+            spread = np.linalg.norm(expected[name] - expected[name].mean(axis=0))
+            error = np.linalg.norm(actual - expected[name]) / spread
+            is_near = bool(error <= tolerance)
+            passed &= is_near
+            print(f"{'agrees ' if is_near else 'DIFFERS'} {name:21} in {precision}: {error:.1e} (at most {tolerance})")
     return passed
 
 

@@ -19,7 +19,8 @@ Scorer = Callable[[], np.ndarray]
 def by_adam(features: np.ndarray, truth: np.ndarray) -> Scorer:
     standardised = StandardScaler().fit_transform(features)
     whitened = jnp.asarray(PCA(512, whiten=True, svd_solver="covariance_eigh").fit_transform(standardised))
-    expert, anchor, optimiser = whitened[~truth], whitened[truth], optax.adam(1e-2)
+    expert, anchor = whitened[~truth], whitened[truth]
+    optimiser = optax.adam(1e-2)
 
     def loss(params: tuple[jax.Array, jax.Array], expert: jax.Array, anchor: jax.Array) -> jax.Array:
         high, low = (rows @ params[0] + params[1] for rows in (expert, anchor))
@@ -30,7 +31,8 @@ def by_adam(features: np.ndarray, truth: np.ndarray) -> Scorer:
         updates, state = optimiser.update(jax.grad(loss)(params, *classes), state)
         return optax.apply_updates(params, updates), state
 
-    state = optimiser.init(params := (jnp.zeros(512), jnp.zeros(())))
+    params = (jnp.zeros(512), jnp.zeros(()))
+    state = optimiser.init(params)
     for _ in range(STEPS):
         params, state = step(params, state, expert, anchor)
     jax.block_until_ready(params)
@@ -38,7 +40,9 @@ def by_adam(features: np.ndarray, truth: np.ndarray) -> Scorer:
 
 
 def closed_form(features: np.ndarray, truth: np.ndarray) -> Scorer:
-    chunks = [(features[at : at + 4096], truth[at : at + 4096, None]) for at in range(0, len(features), 4096)]
+    chunks = [
+        (features[start : start + 4096], truth[start : start + 4096, None]) for start in range(0, len(features), 4096)
+    ]
     head = fit_mean_head(lambda: chunks).fold()
     return lambda: head.scores(features)[:, 0]
 
@@ -50,7 +54,7 @@ def main() -> None:
     truth = features[:, :8].sum(axis=1) + 5 * generator.normal(size=DOCUMENTS) > 0
     seconds, scores = {}, {}
     with jax.default_device(jax.devices("cpu")[0]):
-        jnp.zeros(1).block_until_ready()  # JAX's own start belongs to neither
+        jnp.zeros(1).block_until_ready()  # so that JAX's start-up counts towards neither time
         for name, fit in {"closed form": closed_form, "2,000 Adam steps": by_adam}.items():
             for _ in range(ROUNDS):
                 start = time.perf_counter()

@@ -1,5 +1,6 @@
 """Our Kernel SHAP against shap alone and against bare forward passes: one model, one number of evaluations."""
 
+import math
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 
@@ -23,10 +24,11 @@ Contender = Callable[[list[str]], int]
 
 def classifier_of(shape: str, device: str, precision: str | None = None) -> Classifier:
     runtime = rig.runtime_on(device, precision)
-    made = untrained_classifier(rig.backbone(shape, device), rig.tokeniser(), ["a", "b"], Recipe(), 0, runtime)
-    return Classifier(made.backbone.to(runtime.dtype), made.readout, made.tokeniser, made.card, runtime).requires_grad_(
-        False
+    untrained = untrained_classifier(rig.backbone(shape, device), rig.tokeniser(), ["a", "b"], Recipe(), 0, runtime)
+    classifier = Classifier(
+        untrained.backbone.to(runtime.dtype), untrained.readout, untrained.tokeniser, untrained.card, runtime
     )
+    return classifier.requires_grad_(False)
 
 
 def ours(classifier: Classifier) -> Contender:
@@ -39,10 +41,12 @@ def ours(classifier: Classifier) -> Contender:
 
 
 def bare(classifier: Classifier, batch: int) -> Contender:
+    """As many forward passes as an explainer makes, with no other work."""
+
     @torch.inference_mode()
     def run(texts: list[str]) -> int:
         ids, mask = classifier.batch(classifier.tokeniser(texts[:1]) * batch)
-        calls = -(-EVALUATIONS * len(texts) // batch)
+        calls = math.ceil(EVALUATIONS * len(texts) / batch)
         for _ in range(calls):
             classifier(ids, mask, padded=False)
         return calls * batch
@@ -87,14 +91,16 @@ def shap_alone(classifier: Classifier, batch: int, kind: str) -> Contender:
 
 
 def plain_loop(classifier: Classifier, batch: int) -> Contender:
+    """A stand-in for shap where it is not installed: a loop that masks, tokenises and scores texts."""
+
     @torch.inference_mode()
     def run(texts: list[str]) -> int:
         draw, backend = np.random.default_rng(0), classifier.tokeniser.backend
         for words in map(str.split, texts):
             masked = [" ".join(np.where(draw.random(len(words)) < 0.5, words, "[MASK]")) for _ in range(EVALUATIONS)]
             for start in range(0, EVALUATIONS, batch):
-                given = backend(masked[start : start + batch], return_tensors="pt").to(classifier.runtime.device)
-                classifier(given["input_ids"], given["attention_mask"].bool()).cpu()
+                encoded = backend(masked[start : start + batch], return_tensors="pt").to(classifier.runtime.device)
+                classifier(encoded["input_ids"], encoded["attention_mask"].bool()).cpu()
         return EVALUATIONS * len(texts)
 
     return run
@@ -103,8 +109,8 @@ def plain_loop(classifier: Classifier, batch: int) -> Contender:
 def mean_sufficiency(classifier: Classifier, texts: list[str]) -> float:
     engine, documents = Engine(classifier), dict(enumerate(classifier.tokeniser(texts)))
     importance = {
-        key: found.importance
-        for key, found in enumerate(explain("kernel_shap", engine, list(documents.values()), OPTIONS))
+        key: explanation.importance
+        for key, explanation in enumerate(explain("kernel_shap", engine, list(documents.values()), OPTIONS))
     }
     effects = removal_effects(engine, documents, {"kernel_shap": importance}, [0.01, 0.05, 0.1])
     return float(effects.loc[effects["metric"] == "sufficiency", "value"].mean())
@@ -113,11 +119,9 @@ def mean_sufficiency(classifier: Classifier, texts: list[str]) -> float:
 def compare(
     device: str, shape: str, tokens: int, documents: int, rounds: int, peers: Sequence[str] = ("Kernel", "Partition")
 ) -> float:
-    """Against the quickest peer."""
-    classifier, texts = (
-        classifier_of(shape, device),
-        rig.texts([tokens - 2] * documents),
-    )
+    """Print each contender's time, and return how many times as fast ours is as the quickest peer."""
+    classifier = classifier_of(shape, device)
+    texts = rig.texts([tokens - 2] * documents)
     # shap gets our precision and our batch size, and also 128, its best on a GPU.
     batch = max(1, classifier.runtime.batch_tokens // tokens)
     contenders = {"bare forward passes": bare(classifier, batch), "ours": ours(classifier)}

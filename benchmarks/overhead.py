@@ -16,7 +16,7 @@ AUDIT = ["--truth", "y", "--predicted", "p", "--group", "g"]
 
 
 def write_table(path: Path, rows: int) -> Path:
-    """Synthetic: ten groups, and a score of full precision."""
+    """Write a synthetic table with ten groups and scores of full precision."""
     draw = np.random.default_rng(0)
     truth = draw.random(rows) < 0.3
     scores = 1 / (1 + np.exp(1 - 2 * truth - draw.normal(size=rows)))

@@ -22,7 +22,8 @@ def main() -> None:
         for start in range(0, DOCUMENTS, 1000):
             states = [generator.random((length, WIDTH), np.float32) for length in lengths[start : start + 1000]]
             cache.write_chunk(start, states, bf16=False)
-        truth, start = generator.random((DOCUMENTS, 1)) < 0.6, time.perf_counter()
+        truth = generator.random((DOCUMENTS, 1)) < 0.6
+        start = time.perf_counter()
         fit_network(Definition.of("attention", {}, None), cache, np.arange(DOCUMENTS), truth, Schedule(), 0)
         seconds = time.perf_counter() - start
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

@@ -31,12 +31,10 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
 
 
 def runtime_on(device: str, precision: str | None = None) -> Runtime:
-    """What the GPU resource would choose."""
-    return (
-        Runtime(device, precision or "bf16", 65536)
-        if device.startswith("cuda")
-        else Runtime(device, precision or "fp32")
-    )
+    """The runtime that the GPU resource would choose for this device."""
+    if device.startswith("cuda"):
+        return Runtime(device, precision or "bf16", 65536)
+    return Runtime(device, precision or "fp32")
 
 
 def hardware(device: str) -> str:
@@ -57,7 +55,7 @@ def tokeniser() -> Tokeniser:
 
 
 def texts(lengths: Sequence[int]) -> list[str]:
-    """One token a word."""
+    """Random texts with these numbers of words. Each word is one token."""
     generator = np.random.default_rng(0)
     return [" ".join(generator.choice(WORDS, length)) for length in lengths]
 

@@ -34,11 +34,12 @@ def write_study(folder: Path, documents: int, **settings: object) -> Path:
 
 
 def run(study: Path) -> tuple[float, float, str]:
-    """Seconds, peak gigabytes, and the line that counts the cells."""
+    """Run the study, and return its seconds, its peak gigabytes and the printed line that counts the cells."""
     command = [Path(sys.executable).with_name("haspi-assets"), "run", study, "--home", study.with_name("home")]
     start = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
-        printed, (_, status, usage) = process.stdout.read(), os.wait4(process.pid, 0)
+        printed = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(printed)
     [counts] = (line for line in printed.splitlines() if " built, " in line)
@@ -49,14 +50,15 @@ def growth() -> None:
     results = {}
     for documents in (20_000, 200_000):
         with tempfile.TemporaryDirectory() as folder:
-            results[documents] = seconds, gigabytes, _ = run(write_study(Path(folder), documents))
+            seconds, gigabytes, _ = run(write_study(Path(folder), documents))
+        results[documents] = seconds, gigabytes
         print(f"{documents:7,} synthetic documents: {seconds:5.0f} s  {gigabytes:.2f} GB")
     small, large = results.values()
     print(f"ten times the documents: {large[0] / small[0]:.1f}× the time, {large[1] / small[1]:.2f}× the memory")
 
 
 def freshness() -> None:
-    """The shape of the SCM study: five seeds of a baseline, and of six arms with four λ."""
+    """Time a second run of a study shaped like the SCM study: five seeds of a baseline and of six arms with four λ."""
     arms = {f"pairs_{n}": {"method": "finetune", "pairs": ["kind/cruel"], "margin": n / 10} for n in range(6)}
     settings = {
         "seeds": [1, 2, 3, 4, 5],

@@ -37,40 +37,48 @@ _DOCUMENTS = """
 
 
 def geometry(rows: pd.DataFrame) -> pd.DataFrame:
-    """Student's interval over seeds. Only the SCM pairs have the baseline to go by; the others go by their start."""
-    plain, found = rows[rows["arm"] == "baseline"].set_index("seed")["cosine_after"], []
-    for (arm, strength), own in rows.set_index("seed").groupby(["arm", "strength"]):
-        change = own["cosine_after"] - (plain if arm == "scm" else own["cosine_before"])
+    """The change in the pairs' cosine, with Student's interval over seeds.
+
+    The SCM arm is compared with the baseline, which measures the same pairs. Other arms are compared with their cosine
+    before training.
+    """
+    baseline = rows[rows["arm"] == "baseline"].set_index("seed")["cosine_after"]
+    results = []
+    for (arm, strength), seeds in rows.set_index("seed").groupby(["arm", "strength"]):
+        change = seeds["cosine_after"] - (baseline if arm == "scm" else seeds["cosine_before"])
         low, high = stats.ttest_1samp(change, 0).confidence_interval()
-        found.append((arm, strength, own["cosine_before"].mean(), own["cosine_after"].mean(), change.mean(), low, high))
-    return pd.DataFrame(found, columns=["arm", "λ", "before", "after", "change", "low", "high"])
+        results.append(
+            (arm, strength, seeds["cosine_before"].mean(), seeds["cosine_after"].mean(), change.mean(), low, high)
+        )
+    return pd.DataFrame(results, columns=["arm", "λ", "before", "after", "change", "low", "high"])
 
 
 def faithfulness(rows: pd.DataFrame) -> pd.DataFrame:
-    """Arm − baseline over seeds and documents, as in `comparisons`, and the same less a random ranking's."""
-    rows, found = rows.assign(beyond_random=rows["value"] - rows["random_value"]), []
-    for measure, own in rows.groupby(["explainer", "metric", "removal"]):
-        wide = own.pivot(index="doc_id", columns=["arm", "seed"], values=["value", "beyond_random"]).dropna()
+    """Arm − baseline over seeds and documents, as in `comparisons`: as it is, and net of a random ranking."""
+    rows = rows.assign(beyond_random=rows["value"] - rows["random_value"])
+    results = []
+    for measure, measure_rows in rows.groupby(["explainer", "metric", "removal"]):
+        wide = measure_rows.pivot(index="doc_id", columns=["arm", "seed"], values=["value", "beyond_random"]).dropna()
         side = Side(np.ones(len(wide), bool), np.arange(len(wide)), floor=0)
-        for arm in sorted(set(own["arm"]) - {"baseline"}):
+        for arm in sorted(set(measure_rows["arm"]) - {"baseline"}):
             changes = (
                 Linear.mean((wide[kind][arm] - wide[kind]["baseline"]).to_numpy().T, side).estimate()
                 for kind in ("value", "beyond_random")
             )
             numbers = [number for change in changes for number in (change.value, *change.bounds)]
-            found.append((*measure, arm, wide["value"]["baseline"].to_numpy().mean(), *numbers))
+            results.append((*measure, arm, wide["value"]["baseline"].to_numpy().mean(), *numbers))
     columns = "explainer metric removal arm baseline change low high beyond_random its_low its_high"
-    return pd.DataFrame(found, columns=columns.split())
+    return pd.DataFrame(results, columns=columns.split())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--home")
     parser.add_argument("--study", default="scm-hatexplain")
-    given = parser.parse_args()
-    with open_snapshot(Home.at(given.home)) as connection:
+    options = parser.parse_args()
+    with open_snapshot(Home.at(options.home)) as connection:
         cosines, documents, *others = (
-            connection.execute(sql, [given.study]).df() for sql in (_COSINES, _DOCUMENTS, *QUERIES.values())
+            connection.execute(sql, [options.study]).df() for sql in (_COSINES, _DOCUMENTS, *QUERIES.values())
         )
     tables = dict(zip(QUERIES, others, strict=True)) | {
         "Cosines": geometry(cosines),

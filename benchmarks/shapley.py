@@ -19,7 +19,7 @@ from haspi_assets.explain.registry import explain
 TEXTS = {12: (10, 0), 30: (10, 8000), 128: (8, 8000), 256: (4, 8000), 510: (3, 10_000)}
 """By tokens: how many texts, and the passes of each reference."""
 OTHERS = {30: 10, 128: 4}
-"""The texts on which LIME and Owen values are held against their own converged values."""
+"""By tokens: on how many texts LIME and Owen values are each compared with their converged values."""
 PASSES, CONVERGED = 512, 6000
 PEER_SETTINGS = [0, "num_features(10)", "num_features(30)", "aic", "bic"]
 
@@ -28,18 +28,23 @@ def _explained(name: str, engine: Engine, tokens: Tokens, passes: int) -> Explan
     return explain(name, engine, [tokens], Options(coalitions=passes - 2))[0]
 
 
-def _row(name: str, found: Explanation, halves: np.ndarray) -> dict[str, object]:
-    return {"estimator": name, "error": converged.error_of(found.by_unit()[:, 0], halves), "stored": found.worst_error}
+def _row(name: str, explanation: Explanation, halves: np.ndarray) -> dict[str, object]:
+    return {
+        "estimator": name,
+        "error": converged.error_of(explanation.by_unit()[:, 0], halves),
+        "stored": explanation.worst_error,
+    }
 
 
 def _peer(engine: Engine, tokens: Tokens, halves: np.ndarray) -> list[dict[str, object]]:
-    """All of shap's settings see the same coalitions."""
-    rows, known = [], dict[bytes, np.ndarray]()
+    """The error of the shap library under each of PEER_SETTINGS. All settings see the same coalitions."""
+    rows = []
+    cached_payoffs: dict[bytes, np.ndarray] = {}
 
     def payoffs(masks: np.ndarray) -> np.ndarray:
-        if masks.tobytes() not in known:
-            known[masks.tobytes()] = engine.scores(Request(tokens, masks > 0.5))[:, 0]
-        return known[masks.tobytes()]
+        if masks.tobytes() not in cached_payoffs:
+            cached_payoffs[masks.tobytes()] = engine.scores(Request(tokens, masks > 0.5))[:, 0]
+        return cached_payoffs[masks.tobytes()]
 
     for setting in PEER_SETTINGS:
         np.random.seed(0)  # noqa: NPY002 (shap draws from NumPy's global generator)
@@ -74,30 +79,31 @@ def main() -> None:
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as scratch:
-        folder, posts, rows = options.keep or Path(scratch), converged.posts(options.data_dir), []
+        folder = options.keep or Path(scratch)
+        posts = converged.posts(options.data_dir)
+        texts = posts.loc[posts["split"] == options.split, "text"]
         engine = Engine(converged.fine_tuned(posts, folder / "model"))
+        rows = []
         for size in options.tokens:
-            for number in range(TEXTS[size][0]):
-                tokens = converged.joined(
-                    engine.classifier, posts.loc[posts["split"] == options.split, "text"], size, number
-                )
-                halves = converged.reference(
-                    engine, tokens, TEXTS[size][1], folder / f"{options.split}-{size}-{number}.npy"
-                )
-                rows += [
-                    row | {"tokens": size}
-                    for row in measure(engine, tokens, halves, others=number < OTHERS.get(size, 0))
-                ]
+            n_texts, reference_passes = TEXTS[size]
+            for number in range(n_texts):
+                tokens = converged.joined(engine.classifier, texts, size, number)
+                path = folder / f"{options.split}-{size}-{number}.npy"
+                halves = converged.reference(engine, tokens, reference_passes, path)
+                errors = measure(engine, tokens, halves, others=number < OTHERS.get(size, 0))
+                rows += [row | {"tokens": size} for row in errors]
     table = pd.DataFrame(rows)
     print(
         "Median error\n",
         table.pivot_table("error", "estimator", "tokens", "median").to_string(float_format="{:.4f}".format),
     )
-    known = table.dropna().assign(
-        ratio=lambda own: own["stored"] / own["error"], near=lambda own: own["ratio"].between(0.5, 2)
+    self_assessed = table.dropna()
+    ratio = self_assessed["stored"] / self_assessed["error"]
+    self_assessed = self_assessed.assign(ratio=ratio, near=ratio.between(0.5, 2))
+    print(
+        "Stored error over the true one\n", self_assessed.pivot_table("ratio", "estimator", "tokens", "median").round(2)
     )
-    print("Stored error over the true one\n", known.pivot_table("ratio", "estimator", "tokens", "median").round(2))
-    print("Within a factor of two\n", known.groupby("estimator")["near"].agg(["sum", "size", "mean"]).round(2))
+    print("Within a factor of two\n", self_assessed.groupby("estimator")["near"].agg(["sum", "size", "mean"]).round(2))
 
 
 if __name__ == "__main__":

@@ -30,13 +30,13 @@ def fine_tuned(table: pd.DataFrame, folder: Path) -> Classifier:
     encoder = Path(snapshot_download(ENCODER, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
     if not (folder / "encoder.safetensors").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        recipe, tokeniser, runtime = (
-            Recipe(epochs=1, learning_rate=1e-4, batch_size=16),
-            load_tokeniser(encoder),
-            Runtime(),
+        recipe = Recipe(epochs=1, learning_rate=1e-4, batch_size=16)
+        tokeniser = load_tokeniser(encoder)
+        runtime = Runtime()
+        splits = (table[table["split"] == name] for name in ("train", "validation"))
+        train, validation = (
+            Examples(tokeniser(split["text"].tolist()), split[["toxic"]].to_numpy()) for split in splits
         )
-        parts = (table[table["split"] == name] for name in ("train", "validation"))
-        train, validation = (Examples(tokeniser(own["text"].tolist()), own[["toxic"]].to_numpy()) for own in parts)
         model = untrained_classifier(
             load_for_training(encoder, recipe, runtime), tokeniser, ["toxic"], recipe, 0, runtime
         )
@@ -45,26 +45,24 @@ def fine_tuned(table: pd.DataFrame, folder: Path) -> Classifier:
 
 
 def joined(classifier: Classifier, texts: pd.Series, size: int, number: int) -> Tokens:
-    """Posts in a seeded order, cut to so many tokens."""
+    """Join posts in an order that `number` seeds, and cut the text to `size` tokens."""
     [whole] = classifier.tokeniser([" ".join(texts.sample(60, random_state=1000 * size + number))])
     kept = np.r_[: size + 1, -1]
     return Tokens(whole.ids[kept], whole.word_index[kept], whole.spans[kept], size + 2)
 
 
 def _by_definition(engine: Engine, tokens: Tokens) -> np.ndarray:
+    """Exact Shapley values, from the payoffs of all coalitions. The bits of a coalition's number are its players."""
     size = len(tokens.content)
     keep = (np.arange(2**size)[:, None] >> np.arange(size) & 1).astype(bool)
-    payoffs, shares = (
-        engine.scores(Request(tokens, keep))[:, 0],
-        [1 / size / comb(size - 1, own) for own in range(size)],
-    )
-    without = [np.flatnonzero(~keep[:, player]) for player in range(size)]
-    return np.array(
-        [
-            (payoffs[own + 2**at] - payoffs[own]) @ np.take(shares, keep[own].sum(axis=1))
-            for at, own in enumerate(without)
-        ]
-    )
+    payoffs = engine.scores(Request(tokens, keep))[:, 0]
+    weight_by_size = [1 / size / comb(size - 1, n_others) for n_others in range(size)]
+    values = []
+    for player in range(size):
+        without_player = np.flatnonzero(~keep[:, player])
+        marginal_contributions = payoffs[without_player + 2**player] - payoffs[without_player]
+        values.append(marginal_contributions @ np.take(weight_by_size, keep[without_player].sum(axis=1)))
+    return np.array(values)
 
 
 def _by_regression(engine: Engine, tokens: Tokens, passes: int, draw: np.random.Generator) -> np.ndarray:
@@ -72,11 +70,13 @@ def _by_regression(engine: Engine, tokens: Tokens, passes: int, draw: np.random.
     size = len(tokens.content)
     sizes = np.arange(passes // 2) % (size - 1) + 1
     keep = draw.permuted(np.arange(size) < sizes[:, None], axis=1)
-    ends = np.array([[True] * size, [False] * size])
-    whole, nothing, *payoffs = engine.scores(Request(tokens, np.vstack([ends, keep, ~keep])))[:, 0]
-    odd = np.subtract(*np.split(np.array(payoffs), 2)) / 2 - (sizes / size - 0.5) * (whole - nothing)
-    root = (sizes * (size - sizes) * np.bincount(sizes)[sizes]) ** -0.5
-    values = np.linalg.lstsq((keep - sizes[:, None] / size) * root[:, None], odd * root, rcond=1e-8)[0]
+    full_and_empty = np.array([[True] * size, [False] * size])
+    whole, nothing, *payoffs = engine.scores(Request(tokens, np.vstack([full_and_empty, keep, ~keep])))[:, 0]
+    paired_differences = np.subtract(*np.split(np.array(payoffs), 2)) / 2 - (sizes / size - 0.5) * (whole - nothing)
+    sqrt_weights = (sizes * (size - sizes) * np.bincount(sizes)[sizes]) ** -0.5
+    values = np.linalg.lstsq(
+        (keep - sizes[:, None] / size) * sqrt_weights[:, None], paired_differences * sqrt_weights, rcond=1e-8
+    )[0]
     return values - values.mean() + (whole - nothing) / size
 
 
@@ -86,7 +86,7 @@ def reference(engine: Engine, tokens: Tokens, passes: int, path: Path) -> np.nda
         if len(tokens.content) <= BRUTE_FORCE:
             np.save(path, [_by_definition(engine, tokens)] * 2)
         else:
-            np.save(path, [_by_regression(engine, tokens, passes // 2, np.random.default_rng(own)) for own in (1, 2)])
+            np.save(path, [_by_regression(engine, tokens, passes // 2, np.random.default_rng(seed)) for seed in (1, 2)])
     return np.load(path)
 
 

@@ -15,7 +15,7 @@ TWEETS = Path(__file__).parents[2] / "shared" / "data" / "ordinary-files" / "dav
 
 
 def simulated(texts: pd.Series, draw: np.random.Generator, planted: np.ndarray | bool = False) -> pd.DataFrame:
-    """30% positives, 20% misses and 10% false alarms; 30% where planted. The groups and the kept column are noise."""
+    """Simulate 30% positives, 20% misses and 10% false alarms (30% where planted). `g` and `age` are noise."""
     truth = draw.random(len(texts)) < 0.3
     flagged = draw.random(len(texts)) < np.where(truth, 0.8, np.where(planted, 0.3, 0.1))
     noise = {"g": draw.choice(list("abcde"), len(texts)), "age": draw.integers(18, 80, len(texts))}
@@ -30,26 +30,30 @@ def false_claims(tweets: pd.Series, audits: int, size: int, seed: int) -> tuple[
     """The share of audits with a confirmed slice, and with any claim about a slice or a listed group."""
     draw = np.random.default_rng(seed)
     results = (searched(simulated(tweets.sample(size, random_state=draw), draw)) for _ in range(audits))
-    found = [
-        (own.slices["confirmed"].any(), own.findings["kind"].isin(["harmed", "favoured"]).any()) for own in results
+    claims = [
+        (result.slices["confirmed"].any(), result.findings["kind"].isin(["harmed", "favoured"]).any())
+        for result in results
     ]
-    return tuple(np.mean(found, axis=0))
+    return tuple(np.mean(claims, axis=0))
 
 
 def power(tweets: pd.Series, audits: int, size: int, seed: int) -> float:
-    """Found is a confirmed slice that shares over half of its and the planted documents."""
-    draw, terms = np.random.default_rng(seed), tweets.map(lambda text: {term_of(word) for word in split_words(text)})
+    """The share of audits with a confirmed slice whose Jaccard overlap with the planted documents is over a half."""
+    draw = np.random.default_rng(seed)
+    terms = tweets.map(lambda text: {term_of(word) for word in split_words(text)})
     shares = terms.explode().value_counts() / len(terms)
-    words, found = shares[shares.between(0.055, 0.065) & (shares.index != "")].index, []
+    words = shares[shares.between(0.055, 0.065) & (shares.index != "")].index
+    found = []
     for _ in range(audits):
-        texts, word = tweets.sample(size, random_state=draw), draw.choice(words)
-        planted = np.array([word in own for own in terms[texts.index]])
-        result, wanted = searched(simulated(texts, draw, planted)), set(map(str, np.flatnonzero(planted) + 1))
+        texts = tweets.sample(size, random_state=draw)
+        word = draw.choice(words)
+        planted = np.array([word in text_terms for text_terms in terms[texts.index]])
+        planted_ids = set(map(str, np.flatnonzero(planted) + 1))
+        result = searched(simulated(texts, draw, planted))
         confirmed = result.slices.query("confirmed and metric == 'fpr_gap'")["slice"]
-        members = (
-            set(result.slice_members.loc[lambda rows, own=own: rows["slice"] == own, "doc_id"]) for own in confirmed
-        )
-        found.append(any(2 * len(own & wanted) > len(own | wanted) for own in members))
+        members = result.slice_members
+        slices = (set(members.loc[members["slice"] == name, "doc_id"]) for name in confirmed)
+        found.append(any(2 * len(ids & planted_ids) > len(ids | planted_ids) for ids in slices))
     return float(np.mean(found))
 
 
@@ -61,7 +65,8 @@ def main() -> None:
     options = parser.parse_args()
     if not options.tweets.is_file():
         raise SystemExit(f"There is no file {options.tweets}. Name davidson.csv with --tweets.")
-    tweets, draw = pd.read_csv(options.tweets)["tweet"], np.random.default_rng(0)
+    tweets = pd.read_csv(options.tweets)["tweet"]
+    draw = np.random.default_rng(0)
     # Each text is two tweets, so that 100,000 differ.
     many = pd.Series(draw.choice(tweets, 100_000) + " " + draw.choice(tweets, 100_000))
     start = time.process_time()

@@ -15,6 +15,7 @@ Step = Callable[[np.ndarray, int], torch.Tensor]
 
 
 def compare(device: str, shape: str, steps: int, length: int = 512, *, compiled: bool = True) -> float:
+    """Print each loop's rate, and return the fastest Trainer's as a multiple of the plain loop's."""
     recipe, tokeniser = Recipe(batch_size=16, learning_rate=1e-4), rig.tokeniser()
     batches = np.arange((WARM_UP + steps) * recipe.batch_size).reshape(-1, recipe.batch_size)
     texts = rig.texts([length - 2] * batches.size)
@@ -27,7 +28,7 @@ def compare(device: str, shape: str, steps: int, length: int = 512, *, compiled:
         return untrained_classifier(rig.backbone(shape, device), tokeniser, labels, recipe, 0, runtime).train()
 
     def plain() -> Step:
-        """Shares the vectorised pair loss, so that the ratio owes nothing to a slow loop over pairs."""
+        """A plain loop. It uses the vectorised pair loss too, so that a slow loop over pairs cannot raise the ratio."""
         classifier = model("fp32")
         optimiser = torch.optim.AdamW(classifier.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay)
         weight = np.log1p((~truth).sum(axis=0) / truth.sum(axis=0))
@@ -58,11 +59,9 @@ def compare(device: str, shape: str, steps: int, length: int = 512, *, compiled:
         def run(part: np.ndarray) -> float:
             return rig.seconds(lambda: losses.extend(step(rows, len(losses)) for rows in part), device)
 
-        return (
-            run(batches[:WARM_UP]),
-            batches[WARM_UP:].size / run(batches[WARM_UP:]),
-            torch.stack(losses).cpu().numpy(),
-        )
+        warm_up_seconds = run(batches[:WARM_UP])
+        rate = batches[WARM_UP:].size / run(batches[WARM_UP:])
+        return warm_up_seconds, rate, torch.stack(losses).cpu().numpy()
 
     print(f"{rig.hardware(device)}; BERT-{shape} shape, batches of 16 × {length}, {steps} timed steps")
     results = {
@@ -70,7 +69,8 @@ def compare(device: str, shape: str, steps: int, length: int = 512, *, compiled:
         "Trainer": measure(ours(False)),
     }
     try:
-        results |= {"Trainer, compiled": measure(ours(True))} if compiled else {}
+        if compiled:
+            results["Trainer, compiled"] = measure(ours(True))
     except torch._dynamo.exc.TorchDynamoException as error:  # as on a host without a C compiler
         print(f"It cannot be compiled here: {str(error).strip().splitlines()[0]}")
     _, plain_rate, plain_curve = results["plain fp32 loop"]
