@@ -13,7 +13,7 @@ _UNDER_WAY = [dg.DagsterRunStatus[name] for name in ("QUEUED", "STARTING", "STAR
 
 
 @dataclass(frozen=True)
-class Finding:
+class ChangeCheck:
     """The result of checking one study for changes."""
 
     study: str
@@ -22,16 +22,16 @@ class Finding:
     """Names this one change, so that its attempts can be counted. None if there is nothing to start."""
 
 
-Look = Callable[[], Iterable[Finding]]
+Look = Callable[[], Iterable[ChangeCheck]]
 
 
-def _objection(instance: dg.DagsterInstance, finding: Finding) -> str | None:
-    """Why no run should start for this finding, or None if one should."""
-    if finding.change is None:
-        return finding.reason
-    if instance.get_runs_count(dg.RunsFilter(tags={STUDY_TAG: finding.study}, statuses=_UNDER_WAY)):
+def _objection(instance: dg.DagsterInstance, check: ChangeCheck) -> str | None:
+    """Why no run should start for this check, or None if one should."""
+    if check.change is None:
+        return check.reason
+    if instance.get_runs_count(dg.RunsFilter(tags={STUDY_TAG: check.study}, statuses=_UNDER_WAY)):
         return "a run is under way"
-    earlier = instance.get_runs(dg.RunsFilter(tags={CHANGE_TAG: finding.change}))
+    earlier = instance.get_runs(dg.RunsFilter(tags={CHANGE_TAG: check.change}))
     if any(run.status == dg.DagsterRunStatus.CANCELED for run in earlier):
         return "its re-run was cancelled, and waits for another change or a run by hand"
     if len(earlier) >= ATTEMPTS:
@@ -43,14 +43,14 @@ def _requests(instance: dg.DagsterInstance, look: Look, started_by: str) -> Iter
     release_dead_runs(instance)
     skipped = []
     started = False
-    for finding in look():
-        if objection := _objection(instance, finding):
-            skipped.append(f"{finding.study}: {objection}")
+    for check in look():
+        if objection := _objection(instance, check):
+            skipped.append(f"{check.study}: {objection}")
         else:
             started = True
             # No run key: Dagster would take the second A of A → B → A for a repeat.
-            tags = {STUDY_TAG: finding.study, CHANGE_TAG: str(finding.change), STARTED_BY_TAG: started_by}
-            yield dg.RunRequest(tags=tags | {"haspi/reason": finding.reason})
+            tags = {STUDY_TAG: check.study, CHANGE_TAG: str(check.change), STARTED_BY_TAG: started_by}
+            yield dg.RunRequest(tags=tags | {"haspi/reason": check.reason})
     if not started:
         yield dg.SkipReason("; ".join(skipped) or "No study has been run in this home.")
 

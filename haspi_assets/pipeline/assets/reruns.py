@@ -14,34 +14,34 @@ from haspi_assets.pipeline.assets.sync import StudyState, show
 from haspi_assets.pipeline.assets.watching import observe_changes, watched_planner
 from haspi_assets.study_file.registry import recall
 from haspi_assets.study_file.schema import Study
-from sensors.reruns import STUDY_TAG, Finding
+from sensors.reruns import STUDY_TAG, ChangeCheck
 from warehouse.home import Home
 from warehouse.locks import is_locked
 
 
-def look(home: Home) -> Iterator[Finding]:
+def look(home: Home) -> Iterator[ChangeCheck]:
     """Say for each study with results whether its sources have changed. An edited study file starts nothing."""
     for name in home.study_names():
         try:
             if watched := home.read_record(name, "watched"):
                 is_running = is_locked(home.run_lock(name))
-                yield Finding(name, "a run is under way") if is_running else _look_at(home, name, watched)
+                yield ChangeCheck(name, "a run is under way") if is_running else _look_at(home, name, watched)
         except (InputError, OSError) as error:
-            yield Finding(name, str(error))
+            yield ChangeCheck(name, str(error))
 
 
-def _look_at(home: Home, name: str, watched: dict[str, Any]) -> Finding:
+def _look_at(home: Home, name: str, watched: dict[str, Any]) -> ChangeCheck:
     sources_digest, changes = observe_changes(watched_planner(home, name, watched, need_hub=True), watched)
     if not all(home.store.find(cell["fingerprint"]) for cell in home.read_record(name, "manifest").get("cells", [])):
         changes.append("an artefact is damaged")
     failure = home.read_record(name, "failure")
     if failure.get("change") == sources_digest and failure["blames_input"]:
-        return Finding(name, f"its re-run failed, and waits for another change. {failure['error']}")
+        return ChangeCheck(name, f"its re-run failed, and waits for another change. {failure['error']}")
     # Sources that are back as published need a run too: only publishing clears a failure.
     changed_since_failure = failure.get("sources_digest") not in (None, sources_digest)
     if changes or changed_since_failure or failure.get("change"):
-        return Finding(name, ", ".join(changes) or "the change that failed is undone", sources_digest)
-    return Finding(name, "nothing has changed")
+        return ChangeCheck(name, ", ".join(changes) or "the change that failed is undone", sources_digest)
+    return ChangeCheck(name, "nothing has changed")
 
 
 def show_plans(home: Home, loaded: Mapping[str, Study], instance: dg.DagsterInstance) -> Iterator[str]:

@@ -23,6 +23,7 @@ from haspi_assets.models.frozen.heads import HEADS
 from haspi_assets.models.linear import LinearHead
 from haspi_assets.models.own_code import blaming
 from haspi_assets.pipeline.engine.building import Build, Result
+from haspi_assets.pipeline.engine.planner import Planner
 from haspi_assets.pipeline.engine.step import merged, reads
 from haspi_assets.pipeline.steps import model_checks
 from haspi_assets.pipeline.steps.corpus import Labelled
@@ -141,6 +142,10 @@ class LearnedHead(FrozenHead):
 
     tables = tables_named("thresholds", "training_curve")
     code: Path | None = reads()
+
+    def outside(self, planner: Planner) -> dict[str, str]:
+        version = HEADS[self.arm.head].version if self.arm.head in HEADS else 1
+        return super().outside(planner) | ({"the head's code": str(version)} if version > 1 else {})
 
     def refitted_scores(
         self, classifier: "Classifier", tokens: Sequence[Tokens], truth: pd.DataFrame, folder: Path, seed: int
