@@ -133,5 +133,5 @@ COLUMNS: dict[str, tuple[str, str]] = {
     "check_name": ("VARCHAR", "The check's name."),
     "passed": ("BOOLEAN", "Whether the data met the expectation."),
     "severity": ("VARCHAR", "error stops the cell, or for a requirement makes `run` exit 3; warn does neither."),
-    "detail": ("VARCHAR", "What was expected, and what was found."),
+    "detail": ("VARCHAR", "For a failure, what is wrong and what to do. For a pass, what was expected and found."),
 }

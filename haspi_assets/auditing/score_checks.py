@@ -4,22 +4,39 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from haspi_assets.checks import Check, CheckResult, between
+from haspi_assets.checks import Check, CheckResult, Failures, between, shown
 from haspi_assets.corpora.user_files.scores import one_sided
 
-SCORE_RANGE = Check("score_range", "warn", "scores from 0 to 1 on both sides of 0.5", lambda values: values == "both")
-SCORE_DIRECTION = Check(
-    "score_direction", "warn", "positives to score higher, or at least an AUROC of 0.45", between(0.45)
+SCORE_RANGE = Check[Failures](
+    "score_range",
+    "warn",
+    "scores from 0 to 1 on both sides of 0.5",
+    lambda values: values == "both",
+    failure=lambda failures: (
+        f"The scores of {failures.count('label', 'labels')} all lie on one side of 0.5 "
+        f"({failures.examples(lambda label, side: f'{label}: {side}')}), so they may not be the label's probability."
+    ),
+    advice="The confidence of a winning class is no score: name that class's column too.",
+)
+SCORE_DIRECTION = Check[Failures](
+    "score_direction",
+    "warn",
+    "positives to score higher, or at least an AUROC of 0.45",
+    between(0.45),
+    failure=lambda failures: (
+        f"Positives score lower than negatives for {failures.count('label', 'labels')} "
+        f"({failures.examples(lambda label, auroc: f'{label} has an AUROC of {shown(auroc)}')}), "
+        "so the verdicts may be reversed. Check which column holds the label's score."
+    ),
+    advice="The column may be the score of the other class.",
 )
 
 
 def check_scores(scores: Mapping[str, np.ndarray], aurocs: Mapping[str, float]) -> list[CheckResult]:
     """Check that the scores lie on both sides of 0.5 and rank positives first. Both arguments are by label."""
-    sides = {f"label {label}": one_sided(values) or "both" for label, values in scores.items()}
-    areas = {f"AUROC for {label}": area for label, area in aurocs.items() if not np.isnan(area)}
+    sides = [one_sided(values) or "both" for values in scores.values()]
+    known_aurocs = {label: auroc for label, auroc in aurocs.items() if not np.isnan(auroc)}
     return [
-        SCORE_RANGE.run(
-            sides, sides.values(), " The confidence of a winning class is no score: name that class's column too."
-        ),
-        SCORE_DIRECTION.run(areas, areas.values(), " The column may be the score of the other class."),
+        SCORE_RANGE.run(scores, sides, "label {}".format),
+        SCORE_DIRECTION.run(known_aurocs, known_aurocs.values(), "AUROC for {}".format),
     ]

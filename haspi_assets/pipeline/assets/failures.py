@@ -15,14 +15,19 @@ from haspi_assets.study_file.registry import register_built_in
 from resources.warehouse import Warehouse
 from warehouse.home import Home
 
-LAST_RUN = Check("last_run", "error", "the study's last run to finish")
+LAST_RUN = Check[str](
+    "last_run",
+    "error",
+    "the study's last run to finish",
+    failure=lambda error: f"The last run failed, so the results may be out of date. Fix this and run again: {error}",
+)
 
 
 def _publish(
     home: Home, study: str, where: dict[str, Any], checks: Sequence[CheckResult], error: Exception, change: str | None
 ) -> None:
     message = str(error) if isinstance(error, InputError | CellError) else f"{type(error).__name__}: {error}"
-    record = where | {"study": study, "checks": checks or [LAST_RUN.result(False, message)], "error": message}
+    record = where | {"study": study, "checks": checks or [LAST_RUN.failed(message, message)], "error": message}
     record |= {"change": change, "blames_input": isinstance(error, InputError)}
     Warehouse(home_dir=str(home.path)).publish_failure(record, TABLES)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -24,7 +24,23 @@ from haspi_assets.report.sentences.requirements import exemptions_of, outcome_te
 from haspi_assets.study_file.judging_sections import RequirementSection
 from haspi_assets.study_file.requirements import refuse_unknown_names
 
-REQUIREMENT = Check("requirement", "error", "the requirement to hold in every row that it covers", stops=False)
+
+class _Broken(NamedTuple):
+    number: int
+    requirement: str
+    outcome: str
+
+
+REQUIREMENT = Check[_Broken](
+    "requirement",
+    "error",
+    "the requirement to hold in every row that it covers",
+    failure=lambda broken: (
+        f"The requirement ‘{broken.requirement}’ is not met: {broken.outcome} So `run` exits with status 3. "
+        f"Improve the model, or change entry {broken.number} of `require`."
+    ),
+    stops=False,
+)
 _MODEL_COLUMNS = ("encoder", "arm", "seed", "reference", "reference_encoder")
 
 
@@ -95,11 +111,13 @@ class RequirementCheck(Step, kind="requirement"):
         rows = typed(OutcomeRow, table)
         holds = not any(row.fails for row in rows)
         actual = outcome_text(rows, ModelNames(encoder for encoder, _ in self.models))
+        check = replace(REQUIREMENT, expected=self.in_words)
+        result = check.passed(actual) if holds else check.failed(actual, _Broken(self.number, self.in_words, actual))
         return Result(
             tables={"requirements": table},
             headline={"requirement": self.in_words, "holds": "yes" if holds else "no", "rows": len(table)},
             preview=table.drop(columns=["requirement", "requirement_id"]).sort_values("met").dropna(axis=1, how="all"),
-            checks=[replace(REQUIREMENT, expected=self.in_words).result(holds, actual)],
+            checks=[result],
         )
 
 

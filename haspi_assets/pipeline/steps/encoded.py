@@ -67,7 +67,6 @@ class Truncation(Step):
         share_read = table["n_words_read"].sum() / max(table["n_words"].sum(), 1) if table["truncated"].any() else 1
         members = self.groups.memberships(build).merge(table, on="doc_id")
         by_group = members.groupby(["axis", "group_name"])["truncated"].agg(documents="size", truncated_share="mean")
-        advice = " The model cannot see those words: choose an encoder for this language."
         return Result(
             tables={"truncation": table},
             headline={
@@ -78,8 +77,8 @@ class Truncation(Step):
             preview=by_group.reset_index().sort_values("truncated_share", ascending=False),
             figure=figures.histograms({"documents": table["n_tokens"]}, "Tokens", mark=("limit", tokeniser.max_length)),
             checks=[
-                UNKNOWN_TOKENS.run(["share of unknown tokens"], [n_unknown.sum() / max(n_content.sum(), 1)], advice),
-                WORDS_READ.run(["share of words read"], [share_read], " `truncation: windows` reads them all."),
+                UNKNOWN_TOKENS.run(["share of unknown tokens"], [n_unknown.sum() / max(n_content.sum(), 1)]),
+                WORDS_READ.run(["share of words read"], [share_read]),
             ],
         )
 

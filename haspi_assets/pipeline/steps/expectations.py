@@ -1,11 +1,12 @@
 """The user's own Great Expectations suite, run on the corpus's rows."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from haspi_assets.checks import Check, CheckResult, shown
+from haspi_assets.checks import Check, CheckResult, Failures
 from haspi_assets.corpora.assembly import corpus_rows
 from haspi_assets.corpora.sections import Expectation
 from haspi_assets.errors import InputError, suggestion
@@ -14,7 +15,7 @@ from haspi_assets.pipeline.engine.planner import Planner
 from haspi_assets.pipeline.engine.step import Cell, Step, reads
 from haspi_assets.pipeline.steps.corpus import CorpusReading
 
-_EXAMPLES = 5
+_OBSERVED_CHARACTERS = 500
 _LISTED_ROWS = 1000
 
 
@@ -32,6 +33,7 @@ class Expectations(Step):
                 f"{entry.type}_{number}",
                 "error" if entry.severity == "critical" else "warn",
                 entry.words,
+                failure=partial(_failure, number, entry),
                 blames_input=True,
             )
             for number, entry in enumerate(self.suite, 1)
@@ -97,26 +99,34 @@ def _with_numbers(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(**{name: column for name, column in numbers.items() if column.count() == rows[name].count()})
 
 
-def _result(check: Check, report: Any) -> CheckResult:
+def _failure(number: int, entry: Expectation, problem: str) -> str:
+    return (
+        f"Your expectation ‘{entry.words}’ {problem}, so the corpus may not be what you meant to audit. "
+        f"Correct the data, or entry {number} of `corpus.expectations`."
+    )
+
+
+def _result(check: Check[str], report: Any) -> CheckResult:
     """Turn Great Expectations' report on one expectation into the result of its check."""
     crashes = [report.exception_info, *(info for info in report.exception_info.values() if hasattr(info, "get"))]
     if message := next(filter(None, (crash.get("exception_message") for crash in crashes)), None):
-        return check.result(False, f"it could not be evaluated: {message}")
+        return check.failed(f"it could not be evaluated: {message}", f"could not be evaluated ({message})")
     if (total := report.result.get("element_count")) == 0:
-        return check.result(False, "it applies to no row, so nothing was checked.")
-    if not (failing := report.result.get("unexpected_index_list")):
-        if (observed := report.result.get("observed_value")) is not None:
-            actual = f"{observed}."[:500]
-        elif not report.success:
-            actual = "it does not hold."
-        else:
-            actual = f"all {total:,} rows pass." if total else "it holds."
-        return check.result(bool(report.success), actual)
-    values = report.result.get("unexpected_list") or [None] * len(failing)
-    examples = [
-        f"{row}: {shown(value if pd.api.types.is_scalar(value) else str(value))}"
-        for row, value in zip(failing[:_EXAMPLES], values, strict=False)
-    ]
-    more = "; and more" if len(failing) > _EXAMPLES else ""
-    actual = f"{len(failing):,} of {total:,} fail. {'; '.join(examples)}{more}."
-    return check.result(bool(report.success), actual) | {"failing_rows": list(map(str, failing[:_LISTED_ROWS]))}
+        return check.failed("it applies to no row, so nothing was checked.", "applies to no row")
+    if failing := report.result.get("unexpected_index_list"):
+        values = report.result.get("unexpected_list") or [None] * len(failing)
+        failures = Failures(
+            failing, [value if pd.api.types.is_scalar(value) else str(value) for value in values], total
+        )
+        actual = f"{failures.share()} fail. {failures.examples()}."
+        problem = f"fails in {failures.share()} rows ({failures.examples()})"
+        # With `mostly`, an expectation can hold although some rows fail.
+        result = check.passed(actual) if report.success else check.failed(actual, problem)
+        return result | {"failing_rows": list(map(str, failing[:_LISTED_ROWS]))}
+    if (observed := report.result.get("observed_value")) is not None:
+        actual = f"{observed}."[:_OBSERVED_CHARACTERS]
+        problem = f"does not hold (observed: {str(observed)[:_OBSERVED_CHARACTERS]})"
+        return check.passed(actual) if report.success else check.failed(actual, problem)
+    if not report.success:
+        return check.failed("it does not hold.", "does not hold")
+    return check.passed(f"all {total:,} rows pass." if total else "it holds.")

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from haspi_assets import load_study
+from haspi_assets.checks import Check
 from haspi_assets.models.decisions.thresholds import Decision
 from haspi_assets.models.frozen.mean_head import MeanHeadFit
 from haspi_assets.models.readout import MeanReadout
@@ -32,26 +33,42 @@ def test_a_sound_corpus_passes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("table", "check", "actual"),
+    ("table", "check", "words"),
     [
-        (comments().head(0), "splits_not_empty", "3 of 3 fail. comments.csv, split train: 0"),
-        (comments().query("part != 'test'"), "splits_not_empty", "split test: 0"),
-        (edited(7, "toxic", None), "no_nulls", "comments.csv, row 9, label toxic: missing"),
+        (comments().head(0), "splits_not_empty", "3 splits have no documents (comments.csv, split train; "),
+        (comments().query("part != 'test'"), "splits_not_empty", "1 split has no documents (comments.csv, split test)"),
+        (edited(7, "toxic", None), "no_nulls", "1 label is missing (comments.csv, row 9, label toxic), so"),
         (edited(7, "toxic", "NULL"), "no_nulls", "row 9"),
         (edited(7, "rare", 2), "label_values", "comments.csv, row 9, label rare: '2'"),
-        (edited([7, 200], "body", ["Same text", "same  text"]), "no_leaks", "texts in both test and train: 1"),
-        (edited([7, 8], "body", ["", " "]), "no_empty_texts", "test: 2"),
+        (
+            edited([7, 200], "body", ["Same text", "same  text"]),
+            "no_leaks",
+            "1 text is in both test and train, so test scores may be too high. Remove the duplicates,",
+        ),
+        (edited([7, 8], "body", ["", " "]), "no_empty_texts", "2 texts are empty (2 in test), so"),
     ],
 )
-def test_a_faulty_corpus_fails_one_check(tmp_path, table, check, actual):
+def test_a_faulty_corpus_fails_one_check(tmp_path, table, check, words):
     [(name, detail)] = failures(tmp_path, table).items()
     assert name == check
-    assert detail.startswith("Expected ")
-    assert actual in detail
+    assert words in detail
+
+
+def test_a_check_cannot_be_declared_without_its_failure_sentence():
+    with pytest.raises(TypeError, match="failure"):
+        Check("name", "warn", "anything")
+
+
+def test_a_failure_gives_its_sentence_beside_expected_and_actual():
+    counts = pd.DataFrame([("test", "x", "a", 88, 12)])
+    result = data_checks.check_group_counts(counts, [("test", "x"), ("test", "y")], 30)
+    assert result["expected"] == "at least 30 documents in and outside each group"
+    assert result["actual"] == "2 of 2 fail. y in test: 0; x ≠ a in test: 12."
+    assert "(y has no group in test; 12 outside x = a in test), so gaps there are unreliable" in result["detail"]
 
 
 def test_a_cluster_that_the_given_split_divides_is_a_leak(tmp_path):
-    assert "clusters in both" in failures(tmp_path, comments(), cluster="team")["no_leaks"]
+    assert "clusters are in both" in failures(tmp_path, comments(), cluster="team")["no_leaks"]
 
 
 @pytest.mark.parametrize(("positives", "passed"), [(20, True), (9, False), (35, False)])

@@ -31,7 +31,7 @@ def test_a_saved_suite_warns_and_then_stops_the_run_with_its_failing_rows(cli, w
     gx.get_context(mode="ephemeral")
     (workspace / "suite.json").write_text(json.dumps(gx.ExpectationSuite("mine", [ages, *others]).to_json_dict()))
     finished = cli("run", study(workspace, "suite.json"))
-    assert (finished.status, "1 of 240 fail. comments.csv, row 9: 200." in finished.out) == (0, True)
+    assert (finished.status, "fails in 1 of 240 rows (comments.csv, row 9: 200)" in finished.out) == (0, True)
     checks = sql("home", "FROM checks WHERE asset = 'comments/expectations'")
     assert checks[["passed", "severity"]].to_numpy().tolist() == [[False, "warn"], [True, "error"]] * 2
     assert list(checks["failing_rows"][0]) == ["comments.csv, row 9"]

@@ -22,7 +22,13 @@ from haspi_assets.pipeline.steps.wiring import ArmSite, Fitted, wires
 from haspi_assets.report.figures import basic as figures
 from haspi_assets.study_file.arms.pretrained import PretrainedArm
 
-ACTIVATION = Check("activation", "warn", "no softmax between labels that a document can have together")
+ACTIVATION = Check[str](
+    "activation",
+    "warn",
+    "no softmax between labels that a document can have together",
+    failure=lambda conflict: f"The labels {conflict} It makes the labels compete, so their scores may be too low.",
+    advice="If they are independent, give the arm `activation: sigmoid`; if not, `activation: softmax`.",
+)
 
 
 def check_activation(truth: pd.DataFrame, softmax_outputs: Mapping[str, Sequence[int]]) -> CheckResult:
@@ -38,13 +44,12 @@ def check_activation(truth: pd.DataFrame, softmax_outputs: Mapping[str, Sequence
     }
     count, pair = max(((count, pair) for pair, count in n_together.items()), default=(0, ()))
     if not count:
-        return ACTIVATION.result(True, "none.")
-    return ACTIVATION.result(
-        False,
-        f"{' and '.join(pair)} occur together in {count:,} of {len(truth):,} documents, but a softmax was used over "
-        "the model's outputs. If they are independent, give the arm `activation: sigmoid`; if not, "
-        "`activation: softmax`.",
+        return ACTIVATION.passed("none.")
+    conflict = (
+        f"{' and '.join(pair)} occur together in {count:,} of {len(truth):,} documents, "
+        "but a softmax was used over the model's outputs."
     )
+    return ACTIVATION.failed(conflict, conflict)
 
 
 class Pretrained(Model):

@@ -22,7 +22,15 @@ from haspi_assets.report.figures import basic as figures
 from haspi_assets.study_file.arms.scores import ScoresArm
 from warehouse.files import sha256_of
 
-VERDICT_CLASSES = Check("verdict_classes", "warn", "one class beside the positive ones, in a column of verdicts")
+VERDICT_CLASSES = Check[str](
+    "verdict_classes",
+    "warn",
+    "one class beside the positive ones, in a column of verdicts",
+    failure=lambda note: (
+        f"Several different verdicts count as negative. {note} One may stand for a call that failed, which would "
+        "distort the error rates. If so, score those documents again."
+    ),
+)
 
 
 class Scores(Model):
@@ -62,6 +70,7 @@ class Scores(Model):
 
         card = Card([decision(label) for label in labels], None, "head", head="scores")
         card.save(build.folder)
+        note = " ".join(notes)
         skipped = pd.DataFrame({"explainer": self.explainers, "reason": "a table of scores has no model to ask"})
         return Result(
             tables={
@@ -71,7 +80,7 @@ class Scores(Model):
             },
             headline={"documents": len(table)},
             preview=threshold_table(card),
-            checks=[VERDICT_CLASSES.result(not notes, " ".join(notes) or "no more than one.")],
+            checks=[VERDICT_CLASSES.failed(note, note) if note else VERDICT_CLASSES.passed("no more than one.")],
             figure=figures.histograms({"documents": table.iloc[:, 0]}, f"Score for {table.columns[0]}"),
         )
 
