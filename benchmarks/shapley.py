@@ -11,7 +11,7 @@ import shap
 
 from benchmarks import shapley_reference as converged
 from haspi_assets.encoding.tokens import Tokens
-from haspi_assets.explain.engine import Engine, Request
+from haspi_assets.explain.engine import Engine, ScoringRequest
 from haspi_assets.explain.explanation import Explanation
 from haspi_assets.explain.options import Options
 from haspi_assets.explain.registry import explain
@@ -43,7 +43,7 @@ def _peer(engine: Engine, tokens: Tokens, halves: np.ndarray) -> list[dict[str, 
 
     def payoffs(masks: np.ndarray) -> np.ndarray:
         if masks.tobytes() not in cached_payoffs:
-            cached_payoffs[masks.tobytes()] = engine.scores(Request(tokens, masks > 0.5))[:, 0]
+            cached_payoffs[masks.tobytes()] = engine.scores(ScoringRequest(tokens, masks > 0.5))[:, 0]
         return cached_payoffs[masks.tobytes()]
 
     for setting in PEER_SETTINGS:

@@ -10,7 +10,7 @@ from huggingface_hub import snapshot_download
 from haspi_assets.corpora.builtin import hatexplain
 from haspi_assets.encoding.batching import Runtime
 from haspi_assets.encoding.tokens import Tokens, load_tokeniser
-from haspi_assets.explain.engine import Engine, Request
+from haspi_assets.explain.engine import Engine, ScoringRequest
 from haspi_assets.models.classifier import Classifier
 from haspi_assets.models.finetune.fitting import Examples, finetune, load_for_training, untrained_classifier
 from haspi_assets.models.finetune.trainer import Recipe
@@ -55,7 +55,7 @@ def _by_definition(engine: Engine, tokens: Tokens) -> np.ndarray:
     """Exact Shapley values, from the payoffs of all coalitions. The bits of a coalition's number are its players."""
     size = len(tokens.content)
     keep = (np.arange(2**size)[:, None] >> np.arange(size) & 1).astype(bool)
-    payoffs = engine.scores(Request(tokens, keep))[:, 0]
+    payoffs = engine.scores(ScoringRequest(tokens, keep))[:, 0]
     weight_by_size = [1 / size / comb(size - 1, n_others) for n_others in range(size)]
     values = []
     for player in range(size):
@@ -71,7 +71,7 @@ def _by_regression(engine: Engine, tokens: Tokens, passes: int, draw: np.random.
     sizes = np.arange(passes // 2) % (size - 1) + 1
     keep = draw.permuted(np.arange(size) < sizes[:, None], axis=1)
     full_and_empty = np.array([[True] * size, [False] * size])
-    whole, nothing, *payoffs = engine.scores(Request(tokens, np.vstack([full_and_empty, keep, ~keep])))[:, 0]
+    whole, nothing, *payoffs = engine.scores(ScoringRequest(tokens, np.vstack([full_and_empty, keep, ~keep])))[:, 0]
     paired_differences = np.subtract(*np.split(np.array(payoffs), 2)) / 2 - (sizes / size - 0.5) * (whole - nothing)
     sqrt_weights = (sizes * (size - sizes) * np.bincount(sizes)[sizes]) ** -0.5
     values = np.linalg.lstsq(
