@@ -16,7 +16,12 @@ from haspi_assets.study_file.registry import register_built_in
 from resources.warehouse import Warehouse
 from warehouse.home import Home
 
-LAST_RUN = Check("last_run", "error", "the study's last run to finish")
+LAST_RUN = Check[str](
+    "last_run",
+    "error",
+    "the study's last run to finish",
+    failure=lambda error: f"The last run failed, so the results may be out of date. Fix this and run again: {error}",
+)
 
 
 def _sources_digest(home: Home, study: str, failed_planner: Planner | None) -> str | None:
@@ -43,7 +48,7 @@ def _publish(
 ) -> None:
     """Write the study's record `failure`, and publish its checks beside the last results."""
     message = str(error) if isinstance(error, InputError | CellError) else f"{type(error).__name__}: {error}"
-    record = failed_cell | {"study": study, "checks": checks or [LAST_RUN.result(False, message)], "error": message}
+    record = failed_cell | {"study": study, "checks": checks or [LAST_RUN.failed(message, message)], "error": message}
     sources_digest = _sources_digest(home, study, planner)
     record |= {"change": change, "blames_input": isinstance(error, InputError), "sources_digest": sources_digest}
     earlier = home.read_record(study, "failure")
