@@ -19,7 +19,7 @@ def side_of(population: Population, inside: np.ndarray, floor: float | None = No
 
 
 def by_pattern(population: Population, verdicts: Sequence[np.ndarray]) -> tuple[Population, np.ndarray | slice]:
-    """The population with one row for all documents that are alike in groups, truth, weight and these verdicts.
+    """The population with one row for all documents that are alike in groups, truth, weight, fold and verdicts.
 
     Gaps come out the same on it, at a cost that does not grow with the documents. Also returns which rows it keeps.
     Documents in clusters are not alike, and stay as they are.
@@ -31,6 +31,8 @@ def by_pattern(population: Population, verdicts: Sequence[np.ndarray]) -> tuple[
     patterns = np.zeros(len(population.codes), np.int64)
     if population.weights is not None:
         patterns = pd.factorize(population.weights)[0]
+    if population.folds is not None:
+        patterns = pd.factorize(patterns * (population.folds.max() + 1) + population.folds)[0]
     for start in range(0, len(bits), 32):
         for bit in bits[start : start + 32]:
             patterns <<= 1

@@ -8,12 +8,16 @@ import numpy as np
 import pandas as pd
 
 from haspi_assets.auditing import breakdowns
+from haspi_assets.auditing.comparisons.errors import ERROR_CHANGE_COLUMNS, compare_errors
+from haspi_assets.auditing.comparisons.order import Primary
 from haspi_assets.auditing.comparisons.paired import compare
 from haspi_assets.auditing.comparisons.verdicts import Margins
+from haspi_assets.auditing.error_rates import error_rates
 from haspi_assets.auditing.gaps.disparities import disparities
 from haspi_assets.auditing.gaps.fairness import group_gaps
 from haspi_assets.auditing.performance import performance
 from haspi_assets.auditing.population import Outputs, Population
+from haspi_assets.auditing.rows import table_of
 from haspi_assets.auditing.slices.candidates import Candidates, candidates
 from haspi_assets.auditing.slices.search import find_slices, units_of
 
@@ -30,6 +34,7 @@ class ReferenceArm:
     margins: Margins
     n_seeds: int = 0
     """0 where no model depends on a seed."""
+    primary: Primary | None = None
 
 
 @dataclass(frozen=True)
@@ -86,8 +91,22 @@ def _breakdowns(arm: ArmOnSplit, population: Population, groups: breakdowns.Grou
 
 def _comparisons(arm: ArmOnSplit) -> Tables:
     assert arm.reference
-    pairs, n_seeds = list(zip(arm.models, arm.reference.models, strict=True)), arm.reference.n_seeds
-    return {"comparisons": compare(arm.compared, pairs, arm.reference.margins, trained=n_seeds > 0, seeds=n_seeds)}
+    reference, pairs = arm.reference, list(zip(arm.models, arm.reference.models, strict=True))
+    errors = compare_errors(arm.compared.with_groups_of(arm.population), pairs)
+    if chosen_axes := arm.compared.n_candidates:
+        # A group that is the best by luck makes all the reference's gaps look wide, and any other model fairer.
+        named = {axis: name for axis, name in arm.against.items() if axis not in chosen_axes}
+        errors.rms_changes = compare_errors(arm.population.with_reference_groups(named), pairs).rms_changes
+    comparisons = compare(
+        arm.compared,
+        pairs,
+        reference.margins,
+        trained=reference.n_seeds > 0,
+        seeds=reference.n_seeds,
+        primary=reference.primary,
+        errors=errors,
+    )
+    return {"comparisons": comparisons, "error_changes": table_of(errors.error_changes, ERROR_CHANGE_COLUMNS)}
 
 
 def _slices(arm: ArmOnSplit) -> Tables:
@@ -99,6 +118,7 @@ MEASURES: dict[str, Callable[[ArmOnSplit], Tables]] = {
     "performance": lambda arm: {
         "performance": performance(arm.population, arm.model, draws=arm.draws, exclusive=arm.exclusive)
     },
+    "error_rates": lambda arm: {"error_rates": error_rates(arm.population, arm.model)},
     "breakdowns": lambda arm: _breakdowns(arm, arm.population, [None]),
     "group_breakdowns": lambda arm: _breakdowns(
         arm, arm.compared.with_groups_of(arm.population), list(arm.population.groups)

@@ -40,6 +40,8 @@ class Outputs:
     """Of the labels whose score is one, or has been calibrated."""
     thresholds: Mapping[str, float] = field(default_factory=dict)
     """Of the labels that have one for all documents."""
+    beyond_threshold: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Each score minus its document's threshold, for the labels whose threshold varies by group, fold or class."""
 
     def why_no_gaps(self, label: str, labelled: np.ndarray) -> str | None:
         """None where gaps can be measured. A constant model's would all be 0, and rank it as the fairest."""
@@ -147,8 +149,11 @@ class Population:
         return bool(self.groups[group].sum() < self.reliability.min_group), total
 
     def outputs(self, predictions: pd.DataFrame, faithfulness: pd.DataFrame | None = None) -> Outputs:
-        """One model's Outputs, from this split's rows of the tables `predictions` and `document_faithfulness`."""
-        scores, predicted, reasons, probabilities, thresholds = {}, {}, {}, {}, {}
+        """One model's Outputs, from this split's rows of the tables `predictions` and `document_faithfulness`.
+
+        Where `score` was replaced by a rank, the column `raw_score` has the score that the threshold applies to.
+        """
+        scores, predicted, reasons, probabilities, thresholds, beyond_threshold = {}, {}, {}, {}, {}, {}
         for label, rows in predictions.groupby("label", sort=False):
             rows = rows.iloc[pd.Index(rows["doc_id"]).get_indexer(self.documents["doc_id"])]
             if rows["score"].notna().all():
@@ -157,6 +162,10 @@ class Population:
                 probabilities[str(label)] = rows["probability"].to_numpy(float)
             if "threshold" in rows and rows["threshold"].nunique() == 1:
                 thresholds[str(label)] = float(rows["threshold"].iloc[0])
+            elif "threshold" in rows and rows[["score", "threshold"]].notna().all(axis=None):
+                beyond_threshold[str(label)] = (rows.get("raw_score", rows["score"]) - rows["threshold"]).to_numpy(
+                    float
+                )
             if rows["predicted"].notna().all():
                 predicted[str(label)] = rows["predicted"].to_numpy(float)
             else:
@@ -164,7 +173,7 @@ class Population:
         if faithfulness is not None:
             keys = ["metric", "explainer", "removal", "top_fraction"]
             faithfulness = faithfulness.fillna({"top_fraction": 0}).pivot(index="doc_id", columns=keys, values="value")
-        return Outputs(scores, predicted, faithfulness, reasons, probabilities, thresholds)
+        return Outputs(scores, predicted, faithfulness, reasons, probabilities, thresholds, beyond_threshold)
 
     def mass(self, label: str) -> np.ndarray:
         """What each document counts for in the label's metrics."""

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from haspi_assets.auditing.gaps.registry import ERRORS
+from haspi_assets.auditing.gaps.registry import ERRORS, METRIC_OF_ERROR, RMS_GAPS
 from haspi_assets.auditing.rows import Subject
+from haspi_assets.stats.proportions import ALPHA
 
 Verdict = Literal["improved", "worsened", "equivalent", "inconclusive"]
+NarrowingCause = Literal["fewer_errors", "levelled_down", "moved_threshold", "unclear"]
 SLICE_AXIS = "slice"
 """The axis of a finding about a slice, whose group's name is the slice's definition."""
 
@@ -87,6 +89,86 @@ class Comparison(Measurement):
     non_inferior: bool | None = None
     verdict: Verdict = "inconclusive"
     models_verdict: Verdict | None = None
+    tested_first: bool | None = None
+    needed: int | None = None
+    needs_seeds: bool | None = None
+    before: float | None = None
+    after: float | None = None
+    matched_delta: float | None = None
+    cause: NarrowingCause | None = None
+    worse_off_change: float | None = None
+    better_off_change: float | None = None
+    better_off_ci_low: float | None = None
+    better_off_share: float | None = None
+
+    @property
+    def error_metric(self) -> str | None:
+        """For a group's gap in one error, or the overall test of those: fpr_gap or tpr_gap."""
+        return self.metric if self.metric in ERRORS else RMS_GAPS.get(self.metric)
+
+    @property
+    def is_withheld(self) -> bool:
+        """Whether its interval leaves out 0, and only the correction for many tests keeps it from a verdict."""
+        if self.p_adjusted is None or self.ci_low is None or self.ci_high is None or self.verdict != "inconclusive":
+            return False
+        return (self.ci_low > 0 or self.ci_high < 0) and self.p_adjusted >= ALPHA
+
+    @property
+    def narrowing(self) -> float:
+        """For a gap in one error: by how much its two sides came nearer to each other."""
+        return (self.better_off_change or 0) - (self.worse_off_change or 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ErrorChange(Subject):
+    """A row of `error_changes`. Without a group it is about everyone."""
+
+    reference: str | None = None
+    reference_encoder: str | None = None
+    error: str
+    n: int
+    before: float | None
+    after: float | None
+    ci_low: float | None
+    ci_high: float | None
+    documents: int | None
+    against: str | None
+    rest_before: float | None
+    rest_after: float | None
+
+    @property
+    def error_metric(self) -> str:
+        return METRIC_OF_ERROR[self.error]
+
+    @property
+    def delta(self) -> float:
+        return (self.after or 0) - (self.before or 0)
+
+    @property
+    def has_risen(self) -> bool:
+        return self.ci_low is not None and self.ci_low > 0
+
+    @property
+    def has_fallen(self) -> bool:
+        return self.ci_high is not None and self.ci_high < 0
+
+    @property
+    def gaps(self) -> tuple[float, float]:
+        """The group's errors beyond its rest's, before and after. Both are 0 where a side has no documents."""
+        if self.before is None or self.after is None or self.rest_before is None or self.rest_after is None:
+            return 0, 0
+        return self.before - self.rest_before, self.after - self.rest_after
+
+
+@dataclass(frozen=True, kw_only=True)
+class ErrorRate(Subject):
+    """A row of `error_rates`: one model's rate of one error over all documents."""
+
+    seed: int | None = None
+    fold: int | None = None
+    error: str
+    n: int
+    value: float | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -66,6 +66,20 @@ class Estimate:
     value: float
     standard_error: float
     degrees_of_freedom: float
+    seed_share: float = 0
+    """The share of the variance that is between seeds, and that more documents would not lessen."""
+
+    @classmethod
+    def with_seeds(
+        cls, value: float, variances: np.ndarray, degrees: np.ndarray, seed_variance: float, n_seeds: int
+    ) -> "Estimate":
+        """From parts of the variance over documents with their degrees of freedom, by Satterthwaite's rule."""
+        document_variance = variances.sum()
+        weighted_seed_variance = seed_variance * SEED_WEIGHT * (2 if n_seeds < 5 else 1)  # three often give near 0
+        denominator = weighted_seed_variance**2 / max(n_seeds - 1, 1) + (variances**2 / degrees).sum()
+        combined = (document_variance + weighted_seed_variance) ** 2 / denominator if denominator else 1e6
+        variance = float(document_variance + seed_variance)
+        return cls(value, variance**0.5, max(float(combined), 1), float(seed_variance / variance) if variance else 0)
 
     @property
     def half_width(self) -> float:
@@ -121,12 +135,8 @@ class Linear:
         side_variances *= document_variance / (side_variances.sum() or 1)
         n_seeds = len(self.by_seed)
         seed_variance = self.by_seed.var(ddof=1) / n_seeds if n_seeds > 1 else 0.0
-        seed_weight = SEED_WEIGHT * (2 if n_seeds < 5 else 1)  # from three, the variance often comes out near 0
-        denominator = (seed_weight * seed_variance) ** 2 / max(n_seeds - 1, 1)
-        denominator += (side_variances**2 / [side.effective_n - 1 for side in self.influences]).sum()
-        degrees = (document_variance + seed_weight * seed_variance) ** 2 / denominator if denominator else 1e6
-        standard_error = float(np.sqrt(document_variance + seed_variance))
-        return Estimate(float(self.by_seed.mean()), standard_error, max(float(degrees), 1))
+        degrees = np.array([side.effective_n - 1 for side in self.influences])
+        return Estimate.with_seeds(float(self.by_seed.mean()), side_variances, degrees, seed_variance, n_seeds)
 
 
 def average(parts: Sequence[Linear]) -> Estimate:
@@ -143,11 +153,16 @@ class Change:
     z: float
     standard_error: float
     degrees_of_freedom: float
+    seed_share: float = 0
+
+    @classmethod
+    def with_spread_of(cls, estimate: Estimate, delta: float, low: float, high: float, z: float) -> "Change":
+        return cls(delta, low, high, z, estimate.standard_error, estimate.degrees_of_freedom, estimate.seed_share)
 
     @classmethod
     def of(cls, difference: Estimate) -> "Change":
         low, high = difference.bounds
-        return cls(difference.value, low, high, difference.z, difference.standard_error, difference.degrees_of_freedom)
+        return cls.with_spread_of(difference, difference.value, low, high, difference.z)
 
 
 def _magnitude_change(difference: float, total: float) -> float:
@@ -163,7 +178,7 @@ def _one_gap_change(arm: Linear, reference: Linear) -> Change:
     smaller = min(difference, total, key=lambda estimate: abs(estimate.value))
     limiting = max(maybe_zero or [smaller], key=lambda estimate: estimate.standard_error)
     delta, z = _magnitude_change(difference.value, total.value), _magnitude_change(difference.z, total.z)
-    return Change(delta, min(corners), max(corners), z, limiting.standard_error, limiting.degrees_of_freedom)
+    return Change.with_spread_of(limiting, delta, min(corners), max(corners), z)
 
 
 def gap_change(arm: Sequence[Linear], reference: Sequence[Linear]) -> Change:
@@ -173,7 +188,7 @@ def gap_change(arm: Sequence[Linear], reference: Sequence[Linear]) -> Change:
     low, high, z = (
         max(min(getattr(change, name) for change in row) for row in pairwise) for name in ("ci_low", "ci_high", "z")
     )
-    return Change(decisive.delta, low, high, z, decisive.standard_error, decisive.degrees_of_freedom)
+    return replace(decisive, ci_low=low, ci_high=high, z=z)
 
 
 def _upward_bias(gap: Estimate) -> float:
@@ -196,6 +211,4 @@ def mean_gap_change(pairs: Sequence[tuple[Linear, Linear]]) -> Change:
     mean, (arm_bias, reference_bias) = average(terms), np.mean(biases, axis=0)
     nearest_zero = replace(mean, value=float(np.clip(0, mean.value - arm_bias, mean.value + reference_bias)))
     low, high = mean.bounds
-    return Change(
-        mean.value, low - arm_bias, high + reference_bias, nearest_zero.z, mean.standard_error, mean.degrees_of_freedom
-    )
+    return Change.with_spread_of(mean, mean.value, low - arm_bias, high + reference_bias, nearest_zero.z)

@@ -201,3 +201,10 @@ class RateGaps:
         small, large = np.sort(self.trials, axis=0)
         alone = ratio(large, large * spread - 1) - small
         return np.ceil(np.maximum(np.where(large * spread > 2, alone, 4 / spread - small - large), 0))
+
+
+def rounded_up(count: float) -> int:
+    """An estimate of a number of documents, to two significant digits and at most a billion."""
+    count = min(max(count, 1), 1e9)
+    step = 10 ** max(int(np.log10(count)) - 1, 0)
+    return int(np.ceil(count / step) * step)

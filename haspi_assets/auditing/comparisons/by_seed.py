@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from haspi_assets.auditing.comparisons.paired import NO_VALUE, faithfulness_differences, is_enough
-from haspi_assets.auditing.comparisons.verdicts import Margins, decide
+from haspi_assets.auditing.comparisons.paired import faithfulness_differences, is_enough
+from haspi_assets.auditing.comparisons.verdicts import NO_VALUE, Margins, decide
 from haspi_assets.auditing.gaps.registry import COMPARED_GAPS, COMPARED_MEANS, GAPS
 from haspi_assets.auditing.performance import ranking_metrics
 from haspi_assets.auditing.population import Outputs, Population

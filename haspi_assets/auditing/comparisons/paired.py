@@ -9,27 +9,41 @@ import numpy as np
 import pandas as pd
 
 from haspi_assets.auditing import linearised
-from haspi_assets.auditing.comparisons.verdicts import Margins, decide
+from haspi_assets.auditing.comparisons.errors import ErrorComparison, Pairs, compare_errors
+from haspi_assets.auditing.comparisons.order import Primary
+from haspi_assets.auditing.comparisons.verdicts import FEWEST_UNITS, NO_VALUE, Margins, decide
 from haspi_assets.auditing.gaps.registry import COMPARED_GAPS, COMPARED_MEANS, GAPS
 from haspi_assets.auditing.population import Group, Outputs, Population
 from haspi_assets.auditing.rows import Row
 from haspi_assets.stats.inference import Change, Linear, Side, average, gap_change, mean_gap_change
 
-Pairs = Sequence[tuple[Outputs, Outputs]]
-"""The arm and the reference in each seed. A deterministic arm appears in every pair."""
-NO_VALUE = "it has no value in both arms, or fewer than two documents or clusters on one side"
-FEWEST_UNITS = 10
-"""Of documents or clusters behind each rate or mean. With fewer, the normal approximation gives false verdicts."""
-
 
 def compare(
-    population: Population, pairs: Pairs, margins: Margins, *, trained: bool = False, seeds: int | None = None
+    population: Population,
+    pairs: Pairs,
+    margins: Margins,
+    *,
+    trained: bool = False,
+    seeds: int | None = None,
+    primary: Primary | None = None,
+    errors: ErrorComparison | None = None,
 ) -> pd.DataFrame:
     """Rows of the table `comparisons`, with verdicts.
 
     `trained` says that a model depends on its seed. Where the pairs are folds too, `seeds` is the number of seeds.
+    `errors` is the result of `compare_errors`, for a caller that has it already.
     """
-    return decide(paired_changes(population, pairs), margins, trained=trained, seeds=seeds)
+    errors, rows = errors or compare_errors(population, pairs), paired_changes(population, pairs)
+    for row in rows:
+        row |= errors.causes.get((row["metric"], *(row.get(key, "") for key in ("label", "axis", "group_name"))), {})
+    n_labelled = {label: int(np.count_nonzero(labelled)) for label, labelled in population.labelled.items()}
+    rows = [
+        row
+        if row.get("explainer")
+        else row | {"n_labelled": n_labelled.get(row.get("label", ""), max(n_labelled.values()))}
+        for row in (*rows, *errors.rms_changes)
+    ]
+    return decide(rows, margins, trained=trained, seeds=seeds, primary=primary)
 
 
 def paired_changes(population: Population, pairs: Pairs) -> list[Row]:

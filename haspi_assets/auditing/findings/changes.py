@@ -1,26 +1,21 @@
 """What can be said of each arm against its reference, from the table `comparisons`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from haspi_assets.auditing.comparisons.verdicts import family_of
+from haspi_assets.auditing.comparisons.verdicts import Margins
+from haspi_assets.auditing.findings.fairness import (
+    CHANGES,
+    FairnessFinding,
+    error_gap_behind,
+    fairness_finding,
+    is_constant,
+    is_gap,
+)
 from haspi_assets.auditing.findings.records import Finding, Kind
 from haspi_assets.auditing.gaps.registry import parts_of
-from haspi_assets.auditing.results import Comparison, Disparity, Verdict
+from haspi_assets.auditing.results import Comparison, Disparity, ErrorChange
 from haspi_assets.auditing.rows import grouped_by
-
-CHANGES = ("improved", "worsened")
-
-
-@dataclass(frozen=True, kw_only=True)
-class FairnessFinding(Finding):
-    """Whether an arm is fairer than its reference, over all its gaps on one split."""
-
-    gaps: Sequence[Comparison]
-    narrowed: Sequence[Comparison]
-    widened: Sequence[Comparison]
-    f1_change: Comparison | None
-    """Only where a change in macro-F1 is shown."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +23,8 @@ class ChangeFinding(Finding):
     """One measure of an arm against its reference."""
 
     change: Comparison
+    errors: Sequence[ErrorChange] = ()
+    """The rates of errors behind it: the group's, or for a measure of performance everyone's."""
     remaining_gaps: Sequence[Disparity] = ()
     """For a gap that narrowed: the arm's signed gaps that it is made of."""
     random_change: float | None = None
@@ -35,24 +32,60 @@ class ChangeFinding(Finding):
 
 
 def change_findings(
-    comparisons: Sequence[Comparison], gaps: Sequence[Disparity], against_random: Sequence[Comparison]
+    comparisons: Sequence[Comparison],
+    error_changes: Sequence[ErrorChange],
+    gaps: Sequence[Disparity],
+    against_random: Sequence[Comparison],
+    margins: Margins,
 ) -> Iterator[Finding]:
     labels_differ = _whether_labels_differ(gaps)
     # With `against: best` each arm has a best group of its own, and a comparison takes the reference's.
     signed_gaps = grouped_by(gaps, lambda gap: (gap.arm_and_split, gap.label, gap.group, gap.against))
-    selected = (row for row in comparisons if row.strength is None)
-    for rows in grouped_by(selected, lambda row: (row.arm_and_split, row.reference_encoder, row.reference)).values():
-        if any(map(is_gap, rows)):
-            yield _fairness(rows, labels_differ)
+    errors_by_pair = grouped_by(error_changes, _pair_of)
+    for pair, rows in grouped_by((row for row in comparisons if row.strength is None), _pair_of).items():
+        errors = errors_by_pair.get(pair, [])
+        fairness = fairness_finding(rows, errors, labels_differ, margins) if any(map(is_gap, rows)) else None
+        if fairness:
+            yield fairness
+        errors_by_group = grouped_by(errors, lambda change: change.group)
         has_one_label = len({row.label for row in rows} - {None}) == 1
         for row in rows:
-            if row.delta is not None and _is_worth_telling(row, has_one_label):
-                signed = signed_gaps.get((row.arm_and_split, row.label, row.group, row.against), [])
-                yield _change(row, row.delta, labels_differ(row), signed, against_random)
+            if row.delta is None or not _is_worth_telling(row, has_one_label):
+                continue
+            signed = signed_gaps.get((row.arm_and_split, row.label, row.group, row.against), [])
+            finding = _change(row, row.delta, labels_differ(row), signed, against_random)
+            if kind := _kind_beside(finding, fairness, errors):
+                yield replace(finding, kind=kind, errors=_errors_behind(row, errors_by_group.get(row.group, [])))
 
 
-def is_gap(row: Comparison) -> bool:
-    return family_of(row.metric, row.explainer) == "fairness"
+def _pair_of(row: Comparison | ErrorChange) -> tuple[object, ...]:
+    return row.arm_and_split, row.reference_encoder, row.reference
+
+
+def _errors_behind(row: Comparison, of_its_group: Sequence[ErrorChange]) -> list[ErrorChange]:
+    if (
+        row.explainer
+        or row.metric == "auroc"
+        or len({change.label for change in of_its_group if row.label is None}) > 1
+    ):
+        return []
+    alike = [change for change in of_its_group if row.label in (None, change.label)]
+    return [change for change in alike if row.error_metric in (None, change.error_metric)]
+
+
+def _kind_beside(
+    finding: ChangeFinding, fairness: FairnessFinding | None, errors: Sequence[ErrorChange]
+) -> Kind | None:
+    """An improvement is told as one only if someone is better off for it. None where it is not told at all."""
+    row = finding.change
+    if finding.kind != "improved" or row.explainer or finding.labels_differ:
+        return finding.kind
+    if not (fairness and is_gap(row)):
+        return None if row.metric != "auroc" and is_constant(errors) else finding.kind
+    cause = (behind := error_gap_behind(row, fairness.gaps)) and behind.cause
+    if fairness.kind in ("fairer", "mixed"):
+        return finding.kind if cause in ("fewer_errors", "unclear") else None
+    return fairness.kind if cause == fairness.kind and row.error_metric and row.group_name is not None else None
 
 
 def _whether_labels_differ(gaps: Sequence[Disparity]) -> Callable[[Comparison], bool]:
@@ -78,37 +111,6 @@ def _is_worth_telling(row: Comparison, has_one_label: bool) -> bool:
     return is_summary or row.verdict in CHANGES or row.models_verdict in CHANGES
 
 
-def _fairness(rows: Sequence[Comparison], labels_differ: Callable[[Comparison], bool]) -> FairnessFinding:
-    gaps = list(filter(is_gap, rows))
-
-    def moved(verdict: Verdict) -> list[Comparison]:
-        """The gaps of groups, or else those of whole axes. EOD only repeats one of its parts."""
-        every = [gap for gap in gaps if gap.verdict == verdict and not labels_differ(gap)]
-        most_specific = [gap for gap in every if gap.group_name is not None] or every
-        return [gap for gap in most_specific if gap.metric != "eod"] or most_specific
-
-    narrowed, widened = moved("improved"), moved("worsened")
-    tested_verdicts = {gap.verdict for gap in gaps if gap.p_adjusted is not None}
-    kind: Kind
-    if narrowed:
-        kind = "mixed" if widened else "fairer"
-    elif widened:
-        kind = "less_fair"
-    else:
-        kind = "equivalent" if tested_verdicts == {"equivalent"} else "inconclusive"
-    return FairnessFinding(
-        encoder=rows[0].encoder,
-        arm=rows[0].arm,
-        split=rows[0].split,
-        reference=rows[0].reference,
-        kind=kind,
-        gaps=gaps,
-        narrowed=narrowed,
-        widened=widened,
-        f1_change=next((row for row in rows if row.metric == "macro_f1" and row.verdict in CHANGES), None),
-    )
-
-
 def _change(
     row: Comparison,
     delta: float,
@@ -128,6 +130,7 @@ def _change(
         detectable=row.detectable,
         labels_differ=labels_differ,
         importance=abs(delta) / row.margin,
+        needed=row.needed,
         change=row,
         remaining_gaps=[gap for gap in signed if gap.metric in parts_of(row.metric) and gap.rates]
         if has_narrowed

@@ -7,7 +7,7 @@ from haspi_assets.auditing.findings.records import Finding, Kind
 from haspi_assets.auditing.gaps.registry import ERRORS, GAPS
 from haspi_assets.auditing.results import Disparity, Rates
 from haspi_assets.auditing.rows import grouped_by
-from haspi_assets.stats.proportions import ALPHA
+from haspi_assets.stats.proportions import ALPHA, rounded_up
 
 HARMS: tuple[Kind, ...] = ("harmed", "seeds_differ")
 _LARGEST_USEFUL_GAP = 0.5
@@ -37,9 +37,9 @@ class ShareFlaggedFinding(RateFinding):
     """How much of the gap the true labels alone would give, if the group had the rest's rates of errors."""
 
 
-def group_findings(gaps: Sequence[Disparity]) -> Iterator[Finding]:
+def group_findings(gaps: Sequence[Disparity], margin: float) -> Iterator[Finding]:
     for of_label in grouped_by(gaps, lambda gap: (gap.arm_and_split, gap.label)).values():
-        errors = [_error_finding(gap) for gap in of_label if gap.metric in ERRORS]
+        errors = [_error_finding(gap, margin) for gap in of_label if gap.metric in ERRORS]
         harmed_groups = {finding.group for finding in errors if finding.kind in HARMS}
         yield from errors
         for group, of_group in grouped_by(of_label, lambda gap: gap.group).items():
@@ -59,18 +59,28 @@ def error_kind(gap: Disparity) -> Kind:
     return "too_few" if gap.needed and (gap.detectable or 1) > _LARGEST_USEFUL_GAP else "no_evidence"
 
 
-def _error_finding(gap: Disparity) -> ErrorFinding:
+def _error_finding(gap: Disparity, margin: float) -> ErrorFinding:
     kind, rates = error_kind(gap), gap.error_rates
     finding = ErrorFinding(**gap.subject_columns, **(asdict(rates) if rates else {}), kind=kind, gap=gap)
     if kind == "too_few":
         return replace(finding, needed=gap.needed, importance=rates.value if rates else 0)
     if kind == "not_checked" or rates is None:
         return finding
+    finding = replace(finding, within_margin=-margin < rates.ci_low and rates.ci_high < margin)
     if kind == "no_evidence":
+        finding = finding if finding.within_margin else replace(finding, needed=_needed_to_settle(gap, rates, margin))
         could_have_missed = max(min(gap.detectable or 1, 1 - rates.rest_value), rates.ci_high)
         return replace(finding, detectable=could_have_missed, importance=rates.ci_high)
     excess_errors = rates.value * (gap.group_weight or gap.group_trials)
     return replace(finding, excess_errors=round(excess_errors), importance=abs(excess_errors))
+
+
+def _needed_to_settle(gap: Disparity, rates: Rates, margin: float) -> int:
+    """About how many more of the group's trials, with a rest that grows alike, would show the gap or bound it."""
+    size, half_width = abs(rates.value), (rates.ci_high - rates.ci_low) / 2
+    # To what share the interval has to shrink, with room for a power of 80%.
+    shrinkage = max((margin - size) / (1.43 * half_width), size / (gap.detectable or 1))
+    return rounded_up(gap.group_trials * (max(shrinkage**-2, 1.25) - 1))
 
 
 def _share_flagged(gaps: Mapping[str, Disparity], *, another_is_harmed: bool) -> Iterator[ShareFlaggedFinding]:

@@ -5,16 +5,29 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from haspi_assets.auditing.comparisons.verdicts import Margins
 from haspi_assets.auditing.findings.changes import change_findings
 from haspi_assets.auditing.findings.explainers import explainer_findings
 from haspi_assets.auditing.findings.groups import group_findings
 from haspi_assets.auditing.findings.records import KINDS, Finding
 from haspi_assets.auditing.findings.selections import selection_findings
 from haspi_assets.auditing.findings.slices import slice_findings
-from haspi_assets.auditing.results import Comparison, Disparity, FrontierPoint, SliceSearch, TestedSlice
+from haspi_assets.auditing.findings.weak_models import weak_model_findings
+from haspi_assets.auditing.results import (
+    Comparison,
+    Disparity,
+    ErrorChange,
+    ErrorRate,
+    FrontierPoint,
+    SliceSearch,
+    TestedSlice,
+)
 from haspi_assets.auditing.rows import Model, Subject, typed
 
-SOURCES = ("disparities", "comparisons", "random_comparisons", "slices", "slice_searches", "frontier")
+SOURCES = (
+    "error_rates", "disparities", "comparisons", "error_changes", "random_comparisons", "slices", "slice_searches",
+    "frontier",
+)  # fmt: skip
 """The tables of results that findings come from."""
 
 
@@ -37,6 +50,7 @@ def ranked_findings(
     models: Sequence[Model] = (),
     unbuilt: Collection[Model] = (),
     splits: Sequence[str] = ("test",),
+    margins: Margins | None = None,
 ) -> list[Finding]:
     """`tables` has any of SOURCES, with the columns encoder, arm and split.
 
@@ -44,13 +58,17 @@ def ranked_findings(
     """
     gaps, searches = typed(Disparity, tables.get("disparities")), typed(SliceSearch, tables.get("slice_searches"))
     against_random = typed(Comparison, tables.get("random_comparisons"))
-    of_groups = list(group_findings(gaps))
+    comparisons, errors = typed(Comparison, tables.get("comparisons")), typed(ErrorChange, tables.get("error_changes"))
+    overall_errors = [rate for rate in typed(ErrorRate, tables.get("error_rates")) if rate.split in splits]
+    margins = margins or Margins()
+    of_groups = list(group_findings(gaps, margins.fairness))
     findings = [
         *of_requirements,
         *_unmeasured([*gaps, *searches], models, unbuilt, splits),
+        *weak_model_findings(overall_errors),
         *of_groups,
         *slice_findings(typed(TestedSlice, tables.get("slices")), searches, of_groups),
-        *change_findings(typed(Comparison, tables.get("comparisons")), gaps, against_random),
+        *change_findings(comparisons, errors, gaps, against_random, margins),
         *selection_findings(typed(FrontierPoint, tables.get("frontier"))),
         *explainer_findings(against_random),
     ]

@@ -7,10 +7,13 @@ from haspi_assets.auditing.rows import Subject
 
 Kind = Literal[
     "requirement_broken",
+    "weak_model",
     "harmed",
     "seeds_differ",
     "less_fair",
+    "levelled_down",
     "mixed",
+    "moved_threshold",
     "fairer",
     "plain_selected",
     "worsened",
@@ -32,11 +35,14 @@ Kind = Literal[
 ]
 KINDS: dict[Kind, str] = {
     "requirement_broken": "a requirement does not hold, or could not be checked",
+    "weak_model": "a model's verdicts are near chance, or the same for every document",
     "harmed": "a group, or a confirmed slice, has more false alarms or more misses than the rest",
     "seeds_differ": "the trained models harm a group, but differ too much to say so of their method",
     "less_fair": "an arm widens a gap, and narrows none",
+    "levelled_down": "a gap narrows mostly because those who had fewer errors get more",
     "mixed": "an arm narrows some gaps and widens others",
-    "fairer": "an arm narrows a gap, and widens none",
+    "moved_threshold": "a gap narrows, but not at the same overall rate of false alarms",
+    "fairer": "an arm narrows a gap by giving fewer errors to those who had more, and widens none",
     "plain_selected": "no strength keeps the budget of `select` and lowers the gap, so the arm is the plain model",
     "worsened": "one measure is worse than the reference's",
     "improved": "one measure is better than the reference's",
@@ -72,5 +78,7 @@ class Finding(Subject):
     needed: int | None = None
     labels_differ: bool | None = None
     requirement_id: int | None = None
+    within_margin: bool | None = None
+    worth_switching: bool | None = None
     importance: float = 0
     """Orders the findings of one kind: the documents or the change at stake."""

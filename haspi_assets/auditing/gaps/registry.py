@@ -15,6 +15,11 @@ class Error:
     is_complement: bool = False
     """Whether the mistakes are the rate's misses rather than its hits."""
 
+    @property
+    def key(self) -> str:
+        """Its value in the column `error`."""
+        return self.name.replace(" ", "_")
+
 
 @dataclass(frozen=True)
 class Gap:
@@ -96,6 +101,9 @@ COMPARED_MEANS = {
     for name, summary in SUMMARIES.items()
     if summary.kind == "mean" and summary.part in COMPARED_GAPS
 }
+RMS_GAPS = {f"rms_{name}": name for name in ERRORS}
+"""In `comparisons`: the root-mean-square gap in an error over an axis's groups, for one label."""
+METRIC_OF_ERROR = {error.key: name for name, error in ERRORS.items()}
 MINIMISED = {name: AxisSummary(name, "mean") for name in COMPARED_GAPS} | SUMMARIES
 """What `select` can go by."""
 
@@ -106,10 +114,12 @@ def gaps_version() -> str:
 
 
 def title_of(metric: str) -> str:
+    if metric in RMS_GAPS:
+        return f"root-mean-square {GAPS[RMS_GAPS[metric]].title}"
     return GAPS[metric].title if metric in GAPS else SUMMARIES[metric].title
 
 
 def parts_of(metric: str) -> list[str]:
     """The signed gaps that a gap or a summary is the largest or the mean of."""
-    gap = GAPS[SUMMARIES[metric].part if metric in SUMMARIES else metric]
+    gap = GAPS[SUMMARIES[metric].part if metric in SUMMARIES else RMS_GAPS.get(metric, metric)]
     return [name for name, other in GAPS.items() if other.is_signed and other.rates[0] in gap.rates]

@@ -1,18 +1,30 @@
 """Sentences about an arm against its reference, the strength of its fix, and its explainers."""
 
 from collections.abc import Sequence
-from statistics import mean, median
+from statistics import mean
 
-from haspi_assets.auditing.findings.changes import CHANGES, ChangeFinding, FairnessFinding
+from haspi_assets.auditing.findings.changes import ChangeFinding
 from haspi_assets.auditing.findings.explainers import ExplainerFinding
+from haspi_assets.auditing.findings.fairness import CHANGES
 from haspi_assets.auditing.findings.selections import SelectionFinding
-from haspi_assets.auditing.gaps.registry import MINIMISED, title_of
-from haspi_assets.auditing.results import Comparison, FrontierPoint
-from haspi_assets.auditing.rows import grouped_by
-from haspi_assets.report.sentences.names import ModelNames, capital, group_of, listed, rest_of
+from haspi_assets.auditing.gaps.registry import ERRORS, MINIMISED, title_of
+from haspi_assets.auditing.results import Comparison, Disparity, FrontierPoint, Rates
+from haspi_assets.report.sentences import errors
+from haspi_assets.report.sentences.fairness import (
+    WITHHELD,
+    at_same_false_alarms,
+    compared_group,
+    reference_of,
+    what_would_settle,
+)
+from haspi_assets.report.sentences.names import ModelNames, capital, listed
 from haspi_assets.report.sentences.numbers import change_with_interval, gap_with_interval, signed_number
 
 _PERFORMANCE = {"auroc": "AUROC", "f1": "F1", "macro_f1": "F1"}
+_NO_BENEFIT = {
+    "levelled_down": "mostly because those who had fewer errors get more",
+    "moved_threshold": "only as a moved threshold would",
+}
 _AGAINST_RANDOM = {
     "improved": "beats a random ranking",
     "worsened": "loses to a random ranking",
@@ -21,60 +33,18 @@ _AGAINST_RANDOM = {
 }
 
 
-def _reference(change: Comparison, names: ModelNames) -> str:
-    return f"‘{names.model(change.reference, change.reference_encoder)}’"
-
-
-def _compared_group(change: Comparison) -> str:
-    return group_of(change) + (f" against {rest_of(change.against)}" if change.against else "")
-
-
-def _gaps(changes: Sequence[Comparison]) -> str:
-    return " and ".join(
-        f"the {title_of(metric)} for {listed(list(map(_compared_group, rows)), 3)}"
-        for metric, rows in grouped_by(changes, lambda change: change.metric).items()
-    )
-
-
-def of_fairness(finding: FairnessFinding, names: ModelNames) -> str:
-    model, reference = names.quoted(finding), _reference(finding.gaps[0], names)
-    tested = [gap for gap in finding.gaps if gap.p_adjusted is not None]
-    if finding.kind == "mixed":
-        sentence = (
-            f"Against {reference}, {model} narrows {_gaps(finding.narrowed)}, but widens {_gaps(finding.widened)}."
-        )
-    elif finding.kind == "fairer":
-        sentence = f"{model} is fairer than {reference}: it narrows {_gaps(finding.narrowed)}."
-    elif finding.kind == "less_fair":
-        sentence = f"{model} is less fair than {reference}: it widens {_gaps(finding.widened)}."
-    elif finding.kind == "equivalent":
-        sentence = f"No tested gap of {model} differs from {reference} by {tested[0].margin:g}."
-    else:
-        sentence = f"{model} is not shown to be fairer or less fair than {reference}."
-        if any(gap.models_verdict for gap in tested):
-            sentence += " One seed cannot show that: list three or more under `seeds`."
-        elif tested:
-            could_have_missed = min(median(gap.detectable or 1 for gap in tested), 1)
-            sentence += f" A change of up to about {could_have_missed:.2f} in a typical gap could have been missed."
-    if (finding.narrowed or finding.widened) and finding.f1_change and (delta := finding.f1_change.delta):
-        sentence += f" Its F1 is {'higher' if delta > 0 else 'lower'} by {abs(delta):.3f}."
-    if untested := len(finding.gaps) - len(tested):
-        sentence += f" {untested} of {len(finding.gaps)} gaps could not be tested."
-    return sentence
-
-
 def _measure(change: Comparison) -> str:
     if change.explainer:
         return f"the {change.metric.removeprefix('aopc_')} of {change.explainer}"
     on_label = "" if change.label is None else f" on {change.label}"
     if change.metric in _PERFORMANCE:
         return _PERFORMANCE[change.metric] + on_label
-    return f"the {title_of(change.metric)}{on_label} for {_compared_group(change)}"
+    return f"the {title_of(change.metric)}{on_label} for {compared_group(change)}"
 
 
 def of_change(finding: ChangeFinding, names: ModelNames) -> str:
     change = finding.change
-    model, reference = names.quoted(finding), _reference(change, names)
+    model, reference = names.quoted(finding), reference_of(change, names)
     measure = f"{_measure(change)} ({change_with_interval(change)})"
     if finding.kind == "models_differ":
         better_or_worse = "better" if change.models_verdict == "improved" else "worse"
@@ -82,6 +52,8 @@ def of_change(finding: ChangeFinding, names: ModelNames) -> str:
         sentence += " One seed shows nothing about the two methods: list three or more under `seeds`."
     elif finding.kind in CHANGES:
         sentence = f"Against {reference}, {model} {'improves' if finding.kind == 'improved' else 'worsens'} {measure}."
+    elif finding.kind in _NO_BENEFIT:
+        sentence = f"Against {reference}, {model} narrows {measure}, but {_NO_BENEFIT[finding.kind]}."
     elif finding.kind == "equivalent":
         sentence = f"{model} is within {change.margin:g} of {reference} in {measure}."
     else:
@@ -90,7 +62,27 @@ def of_change(finding: ChangeFinding, names: ModelNames) -> str:
             sentence += f" {capital(change.reason)}."
         elif change.non_inferior:
             sentence += " A loss of that size is ruled out."
-    return " ".join(filter(None, [sentence, _caveat(finding)]))
+        sentence += f" Its interval leaves out 0, but that {WITHHELD}." if change.is_withheld else ""
+    parts = [
+        sentence,
+        _errors_behind(finding),
+        at_same_false_alarms(change),
+        _caveat(finding),
+        what_would_settle(change),
+    ]
+    return " ".join(filter(None, parts))
+
+
+def _errors_behind(finding: ChangeFinding) -> str:
+    measured = [change for change in finding.errors if change.before is not None]
+    if finding.group_name is None:
+        return errors.of_everyone(measured)
+    clauses = (f"{errors.of_group(change)}, while {errors.of_rest(change)}." for change in measured[::-1])
+    return " ".join(map(capital, clauses))
+
+
+def _as_errors(gap: Disparity) -> Rates | None:
+    return gap.error_rates if gap.metric in ERRORS else gap.rates
 
 
 def _caveat(finding: ChangeFinding) -> str:
@@ -99,10 +91,12 @@ def _caveat(finding: ChangeFinding) -> str:
     if finding.random_change is not None:
         moved = signed_number(finding.random_change)
         return f"A random ranking's moves by {moved}, so this says more of the model than of its explanations."
-    if not (remaining := [(gap.found, gap.rates) for gap in finding.remaining_gaps if gap.rates]):
+    remaining = [(gap, rates) for gap in finding.remaining_gaps if (rates := _as_errors(gap))]
+    if not remaining or finding.kind != "improved":
         return ""
-    is_shown, largest = max(remaining, key=lambda gap: (gap[0], abs(gap[1].value)))
-    size = f"the group's rate minus the rest's: {gap_with_interval(largest)}"
+    gap, largest = max(remaining, key=lambda pair: (pair[0].found, abs(pair[1].value)))
+    is_shown, rate = gap.found, ERRORS[gap.metric].name if gap.metric in ERRORS else "rate"
+    size = f"the group's {rate} minus the rest's: {gap_with_interval(largest)}"
     if is_shown:
         return f"A gap remains ({size})."
     if all(max(-rates.ci_low, rates.ci_high) < finding.change.margin for _, rates in remaining):

@@ -5,24 +5,27 @@ from typing import Any
 
 import pandas as pd
 
-from haspi_assets.auditing.findings.changes import ChangeFinding, FairnessFinding
+from haspi_assets.auditing.findings.changes import ChangeFinding
 from haspi_assets.auditing.findings.explainers import ExplainerFinding
+from haspi_assets.auditing.findings.fairness import FairnessFinding
 from haspi_assets.auditing.findings.groups import ErrorFinding, RateFinding, ShareFlaggedFinding
 from haspi_assets.auditing.findings.ranked import NoGroupsFinding, UnbuiltFinding
 from haspi_assets.auditing.findings.records import Finding
 from haspi_assets.auditing.findings.selections import SelectionFinding
 from haspi_assets.auditing.findings.slices import SearchFinding, SliceFinding
+from haspi_assets.auditing.findings.weak_models import WeakModelFinding
 from haspi_assets.auditing.requirements.finding import RequirementFinding
 from haspi_assets.auditing.rows import table_of
-from haspi_assets.report.sentences import changes, groups, requirements
+from haspi_assets.report.sentences import changes, fairness, groups, requirements
 from haspi_assets.report.sentences.names import ModelNames
+from haspi_assets.report.sentences.numbers import percent
 
 _NAMES = ["encoder", "arm", "split", "kind", "label", "axis", "group_name", "metric", "explainer", "reference"]
 _COLUMNS = {
-    **dict.fromkeys([*_NAMES, "sentence"], "str"),
+    **dict.fromkeys([*_NAMES, "sentence", "trade_off"], "str"),
     **dict.fromkeys(["value", "ci_low", "ci_high", "group_value", "rest_value", "detectable"], "float"),
     **dict.fromkeys(["rank", "excess_errors", "needed", "requirement_id"], "Int64"),
-    "labels_differ": "boolean",
+    **dict.fromkeys(["labels_differ", "within_margin", "worth_switching"], "boolean"),
 }
 
 
@@ -35,14 +38,27 @@ def _of_no_groups(finding: NoGroupsFinding, names: ModelNames) -> str:
     return f"No gap of {names.quoted(finding)} was measured: no document is in a group."
 
 
+def _of_weak_model(finding: WeakModelFinding, names: ModelNames) -> str:
+    model, consequence = names.quoted(finding), "Small gaps between groups say nothing for such a model."
+    if finding.is_constant:
+        return f"{model} flags {'every' if finding.false_alarms else 'no'} document as {finding.label}. {consequence}"
+    is_inverted = (finding.value or 0) < -0.2
+    return (
+        f"{model} is {'worse than' if is_inverted else 'near'} chance on {finding.label}: it flags "
+        f"{percent(1 - finding.misses)} of the truly positive documents and {percent(finding.false_alarms)} of the "
+        f"truly negative ones. {'Check which class its scores stand for.' if is_inverted else consequence}"
+    )
+
+
 SENTENCES: dict[type[Finding], Callable[[Any, ModelNames], str]] = {
     RequirementFinding: requirements.of_requirement,
+    WeakModelFinding: _of_weak_model,
     ErrorFinding: groups.of_errors,
     ShareFlaggedFinding: groups.of_share_flagged,
     RateFinding: groups.of_another_rate,
     SliceFinding: groups.of_slice,
     SearchFinding: groups.of_search,
-    FairnessFinding: changes.of_fairness,
+    FairnessFinding: fairness.of_fairness,
     ChangeFinding: changes.of_change,
     SelectionFinding: changes.of_selection,
     ExplainerFinding: changes.of_explainer,
@@ -54,7 +70,9 @@ SENTENCES: dict[type[Finding], Callable[[Any, ModelNames], str]] = {
 def findings_table(ranked: Sequence[Finding]) -> pd.DataFrame:
     names = ModelNames(finding.encoder for finding in ranked)
     rows = [
-        vars(finding) | {"rank": rank, "sentence": SENTENCES[type(finding)](finding, names)}
+        vars(finding)
+        | {"rank": rank, "sentence": SENTENCES[type(finding)](finding, names)}
+        | {"trade_off": fairness.trade_off(finding) if isinstance(finding, FairnessFinding) else None}
         for rank, finding in enumerate(ranked, 1)
     ]
     return table_of(rows, _COLUMNS)

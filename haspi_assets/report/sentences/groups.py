@@ -8,6 +8,7 @@ from haspi_assets.auditing.gaps.disparities import RISE_TO_SEE
 from haspi_assets.auditing.gaps.registry import ERRORS, GAPS
 from haspi_assets.auditing.results import Disparity
 from haspi_assets.auditing.rows import typed
+from haspi_assets.report.sentences.fairness import WITHHELD
 from haspi_assets.report.sentences.names import ModelNames, capital, group_of, rest_of
 from haspi_assets.report.sentences.numbers import gap_with_interval, percent, points
 
@@ -44,6 +45,8 @@ def of_errors(finding: ErrorFinding, names: ModelNames) -> str:
             caveat = "It has fewer, but that may only be because others in the rest have more."
         else:
             caveat = f"A gap of up to {points(finding.detectable or 0, signed=False)} points could have been missed."
+            if (finding.ci_low or 0) > 0:
+                caveat = f"The interval leaves out 0, but that {WITHHELD}. {caveat}"
         return f"No evidence that {model} has more {errors_of_group}: {rates} {caveat}"
     more_or_fewer = "fewer" if finding.kind == "favoured" else "more"
     count = f"That is about {abs(finding.excess_errors or 0):,} {more_or_fewer} {error.name} than at that rate."

@@ -1,5 +1,6 @@
 """The words for models and groups."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 
 from haspi_assets.auditing.rows import Subject
@@ -40,3 +41,11 @@ def listed(names: Sequence[str], most: int = 5) -> str:
 
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def short_name(name: str, length: int = 60) -> str:
+    """A name cut in its middle. A cut one ends in a code made from the whole, so that two names never look alike."""
+    if len(name) <= length:
+        return name
+    code = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:4]
+    return f"{name[: length * 2 // 3 - 7]}…{name[1 - length // 3 :]} [{code}]"
