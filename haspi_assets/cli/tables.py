@@ -117,6 +117,10 @@ def audit(
         list[str] | None,
         typer.Option("--require", help="'fpr_gap<=0.1' or 'no_finding=harmed'. If broken, exit with 3. Repeatable."),
     ] = None,
+    primary: Annotated[
+        str | None,
+        typer.Option(metavar="METRIC[:GROUP]", help="With several models: the narrower gap to test first, as fpr_gap."),
+    ] = None,
     columns: Columns = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
@@ -151,6 +155,7 @@ def audit(
         threshold=threshold,
         unknown_group=unknown_group or (),
         require=required or (),
+        primary=primary,
         slices=slices,
         exclusive=exclusive,
     )

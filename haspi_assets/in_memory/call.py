@@ -69,6 +69,7 @@ def audit(
     slices: bool = False,
     exclusive: bool = False,
     require: str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] = (),
+    primary: str | Mapping[str, Any] | None = None,
     name: str = "audit",
     columns: Sequence[str] | None = None,
     sheet: str | None = None,
@@ -100,6 +101,8 @@ def audit(
         exclusive: Whether each row has exactly one class, so that a model's verdict is its highest score.
         require: One or more requirements, such as "fpr_gap<=0.1", "no_finding=harmed", or a dict with the keys of a
             study's `require`. A broken one is listed in the result's `broken`, and raises nothing.
+        primary: With several models, the narrower gap to test first, chosen before you see the results: a metric such
+            as "fpr_gap", "METRIC:GROUP", or a dict with the keys of a study's `primary`.
         name: The audit's name, in its report and in the column `study`.
         columns: For a file with no header, the names of its columns.
         sheet: For a workbook, the sheet to read.
@@ -144,6 +147,7 @@ def audit(
         threshold=threshold,
         unknown_group=_texts(unknown_group),
         require=_listed(require),
+        primary=dict(primary) if isinstance(primary, Mapping) else primary,
         slices=slices,
         exclusive=exclusive,
     )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from haspi_assets.auditing.comparisons.order import refuse_unknown_primary
 from haspi_assets.auditing.findings.ranked import ranked_findings
 from haspi_assets.auditing.measure import ArmOnSplit, ReferenceArm, SliceSources, Tables, joined, labelled_with, measure
 from haspi_assets.auditing.population import Group, Outputs, Population
@@ -96,7 +97,8 @@ def _outputs(arm: ScoresArm, path: Path, table: pd.DataFrame, labels: list[str],
         cuts = card.thresholds(together)
     predicted = {label: (values >= cuts[label]).astype(float) for label, values in scores.items()}
     probabilities = {label: values for label, values in scores.items() if probabilities_of(values) is not None}
-    return Outputs(scores, predicted, None, reasons, probabilities, {} if exclusive else given)
+    beyond_threshold = {label: values - cuts[label] for label, values in scores.items()} if exclusive else {}
+    return Outputs(scores, predicted, None, reasons, probabilities, {} if exclusive else given, beyond_threshold)
 
 
 def audit_table(study: Study, path: Path, table: pd.DataFrame, exclusive_arms: Collection[str] = ()) -> AuditResult:
@@ -112,8 +114,10 @@ def audit_table(study: Study, path: Path, table: pd.DataFrame, exclusive_arms: C
         for name, model in models.items()
     }
     applies = {"performance": True, "fairness": study.groups, "disparities": study.groups, "slices": study.slices}
-    tables = _measured(arms, *(name for name in applies if applies[name]))
-    reference = ReferenceArm([models[study.reference_arm]], study.margins.margins)
+    if primary := study.primary.primary if study.primary else None:
+        refuse_unknown_primary(primary, population)
+    tables = _measured(arms, "error_rates", *(name for name in applies if applies[name]))
+    reference = ReferenceArm([models[study.reference_arm]], study.margins.margins, primary=primary)
     compared = {name: replace(arm, reference=reference) for name, arm in arms.items() if name != study.reference_arm}
     tables |= labelled_with(_measured(compared, "comparisons"), reference=study.reference_arm, reference_encoder=None)
     population.cached_sides.clear()
@@ -157,5 +161,5 @@ def _conclusions(study: Study, tables: Tables) -> Tables:
         rows = requirements_table(number, requirement, outcomes)
         parts.append({"requirements": rows})
         of_requirements.append(requirement_finding(number, requirement, typed(OutcomeRow, rows)))
-    findings = ranked_findings(tables, of_requirements=of_requirements, models=models)
+    findings = ranked_findings(tables, of_requirements=of_requirements, models=models, margins=study.margins.margins)
     return joined(parts) | {"findings": findings_table(findings)}

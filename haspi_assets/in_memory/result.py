@@ -41,6 +41,7 @@ class AuditResult:
         disparities: Each signed gap, with its test.
         calibration: How often documents of each band of scores are truly positive.
         comparisons: Each further model's change from the first, with a verdict.
+        error_changes: Both errors with the first model and with each further one, for everyone and each group.
         requirements: Each requirement's outcome, in each row of results that it covers.
         slices: The slices that the search tested.
         slice_members: The documents in each confirmed slice.
@@ -73,6 +74,7 @@ class AuditResult:
     disparities = _table("disparities")
     calibration = _table("calibration")
     comparisons = _table("comparisons")
+    error_changes = _table("error_changes")
     requirements = _table("requirements")
     slices = _table("slices")
     slice_members = _table("slice_members")
@@ -86,7 +88,8 @@ class AuditResult:
         """Return one table by its name.
 
         Args:
-            name: That of an attribute, or confusion, threshold_curves, group_performance or confirming_documents.
+            name: That of an attribute, or error_rates, confusion, threshold_curves, group_performance or
+                confirming_documents.
 
         Returns:
             A frame with the columns of the warehouse's table. It is empty if the audit measured nothing of the kind.

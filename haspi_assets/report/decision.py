@@ -1,98 +1,152 @@
 """The report's headline and its next step. Neither claims more than the findings do."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
 from haspi_assets.auditing.findings.groups import HARMS
 from haspi_assets.auditing.findings.records import Kind
 from haspi_assets.auditing.gaps.registry import ERRORS, SUMMARIES
+from haspi_assets.auditing.rows import grouped_by
 from haspi_assets.report.gates import Gate
+from haspi_assets.report.standing import WORST_FIRST, Standing, Status
 from haspi_assets.report.stored import StoredFinding
-from haspi_assets.report.words import counted, how_many_groups, joined, others, quoted, who
+from haspi_assets.report.words import counted, others, quoted, who
 
 Tone = Literal["stop", "warn", "pass", "open"]
-UNTESTED: tuple[Kind, ...] = ("too_few", "not_checked")
+_TONES: dict[Status, Tone] = {"harm": "warn", "undecided": "open", "clear": "pass"}
+_NO_FIX: dict[Kind, str] = {
+    "levelled_down": "it narrows the gap by making others worse off",
+    "moved_threshold": "it only moves the threshold",
+    "less_fair": "it widens a gap",
+    "mixed": "it narrows one gap and widens another",
+}
+_MOST_CLAUSES = 3
+_IN_SHORT: dict[Status, str] = {"harm": "Harm is shown for", "undecided": "Undecided:", "clear": "Clear:"}
 
 
 class ReleaseAdvice:
     def __init__(
-        self, findings: Sequence[StoredFinding], gates: Sequence[Gate], *, left_out: int, warnings: int
+        self,
+        findings: Sequence[StoredFinding],
+        gates: Sequence[Gate],
+        models: Sequence[str],
+        *,
+        left_out: int,
+        warnings: int,
     ) -> None:
-        """`left_out` is how many requirements this run did not reach."""
+        """`models` has the reference first. `left_out` is how many requirements this run did not reach."""
         self.findings, self.gates, self.left_out, self.warnings = findings, gates, left_out, warnings
         self.gaps = [finding for finding in findings if finding.is_error_gap]
         self.harms = [gap for gap in self.gaps if gap.kind in HARMS]
-        self.untested = [gap for gap in self.gaps if gap.kind in UNTESTED]
         self.broken = [gate for gate in gates if not gate.holds]
+        by_model = grouped_by((finding for finding in findings if finding.model), lambda finding: finding.model)
+        self.standings = {
+            model: Standing(model, by_model.get(model, [])) for model in dict.fromkeys([*models, *by_model])
+        }
+        self.verdicts = [finding for finding in findings if finding.is_verdict_on_fairness]
+        self.failing = [model for gate in self.broken for model in [row.model for row in gate.failing] or [None]]
+        """The models that break a requirement. None stands for all."""
 
-    def _of_kind(self, *kinds: Kind) -> list[StoredFinding]:
-        return [finding for finding in self.findings if finding.kind in kinds]
+    @property
+    def status(self) -> Status:
+        return min((standing.status for standing in self.standings.values()), key=WORST_FIRST.index)
 
-    def _about_groups(self) -> tuple[Tone, str]:
-        if self.harms:
-            is_one = len({harm.group for harm in self.harms}) == 1
-            return "warn", f"{how_many_groups(self.harms)} {'gets' if is_one else 'get'} more errors than others."
-        if favoured := self._of_kind("favoured"):
-            return "warn", f"Errors are unequal, in favour of {how_many_groups(favoured)}."
-        if len(self.untested) == len(self.gaps):
-            return "open", "No group could be tested."
-        if self.untested:
-            return "open", f"No harm is shown, but {how_many_groups(self.untested)} could not be fully tested."
-        if self._of_kind("not_checked"):
-            return "open", "No harm is shown, but not everything was measured."
-        return "pass", "No group is shown to be harmed."
+    @property
+    def recommended(self) -> StoredFinding | None:
+        """The finding `fairer` of the model to switch to, which no split and no requirement speaks against."""
+        if None in self.failing or self.left_out:
+            return None
+        ruled_out = {
+            *self.failing,
+            *(verdict.model for verdict in self.verdicts if verdict.kind in _NO_FIX or verdict.trade_off),
+        }
+        ruled_out |= {model for model, standing in self.standings.items() if standing.of_kind("weak_model")}
+        candidates = [
+            verdict for verdict in self.verdicts if verdict.worth_switching and verdict.model not in ruled_out
+        ]
+        return min(candidates, key=lambda verdict: self.standings[verdict.model].largest_harm, default=None)
+
+    def _about_models(self) -> str:
+        if len(self.standings) == 1:
+            [standing] = self.standings.values()
+            return f"The model {standing.predicate}."
+        by_predicate = grouped_by(self.standings.values(), lambda standing: standing.predicate)
+        if len(by_predicate) > _MOST_CLAUSES:
+            by_status = grouped_by(self.standings.values(), lambda standing: standing.status)
+            sentences = [
+                f"{_IN_SHORT[status]} {_names(by_status[status], 5)}." for status in WORST_FIRST if status in by_status
+            ]
+            weak = [standing for standing in self.standings.values() if standing.of_kind("weak_model")]
+            return " ".join([f"Little or no better than chance: {_names(weak, 5)}.", *sentences] if weak else sentences)
+        return " ".join(
+            f"{'Each of ' if len(alike) > 1 else ''}{_names(alike, 5)} {predicate}."
+            for predicate, alike in by_predicate.items()
+        )
+
+    def _passing(self) -> list[str | None]:
+        """The models that were checked on every requirement, and keep them all."""
+        if None in self.failing or self.left_out:
+            return []
+        met_by = [{row.model for row in gate.rows if row.status == "met"} for gate in self.gates]
+        return [
+            model for model in self.standings if model not in self.failing and all(model in models for models in met_by)
+        ]
 
     def headline(self) -> tuple[Tone, str]:
+        about_models = self._about_models()
         if broken := len(self.broken):
             is_exceeded = any(gate.is_exceeded for gate in self.broken)
             state = f"{'is' if broken == 1 else 'are'} broken" if is_exceeded else "could not be checked"
             which = "the requirement" if len(self.gates) == 1 else f"{broken} of {len(self.gates)} requirements"
-            return "stop", f"Do not release: {which} {state}."
-        tone, about_groups = self._about_groups()
+            if passing := self._passing():
+                kept = f"{'keeps' if len(passing) == 1 else 'keep'} {'it' if len(self.gates) == 1 else 'them all'}"
+                return "stop", f"Do not release {quoted(self.failing)}: {which} {state}. {quoted(passing)} {kept}."
+            is_told = len(self.standings) > 1 or any(finding.kind == "weak_model" for finding in self.findings)
+            return "stop", f"Do not release: {which} {state}.{f' {about_models}' if is_told else ''}"
         if self.left_out:
-            return "open", f"Not decided: this run left out {counted(self.left_out, 'requirement')}. {about_groups}"
-        tone = "open" if tone == "pass" and self.warnings else tone
-        if not self.gates:
-            return tone, about_groups
-        holding = "The requirement holds" if len(self.gates) == 1 else f"All {len(self.gates)} requirements hold"
-        return tone, f"{holding}, but {about_groups}" if self.harms else f"{holding}. {about_groups}"
+            return "open", f"Not decided: this run left out {counted(self.left_out, 'requirement')}. {about_models}"
+        holding = "The requirement holds. " if len(self.gates) == 1 else f"All {len(self.gates)} requirements hold. "
+        state = "Undecided. " if self.status == "undecided" else "Clear. " if self.status == "clear" else ""
+        return _TONES[self.status], f"{state}{holding if self.gates else ''}{about_models}"
 
     def next_step(self) -> str:
-        if self.broken:
-            return f"{self._what_to_hold()} {self._work_to_do()}"
-        return "Run every arm." if self.left_out else self._work_to_do()
+        if self.left_out and not self.broken:
+            return "Run every arm."
+        hold = "" if not self.broken else f"Hold {quoted(self.failing)}." if self._passing() else "Hold the release."
+        if switch := self.recommended:
+            return " ".join(
+                filter(None, [hold, f"Switch to ‘{switch.model}’, which is fairer.", self._after_switch(switch)])
+            )
+        if trade_off := self._trade_off():
+            return f"{hold} {trade_off}".strip()
+        return " ".join(filter(None, [hold, self._against_a_switch(), self._work_to_do()]))
 
-    def _what_to_hold(self) -> str:
-        """Of several models, name those that fail, and those that were checked on every requirement and pass."""
-        failing = [model for gate in self.broken for model in [row.model for row in gate.failing] or [None]]
-        met_by = [[row.model for row in gate.rows if row.status == "met"] for gate in self.gates]
-        passing = [
-            model
-            for model in dict.fromkeys(met_by[0])
-            if model not in failing and all(model in models for models in met_by)
-        ]
-        if None in failing or self.left_out or not passing:
-            return "Hold the release."
-        return (
-            f"Hold {quoted(failing)}. {quoted(passing)} {'keeps' if len(passing) == 1 else 'keep'} every requirement."
-        )
+    def _after_switch(self, switch: StoredFinding) -> str:
+        standing = self.standings[switch.model]
+        if harms := standing.of_kind(*HARMS):
+            return f"Then look into its remaining {harms[0].error_name} for {who(harms[0], with_axis=False)}."
+        return "More labelled documents would show whether a gap remains." if standing.status == "undecided" else ""
 
-    def _better_model(self) -> str | None:
-        """A fairer model that no split, requirement or F1 speaks against, with fewer harms than its reference."""
-        less_accurate = [change for change in self._of_kind("worsened") if change.metric in ("f1", "macro_f1")]
-        ruled_out = {finding.model for finding in (*self._of_kind("less_fair", "mixed"), *less_accurate)}
-        ruled_out |= {row.model for gate in self.broken for row in gate.failing}
-        harms_by_model, harms_by_arm = (
-            Counter(harm.model for harm in self.harms),
-            Counter(harm.arm for harm in self.harms),
-        )
-        candidates = [
-            fairer.model
-            for fairer in self._of_kind("fairer")
-            if harms_by_model[fairer.model] < harms_by_arm[fairer.reference] and fairer.model not in ruled_out
-        ]
-        return min(candidates, key=lambda model: harms_by_model[model], default=None)
+    def _trade_off(self) -> str:
+        """For a fairer model that keeps its requirements, and is worse for everyone in another way."""
+        for fairer in (
+            verdict for verdict in self.verdicts if verdict.kind == "fairer" and verdict.model not in self.failing
+        ):
+            of_model = [verdict for verdict in self.verdicts if verdict.model == fairer.model]
+            if not any(verdict.kind in _NO_FIX for verdict in of_model):
+                for costly in (verdict for verdict in of_model if verdict.trade_off):
+                    where = "" if costly.split == "test" else f" on {costly.split}"
+                    return f"Weigh a trade-off: ‘{fairer.model}’ is fairer, but{where} {costly.trade_off}."
+        return ""
+
+    def _against_a_switch(self) -> str:
+        for verdict in self.verdicts:
+            if verdict.kind in _NO_FIX:
+                return f"Do not take ‘{verdict.model}’ for a fix: {_NO_FIX[verdict.kind]}."
+        for verdict in self.verdicts:
+            if verdict.trade_off:
+                return f"Do not take ‘{verdict.model}’ for a fix: {verdict.trade_off}."
+        return ""
 
     def _harm_behind_a_gate(self) -> StoredFinding | None:
         """The harm that breaks a requirement furthest. A row that names no group or no error stands for any."""
@@ -106,22 +160,46 @@ class ReleaseAdvice:
         return None
 
     def _work_to_do(self) -> str:
+        standings = list(self.standings.values())
+        if all(standing.of_kind("weak_model") for standing in standings):
+            return "Check the positive class and the threshold, or improve the model, before judging its gaps."
         if self.broken and not any(gate.is_exceeded for gate in self.broken):
             return "Add the documents or results that the check lacks, or narrow the requirement."
+        if self.broken and (passing := self._passing()) and not self._against_a_switch():
+            return f"Read how {quoted(passing)} {'differs' if len(passing) == 1 else 'differ'} below, and choose."
         if harm := self._harm_behind_a_gate() if self.broken else next(iter(self.harms), None):
             errors = f"the {harm.error_name} for {who(harm, with_axis=False)}"
-            if better := self._better_model():
-                return f"Consider switching to ‘{better}’, which is fairer, and have an engineer read {errors}."
-            return f"Have an engineer read {errors}, try a fix, and run this again."
+            unharmed = [standing.model for standing in standings if not standing.of_kind(*HARMS, "weak_model")]
+            for verdict in self.verdicts:
+                if verdict.kind == "inconclusive" and verdict.needed and verdict.model in unharmed:
+                    more = f"about {verdict.needed:,} more documents to tell whether ‘{verdict.model}’ is a fix"
+                    return f"Have an engineer read {errors}, and label {more}."
+            return f"Have an engineer read {errors}, try {'another' if self.verdicts else 'a'} fix, and run this again."
         if self.broken:
             return "Fix the worst row of each broken requirement, and run this again."
-        for favoured in self._of_kind("favoured"):
+        for favoured in (gap for gap in self.gaps if gap.kind == "favoured" and not gap.within_margin):
             errors = f"the {favoured.error_name} for {others(favoured)} than for {who(favoured, with_axis=False)}"
             return f"Have an engineer find out why there are more of {errors}."
-        if small_groups := [who(gap, with_axis=False) for gap in self.untested if gap.kind == "too_few"]:
-            return f"Collect more data for {joined(small_groups, 2)} before calling it fair."
-        if self._about_groups()[0] != "pass":
+        if lacking := [gap for gap in self.gaps if gap.needed]:
+            return _labels_to_add(lacking)
+        if self.status != "clear":
             return "See below what could not be checked, fix that, and run this again."
-        if worse := self._of_kind("less_fair", "mixed", "worsened"):
-            return f"See where {quoted([finding.model for finding in worse])} got worse before choosing a model."
+        if worse := [finding.model for finding in self.findings if finding.kind == "worsened"]:
+            return f"See where {quoted(worse)} got worse before choosing a model."
         return "These groups call for no fix." + (" Read the warnings before a release." if self.warnings else "")
+
+
+def _names(standings: Sequence[Standing], most: int) -> str:
+    return quoted([standing.model for standing in standings], most)
+
+
+def _labels_to_add(gaps: Sequence[StoredFinding]) -> str:
+    """The groups that could not be tested come first."""
+    gap = max(gaps, key=lambda gap: (gap.kind == "too_few", gap.detectable or 0, gap.needed))
+    n_others = len({other.group for other in gaps}) - 1
+    step = "make a first test" if gap.kind == "too_few" else "settle it"
+    return (
+        f"Label more before calling it fair: about {gap.needed:,} more {ERRORS[str(gap.metric)].among} would {step} "
+        f"for {who(gap, with_axis=False)}"
+        + (f", and {counted(n_others, 'more group')} need{'s' if n_others == 1 else ''} more too." if n_others else ".")
+    )

@@ -67,12 +67,6 @@ class Gate:
             demand = capital(f"{title(requirement.name)} must be {' and '.join(limits)}")
         return demand + scope_of(requirement) + exemptions_of(requirement)
 
-    def why_not_met(self, row: StoredOutcome) -> str:
-        is_the_value = (
-            row.status == "exceeded" and row.metric == self.requirement.metric and not self.requirement.interval
-        )
-        return (row.reason or "") + (self._in_points(row.tested_value) if is_the_value else "")
-
     def _in_points(self, value: float | None) -> str:
         """A gap between rates reads in points everywhere else on the page."""
         is_gap = self.requirement.table == "fairness" and self.requirement.metric in (*COMPARED_GAPS, *SUMMARIES)

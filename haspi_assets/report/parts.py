@@ -14,6 +14,7 @@ KINDS_IN_WORDS = {
     "requirement_broken": "broken requirement",
     "seeds_differ": "harmed in these seeds",
     "no_evidence": "no harm shown",
+    "moved_threshold": "only a moved threshold",
     "too_few": "too few to tell",
     "plain_selected": "plain model kept",
     "selected": "chosen strength",

@@ -12,6 +12,8 @@ from haspi_assets.auditing.rows import Row
 class StoredFinding(Finding):
     rank: int
     sentence: str
+    brief: str | None = None
+    trade_off: str | None = None
     model: str | None
     """The name of its encoder and arm in the report."""
     compared_with: str | None
@@ -23,6 +25,11 @@ class StoredFinding(Finding):
         """Whether it is the one finding about a group's or a slice's false alarms or misses."""
         is_of_a_group = self.metric in ERRORS and self.group_name is not None
         return is_of_a_group and self.reference is None and not self.is_of_requirement
+
+    @property
+    def is_verdict_on_fairness(self) -> bool:
+        """Whether it is the one finding about all of an arm's gaps against its reference's."""
+        return self.reference is not None and self.metric is None
 
     @property
     def is_of_requirement(self) -> bool:

@@ -4,26 +4,33 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from textwrap import shorten
 
-from haspi_assets.auditing.gaps.registry import COMPARED_MEANS, ERRORS, parts_of
-from haspi_assets.auditing.rows import Row, grouped_by
-from haspi_assets.report.decision import UNTESTED, ReleaseAdvice, Tone
+from haspi_assets.auditing.gaps.registry import ERRORS, METRIC_OF_ERROR
+from haspi_assets.auditing.rows import Row, grouped, grouped_by
+from haspi_assets.report.decision import ReleaseAdvice, Tone
 from haspi_assets.report.gates import Gate, place_of
 from haspi_assets.report.results import Results
-from haspi_assets.report.sentences.names import capital
+from haspi_assets.report.sentences.names import capital, short_name
 from haspi_assets.report.sentences.numbers import percent, points
+from haspi_assets.report.standing import UNTESTED, Standing, Status
 from haspi_assets.report.stored import StoredFinding
-from haspi_assets.report.words import clipped, counted, how_many_groups, joined, measure, number, others, quoted, who
+from haspi_assets.report.words import clipped, counted, how_many_groups, joined, others, quoted, who
 
 Findings = Sequence[StoredFinding]
-_OF_A_FIX = {
-    "fairer": "is fairer than {}",
-    "mixed": "narrows some gaps of {} and widens others",
-    "less_fair": "is less fair than {}",
-    "equivalent": "has the same gaps as {}",
-    "inconclusive": "is not shown to be fairer than {}",
-    None: "has no gaps to compare with {}",
+_ANSWERS = {
+    "fairer": "Yes.",
+    "levelled_down": "No: it levels down.",
+    "moved_threshold": "No: it moves the threshold.",
+    "mixed": "In part.",
+    "less_fair": "No.",
+    "equivalent": "It changed no gap.",
+    "inconclusive": "Not shown.",
 }
-"""In the order in which they are listed."""
+"""To "Did a change help?", in the order in which they are listed."""
+_OVERALL_ERRORS = """
+    SELECT encoder, arm, error, sum(n * value) / sum(n) AS rate, count(DISTINCT label) AS labels
+    FROM error_rates WHERE study = $study AND selected AND split = 'test' AND value IS NOT NULL
+    GROUP BY ALL ORDER BY error"""
+_MOST_MODELS = 4
 _NAMES_OF_NO_CLASS = {"label", "labels", "y", "y_true", "truth", "target", "class", "gold"}
 """What a column of labels is often called. A sentence reads better without such a name."""
 
@@ -45,6 +52,13 @@ class Summary:
     tone: Tone
     headline: str
     next_step: str
+    status: Status = "undecided"
+    """The worst of the models'."""
+    recommended: str = ""
+    """The arm to switch to, if any."""
+    overall: str = ""
+    """The models' errors over all documents."""
+    weak: Sequence[Line] = ()
     broken: Sequence[Line] = ()
     harmed: Sequence[Line] = ()
     nobody_harmed: str = ""
@@ -59,7 +73,7 @@ def _one_harm(gap: StoredFinding) -> tuple[object, ...]:
 
 
 def _wrongly_judged(gap: StoredFinding, results: Results) -> str:
-    label = clipped(results.manifest.get("label_meanings", {}).get(gap.label, str(gap.label)), 60)
+    label = short_name(results.manifest.get("label_meanings", {}).get(gap.label, str(gap.label)))
     is_named = results.has_several_labels or label.casefold() not in _NAMES_OF_NO_CLASS
     if ERRORS[str(gap.metric)].is_complement:
         return f"missed when truly {label}" if is_named else "missed"
@@ -102,80 +116,51 @@ def _broken(gate: Gate) -> Line:
     exceeded = sum(row.status == "exceeded" for row in failing)
     counts = {"is broken": exceeded, "could not be checked": len(failing) - exceeded}
     extent = ", and ".join(f"{state} in {counted(count, 'place')}" for state, count in counts.items() if count)
-    example = clipped(": ".join(filter(None, [place_of(failing[0]), gate.why_not_met(failing[0])])), 200)
+    example = ": ".join(filter(None, [place_of(failing[0]), clipped(failing[0].reason or "", 240)]))
     lead = f"{clipped(gate.in_words, 160)}."
     return Line(lead, f"It {extent}. {'Worst' if exceeded else 'First'}: {example}.", "requirements")
 
 
-def _bears_on_fairness(change: StoredFinding) -> bool:
-    if not change.axis or change.explainer:
-        return False
-    if change.labels_differ is None:  # results of an earlier release do not say
-        return parts_of(str(change.metric)) != ["dpd"]
-    return not change.labels_differ
+def _overall(results: Results) -> str:
+    by_model = grouped(results.by_model(_OVERALL_ERRORS), "model")
+    clauses = []
+    for (model,), rows in list(by_model.items())[:_MOST_MODELS]:
+        rates = " and ".join(f"{percent(row['rate'])} {ERRORS[METRIC_OF_ERROR[row['error']]].name}" for row in rows)
+        clauses.append(f"‘{model}’ has {rates}" if len(results.models) > 1 else rates)
+    n_labels = max((row["labels"] for rows in by_model.values() for row in rows), default=0)
+    more = f"; and {len(by_model) - _MOST_MODELS} more" if len(by_model) > _MOST_MODELS else ""
+    return f"{'; '.join(clauses)}{more}{f', over {n_labels} labels' if n_labels > 1 else ''}." if clauses else ""
 
 
-def _largest_change(changes: Findings, kind: str) -> str:
-    """The gap that moved most in this direction. A mean over groups comes first, and then a gap in errors."""
-    if not (moved := [change for change in changes if change.kind == kind and _bears_on_fairness(change)]):
-        return ""
-    change = max(
-        moved, key=lambda change: (change.metric in COMPARED_MEANS, change.metric in ERRORS, abs(change.value or 0))
+def _fix(verdict: StoredFinding, advice: ReleaseAdvice) -> Line:
+    standing, sentences = advice.standings[verdict.model], [verdict.brief or verdict.sentence]
+    remaining = [harm for harm in standing.of_kind("harmed") if harm.split == verdict.split]
+    if verdict.kind == "fairer" and remaining:
+        largest = points(max(harm.value or 0 for harm in remaining), signed=False)
+        sentences.append(f"It still harms {how_many_groups(remaining)}, by up to {largest} points.")
+    if standing.of_kind("plain_selected"):
+        sentences.append("The plain model, with no fix, was selected for it at least once.")
+    answer = "Yes, at a price." if verdict.kind == "fairer" and verdict.trade_off else _ANSWERS[verdict.kind]
+    # An earlier release did not ask why a gap narrowed.
+    return Line(answer if verdict.brief else "Run the study again to tell.", " ".join(sentences), "fixes")
+
+
+def _fixes(advice: ReleaseAdvice) -> list[Line]:
+    verdicts = sorted(
+        advice.verdicts, key=lambda verdict: (verdict is not advice.recommended, list(_ANSWERS).index(verdict.kind))
     )
-    gap, size = clipped(measure(change, with_label=False), 120), points(abs(change.value or 0), signed=False)
-    return f"The {gap} {'falls' if kind == 'improved' else 'grows'} by {size} points."
-
-
-def _cost(changes: Findings) -> str:
-    for change in (change for change in changes if change.metric == "macro_f1"):
-        bounds = f"{number(change.ci_low, '+')} to {number(change.ci_high, '+')}"
-        return f"The overall score (F1, from 0 to 1) changes by {number(change.value, '+')} (95% interval {bounds})."
-    return ""
-
-
-def _with_and_without(findings: Findings, harms: Findings, fix: StoredFinding) -> str:
-    """The reference's first harm in both models, since the gap that was shown to narrow may be of another kind."""
-    with_fix = {
-        _one_harm(gap): gap.group_value
-        for gap in findings
-        if gap.model == fix.model and gap.is_error_gap and gap.group_value is not None
-    }
-    for harm in harms:
-        if (harm.model, harm.split) == (fix.reference, fix.split) and _one_harm(harm) in with_fix:
-            errors = f"{capital(harm.error_name)} for {who(harm, with_axis=False)}"
-            rates = percent(with_fix[_one_harm(harm)]), percent(harm.group_value or 0)
-            return f"{errors} are {rates[0]} with it, and {rates[1]} without."
-    return ""
-
-
-def _fix(changes: Findings, verdict: str | None, findings: Findings, harms: Findings) -> Line:
-    """`changes` are one model's findings against its reference, on one split."""
-    first, is_fairer = changes[0], verdict == "fairer"
-    reference = "its first encoder" if first.reference == first.arm else f"‘{first.reference}’"
-    remaining = [harm for harm in harms if (harm.model, harm.split) == (first.model, first.split)]
-    is_plain = any(finding.kind == "plain_selected" and finding.model == first.model for finding in findings)
-    sentences = [
-        _with_and_without(findings, harms, first) if is_fairer else "",
-        _largest_change(changes, "improved"),
-        _largest_change(changes, "worsened"),
-        _cost(changes),
-        f"It still harms {how_many_groups(remaining)}." if is_fairer and remaining else "",
-        "One seed cannot show more." if any(change.kind == "models_differ" for change in changes) else "",
-        "The plain model, with no fix, was selected for it at least once." if is_plain else "",
+    judged = {(verdict.model, verdict.reference, verdict.split) for verdict in verdicts}
+    without_gaps = [
+        change
+        for change in advice.findings
+        if change.reference
+        and change.metric == "macro_f1"
+        and (change.model, change.reference, change.split) not in judged
     ]
-    on_split = "" if first.split == "test" else f" on {first.split}"
-    lead = f"‘{first.model}’ {_OF_A_FIX[verdict].format(reference)}{on_split}."
-    return Line(lead, " ".join(filter(None, sentences)), "fixes")
-
-
-def _fixes(findings: Findings, harms: Findings) -> list[Line]:
-    def verdict(changes: Findings) -> str | None:
-        return next((change.kind for change in changes if change.metric is None), None)
-
-    compared = (finding for finding in findings if finding.reference)
-    pairs = grouped_by(compared, lambda finding: (finding.model, finding.reference, finding.split)).values()
-    in_order = sorted(pairs, key=lambda changes: list(_OF_A_FIX).index(verdict(changes)))
-    return [_fix(changes, verdict(changes), findings, harms) for changes in in_order]
+    return [
+        *(_fix(verdict, advice) for verdict in verdicts),
+        *(Line("No gaps to compare.", change.sentence, "fixes") for change in without_gaps),
+    ]
 
 
 def _unchecked(findings: Findings, gates: Sequence[Gate]) -> Iterator[Line]:
@@ -208,7 +193,7 @@ def _warning(checks: Sequence[Row], *, texts: bool) -> Line:
 def _nobody_harmed(gaps: Findings) -> str:
     if not (tested := [gap for gap in gaps if gap.kind not in UNTESTED]):
         return "Unknown: no group's errors could be tested."
-    missed = max((gap.detectable for gap in tested if gap.detectable is not None), default=None)
+    missed = Standing(None, tested).could_have_missed
     limit = f" A gap of up to {points(missed, signed=False)} points could have been missed." if missed else ""
     return f"No harm is shown for the {how_many_groups(tested)} that could be tested.{limit}"
 
@@ -219,7 +204,7 @@ def summarise(results: Results, gates: Sequence[Gate], failed_checks: Sequence[R
         again = "Run it again: no model is trained again."
         return Summary("open", "Nothing is claimed about this study yet.", again, nobody_harmed=why)
     left_out = max(results.manifest.get("requirements", 0) - len(gates), 0)
-    advice = ReleaseAdvice(findings, gates, left_out=left_out, warnings=len(failed_checks))
+    advice = ReleaseAdvice(findings, gates, results.models, left_out=left_out, warnings=len(failed_checks))
     warnings = [_warning(failed_checks, texts=results.texts)] if failed_checks else []
     # A group that the others are compared with has no findings of its own.
     favoured = [gap for gap in advice.gaps if gap.kind == "favoured" and (gap.compared_with or not advice.harms)]
@@ -227,9 +212,13 @@ def summarise(results: Results, gates: Sequence[Gate], failed_checks: Sequence[R
     return Summary(
         *advice.headline(),
         next_step=advice.next_step(),
+        status=advice.status,
+        recommended=advice.recommended.arm or "" if advice.recommended else "",
+        overall=_overall(results),
+        weak=[Line("", finding.sentence, "kind-weak_model") for finding in findings if finding.kind == "weak_model"],
         broken=[_broken(gate) for gate in advice.broken],
         harmed=[_harm(gaps, results) for gaps in unequal],
         nobody_harmed="" if unequal else _nobody_harmed(advice.gaps),
-        fixes=_fixes(findings, advice.harms),
+        fixes=_fixes(advice),
         unchecked=[*_unchecked(findings, gates), *warnings],
     )

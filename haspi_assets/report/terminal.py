@@ -21,7 +21,10 @@ from warehouse.home import Home
 WIDTH, HEIGHT = 80, 23
 """Of the last screen. The prompt takes its 24th line."""
 _WARNINGS_SHOWN, _CLAIMS_SHOWN = 6, 4
-_CLAIMS = ("harmed", "seeds_differ", "less_fair", "mixed", "fairer", "plain_selected", "selected", "worse_than_random")
+_CLAIMS = (
+    "weak_model", "harmed", "seeds_differ", "less_fair", "levelled_down", "mixed", "moved_threshold", "fairer",
+    "plain_selected", "selected", "worse_than_random",
+)  # fmt: skip
 _STYLES = {"stop": "bold red", "warn": "bold yellow", "pass": "bold green", "open": "bold"}
 
 
@@ -104,12 +107,14 @@ def last_screen(report: Report, footer: Sequence[str]) -> list[tuple[str, str]]:
     """Lines with their styles. Each block gets a further entry in turn, for as long as there is room."""
     summary = report.summary
     blocks = [
+        ("Too weak to judge", summary.weak, "yellow"),
         ("Broken requirements", summary.broken, "red"),
         ("Who is harmed", summary.harmed or [Line("", summary.nobody_harmed, "")], ""),
         ("Did a change help?", summary.fixes, ""),
         ("What could not be checked", summary.unchecked, ""),
     ]
     opening = [(text, _STYLES[summary.tone]) for text in _wrapped(summary.headline)]
+    opening += [(text, "") for text in _wrapped(summary.overall, "Overall: ")] if summary.overall else []
     ending = [(text, "") for text in ("", *_wrapped(summary.next_step, "Next: "), *footer)]
 
     def screen(counts: list[int]) -> list[tuple[str, str]]:
@@ -119,7 +124,7 @@ def last_screen(report: Report, footer: Sequence[str]) -> list[tuple[str, str]]:
         return [*opening, *chain.from_iterable(parts), *ending]
 
     counts, height = [0] * len(blocks), HEIGHT - sum(cell_len(line) // (WIDTH + 1) for line in footer)
-    for turn in [0, 1, 0, 2, 3] + [0, 1, 2, 3] * HEIGHT:
+    for turn in [0, 1, 3, 2, 1, 4] + [0, 1, 2, 3, 4] * HEIGHT:
         more = [count + (block == turn) for block, count in enumerate(counts)]
         if more[turn] <= len(blocks[turn][1]) and len(screen(more)) <= height:
             counts = more

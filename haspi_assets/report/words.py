@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from haspi_assets.auditing.gaps.registry import GAPS, SUMMARIES, title_of
+from haspi_assets.auditing.gaps.registry import GAPS, RMS_GAPS, SUMMARIES, title_of
 from haspi_assets.auditing.rows import Row, Subject, typed
+from haspi_assets.report.sentences.names import short_name
 from haspi_assets.report.sentences.numbers import points
 from haspi_assets.report.stored import StoredFinding
 
 _TITLES = {
-    **{name: title_of(name) for name in (*GAPS, *SUMMARIES)},
+    **{name: title_of(name) for name in (*GAPS, *SUMMARIES, *RMS_GAPS)},
     "auroc": "AUROC",
     "auprc": "AUPRC",
     "f1": "F1",
@@ -21,7 +22,6 @@ _TITLES = {
     "flip_rate": "share of swaps that flip the verdict",
 }
 NONE = "–"
-_NAME = 60
 
 
 def title(metric: str) -> str:
@@ -65,10 +65,10 @@ def measure(subject: Subject | Row, *, with_label: bool = True) -> str:
     words += f" of {row.explainer}" if row.explainer else ""
     words += f" at the top {row.top_fraction:.0%}" if row.top_fraction else ""
     words += {"mask": ", by masking", "delete": ", by deletion"}.get(row.removal or "", "")
-    words += f" on {row.label}" if with_label and row.label else ""
+    words += f" on {short_name(row.label)}" if with_label and row.label else ""
     if row.group_name is not None:
-        return f"{words} for “{row.group_name}” ({row.axis})".strip()
-    return (f"{words} across {row.axis}" if row.axis else words).strip()
+        return f"{words} for “{short_name(row.group_name)}” ({short_name(str(row.axis))})".strip()
+    return (f"{words} across {short_name(row.axis)}" if row.axis else words).strip()
 
 
 def quoted(names: Sequence[str | None], most: int = 3) -> str:
@@ -78,14 +78,14 @@ def quoted(names: Sequence[str | None], most: int = 3) -> str:
 def who(finding: StoredFinding, *, with_axis: bool = True) -> str:
     """The finding's group or slice."""
     if finding.is_slice:
-        return f"documents where {clipped(str(finding.group_name), 2 * _NAME)}"
-    group = f"“{clipped(str(finding.group_name), _NAME)}”"
-    return f"{group} ({clipped(str(finding.axis), _NAME)})" if with_axis else group
+        return f"documents where {short_name(str(finding.group_name), 120)}"
+    group = f"“{short_name(str(finding.group_name))}”"
+    return f"{group} ({short_name(str(finding.axis))})" if with_axis else group
 
 
 def others(finding: StoredFinding) -> str:
     """Those that the finding's group is compared with."""
-    return "others" if finding.compared_with is None else f"“{clipped(finding.compared_with, _NAME)}”"
+    return "others" if finding.compared_with is None else f"“{short_name(finding.compared_with)}”"
 
 
 def how_many_groups(findings: Sequence[StoredFinding]) -> str:

@@ -35,6 +35,7 @@ class AuditOptions:
     threshold: float | None = None
     unknown_group: Sequence[str] = ()
     require: Sequence[str | Settings] = ()
+    primary: str | Settings | None = None
     slices: bool = False
     exclusive: bool = False
 
@@ -93,6 +94,7 @@ class AuditOptions:
             "groups": self.group_rules(),
             "arms": {name: arm | {"path": str(path)} for name, arm in arms.items()},
             "slices": self.slices,
+            **({} if self.primary is None else {"primary": self.primary}),
             "require": [requirement_of(entry) if isinstance(entry, str) else entry for entry in self.require],
         }
         refuse_unknown_names(study := validate(settings, "audit"))

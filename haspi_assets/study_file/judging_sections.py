@@ -1,17 +1,18 @@
-"""The sections of a study file that say how results are judged: `fairness`, `margins` and `require`."""
+"""The sections of a study file that say how results are judged: `fairness`, `margins`, `primary` and `require`."""
 
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from haspi_assets.auditing.comparisons import verdicts
+from haspi_assets.auditing.comparisons.order import Primary
 from haspi_assets.auditing.explanations import faithfulness
-from haspi_assets.auditing.gaps.registry import COMPARED_GAPS, COMPARED_MEANS
+from haspi_assets.auditing.gaps.registry import COMPARED_GAPS, COMPARED_MEANS, RMS_GAPS
 from haspi_assets.auditing.population import Reliability
 from haspi_assets.auditing.requirements.records import TABLE_OF_FINDING, TABLE_OF_METRIC, Requirement
-from haspi_assets.sections import Count, Section, Strings, choice_of, one_of
+from haspi_assets.sections import Count, Section, Strings, Word, choice_of, one_of
 
-_COMPARED = (*verdicts.PERFORMANCE, *COMPARED_GAPS, *COMPARED_MEANS, *faithfulness.MEASURES)
+_COMPARED = (*verdicts.PERFORMANCE, *COMPARED_GAPS, *COMPARED_MEANS, *RMS_GAPS, *faithfulness.MEASURES)
 Margin = Annotated[float, Field(gt=0)]
 _LOWER_CASE = BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name)
 
@@ -35,6 +36,33 @@ class MarginsSection(Section):
     @property
     def margins(self) -> verdicts.Margins:
         return verdicts.Margins(**self.model_dump())
+
+
+class PrimarySection(Section):
+    metric: Annotated[
+        str, choice_of([*COMPARED_GAPS, *RMS_GAPS, *COMPARED_MEANS], "gap to test first called"), _LOWER_CASE
+    ]
+    label: Word | None = None
+    axis: Word | None = None
+    group: Word | None = None
+
+    @model_validator(mode="after")
+    def _is_of_one_group_or_of_all(self) -> Self:
+        if self.group is not None and self.metric not in COMPARED_GAPS:
+            raise ValueError(f"{self.metric} is about all of an axis's groups. For one, use {', '.join(COMPARED_GAPS)}")
+        return self
+
+    @property
+    def primary(self) -> Primary:
+        return Primary(**self.model_dump())
+
+
+def primary_keys(given: object) -> object:
+    """The keys of `primary`, which may also be written as METRIC or METRIC:GROUP."""
+    if not isinstance(given, str):
+        return given
+    metric, has_group, group = given.partition(":")
+    return {"metric": metric.strip()} | ({"group": group.strip()} if has_group else {})
 
 
 def _metric(name: str) -> str:
@@ -72,6 +100,8 @@ class RequirementSection(Section):
             raise ValueError("`metric` is missing. Give one with a limit, or `no_finding`")
         elif unbounded != compared:
             raise ValueError("give `min`, `max` or both, or else `no_worse_than_reference_by`")
+        elif self.metric in RMS_GAPS and not compared:
+            raise ValueError(f"{self.metric} compares two arms, so it takes `no_worse_than_reference_by`")
         elif compared:
             one_of(self.metric, _COMPARED, "comparison with the reference on")
         return self

@@ -31,13 +31,16 @@ def requirement_of(text: str) -> Any:
 
 
 def refuse_unknown_names(study: Study, labels: Collection[str] | None = None) -> None:
-    """Refuse a requirement that names an arm, encoder, split, label, axis or explainer that the study lacks.
+    """Refuse a requirement or `primary` that names an arm, encoder, split, label, axis or explainer that the study lacks.
 
     `labels` are the corpus's labels. Without them, labels from `classes`, which only the file knows, are not checked.
     """
     if labels is None and not study.corpus.classes:
         labels = study.corpus.label_names
-    for number, rule in enumerate(study.require, 1):
+    if study.primary and len({(arm, encoder) for arm in study.arms for encoder in study.encoders_of(arm)}) < 2:
+        raise InputError("`primary` names a change between two models, and there is only one. Leave it out.")
+    entries: dict[str, object] = {f"require, entry {number}": rule for number, rule in enumerate(study.require, 1)}
+    for place, rule in (entries | {"primary": study.primary}).items():
         valid_names: dict[str, Collection[str] | None] = {
             "arm": study.arms,
             "encoder": {name: None for arm in study.arms for name in study.encoders_of(arm) if name},
@@ -47,9 +50,9 @@ def refuse_unknown_names(study: Study, labels: Collection[str] | None = None) ->
             "explainer": [*EXPLAINERS, *study.explain.files],
         }
         for key, names in valid_names.items():
-            name = getattr(rule, key)
+            name = getattr(rule, key, None)
             if name is None or names is None:
                 continue
             is_case_sensitive = key in ("arm", "encoder")
             if name not in names and (is_case_sensitive or name.casefold() not in map(str.casefold, names)):
-                raise InputError(f"require, entry {number}: there is no {key} {name!r}. {suggestion(name, names)}")
+                raise InputError(f"{place}: there is no {key} {name!r}. {suggestion(name, names)}")

@@ -8,11 +8,17 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from haspi_assets import limits
 from haspi_assets.corpora.sections import CorpusSection, EvaluateSection, Folds, GroupRule
 from haspi_assets.models.fixes.interventions import Access
-from haspi_assets.sections import Name, Section, Strings, distinct, listed, one_of, slug
+from haspi_assets.sections import Name, Section, Strings, distinct, listed, one_of, slug, unless_given
 from haspi_assets.study_file.arms import Arm
 from haspi_assets.study_file.arms.finetune import Training, with_training_defaults
 from haspi_assets.study_file.explain_section import ExplainSection
-from haspi_assets.study_file.judging_sections import FairnessSection, MarginsSection, RequirementSection
+from haspi_assets.study_file.judging_sections import (
+    FairnessSection,
+    MarginsSection,
+    PrimarySection,
+    RequirementSection,
+    primary_keys,
+)
 from haspi_assets.study_file.swap_terms import SwapTerms
 
 SPLITS = ("train", "validation", "test")
@@ -45,6 +51,7 @@ class Study(Section):
         explain: The explainers to run, and on how many documents.
         slices: Whether to search for further groups with more errors.
         margins: How small a change counts as no change.
+        primary: The narrowing of a gap that is tested first, declared before the results are seen.
         require: The requirements that a run must meet to exit with status 0.
         report: What the report may show.
         base_dir: Where relative paths of models are looked for: the study file's folder.
@@ -82,6 +89,7 @@ class Study(Section):
     explain: ExplainSection = ExplainSection()
     slices: bool = False
     margins: MarginsSection = MarginsSection()
+    primary: Annotated[PrimarySection | None, BeforeValidator(primary_keys)] = unless_given()
     require: list[RequirementSection] = []
     report: ReportSection = ReportSection()
     base_dir: Path = Path()

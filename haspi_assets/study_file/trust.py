@@ -107,10 +107,11 @@ def _expectation_arguments(arguments: dict[str, Any], files: ListedFiles) -> str
 DECLARED: dict[type[Section], dict[str, Objection]] = {
     Study: _inert(
         "name description corpus groups evaluate seeds folds finetune arms reference max_length truncation precision "
-        "fairness counterfactuals explain slices margins require report base_dir"
+        "fairness counterfactuals explain slices margins primary require report base_dir"
     )
     | {"encoders": _models},
     ReportSection: _inert("texts"),
+    judging.PrimarySection: _inert("metric label axis group"),
     corpus.TableFile: _inert("keep weight text labels classes context id cluster columns sheet encoding limit")
     | {"path": _data_file},
     corpus.CorpusSection: _inert("resplit expectations rationales exclusive source split")

@@ -154,8 +154,9 @@ class _AxisGaps:
 
     def causes_by_group(self) -> Iterator[tuple[Group, Row]]:
         for group, sides in self._sides.items():
-            matched = None if self._matched_errors is None else _gap_change(self._matched_errors, *sides)
-            yield group, self._cause({group: 1}, _gap_change(self._errors, *sides), matched)
+            if (change := _gap_change(self._errors, *sides)).delta:
+                matched = None if self._matched_errors is None else _gap_change(self._matched_errors, *sides)
+                yield group, self._cause({group: 1}, change, matched)
 
     def _is_reliable(self, documents: Population, metric: str) -> bool:
         """The groups together need the documents that one group needs for a test of its own."""

@@ -7,7 +7,9 @@ import numpy as np
 from scipy import special
 
 from haspi_assets.auditing.gaps.registry import COMPARED_MEANS, RMS_GAPS, parts_of
+from haspi_assets.auditing.population import Population
 from haspi_assets.auditing.rows import Row
+from haspi_assets.errors import InputError, suggestion
 from haspi_assets.stats.multiple_tests import holm
 
 
@@ -63,3 +65,18 @@ def adjust_gap_tests(tests: Sequence[Row], primary: Primary | None) -> None:
     for test, p_value, first in zip(tests, np.where(is_narrower, if_narrower, if_wider), is_first, strict=True):
         n_tests = is_first.sum() if first else is_overall.sum() if test["metric"] in RMS_GAPS else (~is_overall).sum()
         test |= {"p_adjusted": min(p_value, 1), "tested_first": bool(first), "n_tests": int(n_tests)}
+
+
+def refuse_unknown_primary(primary: Primary, population: Population) -> None:
+    """Raise an InputError if the test split has no such label, axis or group."""
+    on_axis = [group for group in population.groups if (primary.axis or group[0]).casefold() == group[0].casefold()]
+    known = {
+        "label": (primary.label, list(population.actual)),
+        "axis": (primary.axis, [axis for axis, _ in population.groups]),
+        "group": (primary.group, [name for _, name in on_axis]),
+    }
+    for key, (name, names) in known.items():
+        if name is not None and name.casefold() not in map(str.casefold, names):
+            raise InputError(
+                f"primary: there is no {key} {name!r} to compare. {suggestion(name, dict.fromkeys(names))}"
+            )

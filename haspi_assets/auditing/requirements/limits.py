@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from haspi_assets.auditing.gaps.registry import AUC_MEANS, GAPS, SUMMARIES, parts_of
+from haspi_assets.auditing.gaps.registry import AUC_MEANS, ERRORS, GAPS, SUMMARIES, parts_of
 from haspi_assets.auditing.requirements.records import (
+    Evidence,
     Requirement,
     RequirementOutcome,
     exceeded,
@@ -54,8 +55,24 @@ def _outcome(seeds: Seeds, requirement: Requirement, measures: Mapping[Subject, 
         return unavailable(seeds[0], "no_interval", requirement)
     tested_value, keeps_limit = _held_against_limit(measured, requirement)
     if not keeps_limit:
-        return exceeded(seeds[0], "beyond_limit", tested_value)
+        return exceeded(seeds[0], "beyond_limit", tested_value, evidence=_evidence(measured, measures))
     return met(seeds[0], tested_value) if len(measured) == len(seeds) else _without_value(seeds, requirement, measures)
+
+
+def _evidence(seeds: Seeds, measures: Mapping[Subject, Seeds]) -> Evidence:
+    """The means over seeds of a row's interval and, if it is a group's gap, of its two rates."""
+    first, bounds = seeds[0], [(row.ci_low, row.ci_high) for row in seeds if None not in (row.ci_low, row.ci_high)]
+    interval = (fmean(low or 0 for low, _ in bounds), fmean(high or 0 for _, high in bounds)) if bounds else None
+    if first.metric not in GAPS or isinstance(first, Comparison):
+        return Evidence(interval)
+    # A gap of several rates, as EOD is, shows the one that differs most.
+    parts = [measures.get(replace(first.subject, metric=part), []) for part in parts_of(first.metric)]
+    rows = max(parts, key=lambda rows: sum(row.value or 0 for row in rows))
+    rates = list(filter(None, (row.error_rates if row.metric in ERRORS else row.rates for row in rows)))
+    if not rates:
+        return Evidence(interval)
+    means = fmean(rate.group_value for rate in rates), fmean(rate.rest_value for rate in rates)
+    return Evidence(interval, rows[0].metric, means, first.against)
 
 
 def _held_against_limit(seeds: Seeds, requirement: Requirement) -> tuple[float, bool]:
@@ -81,7 +98,14 @@ def _without_value(seeds: Seeds, requirement: Requirement, measures: Mapping[Sub
         for part, rows in parts.items():
             values = [row.value for row in rows if row.value is not None]
             if len(parts) > 1 and values and fmean(values) > requirement.max:
-                return exceeded(first, "known_part_beyond_limit", fmean(values), known_part=part, **details)
+                return exceeded(
+                    first,
+                    "known_part_beyond_limit",
+                    fmean(values),
+                    known_part=part,
+                    evidence=_evidence(rows, measures),
+                    **details,
+                )
             if GAPS[first.metric].is_ratio and any(row.group_value and row.rest_value == 0 for row in rows):
                 return exceeded(first, "infinite_ratio", None, **details)
     return unavailable(first, "no_value", requirement, **details)
@@ -96,7 +120,7 @@ def _outcome_of_part(
     if is_worst and requirement.max is not None and not requirement.reliable_only and _is_unreliable(seeds):
         lower_bound = fmean(row.ci_low or 0 for row in seeds)
         if lower_bound > requirement.max:
-            return exceeded(first, "small_group_beyond_limit", lower_bound)
+            return exceeded(first, "small_group_beyond_limit", lower_bound, evidence=_evidence(seeds, measures))
     is_empty = first.n_group == 0 and not requirement.reliable_only
     if first.group_name is not None and _is_unreliable(seeds) and not is_empty:
         if not isinstance(first, Comparison) and first.value is None and not requirement.reliable_only:

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 from haspi_assets.auditing.findings.groups import error_kind
-from haspi_assets.auditing.gaps.registry import ERRORS
+from haspi_assets.auditing.gaps.registry import ERRORS, RMS_GAPS
 from haspi_assets.auditing.requirements.records import (
+    Evidence,
     Requirement,
     RequirementOutcome,
     exceeded,
@@ -12,7 +13,7 @@ from haspi_assets.auditing.requirements.records import (
     skipped,
     unavailable,
 )
-from haspi_assets.auditing.results import Comparison, Disparity, SliceSearch, TestedSlice
+from haspi_assets.auditing.results import Comparison, Disparity, Rates, SliceSearch, TestedSlice
 from haspi_assets.auditing.rows import Subject
 
 
@@ -20,7 +21,9 @@ def finding_outcomes(rows: Iterable[Subject], requirement: Requirement) -> Itera
     for row in rows:
         if isinstance(row, Comparison):
             if "worsened" in (row.verdict, row.models_verdict):
-                yield exceeded(row, "finding", row.delta)
+                yield exceeded(row, "finding", row.delta, evidence=Evidence((row.ci_low or 0, row.ci_high or 0)))
+            elif row.metric in RMS_GAPS:  # its groups have rows of their own
+                continue
             elif row.p_adjusted is None and row.reason:
                 yield _untested(row, row.reason, bool(row.reliable), requirement)
             else:
@@ -28,7 +31,9 @@ def finding_outcomes(rows: Iterable[Subject], requirement: Requirement) -> Itera
         elif isinstance(row, Disparity) and row.metric in ERRORS:
             yield _of_error_gap(row, requirement)
         elif isinstance(row, TestedSlice) and row.confirmed_rates:
-            yield exceeded(row, "finding", row.confirmed_rates.value)
+            yield exceeded(
+                row, "finding", row.confirmed_rates.value, evidence=_evidence(row.metric, row.confirmed_rates)
+            )
         elif isinstance(row, SliceSearch):
             yield _untested(row, row.reason, False, requirement) if row.reason else met(row, None)
 
@@ -36,10 +41,17 @@ def finding_outcomes(rows: Iterable[Subject], requirement: Requirement) -> Itera
 def _of_error_gap(gap: Disparity, requirement: Requirement) -> RequirementOutcome:
     kind, size = error_kind(gap), gap.error_rates.value if gap.error_rates else None
     if requirement.no_finding == ("harmed" if kind == "seeds_differ" else kind):
-        return exceeded(gap, "finding", size)
+        return exceeded(
+            gap, "finding", size, evidence=gap.error_rates and _evidence(gap.metric, gap.error_rates, gap.against)
+        )
     if kind in ("too_few", "not_checked"):
         return _untested(gap, gap.reason, bool(gap.reliable), requirement)
     return met(gap, size)
+
+
+def _evidence(metric: str, rates: Rates, against: str | None = None) -> Evidence:
+    interval = (rates.ci_low, rates.ci_high) if rates.value > 0 else (-rates.ci_high, -rates.ci_low)
+    return Evidence(interval, metric, (rates.group_value, rates.rest_value), against)
 
 
 def _untested(row: Subject, reason: str | None, is_reliable: bool, requirement: Requirement) -> RequirementOutcome:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from haspi_assets.auditing import counterfactuals, performance
 from haspi_assets.auditing.explanations import faithfulness, plausibility
-from haspi_assets.auditing.gaps.registry import AUC_MEANS, AUCS, GAPS, SUMMARIES
+from haspi_assets.auditing.gaps.registry import AUC_MEANS, AUCS, GAPS, RMS_GAPS, SUMMARIES
 from haspi_assets.auditing.rows import Model, Subject
 
 TABLE_OF_METRIC = (
@@ -14,6 +14,7 @@ TABLE_OF_METRIC = (
     | dict.fromkeys([*GAPS, *SUMMARIES, *AUCS, *AUC_MEANS], "fairness")
     | dict.fromkeys(faithfulness.MEASURES, "faithfulness")
     | dict.fromkeys(counterfactuals.METRICS, "counterfactuals")
+    | dict.fromkeys(RMS_GAPS, "comparisons")
 )
 TABLE_OF_FINDING = {"harmed": "disparities", "favoured": "disparities", "worsened": "comparisons"}
 NARROWING_KEYS = (
@@ -96,6 +97,19 @@ class Requirement:
         return self.arm in (None, arm) and self.encoder in (None, encoder) and not is_compared_with_itself
 
 
+@dataclass(frozen=True)
+class Evidence:
+    """What a row that exceeds its limit was measured as."""
+
+    interval: tuple[float, float] | None
+    """Of the tested measure. For a gap between two rates, of its size in the direction in which it points."""
+    gap: str | None = None
+    """For a gap between two rates: the signed gap, which says what the rates are of."""
+    rates: tuple[float, float] | None = None
+    """The group's and the rest's. For a gap in errors, they are rates of errors."""
+    against: str | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class RequirementOutcome(Subject):
     """A requirement held against one row of results, or against a row that should have been there."""
@@ -111,6 +125,7 @@ class RequirementOutcome(Subject):
     models_without_value: int = 0
     known_part: str | None = None
     """For `known_part_beyond_limit`, the gap that has a value."""
+    evidence: Evidence | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

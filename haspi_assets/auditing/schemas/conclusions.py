@@ -73,7 +73,14 @@ TABLES = (
             "excess_errors": ("INTEGER", "The group's errors beyond those that the rest's rate would give."),
             "labels_differ": ("BOOLEAN", "For a change in a gap in share flagged: whether the true labels differ too."),
             "requirement_id": ("INTEGER", "For a requirement's finding: its place in the study's `require`, from 1."),
-            "needed": ("INTEGER", "For too_few: about how many more documents of that true class it takes."),
+            "needed": ("INTEGER", "About how many more documents would settle it: for a group, of that true class."),
+            "within_margin": ("BOOLEAN", "For a group's errors: whether the gap's interval lies inside the margin."),
+            "brief": ("VARCHAR", "For the verdict on an arm's fairness: the main part of the sentence."),
+            "trade_off": (
+                "VARCHAR",
+                "With it: what is worse for everyone beyond the margin, in words. NULL if nothing.",
+            ),
+            "worth_switching": ("BOOLEAN", "For fairer: whether there is no such trade-off."),
         },
     ),
 )

@@ -12,6 +12,11 @@ _COMPARISON = (
     "higher_is_better non_inferior verdict detectable reliable mark meets_mark n_seeds reason"
 )
 
+_ERROR = {
+    "error": ("VARCHAR", "false_alarms or misses."),
+    "n": ("INTEGER", "The documents that the rate is counted among: the truly negative, or the truly positive ones."),
+}
+
 TABLES = (
     Table(
         "calibration",
@@ -54,6 +59,12 @@ TABLES = (
         f"{', '.join(METRICS)} for each label; macro_f1 and micro_f1 with a NULL label, and for exclusive classes "
         "accuracy and macro_auroc too.",
         keeps_history=True,
+    ),
+    Table(
+        "error_rates",
+        f"{MODEL} split label",
+        "Each model's rates of false alarms and of misses, over all documents.",
+        _ERROR | {"value": ("DOUBLE", "The rate; NULL where no document is of that true class.")},
     ),
     Table(
         "group_performance",
@@ -105,8 +116,38 @@ TABLES = (
         f"{_COMPARISON} against",
         "Did it help? Each arm against the reference, and each encoder against the first, across seeds. "
         "A NULL strength is each seed's selected λ.",
-        {"models_verdict": ("VARCHAR", "With one seed of a trained arm: the verdict on the two models alone.")},
+        {
+            "models_verdict": ("VARCHAR", "With one seed of a trained arm: the verdict on the two models alone."),
+            "tested_first": ("BOOLEAN", "For a gap: whether its narrowing is tested before that of the others."),
+            "needed": ("INTEGER", "About how many more labelled documents would settle it, if it is open."),
+            "needs_seeds": ("BOOLEAN", "True where it is open, and more documents alone would not settle it."),
+            "before": ("DOUBLE", "For rms_fpr_gap and rms_tpr_gap: the reference's, without what noise adds to it."),
+            "after": ("DOUBLE", "The same for the arm."),
+            "matched_delta": ("DOUBLE", "For a gap in an error: delta at the same overall rate of false alarms."),
+            "cause": ("VARCHAR", "Why such a gap narrowed: fewer_errors, levelled_down, moved_threshold or unclear."),
+            "worse_off_change": ("DOUBLE", "The change in that error's rate on the side that has more of it."),
+            "better_off_change": ("DOUBLE", "The change in that error's rate on the side that has fewer."),
+            "better_off_ci_low": ("DOUBLE", "Lower end of the 95% interval of better_off_change."),
+            "better_off_share": ("DOUBLE", "The better-off side's share of the two sides' documents."),
+        },
         keeps_history=True,
+    ),
+    Table(
+        "error_changes",
+        "study encoder arm reference_encoder reference split label axis group_name error n before after delta ci_low "
+        "ci_high n_seeds against",
+        "Who gets fewer errors with an arm than with its reference, and who gets more. A NULL group_name is everyone. "
+        "Rates are means over the selected models.",
+        _ERROR
+        | {
+            "before": ("DOUBLE", "The reference's rate of the error."),
+            "after": ("DOUBLE", "The arm's rate of the error."),
+            "delta": ("DOUBLE", "after − before."),
+            "ci_low": ("DOUBLE", "Lower end of the paired 95% interval of delta, which is not corrected."),
+            "documents": ("INTEGER", "delta as a number of documents; with `weight`, of those that they stand for."),
+            "rest_before": ("DOUBLE", "The reference's rate among those that the group is compared with."),
+            "rest_after": ("DOUBLE", "The arm's rate among those that the group is compared with."),
+        },
     ),
     Table(
         "seed_comparisons",

@@ -21,11 +21,11 @@ from haspi_assets.report.figures import basic as figures
 from haspi_assets.report.sentences.findings import findings_table
 from haspi_assets.report.sentences.names import ModelNames
 from haspi_assets.report.sentences.requirements import exemptions_of, outcome_text, requirement_text, requirements_table
-from haspi_assets.study_file.judging_sections import RequirementSection
+from haspi_assets.study_file.judging_sections import MarginsSection, RequirementSection
 from haspi_assets.study_file.requirements import refuse_unknown_names
 
 REQUIREMENT = Check("requirement", "error", "the requirement to hold in every row that it covers", stops=False)
-_MODEL_COLUMNS = ("encoder", "arm", "seed", "reference", "reference_encoder")
+_MODEL_COLUMNS = ("encoder", "arm", "seed", "fold", "reference", "reference_encoder")
 
 
 def _named_tables(build: Build, needs: Iterable[Need[Step]], tables: Sequence[str]) -> dict[str, pd.DataFrame]:
@@ -42,7 +42,7 @@ def _named_tables(build: Build, needs: Iterable[Need[Step]], tables: Sequence[st
 class RequirementCheck(Step, kind="requirement"):
     """A limit that the results must keep. A broken requirement makes `run` exit with status 3."""
 
-    version = 3
+    version = 4
     concludes = True
     tables = tables_named("requirements")
     results: Mapping[str, Need[Step]] = reads()
@@ -106,13 +106,14 @@ class RequirementCheck(Step, kind="requirement"):
 class Findings(Step):
     """Everything that can be said about the study, in sentences, with what matters most first."""
 
-    version = 2
+    version = 3
     concludes = True
     tables = tables_named("findings")
     results: Mapping[str, Need[Step]] = reads()
     requirements: Mapping[str, Need[RequirementCheck]] = reads()
     models: list[Model]
     splits: list[str]
+    margins: MarginsSection
 
     def names(self, planner: Planner, cell: Cell) -> dict[str, Any]:
         return {}
@@ -152,6 +153,7 @@ class Findings(Step):
             of_requirements=list(self._of_requirements(build)),
             models=self.models,
             splits=self.splits,
+            margins=self.margins.margins,
             unbuilt={(place.encoder, str(place.arm)) for place in missing},
         )
         table = findings_table(findings)

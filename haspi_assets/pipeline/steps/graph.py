@@ -78,14 +78,20 @@ def steps_of(study: Study) -> list[Step]:
     requirements = {
         str(number): _add_requirement(shared, arms, number, rule) for number, rule in enumerate(study.require, 1)
     }
-    sources_of_findings = (Disparities, Comparisons, RandomComparisons, Slices, FairSelection)
-    results = [step for arm in arms for step in arm.results.values() if isinstance(step, sources_of_findings)]
+    sources_of_findings = (Performance, Disparities, Comparisons, RandomComparisons, Slices, FairSelection)
+    results = {
+        _role(step): Need(step, if_built=True, chosen_by=arm.fitted.selection if step.place.strengths else None)
+        for arm in arms
+        for step in arm.results.values()
+        if isinstance(step, sources_of_findings)
+    }
     findings = Findings(
         place=shared.place("findings"),
-        results={_role(step): Need(step, if_built=True) for step in results},
+        results=results,
         requirements={number: Need(step, if_built=True) for number, step in requirements.items()},
         models=[arm.model for arm in arms],
         splits=study.result_splits,
+        margins=study.margins,
     )
     shared.add(findings)
     return list(shared.steps.values())
@@ -262,6 +268,7 @@ def _add_comparisons(arm: _Arm, reference: _Arm, name: str) -> None:
         split=shared.read(study.result_splits, "labels", "clusters"),
         fairness=study.fairness,
         margins=study.margins,
+        primary=study.primary,
     )
     arm.add(comparisons)
 

@@ -45,8 +45,8 @@ class Measuring(Step):
 class Performance(Measuring):
     """AUROC, AUPRC, F1, precision, recall, accuracy and calibration, with 95% bootstrap intervals."""
 
-    version = 3
-    tables = tables_named("performance", "calibration", "threshold_curves", "confusion")
+    version = 4
+    tables = tables_named("performance", "error_rates", "calibration", "threshold_curves", "confusion")
 
     draws: int
 
@@ -61,7 +61,7 @@ class Performance(Measuring):
                 exclusive=self.predictions.exclusive,
                 draws=self.draws,
             )
-            parts.append(labelled_with(measure(arm, "breakdowns", "performance"), split=name))
+            parts.append(labelled_with(measure(arm, "breakdowns", "performance", "error_rates"), split=name))
         tables = joined(parts)
         table = tables["performance"]
         means = table[table["metric"].isin(["auroc", "macro_f1"])].groupby(["split", "metric"])["value"].mean()

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from haspi_assets.auditing.comparisons.by_seed import compare_models
+from haspi_assets.auditing.comparisons.order import refuse_unknown_primary
 from haspi_assets.auditing.comparisons.paired import against_random
 from haspi_assets.auditing.gaps.registry import gaps_version
 from haspi_assets.auditing.measure import ArmOnSplit, ReferenceArm, joined, labelled_with, measure
@@ -21,7 +22,7 @@ from haspi_assets.pipeline.steps.judging import Faithfulness
 from haspi_assets.pipeline.steps.predictions import Predictions
 from haspi_assets.report.figures import basic as figures
 from haspi_assets.report.sentences.groups import worst_group
-from haspi_assets.study_file.judging_sections import FairnessSection, MarginsSection
+from haspi_assets.study_file.judging_sections import FairnessSection, MarginsSection, PrimarySection
 
 Replicate = tuple[int | None, int | None]
 """A seed, and a fold."""
@@ -37,7 +38,9 @@ def _changes(table: pd.DataFrame, difference: str) -> Any:
     """A figure of the clearest changes on the test split."""
     rows = table[table["split"] == "test"].sort_values("p_adjusted").assign(value=lambda rows: rows["delta"])
     return figures.intervals(
-        rows, ["verdict", "metric", "group_name", "explainer"], f"{difference}, with 95% intervals"
+        rows,
+        ["verdict", "metric", "label", "axis", "group_name", "explainer", "removal", "top_fraction"],
+        f"{difference}, with 95% intervals",
     )
 
 
@@ -64,7 +67,7 @@ class ArmResults:
                     continue
                 rows = artefact.table(table).loc[lambda rows: rows["split"] == split]
                 if step is self.predictions and cell.fold is not None:
-                    rows = rows.assign(score=_ranks(rows))
+                    rows = rows.assign(score=_ranks(rows), raw_score=rows["score"])
                 winner = winners.get(cell.seed)
                 cell_strength = winner if cell.strength is None else cell.strength
                 strengths = {cell_strength, None} if cell_strength == winner else {cell_strength}
@@ -179,11 +182,12 @@ def _paired(
 class Comparisons(OverModels):
     """Did it help? Performance, fairness and faithfulness against the reference, with Holm-corrected verdicts."""
 
-    version = 4
-    tables = tables_named("comparisons", "seed_comparisons")
+    version = 5
+    tables = tables_named("comparisons", "error_changes", "seed_comparisons")
     reference: ArmResults = reads()
     fairness: FairnessSection
     margins: MarginsSection
+    primary: PrimarySection | None = None
 
     def names(self, planner: Planner, cell: Cell) -> dict[str, Any]:
         reference = self.reference.predictions.place
@@ -196,8 +200,8 @@ class Comparisons(OverModels):
         return {"gaps": gaps_version()}
 
     def build(self, build: Build) -> Result:
-        margins = self.margins.margins
-        across_seeds, by_seed = [], []
+        margins, primary = self.margins.margins, self.primary.primary if self.primary else None
+        across_seeds, by_seed, error_changes = [], [], []
         n_seeds = len(self.arm.predictions.place.seeds or self.reference.predictions.place.seeds)
         for split, population in self.populations(build, self.fairness.reliability).items():
             by_strength = self.arm.outputs(build, split, population)
@@ -209,13 +213,18 @@ class Comparisons(OverModels):
                     population=population,
                     models=[model for model, _ in pairs.values()],
                     against=self.groups.against_in(split),
-                    reference=ReferenceArm([reference for _, reference in pairs.values()], margins, n_seeds),
+                    reference=ReferenceArm([reference for _, reference in pairs.values()], margins, n_seeds, primary),
                 )
-                across_seeds.append(measure(arm, "comparisons")["comparisons"].assign(split=split, strength=strength))
+                if primary and split == "test":
+                    refuse_unknown_primary(primary, arm.compared.with_groups_of(population))
+                tables = labelled_with(measure(arm, "comparisons"), split=split)
+                across_seeds.append(tables["comparisons"].assign(strength=strength))
+                if strength is None:
+                    error_changes.append(tables["error_changes"])
                 for (seed, fold), (model, reference) in pairs.items():
                     # The selected model appears twice, under None and under its λ, and is compared only once.
-                    scores_hash = hash(b"".join(scores.tobytes() for scores in model.scores.values()))
-                    key = (scores_hash, (seed, fold))
+                    outputs = (*model.scores.values(), *model.predicted.values())
+                    key = (hash(b"".join(values.tobytes() for values in outputs)), (seed, fold))
                     if key not in compared_models:
                         draws = self.fairness.draws
                         compared_models[key] = compare_models(
@@ -228,7 +237,7 @@ class Comparisons(OverModels):
         selected = table[table["strength"].isna()]
         columns = ["split", "metric", "label", "group_name", "explainer", "delta", "ci_low", "ci_high", "verdict"]
         return Result(
-            tables={"comparisons": table, "seed_comparisons": seed_table},
+            tables={"comparisons": table, "seed_comparisons": seed_table, "error_changes": pd.concat(error_changes)},
             headline=selected["verdict"].value_counts().to_dict(),
             preview=selected.sort_values("p_adjusted")[columns],
             figure=_changes(selected, "Arm − reference"),

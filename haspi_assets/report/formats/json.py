@@ -16,6 +16,7 @@ _TABLES = {
     "performance": PERFORMANCE,
     "disparities": "SELECT * EXCLUDE (study) FROM disparities WHERE study = $study",
     "comparisons": "SELECT * EXCLUDE (study, strength) FROM comparisons WHERE study = $study AND strength IS NULL",
+    "error_changes": "SELECT * EXCLUDE (study) FROM error_changes WHERE study = $study",
     "frontier": "SELECT * EXCLUDE (study) FROM frontier WHERE study = $study",
     "slices": "SELECT * EXCLUDE (study, examples) FROM slices WHERE study = $study",
 }
@@ -38,7 +39,9 @@ def render(report: Report) -> str:
         "made_by": report.made_by,
         **{key: results.manifest[key] for key in ("study", "description", "provenance", "reference")},
         "requirements_hold": all(gate.holds for gate in gates) and (is_whole or None),
-        "summary": {"headline": summary.headline, "next_step": summary.next_step},
+        "summary": {
+            key: getattr(summary, key) for key in ("headline", "next_step", "status", "recommended", "overall")
+        },
         "requirements": [
             {
                 "requirement_id": gate.number,

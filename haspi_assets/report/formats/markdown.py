@@ -29,7 +29,7 @@ def _block(title: str, lines: Sequence[Line]) -> Iterator[str]:
         yield f"\n### {title}\n"
     for line in lines[:_MOST_LINES]:
         lead = f"**{_text(line.lead)}** " if line.lead else ""
-        yield f"- {lead}{_text(line.rest)}".rstrip()
+        yield f"- {lead}{_text(line.rest, 1200)}".rstrip()
     if lines[_MOST_LINES:]:
         yield f"- and {len(lines) - _MOST_LINES:,} more"
 
@@ -38,8 +38,11 @@ def _summary(report: Report) -> Iterator[str]:
     summary, manifest = report.summary, report.results.manifest
     yield f"## {_SIGNS[summary.tone]} {_text(manifest['study'])}: {_text(summary.headline)}\n"
     yield f"**Next:** {_text(summary.next_step)}"
+    if summary.overall:
+        yield f"\n**Overall:** {_text(summary.overall)}"
     if about := manifest["provenance"] or manifest["description"]:
         yield f"\n{_text(about)}"
+    yield from _block("Too weak to judge", summary.weak)
     yield from _block("Broken requirements", summary.broken)
     yield from _block("Who is harmed", summary.harmed or [Line("", summary.nobody_harmed, "")])
     yield from _block("Did a change help?", summary.fixes)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from haspi_assets.auditing.rows import grouped
 from haspi_assets.report.parts import Chapter, Figure, ShownTable, TableCell, rounded, view_of
 from haspi_assets.report.results import Results
-from haspi_assets.report.sentences.names import capital
+from haspi_assets.report.sentences.names import capital, short_name
 from haspi_assets.report.sentences.numbers import percent, points
-from haspi_assets.report.words import clipped, title, with_interval
+from haspi_assets.report.words import title, with_interval
 
 PERFORMANCE = """
     SELECT encoder, arm, split, label, metric, avg(value) AS value, avg(ci_low) AS ci_low, avg(ci_high) AS ci_high,
@@ -74,7 +74,7 @@ def _confusion(results: Results) -> Iterator[Figure]:
         )
         point = "It confuses no classes"
         if wrong:
-            truth, predicted = (clipped(wrong[0][key], 40) for key in ("truth", "predicted"))
+            truth, predicted = (short_name(wrong[0][key], 40) for key in ("truth", "predicted"))
             point = (
                 f"Its commonest mistake takes “{truth}” for “{predicted}”: "
                 f"{percent(wrong[0]['weight'] / totals[wrong[0]['truth']])} of that class"

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from haspi_assets.auditing.gaps.registry import MINIMISED
+from haspi_assets.auditing.gaps.registry import ERRORS, METRIC_OF_ERROR, MINIMISED
 from haspi_assets.auditing.rows import Row, grouped
 from haspi_assets.report.parts import Chapter, Figure, ShownTable, TableCell, interval_row, rounded
 from haspi_assets.report.results import Results
 from haspi_assets.report.sentences.names import capital
-from haspi_assets.report.words import NONE, counted, joined, measure, number, with_interval
+from haspi_assets.report.sentences.numbers import percent
+from haspi_assets.report.words import NONE, counted, gap_in_points, joined, measure, number, with_interval
 
 COMPARISONS = """
     SELECT encoder, arm, reference_encoder, reference, split, metric, label, axis, group_name, explainer, removal,
@@ -16,6 +17,10 @@ COMPARISONS = """
     WHERE study = $study AND strength IS NULL AND delta IS NOT NULL AND top_fraction IS NULL AND metric <> 'f1'
       AND (group_name IS NULL AND coalesce(removal, 'delete') = 'delete' OR verdict IN ('improved', 'worsened'))
     ORDER BY group_name IS NOT NULL, explainer NULLS FIRST, axis NULLS FIRST, metric, label, p_adjusted"""
+_ERROR_CHANGES = """
+    SELECT * EXCLUDE (study) FROM error_changes
+    WHERE study = $study AND delta IS NOT NULL
+    ORDER BY group_name IS NOT NULL, abs(documents) DESC, group_name, error"""
 _FRONTIER = """
     SELECT encoder, arm, grid, metric, strength, avg(gap) AS gap, avg(macro_f1) AS macro_f1,
            any_value(f1_within) AS f1_within, count(*) FILTER (selected) AS seeds_selected
@@ -106,6 +111,32 @@ def _strengths(results: Results) -> Iterator[Figure]:
             )
 
 
+def _errors_before_and_after(results: Results) -> ShownTable:
+    pairs = grouped(results.by_model(_ERROR_CHANGES), "model", "against", "split").values()
+    rows = [
+        {
+            "Model": row["model"],
+            "Against": row["against"],
+            "Split": row["split"],
+            "Label": row["label"] if results.has_several_labels else None,
+            "For": "everyone" if row["group_name"] is None else f"{row['group_name']} ({row['axis']})",
+            "Error": ERRORS[METRIC_OF_ERROR[row["error"]]].name,
+            "Among": TableCell(f"{row['n']:,}", row["n"]),
+            "Before": TableCell(percent(row["before"]), row["before"]),
+            "After": TableCell(percent(row["after"]), row["after"]),
+            "Change in points [95% interval]": TableCell(
+                gap_in_points(row["delta"], row["ci_low"], row["ci_high"]),
+                row["delta"],
+                is_bad=(row["ci_low"] or 0) > 0,
+            ),
+            "Documents": TableCell(f"{row['documents']:+,}".replace("-", "−"), row["documents"]),
+        }
+        for pair in pairs
+        for row in pair[:_MOST_CHANGES]
+    ]
+    return ShownTable.of("Errors before and after", rows)
+
+
 def fixes(results: Results) -> Chapter:
     pairs = grouped(results.by_model(COMPARISONS), "model", "against", "split").values()
     rows = [
@@ -128,4 +159,5 @@ def fixes(results: Results) -> Chapter:
         "0 and still be inconclusive."
     )
     figures = [*(_against(results, pair) for pair in pairs), *_strengths(results)]
-    return Chapter("fixes", "Fixes", note, figures, [ShownTable.of("Each model against its reference", rows)])
+    tables = [_errors_before_and_after(results), ShownTable.of("Each model against its reference", rows)]
+    return Chapter("fixes", "Fixes", note, figures, tables)

@@ -6,11 +6,11 @@ from itertools import accumulate
 from haspi_assets.auditing.findings.groups import HARMS
 from haspi_assets.auditing.gaps.registry import ERRORS
 from haspi_assets.auditing.rows import Subject, grouped_by, typed
-from haspi_assets.report.decision import UNTESTED
 from haspi_assets.report.parts import Body, Chapter, Figure, ShownTable, TableCell, interval_row, kind_in_words, view_of
 from haspi_assets.report.results import Results
 from haspi_assets.report.sentences.names import capital
 from haspi_assets.report.sentences.numbers import percent, points
+from haspi_assets.report.standing import UNTESTED
 from haspi_assets.report.stored import StoredFinding
 from haspi_assets.report.words import NONE, counted, gap_in_points, how_many_groups, others, who
 

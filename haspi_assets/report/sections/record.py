@@ -45,7 +45,7 @@ def requirements(results: Results) -> Chapter:
                 {
                     "Where": TableCell(place_of(row) or "everywhere", anchor=f"f{rank}" if rank else ""),
                     "RequirementOutcome": TableCell("fails" if row.fails else "skipped", is_bad=row.fails),
-                    "Why": gate.why_not_met(row),
+                    "Why": row.reason,
                     "Requirement": gate.in_words,
                 }
             )

@@ -33,7 +33,8 @@ def at_same_false_alarms(change: Comparison) -> str:
         return ""
     share = change.matched_delta / change.delta
     left = "none" if share < 0.05 else "all" if share > 0.95 else f"{round(share * 20) / 20:.0%}"
-    return f"At the same overall rate of false alarms, {left} of that {'narrowing' if change.delta < 0 else 'widening'} remains."
+    which = "narrowing" if change.delta < 0 else "widening"
+    return f"At the same overall rate of false alarms, {left} of that {which} remains."
 
 
 class _Story:
@@ -215,25 +216,37 @@ _OPENINGS = {
 }
 
 
-def of_fairness(finding: FairnessFinding, names: ModelNames) -> str:
-    story = _Story(finding, names)
-    sentences = [*_OPENINGS[finding.kind](story), story.everyone(), story.typical_gap(), story.performance()]
-    if finding.kind == "fairer":
-        sentences.append(story.unseen_threshold())
-    if finding.kind == "inconclusive" and not finding.is_constant:
-        sentences += [_withheld(finding.gaps), what_would_settle(finding.open_test) if finding.open_test else ""]
-    of_groups = [gap for gap in finding.gaps if gap.metric in ERRORS]
-    if story.tested and (untested := {gap.group for gap in of_groups if gap.p_adjusted is None}):
-        sentences.append(
-            f"{len(untested):,} of {len({gap.group for gap in of_groups}):,} groups are too small to test alone."
-        )
+def _joined(sentences: Sequence[str]) -> str:
     return " ".join(capital(sentence.strip()) for sentence in sentences if sentence)
 
 
+def brief(finding: FairnessFinding, names: ModelNames) -> str:
+    """The start of the finding's sentence, which is enough for a first screen."""
+    story = _Story(finding, names)
+    sentences = [*_OPENINGS[finding.kind](story), story.everyone()]
+    if finding.kind == "fairer":
+        sentences.append(story.unseen_threshold())
+    if finding.open_test and not finding.is_constant:
+        sentences.append(what_would_settle(finding.open_test))
+    return _joined(sentences)
+
+
+def of_fairness(finding: FairnessFinding, names: ModelNames) -> str:
+    story = _Story(finding, names)
+    sentences = [brief(finding, names), story.typical_gap(), story.performance()]
+    if finding.kind == "inconclusive":
+        sentences.append(_withheld(finding.gaps))
+    of_groups = [gap for gap in finding.gaps if gap.metric in ERRORS]
+    if story.tested and (untested := {gap.group for gap in of_groups if gap.p_adjusted is None}):
+        n_groups = len({gap.group for gap in of_groups})
+        sentences.append(f"For {len(untested):,} of {n_groups:,} groups, some gap could not be tested on its own.")
+    return _joined(sentences)
+
+
 def trade_off(finding: FairnessFinding) -> str | None:
-    """For a fairer arm that is not worth switching to as it is: what is worse with it."""
+    """What is worse for everyone with the arm, beyond the margin. None if nothing is."""
     has_labels = len({change.label for change in finding.errors}) > 1
     clauses = [errors.of_group(change, with_label=has_labels) for change in finding.worse_overall[:2]]
     clauses += [f"its AUROC changes by {signed_number(row.delta)}" for row in finding.worse_auroc[:1]]
-    clauses += ["it gives every document the same verdict on a label"] if finding.is_constant else []
-    return " and ".join(clauses) if finding.kind == "fairer" and clauses else None
+    clauses += ["it gives every document the same verdict"] if finding.is_constant else []
+    return " and ".join(clauses) or None

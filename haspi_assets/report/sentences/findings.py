@@ -22,7 +22,7 @@ from haspi_assets.report.sentences.numbers import percent
 
 _NAMES = ["encoder", "arm", "split", "kind", "label", "axis", "group_name", "metric", "explainer", "reference"]
 _COLUMNS = {
-    **dict.fromkeys([*_NAMES, "sentence", "trade_off"], "str"),
+    **dict.fromkeys([*_NAMES, "sentence", "brief", "trade_off"], "str"),
     **dict.fromkeys(["value", "ci_low", "ci_high", "group_value", "rest_value", "detectable"], "float"),
     **dict.fromkeys(["rank", "excess_errors", "needed", "requirement_id"], "Int64"),
     **dict.fromkeys(["labels_differ", "within_margin", "worth_switching"], "boolean"),
@@ -68,13 +68,11 @@ SENTENCES: dict[type[Finding], Callable[[Any, ModelNames], str]] = {
 
 
 def findings_table(ranked: Sequence[Finding]) -> pd.DataFrame:
-    names = ModelNames(finding.encoder for finding in ranked)
-    rows = [
-        vars(finding)
-        | {"rank": rank, "sentence": SENTENCES[type(finding)](finding, names)}
-        | {"trade_off": fairness.trade_off(finding) if isinstance(finding, FairnessFinding) else None}
-        for rank, finding in enumerate(ranked, 1)
-    ]
+    names, rows = ModelNames(finding.encoder for finding in ranked), []
+    for rank, finding in enumerate(ranked, 1):
+        rows.append(vars(finding) | {"rank": rank, "sentence": SENTENCES[type(finding)](finding, names)})
+        if isinstance(finding, FairnessFinding):
+            rows[-1] |= {"brief": fairness.brief(finding, names), "trade_off": fairness.trade_off(finding)}
     return table_of(rows, _COLUMNS)
 
 

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from haspi_assets.auditing.gaps.registry import ERRORS, GAPS
 from haspi_assets.auditing.requirements.finding import RequirementFinding
-from haspi_assets.auditing.requirements.records import Cause, OutcomeRow, Requirement, RequirementOutcome
+from haspi_assets.auditing.requirements.records import Cause, Evidence, OutcomeRow, Requirement, RequirementOutcome
 from haspi_assets.auditing.rows import Subject, table_of
-from haspi_assets.report.sentences.names import ModelNames
+from haspi_assets.report.sentences.names import ModelNames, rest_of
+from haspi_assets.report.sentences.numbers import percent, points
 
 _EXAMPLES = 5
 _COLUMNS = dict.fromkeys([*Subject().subject_columns, "requirement", "status", "reason"], "str")
 _COLUMNS |= {"top_fraction": "float", "tested_value": "float", "met": "boolean", "requirement_id": "Int64"}
+_HITS = {"selection": "flagged", "base": "truly positive", "precision": "rightly flagged"}
 _MET = {"met": True, "exceeded": False, "unchecked": False, "skipped": None}
 _FIXED_REASONS: dict[Cause, str] = {
     "no_interval": "it has no interval",
@@ -78,7 +81,23 @@ def _reason(outcome: RequirementOutcome, requirement: Requirement) -> str | None
         "not_in_summary": f"too few documents to count in {requirement.metric}",
         "not_built": f"not checked. Add {outcome.detail}" if outcome.detail else "not checked. Build it first",
     }
-    return outcome.cause and reasons[outcome.cause]
+    evidence = _evidence(outcome.evidence, outcome.metric) if outcome.evidence else ""
+    return outcome.cause and reasons[outcome.cause] + evidence
+
+
+def _evidence(evidence: Evidence, metric: str | None) -> str:
+    """A clause to append: both rates, which is the higher, and the interval."""
+    if not (evidence.rates and evidence.gap):
+        return " (95% interval {:.3g} to {:.3g})".format(*evidence.interval) if evidence.interval else ""
+    group_rate, rest_rate = evidence.rates
+    counted = ERRORS[evidence.gap].name if evidence.gap in ERRORS else _HITS.get(GAPS[evidence.gap].rates[0], "")
+    clause = f", with {percent(group_rate)} {counted} against {percent(rest_rate)} for {rest_of(evidence.against)}"
+    if not evidence.interval:
+        return clause
+    if metric in GAPS and GAPS[metric].is_ratio:
+        return "{} (95% interval of the ratio {:.3g} to {:.3g})".format(clause, *evidence.interval)
+    size, low, high = (points(value, signed=False) for value in (abs(group_rate - rest_rate), *evidence.interval))
+    return f"{clause}: {size} points {'more' if group_rate > rest_rate else 'fewer'} (95% interval {low} to {high})"
 
 
 def requirements_table(number: int, requirement: Requirement, outcomes: Sequence[RequirementOutcome]) -> pd.DataFrame:

@@ -1,0 +1,80 @@
+"""Where each model stands: harm is shown, it is ruled out, or neither."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from haspi_assets.auditing.findings.records import Kind
+from haspi_assets.auditing.gaps.registry import ERRORS
+from haspi_assets.report.sentences.numbers import points
+from haspi_assets.report.stored import StoredFinding
+from haspi_assets.report.words import how_many_groups, joined
+
+Status = Literal["harm", "undecided", "clear"]
+WORST_FIRST: tuple[Status, ...] = ("harm", "undecided", "clear")
+UNTESTED: tuple[Kind, ...] = ("too_few", "not_checked")
+
+
+@dataclass(frozen=True)
+class Standing:
+    model: str | None
+    findings: Sequence[StoredFinding]
+    """The model's own, on all splits."""
+
+    def of_kind(self, *kinds: Kind) -> list[StoredFinding]:
+        return [finding for finding in self.findings if finding.kind in kinds]
+
+    @property
+    def gaps(self) -> list[StoredFinding]:
+        return [finding for finding in self.findings if finding.is_error_gap]
+
+    @property
+    def open_gaps(self) -> list[StoredFinding]:
+        """The tested gaps whose interval reaches beyond the margin, with no claim made of them."""
+        return [gap for gap in self.gaps if gap.kind == "no_evidence" and not gap.within_margin]
+
+    @property
+    def status(self) -> Status:
+        if self.of_kind("harmed"):
+            return "harm"
+        is_bounded = bool(self.gaps) and all(gap.within_margin for gap in self.gaps)
+        return "clear" if is_bounded and not self.of_kind(*UNTESTED, "seeds_differ", "weak_model") else "undecided"
+
+    @property
+    def largest_harm(self) -> float:
+        return max((harm.value or 0 for harm in self.of_kind("harmed", "seeds_differ")), default=0)
+
+    @property
+    def could_have_missed(self) -> float:
+        """The largest gap that is not ruled out. An interval may also reach far on the side of fewer errors."""
+        return max((max(gap.detectable or 0, -(gap.ci_low or 0)) for gap in self.open_gaps), default=0)
+
+    @property
+    def predicate(self) -> str:
+        """Completes a sentence that starts with the model's name."""
+        weak = ["does little or no better than chance"] if self.of_kind("weak_model") else []
+        if harms := self.of_kind("harmed"):
+            return " and ".join([*weak, f"gives {_by_error(harms)} than others"])
+        return weak[0] if weak else self._without_harm()
+
+    def _without_harm(self) -> str:
+        if by_seed := self.of_kind("seeds_differ"):
+            return f"gives {_by_error(by_seed)} than others, though its seeds differ too much to be sure of its method"
+        if self.status == "clear":
+            widest = max(max(-(gap.ci_low or 0), gap.ci_high or 0) for gap in self.gaps)
+            return f"keeps both errors of every group within {points(widest, signed=False)} points of the others'"
+        if favoured := [gap for gap in self.of_kind("favoured") if not gap.within_margin]:
+            return f"gives {_by_error(favoured, 'fewer')} than others"
+        untested = [gap for gap in self.gaps if gap.kind in UNTESTED]
+        if len(untested) == len(self.gaps):
+            return "could not be tested on any group"
+        doubts = [f"a gap of up to {points(self.could_have_missed, signed=False)} points could have been missed"]
+        doubts = doubts if self.open_gaps else []
+        doubts += [f"{how_many_groups(untested)} could not be fully tested"] if untested else []
+        return f"shows no harm, but {' and '.join(doubts) or 'not everything was measured'}"
+
+
+def _by_error(gaps: Sequence[StoredFinding], direction: str = "more") -> str:
+    """As in "2 groups more false alarms and 1 group more misses"."""
+    by_error = {error.name: [gap for gap in gaps if gap.metric == metric] for metric, error in ERRORS.items()}
+    return joined([f"{how_many_groups(rows)} {direction} {name}" for name, rows in reversed(by_error.items()) if rows])
