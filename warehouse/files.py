@@ -12,8 +12,8 @@ from typing import Any
 
 from warehouse.errors import InputError
 
-FORMAT = 2
-"""Format 2 added tables and keys that a reader of format 1 would lose. A record of format 1 is read as it is."""
+FORMAT = 3
+"""Each format added tables and keys that an earlier reader would lose. An earlier record is read as it is."""
 _MEMO_FROM_BYTES = 4 << 20
 
 

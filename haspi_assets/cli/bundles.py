@@ -70,6 +70,8 @@ def repeat(
     tables = repetition.differences(home)
     if packages := repetition.other_packages:
         say(f"Other versions than the bundle's: {', '.join(packages)}.", style="yellow")
+    if repetition.has_earlier_conclusions:
+        say("The bundle is of an earlier release, so its numbers are compared, and its verdicts and findings are not.")
     say(f"Report: {home.report(repetition.request.study.name)}")
     if differing := [f"{name} ({how})" for name, how in tables.items() if how]:
         raise CellError(f"{len(differing)} of {len(tables)} tables differ from the bundle's: {'; '.join(differing)}.")

@@ -41,6 +41,7 @@ class AuditResult:
         disparities: Each signed gap, with its test.
         calibration: How often documents of each band of scores are truly positive.
         comparisons: Each further model's change from the first, with a verdict.
+        error_changes: Both errors with the first model and with each further one, for everyone and each group.
         requirements: Each requirement's outcome, in each row of results that it covers.
         slices: The slices that the search tested.
         slice_members: The documents in each confirmed slice.
@@ -62,7 +63,7 @@ class AuditResult:
     documents: int
     notes: list[str]
     _measured: Mapping[str, pd.DataFrame]
-    _measure_details: Callable[[], Mapping[str, pd.DataFrame]]
+    _on_demand: Callable[[], Mapping[str, pd.DataFrame]]
     _documents: Callable[[bool], Iterator[TablePart]]
     """The tables with a row a document, for a report with or without texts."""
     _frames: dict[str, pd.DataFrame] = field(default_factory=dict)
@@ -73,6 +74,7 @@ class AuditResult:
     disparities = _table("disparities")
     calibration = _table("calibration")
     comparisons = _table("comparisons")
+    error_changes = _table("error_changes")
     requirements = _table("requirements")
     slices = _table("slices")
     slice_members = _table("slice_members")
@@ -86,7 +88,8 @@ class AuditResult:
         """Return one table by its name.
 
         Args:
-            name: That of an attribute, or confusion, threshold_curves, group_performance or confirming_documents.
+            name: That of an attribute, or error_rates, confusion, threshold_curves, group_performance or
+                confirming_documents.
 
         Returns:
             A frame with the columns of the warehouse's table. It is empty if the audit measured nothing of the kind.
@@ -119,7 +122,7 @@ class AuditResult:
 
     @cached_property
     def _details(self) -> Mapping[str, pd.DataFrame]:
-        return self._measure_details()
+        return self._on_demand()
 
     def _shaped(self, name: str, rows: pd.DataFrame) -> pd.DataFrame:
         """The rows with exactly the columns of the warehouse's table."""

@@ -78,9 +78,9 @@ def test_a_bundle_with_its_data_needs_nothing_else_and_a_bad_one_is_refused(cli,
     assert "tables are the same" in cli("repeat", bundle).out
     for change, message in {
         b'"format": 99': "Upgrade",
-        b'"format": 1, "models": ["../x"], "data": {}}//': "not a whole",
+        b'"format": 2, "models": ["../x"], "data": {}}//': "not a whole",
     }.items():
-        changed = rewritten(bundle, "bundle.json", lambda own, change=change: own.replace(b'"format": 1', change))
+        changed = rewritten(bundle, "bundle.json", lambda own, change=change: own.replace(b'"format": 2', change))
         assert message in cli("repeat", changed).err
     outside = rewritten(bundle, "bundle.json", lambda own: own.replace(b'"data/', b'"../../data/'))
     assert "lies outside it" in cli("repeat", outside).err

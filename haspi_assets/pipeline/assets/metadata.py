@@ -65,6 +65,7 @@ def check_fields(result: CheckResult) -> dict[str, Any]:
     """Return the keyword arguments that report a check as an AssetCheckResult or an AssetCheckEvaluation."""
     metadata: dict[str, Any] = {"expected": printable(result["expected"]), "actual": printable(result["actual"])}
     if not result["passed"]:
+        metadata = {"what is wrong": printable(result["detail"])} | metadata
         if result["check_name"] == REQUIREMENT.name:
             metadata["what to do"] = _NEXT_STEP_FOR_REQUIREMENT
         else:

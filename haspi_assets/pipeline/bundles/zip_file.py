@@ -18,7 +18,8 @@ from haspi_assets.errors import InputError
 from haspi_assets.pipeline.bundles.portable import CODE, DATA, MODELS
 from warehouse.files import replacing
 
-FORMAT = 1
+FORMAT = 2
+"""In format 2, gaps are tested in another order, and findings are of further kinds."""
 RECORD, STUDY, TABLE_FOLDER = "bundle.json", "study.yaml", "tables"
 _ALWAYS_ALLOWED_BYTES = 100_000_000
 _NAME_BYTES = 255
