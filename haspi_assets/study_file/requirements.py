@@ -31,7 +31,7 @@ def requirement_of(text: str) -> Any:
 
 
 def refuse_unknown_names(study: Study, labels: Collection[str] | None = None) -> None:
-    """Refuse a requirement or `primary` that names an arm, encoder, split, label, axis or explainer that the study lacks.
+    """Refuse a requirement or `primary` with an arm, encoder, split, label, axis or explainer that the study lacks.
 
     `labels` are the corpus's labels. Without them, labels from `classes`, which only the file knows, are not checked.
     """
