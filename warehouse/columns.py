@@ -129,7 +129,7 @@ COLUMNS: dict[str, tuple[str, str]] = {
     "cause": ("VARCHAR", "encoder, corpus, setting or software; several are joined by commas."),
     # Checks
     "asset": ("VARCHAR", "The asset's key in Dagster."),
-    "partition_key": ("VARCHAR", "The asset's partition; NULL if it has none."),
+    "partition_key": ("VARCHAR", "The cell's fold, λ and seed, joined by |; NULL if it has none."),
     "check_name": ("VARCHAR", "The check's name."),
     "passed": ("BOOLEAN", "Whether the data met the expectation."),
     "severity": ("VARCHAR", "error stops the cell, or for a requirement makes `run` exit 3; warn does neither."),

@@ -98,13 +98,14 @@ def _insert_files(connection: "DuckDBPyConnection", target: str, table: str, roo
     wanted = relation.columns
     # Artefacts hold a map as JSON.
     casts = {name: "::JSON" * str(kind).startswith("MAP") for name, kind in zip(wanted, relation.types, strict=True)}
-    _register(connection, cells, [*(column for column in wanted if column in cells[0]), "fingerprint"])
+    named = {name for cell in cells for name in cell}  # a manifest of an earlier release may lack a name
+    _register(connection, cells, [*(column for column in wanted if column in named), "fingerprint"])
     fingerprints = dict.fromkeys(cell["fingerprint"] for cell in cells)
     paths = [glob.escape(str(root / fingerprint / f"{table}.parquet")) for fingerprint in fingerprints]
     # A column that an earlier release did not store stays NULL.
     stored = {name for own in fingerprints for name in pq.read_schema(root / own / f"{table}.parquet").names}
     columns = ", ".join(
-        f'{"given." * (own in cells[0])}"{own}"{casts[own]} AS "{own}"' for own in wanted if own in {*cells[0], *stored}
+        f'{"given." * (own in named)}"{own}"{casts[own]} AS "{own}"' for own in wanted if own in named | stored
     )
     connection.execute(
         f"INSERT INTO {target} BY NAME SELECT {columns} "

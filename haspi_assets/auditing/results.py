@@ -122,10 +122,11 @@ class SliceSearch(Subject):
 
 @dataclass(frozen=True, kw_only=True)
 class FrontierPoint(Subject):
-    """A row of `frontier`: one strength of a fix, in one seed, on validation."""
+    """A row of `frontier`: one strength of a fix, in one seed and fold, on validation."""
 
     metric: str
     seed: int | None = None
+    fold: int | None = None
     grid: str
     strength: float
     macro_f1: float

@@ -152,11 +152,6 @@ class Study(Section):
                 raise ValueError(
                     f"arms.{name}: `{arm.retunes}` sets each label's threshold, and classes are `exclusive`"
                 )
-            if self.folds and arm.strengths:
-                grid = "amounts" if arm.amounts else "lambdas"
-                raise ValueError(
-                    f"arms.{name}: `folds` cannot go with `{grid}`, as Dagster has two partition dimensions"
-                )
             if objection := arm.objection_to(self.corpus, folds=bool(self.folds)):
                 raise ValueError(f"arms.{name}: {objection}")
         has_text_groups = any(

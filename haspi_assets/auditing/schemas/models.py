@@ -27,7 +27,7 @@ TABLES = (
     ),
     Table(
         "frontier",
-        "study encoder arm seed strength selected split metric axis reason",
+        "study encoder arm seed strength fold selected split metric axis reason",
         "What `select` chose from: each strength's F1 and gap on validation. The strength 0 is the plain model.",
         {
             "axis": ("VARCHAR", "The axis that the gap is of; NULL for several."),

@@ -10,10 +10,10 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetC
 from dagster._core.event_api import PartitionKeyFilter
 from dagster._core.storage.asset_check_execution_record import COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES
 
-from haspi_assets.pipeline.assets.metadata import artefact_metadata, check_fields
+from haspi_assets.pipeline.assets.metadata import check_fields
+from haspi_assets.pipeline.assets.partitions import BuiltPartition
 from haspi_assets.pipeline.engine.planner import Planner
 from haspi_assets.pipeline.engine.step import Cell, Observed
-from warehouse.store import Artefact
 
 VERSION_TAG = "dagster/data_version"
 Event = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
@@ -48,15 +48,19 @@ class EventLog:
             if not (shown and shown.tags.get(VERSION_TAG) == encoder.revision):
                 yield dg.AssetObservation(key, metadata=vars(encoder), tags={VERSION_TAG: encoder.revision})
 
-    def fresh_cell(self, cell: Cell, artefact: Artefact, storage_ids: dict[Cell, int]) -> Iterator[Event]:
+    def fresh_cell(self, planner: Planner, cell: Cell, storage_ids: dict[Cell, int]) -> Iterator[Event]:
         """The events that make the UI show a fresh cell's artefact and checks, where it does not show them yet.
 
+        There are none until every cell of its partition is fresh.
         The artefact may have been built under another study's name, or before an edit that has been undone.
         `storage_ids` has the position in the log of each upstream cell's last materialization, and gains this cell's.
         """
-        last = self.latest(key_of(cell), cell.partition_key)
+        if not (built := BuiltPartition.holding(planner, cell)):
+            return
+        partition, dimensions = cell.asset_partition, cell.asset_dimensions
+        last = self.latest(key_of(cell), partition)
         shown = last.asset_materialization if last else None
-        shows_artefact = shown is not None and (shown.tags or {}).get(VERSION_TAG) == artefact.fingerprint
+        shows_artefact = shown is not None and (shown.tags or {}).get(VERSION_TAG) == built.version
         # Dagster takes a cell for out of date if one upstream was recorded after it.
         upstream_cells = (upstream for step in cell.step.upstream() for upstream in cell.cells_of(step))
         newest_upstream = max((storage_ids.get(upstream, 0) for upstream in upstream_cells), default=0)
@@ -64,19 +68,19 @@ class EventLog:
         if not last or not shows_artefact or newest_upstream > last.storage_id or shows_removed:
             yield dg.AssetMaterialization(
                 key_of(cell),
-                metadata=artefact_metadata(artefact),
-                partition=dg.MultiPartitionKey(cell.dimensions) if len(cell.dimensions) > 1 else cell.partition_key,
-                tags={VERSION_TAG: artefact.fingerprint},
+                metadata=built.metadata,
+                partition=dg.MultiPartitionKey(dimensions) if len(dimensions) > 1 else partition,
+                tags={VERSION_TAG: built.version},
             )
-            last = self.latest(key_of(cell), cell.partition_key)
-        storage_ids[cell] = last.storage_id if last else 0
-        results = list(map(check_fields, artefact.record["checks"]))
-        yield from self.checks(key_of(cell), results, cell.partition_key, even_if_shown=shows_removed)
+            last = self.latest(key_of(cell), partition)
+        storage_ids.update(dict.fromkeys(built.artefacts, last.storage_id if last else 0))
+        results = list(map(check_fields, built.checks))
+        yield from self.checks(key_of(cell), results, partition, even_if_shown=shows_removed)
 
     def _shows_removed_partition(self, cell: Cell) -> bool:
         """Whether the page of the cell's asset shows a seed, λ or fold that the study no longer has."""
         last = self.latest(key_of(cell))
-        return last is not None and last.partition_key not in {sibling.partition_key for sibling in cell.step.cells()}
+        return last is not None and not cell.step.cells_in(last.partition_key)
 
     def checks(
         self,

@@ -11,13 +11,14 @@ from haspi_assets.errors import InputError
 from haspi_assets.pipeline.assets import runner
 from haspi_assets.pipeline.assets.execution import Execution
 from haspi_assets.pipeline.assets.failures import publish_failed_check
-from haspi_assets.pipeline.assets.metadata import artefact_metadata, check_fields, without_links
+from haspi_assets.pipeline.assets.metadata import check_fields, without_links
 from haspi_assets.pipeline.assets.outputs import OUTPUTS, Output
+from haspi_assets.pipeline.assets.partitions import BuiltPartition
 from haspi_assets.pipeline.assets.plan_checks import RELOAD, check_specs, plan_key
 from haspi_assets.pipeline.assets.recording import logged
 from haspi_assets.pipeline.assets.sync import StudyState
 from haspi_assets.pipeline.engine.building import CheckFailed, build_cell
-from haspi_assets.pipeline.engine.step import Observed, Step, strength_key
+from haspi_assets.pipeline.engine.step import Observed, Step
 from haspi_assets.pipeline.steps.graph import steps_of
 from haspi_assets.progress import silent
 from haspi_assets.sections import slug
@@ -42,13 +43,9 @@ def study_assets(study: Study) -> list[Any]:
 
 
 def _partitions(step: Step) -> dg.PartitionsDefinition | None:
-    place = step.place
-    keys_by_dimension = {
-        "seed": [str(seed) for seed in place.seeds],
-        "lambda": [strength_key(strength) for strength in place.strengths],
-        "fold": [str(fold) for fold in place.folds],
-    }
-    dimensions = {name: dg.StaticPartitionsDefinition(keys) for name, keys in keys_by_dimension.items() if keys}
+    of_cells = [cell.asset_dimensions for cell in step.cells()]
+    keys_by_dimension = {name: list(dict.fromkeys(keys[name] for keys in of_cells)) for name in reversed(of_cells[0])}
+    dimensions = {name: dg.StaticPartitionsDefinition(keys) for name, keys in keys_by_dimension.items()}
     return dg.MultiPartitionsDefinition(dimensions) if len(dimensions) > 1 else next(iter(dimensions.values()), None)
 
 
@@ -62,6 +59,8 @@ def _group(step: Step) -> str:
 
 def _deps(step: Step) -> list[dg.AssetDep]:
     def mapping(upstream: Step) -> dg.PartitionMapping | None:
+        if step.place.folds:  # a partition holds its whole grid, so the two assets have the same partitions
+            return None
         reads_all_strengths = step.place.seeds and upstream.place.strengths and not step.place.strengths
         return dg.MultiToSingleDimensionPartitionMapping("seed") if reads_all_strengths else None
 
@@ -110,20 +109,24 @@ def _step_asset(study: Study, step: Step) -> Any:
         planner = _execution(context).planner(study)
         partition = str(context.partition_key) if context.has_partition_key else None
         asset_cells = (cell for cell in planner.cells if cell.step.place.key == step.place.key)
-        cell = next((cell for cell in asset_cells if cell.partition_key == partition), None)
-        if cell is None:
+        cells = [cell for cell in asset_cells if cell.asset_partition == partition]
+        if not cells:
             missing = f"the partition {partition} of {step.name}" if partition else step.name
             raise InputError(f"The study no longer has {missing}. {RELOAD}")
-        try:
-            artefact = build_cell(planner, cell, logged(context.log, silent, cell))
-        except CheckFailed as failure:
-            publish_failed_check(planner, cell, failure)
-            yield from selected_checks(failure.results)
-            raise
+        artefacts = {}
+        for cell in cells:
+            try:
+                artefacts[cell] = build_cell(planner, cell, logged(context.log, silent, cell))
+            except CheckFailed as failure:
+                publish_failed_check(planner, cell, failure)
+                yield from selected_checks(failure.results)
+                raise
+        built = BuiltPartition(artefacts)
         if key in context.selected_asset_keys:
-            version = dg.DataVersion(artefact.fingerprint)
-            yield dg.MaterializeResult(asset_key=key, data_version=version, metadata=artefact_metadata(artefact))
-        yield from selected_checks(artefact.record["checks"])
+            yield dg.MaterializeResult(
+                asset_key=key, data_version=dg.DataVersion(built.version), metadata=built.metadata
+            )
+        yield from selected_checks(built.checks)
 
     return step_asset
 

@@ -61,6 +61,19 @@ def artefact_metadata(artefact: Artefact) -> dict[str, Any]:
     }
 
 
+def grid_metadata(by_strength: Mapping[str, Artefact]) -> dict[str, Any]:
+    """Return a table with each strength's headline and folder, and each strength's plots, as Dagster metadata."""
+    names = list(dict.fromkeys(name for artefact in by_strength.values() for name in artefact.record["headline"]))
+    rows, plots = [], {}
+    for strength, artefact in by_strength.items():
+        headline = {printable(name): _headline_value(artefact.record["headline"].get(name)) for name in names}
+        rows.append({"strength": strength, **headline, "folder": str(artefact.folder)})
+        for path in sorted(artefact.folder.glob("*.png")):
+            plots[f"{path.stem} at strength {strength}"] = image_metadata(path.stem, path.read_bytes())
+    seconds = sum(artefact.record["seconds"] for artefact in by_strength.values())
+    return {"grid": table_metadata(rows), **plots, "seconds to build": _headline_value(seconds)}
+
+
 def check_fields(result: CheckResult) -> dict[str, Any]:
     """Return the keyword arguments that report a check as an AssetCheckResult or an AssetCheckEvaluation."""
     metadata: dict[str, Any] = {"expected": printable(result["expected"]), "actual": printable(result["actual"])}

@@ -102,9 +102,7 @@ class Recording:
 
         def recorded(cell: Cell) -> Iterator[Event]:
             self._stop_if_asked()
-            artefact = planner.artefact(cell)
-            assert artefact
-            return log.fresh_cell(cell, artefact, storage_ids)
+            return log.fresh_cell(planner, cell, storage_ids)
 
         for cell, error in self.cluster.build() if self.cluster else ():
             if error:
@@ -153,5 +151,5 @@ class Recording:
         """Publish and yield the checks that stopped the cell, if any did, and then raise the error."""
         if isinstance(error, CheckFailed):
             publish_failed_check(self.planner, cell, error, context.run.tags.get(CHANGE_TAG))
-            yield from log.checks(key_of(cell), list(map(check_fields, error.results)), cell.partition_key)
+            yield from log.checks(key_of(cell), list(map(check_fields, error.results)), cell.asset_partition)
         raise error

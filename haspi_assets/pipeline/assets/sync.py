@@ -88,10 +88,10 @@ def _result_events(planner: Planner, stale: dict[dg.AssetKey, list[Stale]], log:
     stale_cells = {entry.cell for entry in stale[plan_key(name)]}
     storage_ids: dict[Cell, int] = {}
     for cell in planner.cells:
-        if cell not in stale_cells and (artefact := planner.artefact(cell)):
-            yield from log.fresh_cell(cell, artefact, storage_ids)
+        if cell not in stale_cells and planner.artefact(cell):
+            yield from log.fresh_cell(planner, cell, storage_ids)
         elif failure.get("asset") == cell.step.name and failure.get("fingerprint", "") == planner.fingerprint(cell):
-            yield from log.checks(key_of(cell), list(map(check_fields, failure["checks"])), cell.partition_key)
+            yield from log.checks(key_of(cell), list(map(check_fields, failure["checks"])), cell.asset_partition)
     newest_id = max(storage_ids.values(), default=0)
     for key in (output.key(name) for output in OUTPUTS):
         last = log.latest(key)
@@ -106,8 +106,9 @@ def _skipped_check_events(state: StudyState, log: EventLog) -> Iterator[Event]:
     for cell in state.home.read_record(state.name, "manifest").get("cells", []):
         key = dg.AssetKey(cell["asset"].split("/"))
         if state.planner is None or state.stale.get(key):  # a fresh cell's checks come from its artefact
+            partition = cell.get("asset_partition", cell["partition_key"])
             for check in cell["checks"]:
-                yield from log.last_result_if_skipped(dg.AssetCheckKey(key, check["check_name"]), cell["partition_key"])
+                yield from log.last_result_if_skipped(dg.AssetCheckKey(key, check["check_name"]), partition)
 
 
 def show(state: StudyState, log: EventLog) -> None:

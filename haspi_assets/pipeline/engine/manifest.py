@@ -45,6 +45,8 @@ def _entry(planner: Planner, cell: Cell, artefact: Artefact) -> dict[str, Any]:
         "seconds": record["seconds"],
         "is_model": step.is_model,
     }
+    if cell.asset_partition != cell.partition_key:
+        entry["asset_partition"] = cell.asset_partition
     if step.place.encoder:
         encoder = planner.encoder(step)
         entry |= {"encoder_location": encoder.location, "encoder_revision": encoder.revision}

@@ -159,9 +159,9 @@ class Planner:
         return [cell for cell in self.all_cells if cell.step in wanted]
 
     def winner(self, cell: Cell) -> float | None:
-        """The λ that was selected in the cell's arm and seed."""
+        """The λ that was selected in the cell's arm, seed and fold."""
         for step in self._selection_steps.get((cell.step.place.encoder, cell.step.place.arm), ()):
-            if selection := self.artefact(Cell(step, cell.seed)):
+            if selection := self.artefact(Cell(step, cell.seed, fold=cell.fold)):
                 return float(selection.record["facts"][WINNER])
         return None
 
@@ -176,11 +176,11 @@ class Planner:
             return [upstream for upstream in candidates if self.artefact(upstream)]
         if need.chosen_by is None:
             return candidates
-        seeds = {upstream.seed for upstream in candidates}
-        winners = {seed: self.winner(Cell(need.chosen_by, seed)) for seed in seeds}
+        choices = {(upstream.seed, upstream.fold) for upstream in candidates}
+        winners = {(seed, fold): self.winner(Cell(need.chosen_by, seed, fold=fold)) for seed, fold in choices}
         if None in winners.values():
             return None
-        return [upstream for upstream in candidates if upstream.strength == winners[upstream.seed]]
+        return [upstream for upstream in candidates if upstream.strength == winners[upstream.seed, upstream.fold]]
 
     def is_ready(self, cell: Cell) -> bool:
         """Whether all that the cell reads, and that this run builds, is built."""

@@ -1,4 +1,4 @@
-"""Steps, which become assets, and cells: one partition of one step, the unit that is planned and cached."""
+"""Steps, which become assets, and cells: one step at one seed, λ and fold, the unit of planning and caching."""
 
 import dataclasses
 import inspect
@@ -58,7 +58,7 @@ class Need(Generic[S]):
     facets: tuple[str, ...] | None = None
     """The facets of the corpus that the reader depends on (see Corpus.digests); None for the whole artefact."""
     chosen_by: "Step | None" = None
-    """Read only the λ that this step selected."""
+    """Read only the λ that this step selected, in each seed and fold."""
     seed: int | None = None
     """Read only this seed, for a reading step that is not partitioned by seed."""
     if_built: bool = False
@@ -211,6 +211,10 @@ class Step:
         grid = (self.place.seeds or [None], self.place.strengths or [None], self.place.folds or [None])
         return [Cell(self, seed, strength, fold) for seed, strength, fold in product(*grid)]
 
+    def cells_in(self, asset_partition: str | None) -> list["Cell"]:
+        """The cells that one partition of the step's asset holds."""
+        return [cell for cell in self.cells() if cell.asset_partition == asset_partition]
+
     def upstream(self, *, optional: bool = True) -> list["Step"]:
         """The steps that this one reads. With `optional=False`, only those that it cannot do without."""
         needs = (need for need in self.needs.values() if optional or not need.if_built)
@@ -267,7 +271,7 @@ def strength_key(strength: float) -> str:
 
 @dataclass(frozen=True)
 class Cell:
-    """One partition of one step. A seed, λ or fold is None where the step is not partitioned by it."""
+    """One step at one seed, λ and fold. Each is None where the step does not vary by it."""
 
     step: Step
     seed: int | None = None
@@ -289,7 +293,18 @@ class Cell:
 
     @property
     def partition_key(self) -> str | None:
+        """The cell's key among its step's cells, in manifests and in the warehouse."""
         return "|".join(self.dimensions.values()) or None
+
+    @property
+    def asset_dimensions(self) -> dict[str, str]:
+        """The dimensions of the cell's partition in Dagster, which allows two. With folds, λ is not among them."""
+        return {name: key for name, key in self.dimensions.items() if name != "lambda" or self.fold is None}
+
+    @property
+    def asset_partition(self) -> str | None:
+        """The key of the Dagster partition that holds the cell. With folds, it holds the cell's whole grid."""
+        return "|".join(self.asset_dimensions.values()) or None
 
     def __str__(self) -> str:
         return " ".join([self.step.name, *(f"{name}={key}" for name, key in reversed(self.dimensions.items()))])

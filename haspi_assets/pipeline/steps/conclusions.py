@@ -25,7 +25,7 @@ from haspi_assets.study_file.judging_sections import RequirementSection
 from haspi_assets.study_file.requirements import refuse_unknown_names
 
 REQUIREMENT = Check("requirement", "error", "the requirement to hold in every row that it covers", stops=False)
-_MODEL_COLUMNS = ("encoder", "arm", "seed", "reference", "reference_encoder")
+_MODEL_COLUMNS = ("encoder", "arm", "seed", "fold", "reference", "reference_encoder")
 
 
 def _named_tables(build: Build, needs: Iterable[Need[Step]], tables: Sequence[str]) -> dict[str, pd.DataFrame]:

@@ -20,7 +20,7 @@ from haspi_assets.report.figures import curves
 
 
 class Selection(Step):
-    """This seed's best λ by validation macro-F1. The smallest wins a tie."""
+    """The best λ of this seed and fold, by validation macro-F1. The smallest wins a tie."""
 
     selects = True
     models: Model = reads()
@@ -58,17 +58,18 @@ class FairSelection(Step):
         return {"strengths": str(self.predictions.place.strengths), "gaps": gaps_version()}
 
     def names(self, planner: Planner, cell: Cell) -> dict[str, Any]:
-        return {"encoder": self.place.encoder, "arm": self.place.arm, "seed": cell.seed}
+        return {"encoder": self.place.encoder, "arm": self.place.arm, "seed": cell.seed, "fold": cell.fold}
 
     def build(self, build: Build) -> Result:
-        population = self.groups.population(build, "validation", self.split.load(build)["validation"], self.reliability)
+        stored_as = self.split["validation"].step.split  # with folds, every document is stored under `test`
+        population = self.groups.population(build, stored_as, self.split.load(build)["validation"], self.reliability)
         groups = {(axis, name): members for (axis, name), members in population.groups.items() if axis in self.axes}
         models = {
             float(cell.strength or 0): population.outputs(artefact.table("predictions").query("split == 'validation'"))
             for cell, artefact in build.read_all(self.predictions).items()
         }
         plain_model = models[0]
-        against = self.groups.against_in("validation")
+        against = self.groups.against_in(stored_as)
         population = replace(population, groups=groups).with_reference_groups(against, [plain_model])
         only_axis = self.axes[0] if len(self.axes) == 1 else None
         axis_column = pd.array([only_axis] * len(models), "str")

@@ -50,14 +50,21 @@ class ArmResults:
     faithfulness: Faithfulness | None = None
 
     def outputs(self, build: Build, split: str, population: Population) -> dict[float | None, dict[Replicate, Outputs]]:
-        """The models' outputs on a split, by λ and then by replicate. The key None holds each seed's selected λ.
+        """The models' outputs on a split, by λ and then by replicate. The key None holds the selected models.
 
         On `test`, a seed's folds together predict each document once. On a further file, each fold is a replicate.
+        Each fold has its own winner, so a selected replicate on `test` may join several λ.
         """
         parts: dict[tuple[float | None, Replicate], dict[str, list[pd.DataFrame]]] = defaultdict(
             lambda: defaultdict(list)
         )
-        winners = {cell.seed: choice.record["facts"][WINNER] for cell, choice in build.read_all(self.selection).items()}
+
+        def replicate_of(cell: Cell) -> Replicate:
+            return cell.seed, None if split == "test" else cell.fold
+
+        winners: dict[Replicate, dict[int | None, float]] = defaultdict(dict)
+        for cell, choice in build.read_all(self.selection).items():
+            winners[replicate_of(cell)][cell.fold] = choice.record["facts"][WINNER]
         for table, step in {"predictions": self.predictions, "document_faithfulness": self.faithfulness}.items():
             for cell, artefact in build.read_all(step).items():
                 if not artefact.has(table):
@@ -65,10 +72,12 @@ class ArmResults:
                 rows = artefact.table(table).loc[lambda rows: rows["split"] == split]
                 if step is self.predictions and cell.fold is not None:
                     rows = rows.assign(score=_ranks(rows))
-                winner = winners.get(cell.seed)
-                cell_strength = winner if cell.strength is None else cell.strength
-                strengths = {cell_strength, None} if cell_strength == winner else {cell_strength}
-                replicate = (cell.seed, None if split == "test" else cell.fold)
+                replicate = replicate_of(cell)
+                winner = winners[replicate].get(cell.fold)
+                if cell.strength is not None:
+                    strengths = {cell.strength, None} if cell.strength == winner else {cell.strength}
+                else:  # only the winner was explained, which covers a λ's documents only if every fold chose that λ
+                    strengths = {winner, None} if set(winners[replicate].values()) == {winner} else {None}
                 for strength in strengths:
                     parts[strength, replicate][table].append(rows)
         outputs: dict[float | None, dict[Replicate, Outputs]] = defaultdict(dict)

@@ -18,11 +18,13 @@ COMPARISONS = """
     ORDER BY group_name IS NOT NULL, explainer NULLS FIRST, axis NULLS FIRST, metric, label, p_adjusted"""
 _FRONTIER = """
     SELECT encoder, arm, grid, metric, strength, avg(gap) AS gap, avg(macro_f1) AS macro_f1,
-           any_value(f1_within) AS f1_within, count(*) FILTER (selected) AS seeds_selected
+           any_value(f1_within) AS f1_within, count(*) FILTER (selected) AS times_selected,
+           count(DISTINCT seed) AS n_seeds, count(DISTINCT fold) AS n_folds
     FROM frontier WHERE study = $study GROUP BY ALL ORDER BY ALL"""
 _STRENGTHS = """
     SELECT encoder, arm, strength, avg(value) FILTER (metric = 'macro_f1') AS macro_f1,
-           avg(value) FILTER (metric = 'mean_fpr_gap') AS gap, count(DISTINCT seed) FILTER (selected) AS seeds_selected
+           avg(value) FILTER (metric = 'mean_fpr_gap') AS gap, count(DISTINCT seed) AS n_seeds,
+           count(DISTINCT fold) AS n_folds, count(DISTINCT model_id) FILTER (selected) AS times_selected
     FROM (FROM performance UNION ALL BY NAME FROM fairness)
     WHERE study = $study AND strength IS NOT NULL AND split = 'test' AND arm NOT IN (SELECT arm
       FROM frontier WHERE study = $study)
@@ -73,10 +75,18 @@ def _against(results: Results, rows: list[Row]) -> Figure:
 def _points(rows: list[Row]) -> list[Row]:
     return [
         {"x": rounded(row["gap"]), "y": rounded(row["macro_f1"]), "strength": row["strength"]}
-        | {"name": f"{row['strength']:g}" if row["strength"] else "plain", "chosen": row["seeds_selected"] > 0}
+        | {"name": f"{row['strength']:g}" if row["strength"] else "plain", "chosen": row["times_selected"] > 0}
         for row in rows
         if None not in (row["gap"], row["macro_f1"])
     ]
+
+
+def _strengths_note(row: Row, split: str) -> str:
+    """Say what a figure of strengths averages over, and what made each choice."""
+    units = [unit for unit in ("seed", "fold") if row[f"n_{unit}s"] > 1]
+    values = f"Means over {joined([counted(row[f'n_{unit}s'], unit) for unit in units])}, on" if units else "On"
+    choice = f"at least one {' and '.join(units)} chose" if units else "was chosen"
+    return f"{values} {split}, with no test of the differences. ◇ marks what {choice} on validation."
 
 
 def _strengths(results: Results) -> Iterator[Figure]:
@@ -93,16 +103,12 @@ def _strengths(results: Results) -> Iterator[Figure]:
                 f"{number(most['x'])}"
             )
             point += f", and F1 from {number(least['y'])} to {number(most['y'])}"
-            note = (
-                f"Means over seeds, on {split}, with no test of the differences. ◇ marks what a seed chose on "
-                "validation."
-            )
             yield Figure(
                 point,
                 ("frontier", capital(gap), "least F1 allowed" if "least" in least else ""),
                 shown,
                 results.narrowed(query, rows[0], "encoder", "arm"),
-                note=note,
+                note=_strengths_note(rows[0], split),
             )
 
 

@@ -117,7 +117,9 @@ def _means(points: Sequence[FrontierPoint]) -> tuple[str, str]:
 
 def of_selection(finding: SelectionFinding, names: ModelNames) -> str:
     model, plain = f"‘{names.model(finding.arm, finding.encoder)}’", finding.frontiers[0][0]
-    gap_title, in_seeds = MINIMISED[plain.metric].title, f" in {len(finding.frontiers)} of {finding.n_seeds} seeds"
+    gap_title, n_choices = MINIMISED[plain.metric].title, finding.n_seeds * finding.n_folds
+    choosers = "seeds" if finding.n_folds == 1 else "folds" if finding.n_seeds == 1 else "pairs of seed and fold"
+    in_share = f" in {len(finding.frontiers)} of {n_choices} {choosers}"
     if finding.why_plain:
         budget = f"F1 within {plain.f1_within:g} of the plain model's on validation"
         why = {
@@ -125,15 +127,16 @@ def of_selection(finding: SelectionFinding, names: ModelNames) -> str:
             "none_within_budget": f"no {plain.grid} keeps {budget}",
             "none_lowers_gap": f"no {plain.grid} that keeps {budget} lowers the {gap_title}",
         }[finding.why_plain]
-        return f"{model} is the plain model{in_seeds if finding.n_seeds > 1 else ''}: {why}."
+        return f"{model} is the plain model{in_share if n_choices > 1 else ''}: {why}."
     chosen = [point for frontier in finding.frontiers for point in frontier if point.selected]
     strengths = listed([f"{strength:g}" for strength in sorted({point.strength for point in chosen})])
     gap_before, f1_before = _means([frontier[0] for frontier in finding.frontiers])
     gap_after, f1_after = _means(chosen)
+    validation, test = ("validation", "split") if finding.n_folds == 1 else ("the validation folds", "folds")
     return (
-        f"{model} uses the {plain.grid} {strengths}{in_seeds if len(finding.frontiers) < finding.n_seeds else ''}. "
-        f"On validation, where it was chosen, that takes the {gap_title} from {gap_before} to {gap_after} and F1 from "
-        f"{f1_before} to {f1_after}. Only the test split can confirm it."
+        f"{model} uses the {plain.grid} {strengths}{in_share if len(finding.frontiers) < n_choices else ''}. "
+        f"On {validation}, where it was chosen, that takes the {gap_title} from {gap_before} to {gap_after} "
+        f"and F1 from {f1_before} to {f1_after}. Only the test {test} can confirm it."
     )
 
 

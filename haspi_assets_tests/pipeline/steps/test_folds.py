@@ -44,11 +44,6 @@ def test_given_folds_go_by_number_and_a_wrong_count_is_refused():
         given_folds(documents, cells, 5)
 
 
-def test_folds_with_lambdas_are_refused(tmp_path):
-    with pytest.raises(InputError, match="`folds` cannot go with `lambdas`"):
-        load_study(write_study(tmp_path, arms={"scm": {"method": "finetune", "pairs": "scm"}}, folds=3))
-
-
 @pytest.mark.slow
 def test_a_study_with_folds_a_context_and_a_learned_head(cli, tmp_path):
     table = comments(150).assign(parent="Who is the mayor?", thread=np.arange(150) // 3)
