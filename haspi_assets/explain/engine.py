@@ -107,10 +107,18 @@ class Engine:
             hashes.append(((ids + 1) * (positions < lengths[rows, None])).astype(np.uint64) @ salt)
         return np.concatenate(hashes)
 
-    @torch.inference_mode()
     def _score(self, requests: list[ScoringRequest]) -> list[np.ndarray]:
-        classifier, layout = self.classifier, self._layout(requests)
-        _, distinct, inverse = np.unique(self._hashes(*layout), return_index=True, return_inverse=True)
+        layout = self._layout(requests)
+        hashes, distinct, inverse = np.unique(self._hashes(*layout), return_index=True, return_inverse=True)
+        scores = self._score_distinct(layout, distinct, hashes, np.bincount(inverse))[inverse]
+        return np.split(scores, np.cumsum([len(request.keep) for request in requests])[:-1])
+
+    @torch.inference_mode()
+    def _score_distinct(
+        self, layout: tuple[np.ndarray, ...], distinct: np.ndarray, hashes: np.ndarray, repeats: np.ndarray
+    ) -> np.ndarray:
+        """Score the layout's inputs at the rows `distinct`. Each has a hash, and was requested `repeats` times."""
+        classifier = self.classifier
         device = classifier.runtime.device
         deletes, lengths = layout[-2][distinct], layout[-1][distinct]
         source, fill = (to_device(array, device) for array in layout[:2])
@@ -126,11 +134,30 @@ class Engine:
             return classifier.forward(ids[:, :width], mask, padded=bool(lengths[rows].min() < width))
 
         order, parts = [], []
-        repeats = np.bincount(inverse)
         for rows, part in map_batches(lengths, classifier.runtime, forward):
             order.append(rows)
             parts.append(part)
             self.advance(repeats[rows].sum())
         self.forward_passes += len(distinct)
-        scores = torch.cat(parts).cpu().double().numpy()[np.argsort(np.concatenate(order))][inverse]
-        return np.split(scores, np.cumsum([len(request.keep) for request in requests])[:-1])
+        return torch.cat(parts).cpu().double().numpy()[np.argsort(np.concatenate(order))]
+
+
+class RememberingEngine(Engine):
+    """An engine that keeps every score, so that an input of an earlier run is not scored again."""
+
+    def __init__(self, classifier: Classifier, advance: Callable[[float], None] = lambda inputs: None) -> None:
+        super().__init__(classifier, advance)
+        self._known_hashes = np.empty(0, np.uint64)
+        self._known_scores = np.empty((0, len(classifier.card.labels)))
+
+    def _score_distinct(
+        self, layout: tuple[np.ndarray, ...], distinct: np.ndarray, hashes: np.ndarray, repeats: np.ndarray
+    ) -> np.ndarray:
+        is_new = ~np.isin(hashes, self._known_hashes)
+        self.advance(repeats[~is_new].sum())
+        if is_new.any():
+            scores = super()._score_distinct(layout, distinct[is_new], hashes[is_new], repeats[is_new])
+            places = np.searchsorted(self._known_hashes, hashes[is_new])
+            self._known_hashes = np.insert(self._known_hashes, places, hashes[is_new])
+            self._known_scores = np.insert(self._known_scores, places, scores, axis=0)
+        return self._known_scores[np.searchsorted(self._known_hashes, hashes)]

@@ -32,6 +32,8 @@ class Explainer:
     """Raise it when the same inputs would give other rows."""
     looks_inside: bool = False
     """Whether the explainer needs more of a model than its scores."""
+    has_sign: bool = True
+    """Whether a value says which way a unit moves the score, and not only how much the unit matters."""
 
 
 def _sampling_passes(tokens: int, options: Options) -> int:
@@ -71,10 +73,16 @@ EXPLAINERS = {
         version=2,
     ),
     "attention": Explainer(
-        "The last layer's attention from what the head reads.", lambda tokens, options: 3, looks_inside=True
+        "The last layer's attention from what the head reads.",
+        lambda tokens, options: 3,
+        looks_inside=True,
+        has_sign=False,
     ),
     "random": Explainer(
-        "Seeded random values: the floor that an explainer has to beat.", lambda tokens, options: 2, ("unit",)
+        "Seeded random values: the floor that an explainer has to beat.",
+        lambda tokens, options: 2,
+        ("unit",),
+        has_sign=False,
     ),
 }
 _OWN = Explainer("Your own explainer.", lambda tokens, options: options.coalitions, ("background", "unit"))

@@ -1,22 +1,27 @@
 """What a model's probabilities do when the tokens that a ranking puts first are kept or removed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import torch
 
-from haspi_assets.auditing.explanations.faithfulness import METRICS, REMOVALS, top_counts
+from haspi_assets.auditing.explanations.faithfulness import METRICS, REMOVALS, SIGNED_METRICS, top_counts
 from haspi_assets.encoding.tokens import Tokens
 from haspi_assets.explain.engine import Engine, ScoringRequest
 from haspi_assets.explain.explanation import generator_for
 
 
+def _falls(engine: Engine, whole: np.ndarray, perturbed: np.ndarray) -> torch.Tensor:
+    """Perturbed inputs × calibrated labels: the whole document's probability minus the perturbed input's."""
+    probabilities = engine.classifier.probabilities(torch.from_numpy(np.vstack([whole, perturbed])))
+    return probabilities[0] - probabilities[1:]
+
+
 def shifts(engine: Engine, whole: np.ndarray, perturbed: np.ndarray) -> np.ndarray:
     """For each perturbed input, the mean over labels of the absolute change in probability."""
-    probabilities = engine.classifier.probabilities(torch.from_numpy(np.vstack([whole, perturbed])))
-    return (probabilities[1:] - probabilities[0]).abs().mean(dim=1).numpy()
+    return _falls(engine, whole, perturbed).abs().mean(dim=1).numpy()
 
 
 def top_units(tokens: Tokens, importance: np.ndarray, fractions: Sequence[float]) -> np.ndarray:
@@ -37,6 +42,19 @@ def without_top(tokens: Tokens, importance: np.ndarray, fraction: float, filler:
     return replace(tokens, ids=ids, word_index=tokens.word_index[remaining], spans=tokens.spans[remaining])
 
 
+def verdicts_of(engine: Engine, documents: Mapping[str, Tokens]) -> pd.DataFrame:
+    """Whether the model predicts each label for each whole document, at the thresholds on its card."""
+    card = engine.classifier.card
+    wholes = [ScoringRequest(tokens, np.ones((1, tokens.n_players), bool)) for tokens in documents.values()]
+    scores = np.vstack([scores for _, [scores] in engine.run((None, [whole]) for whole in wholes)])
+    rows = [
+        (doc_id, label, predicted)
+        for label, thresholds in card.thresholds(scores).items()
+        for doc_id, predicted in zip(documents, scores[:, card.labels.index(label)] >= thresholds, strict=True)
+    ]
+    return pd.DataFrame(rows, columns=["doc_id", "label", "predicted"])
+
+
 def removal_effects(
     engine: Engine,
     documents: Mapping[str, Tokens],
@@ -48,6 +66,40 @@ def removal_effects(
     A document with no content tokens has no rows.
     """
 
+    def effect(doc_id: str, whole: np.ndarray, perturbed: np.ndarray) -> np.ndarray:
+        return shifts(engine, whole, perturbed)
+
+    return _effects(engine, documents, importance, fractions, METRICS, effect)
+
+
+def signed_effects(
+    engine: Engine,
+    documents: Mapping[str, Tokens],
+    support: Mapping[str, Mapping[str, np.ndarray]],
+    fractions: Sequence[float],
+    weights: Mapping[str, np.ndarray],
+) -> pd.DataFrame:
+    """Signed sufficiency and comprehensiveness of each document: the fall in the probability of its prediction.
+
+    `support` ranks each document's units for each explainer, and `weights` are those of `prediction_weights`.
+    """
+
+    def effect(doc_id: str, whole: np.ndarray, perturbed: np.ndarray) -> np.ndarray:
+        return np.asarray(_falls(engine, whole, perturbed).numpy() @ weights[doc_id])
+
+    return _effects(engine, documents, support, fractions, SIGNED_METRICS, effect)
+
+
+def _effects(
+    engine: Engine,
+    documents: Mapping[str, Tokens],
+    importance: Mapping[str, Mapping[str, np.ndarray]],
+    fractions: Sequence[float],
+    metrics: tuple[str, str],
+    effect: Callable[[str, np.ndarray, np.ndarray], np.ndarray],
+) -> pd.DataFrame:
+    """The `effect` of keeping each ranking's top units and of removing them, under the two names in `metrics`."""
+
     def jobs() -> Iterator[tuple[str, list[ScoringRequest]]]:
         for doc_id, tokens in documents.items():
             if n_units := tokens.n_players:
@@ -57,13 +109,13 @@ def removal_effects(
                 yield doc_id, [ScoringRequest(tokens, np.ones((1, n_units), bool)), *removals]
 
     effects = {
-        doc_id: shifts(engine, unperturbed, np.vstack(perturbed))
+        doc_id: effect(doc_id, unperturbed, np.vstack(perturbed))
         for doc_id, (unperturbed, *perturbed) in engine.run(jobs())
     }
     levels = {
         "doc_id": effects,
         "removal": REMOVALS,
-        "metric": METRICS,
+        "metric": metrics,
         "explainer": importance,
         "top_fraction": fractions,
     }

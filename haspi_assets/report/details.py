@@ -61,8 +61,10 @@ _CASES = f"""
         AND p.encoder IS NOT DISTINCT FROM w.encoder AND p.truth = (w.metric = 'tpr_gap')
     )"""
 _WRONG = f"""{_CASES}, explained AS (
-      SELECT model_id, doc_id, label, explainer, error, word_indices, word_values FROM explanations
-      WHERE study = $study AND $first_seed AND explainer <> 'random'
+      SELECT model_id, doc_id, label, explainer, error, word_indices, word_values FROM explanations e
+      SEMI JOIN findings f ON (f.study, f.arm, f.split, f.explainer) = (e.study, e.arm, e.split, e.explainer)
+        AND f.encoder IS NOT DISTINCT FROM e.encoder AND f.kind = 'beats_random'
+      WHERE study = $study AND $first_seed
       QUALIFY row_number() OVER (PARTITION BY model_id, doc_id, label
         ORDER BY explainer <> 'exact', error NULLS LAST, explainer) = 1
     ), shown AS (
@@ -163,7 +165,8 @@ def _texts(rows: list[Row], words: list[Row]) -> dict[str, Any]:
     def about(row: Row) -> str:
         said = f"Document {row['doc_id']}: score {number(row['score'])}, threshold {number(row['threshold'])}."
         noise = ", which is mostly noise here" if (row["error"] or 0) >= MOSTLY_NOISE else ""
-        return printable(said + (f" Marked by the explainer {row['explainer']}{noise}." if row["explainer"] else ""))
+        marked_by = f" Marked by the explainer {row['explainer']}{noise}. It beat a random ranking for this model."
+        return printable(said + (marked_by if row["explainer"] else ""))
 
     shared = [
         [printable(row["term"]), f"{row['in_errors']} of {row['errors']}", f"{row['in_others']} of {row['others']}"]
@@ -189,6 +192,7 @@ def details(results: Results, room: int) -> dict[int, dict[str, Any]]:
         results.rows(_SHARED_SLICES) if results.rows("FROM slices WHERE study = $study AND confirmed LIMIT 1") else [],
         "rank",
     )
+    with_faithful_explainer = {finding.arm_and_split for finding in results.findings if finding.kind == "beats_random"}
     by_rank: dict[int, dict[str, Any]] = {}
     for finding in findings:
         group, rank, error = tuple(getattr(finding, key) for key in _GROUP), finding.rank, capital(finding.error_name)
@@ -205,6 +209,7 @@ def details(results: Results, room: int) -> dict[int, dict[str, Any]]:
             # The claims come first, with their texts. The others' texts go before their figures do.
             has_room = finding.excess_errors or room > 2000 * (len(findings) - len(by_rank))
             panel |= _texts(wrong[rank,], words.get((rank,), [])) if has_room else {"cut": True}
+            panel["has_faithful_explainer"] = finding.arm_and_split in with_faithful_explainer
         if (room := room - size_of(panel)) < 0:
             break
         by_rank[rank] = panel

@@ -22,11 +22,12 @@ TABLES = {
         SELECT encoder, arm, split, axis, avg(value) AS "share of verdicts that flip" FROM counterfactuals
         WHERE study = $study AND selected AND term IS NULL AND metric = 'flip_rate' AND value IS NOT NULL
         GROUP BY ALL ORDER BY ALL""",
-    "How far the probability moves when an explanation's top words are": """
+    "How far the prediction's probability falls when an explanation's top words are": """
         SELECT encoder, arm, split, explainer,
-               avg(value) FILTER (metric = 'aopc_comprehensiveness') AS "deleted (want high)",
-               avg(value) FILTER (metric = 'aopc_sufficiency') AS "kept alone (want low)"
+               avg(value) FILTER (metric = 'aopc_signed_comprehensiveness') AS "deleted (want high)",
+               avg(value) FILTER (metric = 'aopc_signed_sufficiency') AS "kept alone (want low)"
         FROM faithfulness WHERE study = $study AND selected AND axis IS NULL AND removal = 'delete'
+          AND metric LIKE 'aopc_signed%'
         GROUP BY encoder, arm, split, explainer
           ORDER BY split <> 'test', split, arm, explainer = 'random', explainer""",
     "Overlap of the top words with those that people marked (1 is perfect)": """

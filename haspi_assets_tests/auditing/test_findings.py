@@ -141,7 +141,8 @@ def explained(values, random):
         pd.DataFrame({"doc_id": range(len(values)), "cluster": None}), pd.DataFrame({"y": True}, range(len(values))), {}
     )
     columns = {
-        ("aopc_comprehensiveness", name, "delete", 0): own for name, own in {"exact": values, "random": random}.items()
+        ("aopc_signed_comprehensiveness", name, "delete", 0): own
+        for name, own in {"exact": values, "random": random}.items()
     }
     table = pd.DataFrame(columns).rename_axis(columns=["metric", "explainer", "removal", "top_fraction"])
     return population, Outputs({}, {}, table)

@@ -27,7 +27,9 @@ UNCHANGED = {
     "predictions": "*",
     "attributions": "*",
     "performance WHERE metric NOT IN ('accuracy', 'ece', 'brier')": "model_id, split, label, metric, value",
-    "faithfulness": "model_id, split, explainer, removal, top_fraction, axis, group_name, metric, value",
+    "faithfulness WHERE metric NOT LIKE '%signed_%'": (
+        "model_id, split, explainer, removal, top_fraction, axis, group_name, metric, value"
+    ),
     "fairness WHERE metric NOT IN ('mean_fpr_gap', 'mean_tpr_gap')": (
         "model_id, split, label, axis, group_name, metric, value"
     ),
@@ -39,7 +41,7 @@ EXPENSIVE = "/(features|token_states|head|checkpoint|model|predictions|attributi
 FROM_FORMAT_2 = {
     "fairness": "model_id, split, label, axis, group_name, metric, value, ci_low, ci_high",
     "disparities": "*",
-    "comparisons": "*",
+    "comparisons WHERE metric NOT LIKE '%signed_%'": "*",
     "frontier": "*",
     "findings": "study, encoder, arm, split, rank, kind, label, axis, group_name, metric, value",
 }

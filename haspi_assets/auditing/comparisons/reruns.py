@@ -10,10 +10,11 @@ from scipy import special
 
 from haspi_assets.auditing.comparisons.paired import paired_changes
 from haspi_assets.auditing.comparisons.verdicts import Margins
+from haspi_assets.auditing.explanations.faithfulness import SIGNED_MEASURES
 from haspi_assets.auditing.gaps.registry import AUC_MEANS, AUCS, GAPS
 from haspi_assets.auditing.performance import LOWER_IS_BETTER, paired_errors
 from haspi_assets.auditing.population import Group, Outputs, Population
-from haspi_assets.auditing.rows import Row, records, table_of
+from haspi_assets.auditing.rows import Row, grouped_by, records, table_of
 from haspi_assets.stats.multiple_tests import holm
 from haspi_assets.stats.proportions import ALPHA
 
@@ -120,15 +121,20 @@ def _better_sign(table: str, metric: str) -> int:
 
 
 def judged(parts: Sequence[list[Row]], margins: Margins) -> list[pd.DataFrame]:
-    """A frame for each part. All of a re-run's tests are one Holm family, as any would say that something changed."""
+    """A frame for each part. A re-run's tests are one Holm family, as any would say that something changed.
+
+    The signed measures of faithfulness are a second family, so that they weaken no other test.
+    """
     tested = [row for rows in parts for row in rows if row["reliable"] and row["delta"] and np.isfinite(row["z"])]
-    for row, adjusted in zip(tested, holm(2 * special.ndtr(-np.abs([row["z"] for row in tested]))), strict=True):
+    for family in grouped_by(tested, lambda row: row["metric"] in SIGNED_MEASURES).values():
+        for row, adjusted in zip(family, holm(2 * special.ndtr(-np.abs([row["z"] for row in family]))), strict=True):
+            row["p_adjusted"] = adjusted
+    for row in tested:
         margin, sign = (
             getattr(margins, _MARGIN_OF.get(row["table"], "faithfulness")),
             _better_sign(row["table"], row["metric"]),
         )
-        row["p_adjusted"] = adjusted
-        if adjusted < ALPHA and abs(row["delta"]) >= margin:
+        if row["p_adjusted"] < ALPHA and abs(row["delta"]) >= margin:
             row["verdict"] = "changed" if not sign else "improved" if sign * row["delta"] > 0 else "worsened"
         elif -margin < row["ci_low"] and row["ci_high"] < margin:
             row["verdict"] = "equivalent"

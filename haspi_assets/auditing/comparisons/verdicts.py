@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from haspi_assets.auditing.explanations.faithfulness import SIGNED_MEASURES
 from haspi_assets.auditing.rows import table_of
 from haspi_assets.stats.multiple_tests import holm
 from haspi_assets.stats.proportions import ALPHA, POWER
@@ -50,10 +51,12 @@ def decide(
     Each given row has the fields of a Change, or a reason. `trained` says that a model depends on its seed, and
     `seeds` how many there are where folds count among the rows' replicates.
     """
-    families: dict[str, list[dict[str, Any]]] = {}
+    families: dict[tuple[str, bool], list[dict[str, Any]]] = {}
     for row in (table := [dict(row) for row in rows]):
-        families.setdefault(family_of(row["metric"], row.get("explainer")), []).append(row)
-    for name, family in families.items():
+        # The signed measures are corrected apart, so that they weaken no test of a published one.
+        key = family_of(row["metric"], row.get("explainer")), row["metric"] in SIGNED_MEASURES
+        families.setdefault(key, []).append(row)
+    for (name, _), family in families.items():
         tested = [row for row in family if "z" in row and row["reliable"]]
         adjusted = holm(2 * special.ndtr(-np.abs([row["z"] for row in tested])))
         for row, p_value in zip(tested, adjusted, strict=True):

@@ -1,6 +1,7 @@
 """Faithfulness, from each document's change in probability.
 
 Sufficiency keeps only the top tokens, and lower is better. Comprehensiveness removes them, and higher is better.
+The published measures take the absolute change. The signed ones take the fall in the probability of the prediction.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,10 @@ from haspi_assets.stats.bootstrap import cluster_codes, percentile_interval, rat
 
 REMOVALS = ("mask", "delete")
 METRICS = ("sufficiency", "comprehensiveness")
-MEASURES = [f"{kind}{name}" for kind in ("", "aopc_", "normalised_aopc_") for name in METRICS]
+SIGNED_METRICS = ("signed_sufficiency", "signed_comprehensiveness")
+SIGNED_AREAS = tuple(f"aopc_{name}" for name in SIGNED_METRICS)
+SIGNED_MEASURES = (*SIGNED_METRICS, *SIGNED_AREAS)
+MEASURES = [*(f"{kind}{name}" for kind in ("", "aopc_", "normalised_aopc_") for name in METRICS), *SIGNED_MEASURES]
 _MEASURE = ["explainer", "removal", "metric", "top_fraction"]
 COLUMNS = [*_MEASURE, "axis", "group_name", "value", "ci_low", "ci_high", "random_value", "n_documents", "reason"]
 

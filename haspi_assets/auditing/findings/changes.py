@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from haspi_assets.auditing.comparisons.verdicts import family_of
+from haspi_assets.auditing.explanations.faithfulness import SIGNED_AREAS
 from haspi_assets.auditing.findings.records import Finding, Kind
 from haspi_assets.auditing.gaps.registry import parts_of
 from haspi_assets.auditing.results import Comparison, Disparity, Verdict
@@ -70,7 +71,7 @@ def _whether_labels_differ(gaps: Sequence[Disparity]) -> Callable[[Comparison], 
 
 def _is_worth_telling(row: Comparison, has_one_label: bool) -> bool:
     """Every change that is shown, and the summary of performance whatever its verdict."""
-    if row.explainer and not (row.metric.startswith("aopc") and row.removal == "delete"):
+    if row.explainer and not (row.metric in SIGNED_AREAS and row.removal == "delete"):
         return False
     if row.metric == "f1" and has_one_label:
         return False

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from haspi_assets.auditing.explanations.faithfulness import SIGNED_MEASURES
 from haspi_assets.auditing.requirements.limits import limit_outcomes
 from haspi_assets.auditing.requirements.no_finding import finding_outcomes
 from haspi_assets.auditing.requirements.records import Requirement, RequirementOutcome, skipped, unavailable
@@ -71,6 +72,8 @@ def _is_alike(value: object, wanted: object) -> bool:
 def _matches(row: Subject, requirement: Requirement) -> bool:
     if row.explainer == "random" and requirement.explainer is None:
         return False
+    if requirement.no_finding and row.metric in SIGNED_MEASURES:
+        return False  # a gate that was set on the published measures keeps its outcome
     if row.explainer and row.axis and requirement.axis is None and requirement.group is None:
         return False  # faithfulness is meant over all documents
     return all(

@@ -23,7 +23,8 @@ TABLES = (
         f"{MODEL} split explainer removal top_fraction axis group_name metric value ci_low ci_high random_value "
         "n_documents reason",
         "The change in probability when an explainer's top tokens are kept (sufficiency: lower is better) or "
-        "removed (comprehensiveness: higher is better). aopc_* and normalised_aopc_* sum up all fractions.",
+        "removed (comprehensiveness: higher is better). aopc_* and normalised_aopc_* sum up all fractions. "
+        "signed_* rank tokens toward the prediction, and take the fall in its probability.",
         keeps_history=True,
     ),
     Table(

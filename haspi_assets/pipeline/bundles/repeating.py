@@ -15,6 +15,7 @@ from haspi_assets import limits
 from haspi_assets.corpora.assembly import CorpusFiles
 from haspi_assets.errors import InputError
 from haspi_assets.pipeline.bundles import writing as bundle
+from haspi_assets.pipeline.bundles.earlier_releases import comparable
 from haspi_assets.pipeline.bundles.zip_file import STUDY, BundleFile, BundleRecord
 from haspi_assets.study_file.loading import Settings, combined_overrides, load_study
 from haspi_assets.study_file.registry import Request
@@ -202,7 +203,8 @@ class Repeat:
     def differences(self, home: Home) -> dict[str, str | None]:
         """For each of the bundle's tables, describe how this home's table differs, or give None if they agree."""
         repeated = bundle.result_tables(home, self.request.study.name, {f"{self.folder}/": ""}, with_data=True)
-        return {name: _difference(bundled, repeated.get(name)) for name, bundled in self.tables.items()}
+        expected, actual = comparable(self.tables, repeated)
+        return {name: _difference(bundled, actual.get(name)) for name, bundled in expected.items()}
 
 
 def _difference(bundled: pa.Table, repeated: pa.Table | None) -> str | None:

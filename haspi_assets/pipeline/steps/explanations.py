@@ -126,6 +126,11 @@ class Explaining(RunsModel):
         return explainer_of(self.explainer).description
 
     @property
+    def has_sign(self) -> bool:
+        """Whether the explainer's values can say which way a unit moves the score."""
+        return explainer_of(self.explainer).has_sign and self.options.get("gradient") != "norm"
+
+    @property
     def reader(self) -> Reader:
         return self.model.step.reader(self.encoder)
 

@@ -212,7 +212,12 @@ def _add_explanations(arm: _Arm, sample: Sample) -> None:
     if explain.normalised_aopc:
         bounds = site.add(AopcBounds(place=place("aopc_bounds"), beam=explain.beam, **removal_fields))
     arm.faithfulness = Faithfulness(
-        place=place("faithfulness"), explainer=explainers, groups=shared.groups, bounds=bounds, **removal_fields
+        place=place("faithfulness"),
+        explainer=explainers,
+        predictions=Need(fitted.predictions, chosen_by=model.chosen_by) if fitted.predictions.sets_thresholds else None,
+        groups=shared.groups,
+        bounds=bounds,
+        **removal_fields,
     )
     arm.add(arm.faithfulness)
     if study.corpus.has_rationales:

@@ -45,6 +45,11 @@ class Predictions(Intervened):
             return [model_checks.THRESHOLDS, model_checks.OPERATING_POINT]
         return [model_checks.THRESHOLDS]
 
+    @property
+    def sets_thresholds(self) -> bool:
+        """Whether the verdicts follow thresholds that this step sets, in place of those on the model's card."""
+        return bool(self.operating_point or self.exclusive or self.intervention(Access.THRESHOLDS))
+
     def scores(self, build: Build, splits: dict[str, Labelled]) -> dict[str, np.ndarray]:
         """Documents × labels, for each split that can be scored."""
         raise NotImplementedError

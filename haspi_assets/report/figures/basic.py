@@ -141,7 +141,8 @@ def faithfulness_panels(areas: pd.DataFrame) -> Chart | None:
         is_leftmost = metric == areas["metric"].min()
         names = rows["explainer"] if is_leftmost else [""] * len(rows)
         better = "lower" if "sufficiency" in metric else "higher"
-        heading = [fitted(f"{metric.removeprefix('aopc_')}, {removal}", _PANEL_WIDTH), f"({better} is better)"]
+        measure = metric.removeprefix("aopc_").replace("_", " ")
+        heading = [fitted(f"{measure}, {removal}", _PANEL_WIDTH), f"({better} is better)"]
         panels.append(row_plot(names, [random, *_estimates(rows)], x, _PANEL_WIDTH) | {"title": _title(heading)})
     caption = _title(["AOPC with 95% intervals; dashed: random"]) | {"orient": "bottom", "offset": 10}
     return {"concat": panels, "columns": areas["metric"].nunique(), "title": caption}

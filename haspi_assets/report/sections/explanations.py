@@ -1,8 +1,10 @@
 """How far explanations can be trusted, and what swapping identity terms does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from haspi_assets.auditing.rows import grouped
+from haspi_assets.auditing.explanations.faithfulness import SIGNED_AREAS
+from haspi_assets.auditing.rows import Row, grouped
 from haspi_assets.explain.explanation import MOSTLY_NOISE
 from haspi_assets.report.parts import Chapter, Figure, ShownTable, TableCell, interval_row, rounded
 from haspi_assets.report.results import Results
@@ -12,7 +14,7 @@ from haspi_assets.report.words import number, with_interval
 
 _AGAINST_RANDOM = """
     SELECT encoder, arm, split, explainer, metric, delta, ci_low, ci_high, verdict FROM random_comparisons
-    WHERE study = $study AND delta IS NOT NULL ORDER BY explainer, encoder, arm"""
+    WHERE study = $study AND delta IS NOT NULL AND metric LIKE 'aopc_signed%' ORDER BY explainer, encoder, arm"""
 _FAITHFULNESS = """
     SELECT encoder, arm, split, explainer, metric, avg(value) AS value, avg(ci_low) AS ci_low, avg(ci_high) AS ci_high,
            avg(random_value) AS random_value
@@ -28,7 +30,7 @@ _TRADE_OFF = """
     SELECT encoder, arm, seed, explainer, sufficiency, gap
     FROM (SELECT model_id, encoder, arm, seed, explainer, value AS sufficiency FROM faithfulness
           WHERE study = $study AND selected AND split = 'test' AND axis IS NULL AND removal = 'delete'
-            AND metric = 'aopc_sufficiency' AND explainer <> 'random')
+            AND metric = 'aopc_signed_sufficiency' AND explainer <> 'random')
     JOIN (SELECT model_id, max(value) AS gap FROM fairness
           WHERE study = $study AND split = 'test' AND metric = 'mean_fpr_gap' AND value IS NOT NULL GROUP BY ALL)
     USING (model_id) ORDER BY explainer <> 'exact', explainer, model_id"""
@@ -38,7 +40,7 @@ _SWAPS = """
     FROM counterfactuals WHERE study = $study AND metric = 'flip_rate' AND term IS NULL AND value IS NOT NULL
     GROUP BY ALL ORDER BY ALL"""
 _SAID = {"improved": "beats chance", "worsened": "loses to chance", "equivalent": "no different from chance"}
-_TESTS = {"aopc_comprehensiveness": "removed", "aopc_sufficiency": "kept"}
+_TESTS = {"aopc_signed_comprehensiveness": "removed", "aopc_signed_sufficiency": "kept"}
 
 
 def _against_random(results: Results) -> Iterator[Figure]:
@@ -79,19 +81,20 @@ def _trade_off(results: Results) -> Iterator[Figure]:
         note = f"A point a seed, by {rows[0]['explainer']}. Lower is better on both axes. This order is not tested."
         yield Figure(
             point,
-            ("scatter", "Mean gap in false alarms", "Sufficiency"),
+            ("scatter", "Mean gap in false alarms", "Signed sufficiency"),
             shown,
             results.narrowed(_TRADE_OFF, rows[0], "explainer"),
             note=note,
         )
 
 
-def explanations(results: Results) -> Chapter:
-    errors, rows = grouped(results.rows(_ERRORS), "model", "split", "explainer"), []
-    for key, measures in grouped(results.by_model(_FAITHFULNESS), "model", "split", "explainer").items():
+def _table(title: str, faithfulness: list[Row], errors: Mapping[tuple[Any, ...], list[Row]]) -> ShownTable:
+    """A row for each model, split and explainer, with each of its measures beside a random ranking's."""
+    rows = []
+    for key, measures in grouped(faithfulness, "model", "split", "explainer").items():
         cells: dict[str, TableCell | str] = dict(zip(("Model", "Split", "Explainer"), key, strict=True))
         for row in measures:
-            name = row["metric"].removeprefix("aopc_").capitalize()
+            name = row["metric"].removeprefix("aopc_").replace("_", " ").capitalize()
             cells |= {
                 name: TableCell(with_interval(row), row["value"]),
                 f"{name} by chance": TableCell(number(row["random_value"]), row["random_value"]),
@@ -100,20 +103,32 @@ def explanations(results: Results) -> Chapter:
         is_noise = error is not None and error >= MOSTLY_NOISE
         said = "not sampled" if error is None else f"{error:.2g}" + (", mostly noise" if is_noise else "")
         rows.append(cells | {"Median error": TableCell(said, error, is_bad=is_noise)})
+    return ShownTable.of(title, rows)
+
+
+def explanations(results: Results) -> Chapter:
+    errors = grouped(results.rows(_ERRORS), "model", "split", "explainer")
+    measures = results.by_model(_FAITHFULNESS)
+    signed = [row for row in measures if row["metric"] in SIGNED_AREAS]
+    published = [row for row in measures if row["metric"] not in SIGNED_AREAS]
     note = (
-        "Comprehensiveness is how far the probability moves when an explanation's top words are deleted: "
-        "higher is better. "
-        "Sufficiency is how far it moves when only they are kept: lower is better. A sampled explanation has "
-        "an error, where "
-        "1 is no better than all zeros."
+        "Signed comprehensiveness is how far the prediction's probability falls when the words that most support it "
+        "are deleted: higher is better. Signed sufficiency is how far it falls when only they are kept: lower is "
+        "better. The published measures rank words by size and count a move either way, so they can put a good "
+        "explainer below chance. A sampled explanation has an error, where 1 is no better than all zeros."
     )
+    if published and not signed:
+        note += " These results have no signed measures. If an earlier release made them, run the study again."
     figures = [*_against_random(results), *_trade_off(results)]
     return Chapter(
         "explanations",
         "Explanations",
         note,
         figures,
-        [ShownTable.of("Faithfulness by deletion, with 95% intervals", rows)],
+        [
+            _table("Faithfulness by deletion, with 95% intervals", signed, errors),
+            _table("The published, absolute measures, by deletion", published, errors),
+        ],
     )
 
 

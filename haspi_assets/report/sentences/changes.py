@@ -63,9 +63,13 @@ def of_fairness(finding: FairnessFinding, names: ModelNames) -> str:
     return sentence
 
 
+def _faithfulness_measure(change: Comparison) -> str:
+    return change.metric.removeprefix("aopc_").replace("_", " ")
+
+
 def _measure(change: Comparison) -> str:
     if change.explainer:
-        return f"the {change.metric.removeprefix('aopc_')} of {change.explainer}"
+        return f"the {_faithfulness_measure(change)} of {change.explainer}"
     on_label = "" if change.label is None else f" on {change.label}"
     if change.metric in _PERFORMANCE:
         return _PERFORMANCE[change.metric] + on_label
@@ -139,7 +143,7 @@ def of_selection(finding: SelectionFinding, names: ModelNames) -> str:
 
 def of_explainer(finding: ExplainerFinding, names: ModelNames) -> str:
     outcomes = [
-        f"{_AGAINST_RANDOM[row.verdict]} on {row.metric.removeprefix('aopc_')}"
+        f"{_AGAINST_RANDOM[row.verdict]} on {_faithfulness_measure(row)}"
         + ("" if row.delta is None else f" ({change_with_interval(row)})")
         for row in finding.against_random
     ]

@@ -162,12 +162,15 @@ function wrongTexts(found) {
   const hasTexts = found.texts.some(([, pieces]) => pieces.length);
   const isMarked = found.texts.some(([, pieces]) => pieces.some(([, share]) => share));
   const legend = make("p", { className: "note" }, "A word ", marked("raises", 0.8), " or ", marked("lowers", -0.8), " the score.");
+  const whyUnmarked = found.has_faithful_explainer
+    ? "none of these texts was explained by an explainer that beat a random ranking"
+    : "no explainer was shown to beat a random ranking for this model";
   const what = `Show ${found.texts.length} of its ${found.errors.toLocaleString("en")} wrongly judged ${hasTexts ? "texts" : "documents"}`;
   return make(
     "details",
     { className: "texts" },
     make("summary", {}, make("b", {}, hasTexts ? `${what}, and the words that they share.` : `${what}.`), hasTexts && " They may be offensive or private."),
-    isMarked ? legend : note(hasTexts ? "No words are marked: none of these texts was explained." : "This study has no texts."),
+    isMarked ? legend : note(hasTexts ? `No words are marked: ${whyUnmarked}.` : "This study has no texts."),
     ...found.texts.flatMap(([about, pieces]) => [
       note(about),
       hasTexts && make("blockquote", { dir: "auto" }, ...pieces.map(([text, share]) => (share ? marked(text, share) : text))),

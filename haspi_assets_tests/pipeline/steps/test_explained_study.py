@@ -51,7 +51,7 @@ def test_arms_and_explainers_share_one_sample_and_the_plan_counts_their_passes(c
            GROUP BY model_id, explainer, removal, metric, top_fraction, f.axis, f.group_name""",
     )
     assert means["gap"].abs().max() < 1e-9
-    assert scalar("home", "SELECT count(DISTINCT metric) FROM faithfulness WHERE value BETWEEN 0 AND 1") == 6
+    assert scalar("home", "SELECT count(DISTINCT metric) FROM faithfulness WHERE value BETWEEN -1 AND 1") == 10
 
 
 def test_where_picks_a_group_and_an_outcome_of_the_reference(cli, workspace):

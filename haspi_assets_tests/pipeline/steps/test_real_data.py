@@ -94,7 +94,7 @@ def test_attention_on_the_tiny_encoder_and_its_explanations_beat_their_marks(cli
     assert row.test_auroc >= 0.82
     assert row.token_f1 >= 0.41
     rows = sql(tmp_path, "FROM faithfulness WHERE axis IS NULL AND removal = 'delete' AND explainer <> 'random'")
-    assert len(rows) == 2 * 2 * 4
+    assert len(rows) == 2 * 4 * 4
     assert ((rows["value"] < rows["random_value"]) == rows["metric"].str.contains("sufficiency")).all()
 
     run("explainers=[random]", "documents=all", "top_fractions=[0.1]")
