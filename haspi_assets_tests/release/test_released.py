@@ -27,7 +27,9 @@ UNCHANGED = {
     "predictions": "*",
     "attributions": "*",
     "performance WHERE metric NOT IN ('accuracy', 'ece', 'brier')": "model_id, split, label, metric, value",
-    "faithfulness": "model_id, split, explainer, removal, top_fraction, axis, group_name, metric, value",
+    "faithfulness WHERE metric NOT LIKE '%signed_%'": (
+        "model_id, split, explainer, removal, top_fraction, axis, group_name, metric, value"
+    ),
     "fairness WHERE metric NOT IN ('mean_fpr_gap', 'mean_tpr_gap')": (
         "model_id, split, label, axis, group_name, metric, value"
     ),

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from haspi_assets.auditing.comparisons.order import Primary, adjust_gap_tests
+from haspi_assets.auditing.explanations.faithfulness import SIGNED_MEASURES
 from haspi_assets.auditing.gaps.registry import RMS_GAPS
 from haspi_assets.auditing.rows import Row, grouped_by, table_of
 from haspi_assets.stats.multiple_tests import holm
@@ -64,7 +65,11 @@ def decide(
     replicates.
     """
     table = [dict(row) for row in rows]
-    for name, family in grouped_by(table, lambda row: family_of(row["metric"], row.get("explainer"))).items():
+    # The signed measures are corrected apart, so that they weaken no test of a published one.
+    families = grouped_by(
+        table, lambda row: (family_of(row["metric"], row.get("explainer")), row["metric"] in SIGNED_MEASURES)
+    )
+    for (name, _), family in families.items():
         tested = [row for row in family if "z" in row and row["reliable"]]
         if name == "fairness":
             adjust_gap_tests(tested, primary)

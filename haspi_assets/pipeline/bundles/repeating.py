@@ -1,6 +1,5 @@
 """Running another person's bundle in this home, and comparing the results with theirs."""
 
-import re
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from haspi_assets import limits
 from haspi_assets.corpora.assembly import CorpusFiles
 from haspi_assets.errors import InputError
 from haspi_assets.pipeline.bundles import writing as bundle
+from haspi_assets.pipeline.bundles.earlier_releases import comparable
 from haspi_assets.pipeline.bundles.zip_file import FORMAT, STUDY, BundleFile, BundleRecord
 from haspi_assets.study_file.loading import Settings, combined_overrides, load_study
 from haspi_assets.study_file.registry import Request
@@ -30,8 +30,6 @@ from warehouse.home import Home
 
 TOLERANCE = 1e-6
 _IGNORED_COLUMNS = ["seconds", "fingerprint"]
-_ADDED_METRICS = re.compile("rms_|signed_|aopc_signed_")
-"""Those that a bundle of format 1 lacks."""
 
 
 def _trusted_study(file: BundleFile, folder: Path, overrides: Settings, trust_code: bool) -> Study:
@@ -205,29 +203,15 @@ class Repeat:
     def differences(self, home: Home) -> dict[str, str | None]:
         """For each of the bundle's tables, describe how this home's table differs, or give None if they agree."""
         repeated = bundle.result_tables(home, self.request.study.name, {f"{self.folder}/": ""}, with_data=True)
-        if not self.has_earlier_conclusions:
-            return {name: _difference(bundled, repeated.get(name)) for name, bundled in self.tables.items()}
-        measured = {name: table for name, table in self.tables.items() if name != "findings"}
-        return {name: _difference(*_measurements(bundled, repeated.get(name))) for name, bundled in measured.items()}
+        bundled, repeated = (
+            comparable(self.tables, repeated) if self.has_earlier_conclusions else (self.tables, repeated)
+        )
+        return {name: _difference(table, repeated.get(name)) for name, table in bundled.items()}
 
     @property
     def has_earlier_conclusions(self) -> bool:
         """Whether the bundle is of a release that drew its verdicts and findings from the same numbers otherwise."""
         return self.record.format < FORMAT
-
-
-def _measurements(bundled: pa.Table, repeated: pa.Table | None) -> tuple[pa.Table, pa.Table | None]:
-    """An earlier release's table and today's, without their conclusions and without the metrics added since."""
-    is_of_tests = "verdict" in bundled.column_names
-    conclusions = [
-        "reason",
-        "sentence",
-        *(["verdict", "models_verdict", "p_adjusted", "detectable"] if is_of_tests else []),
-    ]
-    if repeated is not None and "metric" in bundled.column_names and "metric" in repeated.column_names:
-        is_added = [bool(name and _ADDED_METRICS.match(name)) for name in repeated["metric"].to_pylist()]
-        repeated = repeated.filter(~np.array(is_added, bool))
-    return bundled.drop_columns([name for name in conclusions if name in bundled.column_names]), repeated
 
 
 def _difference(bundled: pa.Table, repeated: pa.Table | None) -> str | None:
