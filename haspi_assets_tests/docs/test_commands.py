@@ -65,6 +65,7 @@ def table():
     return rows.assign(
         label=rows["toxic"],
         score=(rows["toxic"] + 2 * draw.random(len(rows))) / 3,
+        new_score=(rows["toxic"] + 1.5 * np.random.default_rng(1).random(len(rows))) / 2.5,
         community=draw.choice(["north", "south"], len(rows)),
         channel=draw.choice(["web", "app"], len(rows)),
         kind=rows["toxic"].map({0: "fine", 1: "rude"}),

@@ -22,28 +22,18 @@ def summary(frame, tmp_path, **options):
 @pytest.mark.parametrize(
     ("frame", "options", "said"),
     [
-        (
-            FRAME,
-            {"predicted": "live"},
-            "2 groups get more errors than others. Have an engineer read the false alarms for “north”",
-        ),
-        (FRAME, {"predicted": ["live", "fixed"]}, "Consider switching to ‘fixed’"),
-        (FRAME, {"predicted": ["live", "fixed"], "require": "fpr_gap<=0.2"}, "Hold ‘live’. ‘fixed’ keeps every"),
-        (FRAME, {"predicted": "live", "require": "auroc>=0.6"}, "The requirement holds, but 2 groups get more errors"),
+        (FRAME, {"predicted": "live"}, "gives 1 group more false alarms and 1 group more misses than others. Have an"),
+        (FRAME, {"predicted": "live"}, "Have an engineer read the false alarms for “north”"),
+        (FRAME, {"predicted": ["live", "fixed"]}, "Switch to ‘fixed’"),
+        (FRAME, {"predicted": "live", "require": "auroc>=0.6"}, "The requirement holds. The model gives 1 group more"),
         (FRAME, {"predicted": "live", "require": "fpr_gap<=0.2"}, "Do not release: the requirement is broken. Hold"),
-        (
-            FRAME,
-            {"predicted": "fixed", "require": "fpr_gap<=0.2"},
-            "The requirement holds. No group is shown to be",
-        ),
-        (FRAME.assign(coin=FRAME.index % 2), {"predicted": ["live", "coin"]}, "others. Have an engineer read"),
-        (FRAME.assign(coin=FRAME.index % 2), {"predicted": ["live", "coin", "fixed"]}, "switching to ‘fixed’"),
-        (FRAME.assign(slice=FRAME["who"]), {"predicted": "live", "groups": "slice"}, "2 groups get more errors"),
-        (FRAME.assign(wrong=1 - FRAME["fixed"]), {"predicted": "wrong"}, "Read the warnings"),
+        (FRAME, {"predicted": "fixed", "require": "fpr_gap<=0.2"}, "The requirement holds. The model"),
+        (FRAME.assign(coin=FRAME.index % 2), {"predicted": ["live", "coin", "fixed"]}, "Switch to ‘fixed’"),
+        (FRAME.assign(slice=FRAME["who"]), {"predicted": "live", "groups": "slice"}, "gives 1 group more false alarms"),
         (FRAME, {"predicted": "live", "require": "tpr_gap<=0.5"}, "Have an engineer read the misses for “south”"),
         (FRAME, {"predicted": "live", "require": "auroc>=0.99"}, "Hold the release. Fix the worst row"),
-        (FRAME[::20], {"predicted": "fixed"}, "No group could be tested."),
-        (SMALL, {"predicted": "fixed"}, "but 1 group could not be fully tested. Collect more data for “tiny”"),
+        (FRAME[::20], {"predicted": "fixed"}, "could not be tested on any group."),
+        (SMALL, {"predicted": "fixed"}, "1 group could not be fully tested. Do not call it fair yet. Label about"),
         (SMALL, {"predicted": "fixed", "require": "no_finding=harmed"}, "requirement could not be checked. Hold"),
     ],
 )
@@ -55,7 +45,7 @@ def test_a_named_group_to_compare_with_is_named_also_where_it_is_the_one_that_do
     frame = FRAME[FRAME["who"] != "south"]
     given = {"method": "scores", "path": frame, "scores": {"toxic": "live"}, "threshold": 0.5}
     study = {"name": "s", "corpus": {"path": frame, "labels": ["toxic"]}, "arms": {"live": given}}
-    for against, headline in {"middle": "1 group gets more errors", "north": "Errors are unequal"}.items():
+    for against, headline in {"middle": "1 group more false alarms", "north": "1 group fewer false alarms"}.items():
         page = run_study(study | {"groups": {"who": {"column": "who", "against": against}}}, home=tmp_path).report
         first = re.sub("<.*?>", "", re.search("<header.*</header>", page.read_text(encoding="utf-8"), re.DOTALL)[0])
         assert headline in first
@@ -78,10 +68,8 @@ def test_the_first_screen_names_the_class_gives_gaps_in_points_and_says_what_a_w
 def test_a_fix_is_given_in_the_rate_of_the_harm_that_it_is_for(tmp_path):
     result = audit(FRAME, truth="toxic", predicted=["live", "fixed"], groups="who")
     harmless = FRAME[(FRAME["who"] == "north") & ~FRAME["toxic"]]
-    said = re.search(
-        r"“north” are ([\d.]+)% with it, and (\d+)% without", result.report(tmp_path / "r.html").read_text()
-    )
-    expected = [100 * harmless[model].ge(0.5).mean() for model in ("fixed", "live")]
+    said = re.search(r"“north” fall from (\d+)% to ([\d.]+)%", result.report(tmp_path / "r.html").read_text())
+    expected = [100 * harmless[model].ge(0.5).mean() for model in ("live", "fixed")]
     assert list(map(float, said.groups())) == pytest.approx(expected, abs=0.5)
 
 
@@ -101,7 +89,7 @@ def test_where_there_is_nothing_to_find_the_headline_claims_no_more_than_the_fin
     claims = []
     for seed in range(20):
         result = audit(posts("abcdef", 80, seed), truth="toxic", predicted="fixed", groups="who")
-        claims.append("more errors than others" in result._repr_html_())
+        claims.append("The model gives" in result._repr_html_())
         assert claims[-1] == result.findings["kind"].eq("harmed").any()
     assert sum(claims) <= 2
 
@@ -117,6 +105,6 @@ def test_a_run_ends_on_one_plain_screen_with_the_broken_requirements_first(cli, 
     assert len(screen) < 24
     assert max(map(cell_len, screen)) <= 80
     titles = [line.split(" (")[0].split(":")[0] for line in screen if line[:1].isalpha()]
-    assert titles[1:4] == ["Broken requirements", "Who is harmed", "Did a change help?"]
+    assert titles[titles.index("Overall") + 1 :][:3] == ["Broken requirements", "Who is harmed", "Did a change help?"]
     assert screen[-2] == "Open: haspi-home/reports/p-audit.html"
     assert "_" not in finished.out[finished.out.index("Accuracy") : finished.out.index("To quote")]

@@ -57,12 +57,13 @@ class _Story:
         return [change for change in alike if gap.group_name in (None, change.group_name) and any(change.gaps)]
 
     def most_changed(self, gap: Comparison) -> ErrorChange | None:
-        """The group whose gap counts most in this change, preferring one with more errors than its rest."""
+        """The group whose gap counts most in this change. Of two that are each other's rest, the smaller."""
+        place, direction = (gap.label, gap.error_metric, None), 1 if (gap.delta or 0) > 0 else -1
+        total = sum(row.n for row in self.finding.errors if (row.label, row.error_metric, row.group_name) == place)
 
-        def part(change: ErrorChange) -> tuple[float, float]:
+        def part(change: ErrorChange) -> tuple[float, int]:
             before, after = change.gaps
-            direction = 1 if (gap.delta or 0) > 0 else -1
-            return change.n * direction * (after**2 - before**2) * (1 if before + after > 0 else 1e-6), before
+            return round(change.n * (1 - change.n / total) * direction * (after**2 - before**2), 6), -change.n
 
         return max(self.rates_behind(gap), key=part, default=None)
 
