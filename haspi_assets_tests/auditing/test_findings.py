@@ -160,6 +160,29 @@ def test_a_verdict_needs_enough_documents_and_a_size_that_matters(documents, cha
     ]
 
 
+def test_signed_measures_change_no_test_and_no_gate_on_the_published_ones():
+    values, noise = np.random.default_rng(0).normal(0, 0.05, (2, 200))
+    population, reference = explained(values, values)
+    signed = reference.faithfulness
+    published = signed.rename(columns=lambda name: name.replace("signed_", ""), level="metric")
+
+    def compared_with(before, after):
+        pair = (replace(reference, faithfulness=after), replace(reference, faithfulness=before))
+        return compare(population, [pair], Margins()).dropna(subset="explainer").assign(**NAMES)
+
+    alone = compared_with(published, published.add(noise, axis=0))
+    both = compared_with(published.join(signed), published.add(noise, axis=0).join(signed.add(noise - 0.3, axis=0)))
+    assert both["verdict"].tolist() == ["equivalent", "worsened"]
+    assert both["p_adjusted"].iloc[0] == alone["p_adjusted"].item()
+    assert both["detectable"].iloc[0] == alone["detectable"].item()
+    scope = Scope([(NAMES["encoder"], NAMES["arm"])])
+    for requirement, status in {
+        Requirement(no_finding="worsened"): "met",
+        Requirement(metric="aopc_signed_comprehensiveness", no_worse_than_reference_by=0.1): "exceeded",
+    }.items():
+        assert [outcome.status for outcome in judge(requirement, {"comparisons": both}, scope)] == [status]
+
+
 def test_beating_a_random_ranking_is_a_paired_test():
     draw, kinds = np.random.default_rng(0), []
     for gain in [0.05] + [0] * 100:

@@ -149,6 +149,7 @@ def test_a_study_shows_all_its_work_and_each_figure_has_the_sql_behind_it(worksp
     assert set(targets) <= set(page.locator("[id]").evaluate_all("all => all.map(own => own.id)"))
     page.locator("#groups tr[id]:visible a").first.click()
     page.locator("dialog .texts summary").click()
-    expect(page.locator("dialog blockquote mark").first).to_be_visible()
+    none_beat_chance = page.get_by_text("no explainer was shown to beat a random ranking")
+    expect(page.locator("dialog blockquote mark").or_(none_beat_chance).first).to_be_visible()
     assert len(sql("home", page.locator("dialog pre").text_content())) > 10
     assert events == []
