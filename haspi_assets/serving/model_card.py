@@ -13,7 +13,9 @@ from warehouse.query import query
 _INTERVAL = "value, ci_low, ci_high"
 _SECTIONS = {
     "Thresholds": "SELECT label, threshold, reason FROM thresholds WHERE model_id = $1",
-    "Thresholds by group": "SELECT label, axis, group_name, threshold FROM group_thresholds WHERE model_id = $1",
+    "Thresholds by group": (
+        "SELECT label, axis, group_name, threshold, reason FROM group_thresholds WHERE model_id = $1"
+    ),
     "Performance": f"SELECT split, label, metric, {_INTERVAL}, reason FROM performance WHERE model_id = $1",
     "Fairness": f"""
         SELECT split, label, axis, group_name, n_group, metric, {_INTERVAL}, reason FROM fairness

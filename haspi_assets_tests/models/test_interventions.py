@@ -49,7 +49,7 @@ def test_an_amount_takes_each_intervention_part_of_the_way():
     weights = balancing_weights(MEMBERS, TRUTH, 0.5)
     assert gap(TRUTH[:, 0], weights=weights[:, 0]) == pytest.approx(gap(TRUTH[:, 0]) / 2, abs=0.02)
     whole, half = (group_thresholds(MEMBERS, erased, TRUTH[:, 0], Decision("y", 0), "dpd", part) for part in (1, 0.5))
-    np.testing.assert_allclose(half, whole / 2)
+    np.testing.assert_allclose(half["threshold"], whole["threshold"] / 2)
 
 
 def test_reweighting_evens_out_the_labels_and_narrows_the_gap():
@@ -64,14 +64,46 @@ def test_reweighting_evens_out_the_labels_and_narrows_the_gap():
 def test_group_thresholds_close_the_chosen_gap(parity, rows):
     own, members = scores() + 0.5 * MEMBERS[:, 0], MEMBERS[:, :1]
     assert gap(own >= 0.2, rows) > 0.05
-    cuts = group_thresholds(members, own, TRUTH[:, 0], Decision("y", 0.2), parity)
+    cuts = group_thresholds(members, own, TRUTH[:, 0], Decision("y", 0.2), parity)["threshold"]
     assert gap(own >= document_thresholds(members, cuts), rows) == pytest.approx(0, abs=0.01)
 
 
 def test_group_thresholds_take_the_nearest_rate_that_tied_scores_allow():
     tied, members = np.repeat([0.0, 1.0, 0.0, 1.0], [80, 20, 70, 30]), (np.arange(200) < 100)[:, None]
-    cuts = group_thresholds(members, tied, tied > 0, Decision("y", 0.5), "dpd")
+    cuts = group_thresholds(members, tied, tied > 0, Decision("y", 0.5), "dpd")["threshold"]
     assert (tied >= document_thresholds(members, cuts)).sum() == 50
+
+
+@pytest.mark.parametrize(
+    ("parity", "n_positives", "min_group", "n_documents", "is_kept"),
+    [
+        ("dpd", 2, 30, 2, True),
+        ("dpd", 98, 30, 2, True),
+        ("dpd", 30, 30, 30, False),
+        ("tpr_gap", 29, 30, 29, True),
+        ("tpr_gap", 98, 30, 98, False),
+        ("fpr_gap", 2, 30, 98, False),
+        ("fpr_gap", 91, 1, 9, True),
+    ],
+)
+def test_a_group_needs_enough_of_the_class_that_matters(parity, n_positives, min_group, n_documents, is_kept):
+    members = (np.arange(1000) < 100)[:, None]
+    truth = np.where(members[:, 0], np.arange(1000) < n_positives, np.arange(1000) % 2 == 0)
+    shifted = np.random.default_rng(0).random(1000) + 0.3 * members[:, 0]
+    group = group_thresholds(members, shifted, truth, Decision("y", 0.5), parity, min_group=min_group).iloc[0]
+    assert (group["n_documents"], group["threshold"] == 0.5, pd.notna(group["reason"])) == (
+        n_documents,
+        is_kept,
+        is_kept,
+    )
+
+
+def test_two_documents_beyond_a_cut_do_not_set_it():
+    members = (np.arange(1000) < 100)[:, None]
+    shifted = np.append(np.linspace(0.2, 1.2, 100), np.zeros(900))
+    group = group_thresholds(members, shifted, np.zeros(1000, bool), Decision("y", 1), "fpr_gap").iloc[0]
+    assert (group["threshold"], group["n_documents"]) == (1, 100)
+    assert "beyond its own cut: 2 of" in group["reason"]
 
 
 def test_swaps_exchange_whole_words_at_once_and_keep_their_case():

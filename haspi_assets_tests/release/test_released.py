@@ -43,6 +43,9 @@ FROM_FORMAT_2 = {
     "frontier": "*",
     "findings": "study, encoder, arm, split, rank, kind, label, axis, group_name, metric, value",
 }
+# The arm `live` had group thresholds from too few documents. Its verdicts change, and so do its study's ranks.
+CORRECTED = dict.fromkeys(["predictions", "performance", "fairness", "disparities", "comparisons"], "arm = 'live'")
+CORRECTED["findings"] = "study = 'arms'"
 from_format_2 = pytest.mark.parametrize("release", [2])
 
 
@@ -67,8 +70,10 @@ def studies(release):
     return ["arms", "folds", *(["deployed", "coded"] if release >= 2 else [])]
 
 
-def assert_same_rows(released, release):
+def assert_same_rows(released, release, *, run_again=False):
     for rows, columns in (UNCHANGED | (FROM_FORMAT_2 if release >= 2 else {})).items():
+        if run_again and (corrected := CORRECTED.get(rows.split()[0])):
+            rows = f"(FROM {rows}) WHERE NOT ({corrected})"
         then = released(f"SELECT {columns} FROM {rows} ORDER BY ALL")
         statement = f"SELECT {', '.join(then.columns)} FROM {rows} ORDER BY ALL"
         assert len(then) > 0, rows
@@ -106,9 +111,12 @@ def test_running_one_study_keeps_the_others_results_whole(cli, released, release
 def test_running_again_trains_and_encodes_nothing_and_gives_the_same_scores(released, release):
     for study in (*(f"{name}.yaml" for name in studies(release)), "posts-audit"):
         run = run_study(study)
-        assert [cell for cell in run.built if re.search(EXPENSIVE, cell)] == []
+        rebuilt = [cell for cell in run.built if re.search(EXPENSIVE, cell)]
+        assert rebuilt == (["arms/live/live/predictions"] if study == "arms.yaml" else [])
         assert run.broken == []
-    assert_same_rows(released, release)
+    assert_same_rows(released, release, run_again=True)
+    scores = "SELECT split, doc_id, score FROM predictions WHERE arm = 'live' ORDER BY ALL"
+    pd.testing.assert_frame_equal(sql("haspi-home", scores), released(scores), atol=1e-5)
 
 
 @pytest.mark.parametrize("arm", ["linear", "pooled", "scm"])
@@ -149,4 +157,10 @@ def test_the_json_report_keeps_its_values(cli, released):
 def test_a_released_bundle_is_repeated_and_needs_no_more_trust_than_it_did(cli, released, bundle, monkeypatch):
     monkeypatch.setattr("haspi_assets.pipeline.bundles.repeating.TOLERANCE", 1e-4)  # another CPU wrote the bundle
     finished = cli("repeat", *bundle.split(), "--home", "second")
-    assert "tables are the same as the bundle's" in finished.out, finished.err
+    if bundle.startswith("arms.zip"):  # only what follows from the verdicts of the arm `live` may differ
+        differing = set(re.findall(r"[:;]\s+(\w+)\s+\(", finished.err))
+        assert "group_thresholds" in differing, finished.err
+        of_verdicts = {*CORRECTED, "group_thresholds", "counterfactuals", "seed_comparisons", "threshold_curves"}
+        assert differing <= of_verdicts, finished.err
+    else:
+        assert "tables are the same as the bundle's" in finished.out, finished.err

@@ -14,6 +14,10 @@ TABLES = (
         "group_thresholds",
         f"{MODEL} label axis group_name threshold",
         "The thresholds of an arm that has one a group. A NULL group is the documents in none of them.",
+        {
+            "n_documents": ("INTEGER", "The group's validation documents of the class that matters for `parity`."),
+            "reason": ("VARCHAR", "Why the group keeps the common threshold; NULL if it has its own."),
+        },
     ),
     Table(
         "regulariser_activity",

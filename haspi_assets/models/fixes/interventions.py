@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from haspi_assets.corpora.groups.swaps import swapped_copies
 from haspi_assets.models.decisions.thresholds import Decision
@@ -15,6 +16,8 @@ from haspi_assets.models.fixes.score_penalty import class_contrasts
 from warehouse.files import digest_of
 
 _FEWEST_FOR_A_THRESHOLD = 10
+_FEWEST_ON_EACH_SIDE = 5
+NO_DOCUMENTS = "no labelled validation documents"
 
 
 def erasure_targets(members: np.ndarray, truth: np.ndarray, *, conditional: bool) -> np.ndarray:
@@ -47,17 +50,53 @@ def balancing_weights(members: np.ndarray, truth: np.ndarray, amount: float = 1)
 
 
 def group_thresholds(
-    members: np.ndarray, scores: np.ndarray, truth: np.ndarray, decision: Decision, parity: str, amount: float = 1
-) -> np.ndarray:
-    """The threshold that gives each group the whole split's rate. The last one is for the documents in no group."""
+    members: np.ndarray,
+    scores: np.ndarray,
+    truth: np.ndarray,
+    decision: Decision,
+    parity: str,
+    amount: float = 1,
+    min_group: int = _FEWEST_FOR_A_THRESHOLD,
+) -> pd.DataFrame:
+    """The threshold that gives each group the whole split's rate. The last row is for the documents in no group.
+
+    `n_documents` counts the group's documents of the class that matters. A group whose threshold would rest on too
+    few documents keeps the common threshold, and has a `reason`.
+    """
+    assert decision.threshold is not None
+    common, fewest = decision.threshold, max(min_group, _FEWEST_FOR_A_THRESHOLD)
     counted = {"dpd": np.ones_like(truth), "tpr_gap": truth, "fpr_gap": ~truth}[parity]
-    rate = (scores[counted] >= decision.threshold).mean()
-    scores_by_group = [scores[inside & counted] for inside in (*members.T, ~members.any(axis=1))]
-    cuts = [
-        _cut_for(group_scores, rate) if len(group_scores) >= _FEWEST_FOR_A_THRESHOLD else decision.threshold
-        for group_scores in scores_by_group
-    ]
-    return amount * np.array(cuts) + (1 - amount) * np.array(decision.threshold)
+    rate = (scores[counted] >= common).sum() / max(counted.sum(), 1)
+    rows = []
+    for inside in (*members.T, ~members.any(axis=1)):
+        class_name, n_documents = _class_that_matters(truth[inside], parity)
+        threshold, reason = common, None
+        if not inside.any():
+            reason = NO_DOCUMENTS
+        elif n_documents < fewest:
+            reason = f"{class_name} validation documents: {n_documents:,} of the {fewest:,} needed"
+        else:
+            group_scores = scores[inside & counted]
+            cut = _cut_for(group_scores, rate)
+            # At a rate near 0 or 1, or among tied scores, a few documents place the cut however large the group is.
+            beyond = min((group_scores >= cut).sum(), (group_scores < cut).sum())
+            if beyond < _FEWEST_ON_EACH_SIDE:
+                reason = f"validation documents beyond its own cut: {beyond} of the {_FEWEST_ON_EACH_SIDE} needed"
+            else:
+                threshold = amount * cut + (1 - amount) * common
+        rows.append((threshold, n_documents, reason))
+    table = pd.DataFrame(rows, columns=["threshold", "n_documents", "reason"])
+    return table.astype({"threshold": float, "reason": "str"})
+
+
+def _class_that_matters(truth: np.ndarray, parity: str) -> tuple[str, int]:
+    """The class of a group's documents that its threshold rests on, and how many the group has.
+
+    Evening out the share flagged trades misses for false alarms, so `dpd` needs both classes, and the rarer counts.
+    """
+    counts = {"positive": int(truth.sum()), "negative": int((~truth).sum())}
+    name = {"tpr_gap": "positive", "fpr_gap": "negative"}.get(parity) or min(counts, key=counts.__getitem__)
+    return name, counts[name]
 
 
 def _cut_for(scores: np.ndarray, rate: float) -> float:
@@ -109,5 +148,5 @@ INTERVENTIONS = {
     "reweighting": Intervention(Access.WEIGHTS, balancing_weights, version=1),
     "score_penalty": Intervention(Access.LOSS, class_contrasts, version=1),
     "counterfactual_training": Intervention(Access.TEXTS, swapped_copies, version=1),
-    "group_thresholds": Intervention(Access.THRESHOLDS, group_thresholds, version=1),
+    "group_thresholds": Intervention(Access.THRESHOLDS, group_thresholds, version=2),
 }

@@ -87,8 +87,13 @@ class Intervened(Step):
         matches = self.intervening and INTERVENTIONS[self.intervening.intervention].access is access
         return self.intervening if matches else None
 
-    def members(self, build: Build, splits: dict[str, Labelled], split: str, *, chosen_on: str) -> pd.DataFrame:
-        """Documents × the intervention's groups: those of its axis that are large enough in the split `chosen_on`."""
+    def members(
+        self, build: Build, splits: dict[str, Labelled], split: str, *, chosen_on: str, with_small: bool = False
+    ) -> pd.DataFrame:
+        """Documents × the intervention's groups: those of its axis that are large enough in the split `chosen_on`.
+
+        `with_small` keeps the smaller groups too, so that their documents do not count as being in no group.
+        """
         assert self.groups and self.intervening
         axis, min_group = self.intervening.axis, self.intervening.min_group
         rows = self.groups.memberships(build).loc[lambda rows: rows["axis"] == axis]
@@ -99,7 +104,8 @@ class Intervened(Step):
                 f"arms.{self.place.arm}: no group of the axis {axis} has {min_group} documents in {chosen_on}. "
                 "Lower `fairness.min_group`."
             )
-        return is_member.loc[:, sizes >= min_group].reindex(splits[split].documents["doc_id"], fill_value=False)
+        groups = is_member if with_small else is_member.loc[:, sizes >= min_group]
+        return groups.reindex(splits[split].documents["doc_id"], fill_value=False)
 
 
 class Model(Intervened):

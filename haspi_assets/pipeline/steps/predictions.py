@@ -61,15 +61,16 @@ class Predictions(Intervened):
         group_thresholds = self._thresholds_by_group(build, splits, card, scores)
         predictions = {}
         for name in scores:
-            members = None if group_thresholds.empty else self.members(build, splits, name, chosen_on="validation")
+            members = self._members(build, splits, name) if group_thresholds else None
             by_document = {
-                label: document_thresholds(np.asarray(members), group_thresholds[label]) for label in group_thresholds
+                label: document_thresholds(np.asarray(members), rows["threshold"].to_numpy())
+                for label, rows in group_thresholds.items()
             }
             thresholds = card.thresholds(scores[name]) | by_document
             ids, truth = splits[name].documents["doc_id"], splits[name].truth
             predictions[name] = prediction_rows(ids, truth, scores[name], card.decisions, thresholds)
-        if self.intervening and not group_thresholds.empty:
-            rows = group_thresholds.reset_index().melt("group_name", var_name="label", value_name="threshold")
+        if self.intervening and group_thresholds:
+            rows = pd.concat(by_group.assign(label=label) for label, by_group in group_thresholds.items())
             tables["group_thresholds"] = rows.assign(axis=self.intervening.axis)
         table = by_split(predictions)
         test = predictions["test"]
@@ -111,16 +112,19 @@ class Predictions(Intervened):
             card = replace(card, decisions=decisions)
         return replace(card, exclusive=True)
 
+    def _members(self, build: Build, splits: dict[str, Labelled], split: str) -> pd.DataFrame:
+        return self.members(build, splits, split, chosen_on="validation", with_small=True)
+
     def _thresholds_by_group(
         self, build: Build, splits: dict[str, Labelled], card: Card, scores: dict[str, np.ndarray]
-    ) -> pd.DataFrame:
-        """Groups × labels: thresholds fitted on validation. The last row is for the documents in no group.
+    ) -> dict[str, pd.DataFrame]:
+        """By label, each group's threshold, fitted on validation. The last row is for the documents in no group.
 
         Empty unless the arm's intervention sets thresholds.
         """
         if not (intervening := self.intervention(Access.THRESHOLDS)):
-            return pd.DataFrame()
-        members = self.members(build, splits, "validation", chosen_on="validation")
+            return {}
+        members = self._members(build, splits, "validation")
         thresholds = {}
         for decision, label_scores in zip(card.decisions, scores["validation"].T, strict=True):
             if decision.threshold is not None:
@@ -134,8 +138,9 @@ class Predictions(Intervened):
                     decision,
                     intervening.parity,
                     intervening.amount,
-                )
-        return pd.DataFrame(thresholds, index=pd.Index([*members, None], name="group_name", dtype="str"))
+                    intervening.min_group,
+                ).assign(group_name=pd.array([*members, None], "str"))
+        return thresholds
 
 
 class EncoderPredictions(RunsModel, Predictions, kind="checkpoint_predictions"):

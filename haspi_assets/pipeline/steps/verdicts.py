@@ -74,6 +74,7 @@ class ArmResults:
                     rows = rows.assign(score=_ranks(rows))
                 replicate = replicate_of(cell)
                 winner = winners[replicate].get(cell.fold)
+                strengths: set[float | None]
                 if cell.strength is not None:
                     strengths = {cell.strength, None} if cell.strength == winner else {cell.strength}
                 else:  # only the winner was explained, which covers a λ's documents only if every fold chose that λ

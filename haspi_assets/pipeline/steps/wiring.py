@@ -11,6 +11,7 @@ from haspi_assets.pipeline.steps.corpus import CorpusReading, Split, Splits
 from haspi_assets.pipeline.steps.encoded import Encoded, Truncation
 from haspi_assets.pipeline.steps.encoder import EncoderSource, Tokenising
 from haspi_assets.pipeline.steps.expectations import Expectations
+from haspi_assets.pipeline.steps.group_threshold_checks import GroupThresholdChecks
 from haspi_assets.pipeline.steps.groups import Entities, FileAxes, Groups
 from haspi_assets.pipeline.steps.model import Intervening, Model
 from haspi_assets.pipeline.steps.predictions import Predictions
@@ -268,6 +269,9 @@ def wire(site: ArmSite) -> Fitted:
     arm = site.study.arms[site.name]
     wiring = next(WIRINGS[kind] for kind in type(arm).__mro__ if kind in WIRINGS)
     fitted = wiring(site, arm)
+    if arm.access is Access.THRESHOLDS:
+        place = site.beside(fitted.model, "group_threshold_checks", every_strength=False)
+        site.add(GroupThresholdChecks(place=place, predictions=fitted.predictions))
     return replace(fitted, selection=site.add(_selection(site, fitted))) if arm.strengths else fitted
 
 

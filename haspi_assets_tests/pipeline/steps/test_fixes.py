@@ -37,7 +37,7 @@ def test_a_grid_of_amounts_is_chosen_from_on_validation_and_shares_its_models(cl
         "half": frozen | leace | {"amount": 0.5},
         "grid": frozen | leace | {"amounts": [1, 0.5], "select": SELECT},
         "strict": frozen | {"intervention": "leace", "amounts": [1], "select": {"f1_within": 0}},
-        "cuts": frozen | {"intervention": "group_thresholds", "parity": "fpr_gap", "amounts": [0.5, 1]},
+        "cuts": frozen | {"intervention": "group_thresholds", "amounts": [0.5, 1]},
         "swapped": frozen | {"intervention": "counterfactual_training", "terms": ["north/south"], "amounts": [1]},
     }
     write(workspace, arms)

@@ -14,9 +14,9 @@ REQUIRE = [
     {"metric": "dpd", "group": "nobody", "max": 1},
     {"arm": "linear", "metric": "f1", "label": "rare", "min": 0},
     {"arm": "erased", "metric": "auroc", "label": "toxic", "no_worse_than_reference_by": 0.9},
-    {"arm": "cuts", "metric": "dpd", "axis": "team", "label": "toxic", "reliable_only": True, "max": 0.2},
+    {"arm": "erased", "metric": "dpd", "axis": "team", "label": "toxic", "reliable_only": True, "max": 0.2},
     {
-        "arm": "cuts",
+        "arm": "erased",
         "metric": "dpd",
         "axis": "team",
         "label": "toxic",
