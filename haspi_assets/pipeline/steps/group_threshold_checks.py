@@ -11,7 +11,15 @@ from haspi_assets.pipeline.engine.building import Build, Result
 from haspi_assets.pipeline.engine.step import Step, reads
 from haspi_assets.pipeline.steps.predictions import Predictions
 
-GROUP_THRESHOLDS = Check("group_thresholds", "warn", "enough validation documents to give each group its own threshold")
+GROUP_THRESHOLDS = Check[str](
+    "group_thresholds",
+    "warn",
+    "enough validation documents to give each group its own threshold",
+    failure=lambda groups: (
+        f"These groups keep the common threshold, so their gaps may remain: {groups}. Label more validation documents "
+        "of these groups, merge small groups, or choose another intervention."
+    ),
+)
 _GROUPS_NAMED = 10
 
 
@@ -25,13 +33,10 @@ def check_group_thresholds(thresholds: pd.DataFrame) -> CheckResult:
         if row["reason"] and (row["group_name"] or row["reason"] != NO_DOCUMENTS)
     ]
     if not kept:
-        return GROUP_THRESHOLDS.result(True, "each group has its own.")
+        return GROUP_THRESHOLDS.passed("each group has its own.")
     more = f"; and {len(kept) - _GROUPS_NAMED:,} more" if len(kept) > _GROUPS_NAMED else ""
-    return GROUP_THRESHOLDS.result(
-        False,
-        f"these groups keep the common threshold, so their gaps may remain: {'; '.join(kept[:_GROUPS_NAMED])}{more}. "
-        "Label more validation documents of these groups, merge small groups, or choose another intervention.",
-    )
+    groups = "; ".join(kept[:_GROUPS_NAMED]) + more
+    return GROUP_THRESHOLDS.failed(f"{len(kept):,} keep the common one: {groups}.", groups)
 
 
 class GroupThresholdChecks(Step):
@@ -49,4 +54,4 @@ class GroupThresholdChecks(Step):
             if artefact.has("group_thresholds"):
                 table = artefact.table("group_thresholds")
                 return Result(preview=table.drop(columns="threshold"), checks=[check_group_thresholds(table)])
-        return Result(checks=[GROUP_THRESHOLDS.result(True, "no label has a threshold.")])
+        return Result(checks=[GROUP_THRESHOLDS.passed("no label has a threshold.")])
