@@ -97,21 +97,25 @@ def _insert_files(connection: "DuckDBPyConnection", target: str, table: str, roo
     relation = connection.sql(f"FROM {target}")
     wanted = relation.columns
     # Artefacts hold a map as JSON.
-    casts = {name: "::JSON" * str(kind).startswith("MAP") for name, kind in zip(wanted, relation.types, strict=True)}
+    casts = {
+        name: "::JSON" if str(kind).startswith("MAP") else "" for name, kind in zip(wanted, relation.types, strict=True)
+    }
     named = {name for cell in cells for name in cell}  # a manifest of an earlier release may lack a name
-    _register(connection, cells, [*(column for column in wanted if column in named), "fingerprint"])
-    fingerprints = dict.fromkeys(cell["fingerprint"] for cell in cells)
-    paths = [glob.escape(str(root / fingerprint / f"{table}.parquet")) for fingerprint in fingerprints]
+    cells = [cell | {"stored_at": str(root / cell["fingerprint"] / f"{table}.parquet")} for cell in cells]
+    _register(connection, cells, [*(column for column in wanted if column in named), "stored_at"])
+    paths = list(dict.fromkeys(cell["stored_at"] for cell in cells))
     # A column that an earlier release did not store stays NULL.
-    stored = {name for own in fingerprints for name in pq.read_schema(root / own / f"{table}.parquet").names}
+    stored = {name for path in paths for name in pq.read_schema(path).names}
     columns = ", ".join(
-        f'{"given." * (own in named)}"{own}"{casts[own]} AS "{own}"' for own in wanted if own in named | stored
+        f'{"given." if name in named else ""}"{name}"{casts[name]} AS "{name}"'
+        for name in wanted
+        if name in named | stored
     )
     connection.execute(
         f"INSERT INTO {target} BY NAME SELECT {columns} "
         "FROM read_parquet(?, filename = true, union_by_name = true, hive_partitioning = false) "
-        "JOIN given ON given.fingerprint = parse_path(filename)[-2]",
-        [paths],
+        "JOIN given ON given.stored_at = filename",
+        [list(map(glob.escape, paths))],
     )
 
 
@@ -122,10 +126,12 @@ def _insert_history(connection: "DuckDBPyConnection", home: Home, spans: Rows, t
 
     spans = [span | span["names"] for span in spans if (span["valid_to"] or "replaces" in span) and intact(span)]
     for name, table in tables.items():
-        if own := [span for span in spans if span["table"] == name]:
-            _insert_files(connection, f"history.{name}", name, home.history, [span for span in own if span["valid_to"]])
+        if of_table := [span for span in spans if span["table"] == name]:
+            _insert_files(
+                connection, f"history.{name}", name, home.history, [span for span in of_table if span["valid_to"]]
+            )
             if "value" in table.columns:
-                _insert_changes(connection, name, home, own)
+                _insert_changes(connection, name, home, of_table)
 
 
 def _insert_changes(connection: "DuckDBPyConnection", table: str, home: Home, spans: Rows) -> None:

@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from haspi_assets.corpora.corpus import places_of
 from haspi_assets.stats.bootstrap import cluster_codes
 from haspi_assets.stats.confusion import RATES, TP
 from haspi_assets.stats.inference import Side
@@ -55,7 +56,7 @@ class Outputs:
 
 def members_of(documents: pd.DataFrame, memberships: pd.DataFrame, groups: Sequence[Group]) -> list[np.ndarray]:
     """For each group, which documents are in it."""
-    places = pd.Index(documents["doc_id"]).get_indexer(memberships["doc_id"])
+    places = places_of(memberships["doc_id"], documents["doc_id"])
     rows = memberships.groupby(["axis", "group_name"]).indices
     inside = np.zeros((len(groups), len(documents) + 1), bool)  # the last column takes other splits' documents
     for members, group in zip(inside, groups, strict=True):
@@ -155,7 +156,7 @@ class Population:
         """
         scores, predicted, reasons, probabilities, thresholds, beyond_threshold = {}, {}, {}, {}, {}, {}
         for label, rows in predictions.groupby("label", sort=False):
-            rows = rows.iloc[pd.Index(rows["doc_id"]).get_indexer(self.documents["doc_id"])]
+            rows = rows.iloc[places_of(self.documents["doc_id"], rows["doc_id"])]
             if rows["score"].notna().all():
                 scores[str(label)] = rows["score"].to_numpy(float)
             if "probability" in rows and rows["probability"].notna().all():

@@ -88,7 +88,8 @@ def read_corpus(study: Layout, files: CorpusFiles) -> Corpus:
             rows = rows.assign(doc_id=f"{part}:" + rows["doc_id"])
         if used_ids and not used_ids.isdisjoint(rows["doc_id"]):
             raise InputError(f"evaluate.{part}: its ids clash with another file's. Rename it under `evaluate`.")
-        used_ids.update(rows["doc_id"].tolist())
+        if study.evaluate:
+            used_ids.update(rows["doc_id"].tolist())
         if study.corpus.keep or any(file.keep for file in study.evaluate.values()):
             metadata_columns = list(study.corpus.keep or ())
             if part != MAIN:

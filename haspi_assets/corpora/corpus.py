@@ -101,8 +101,15 @@ def _digest(table: pd.DataFrame) -> str:
 
 def among(ids: pd.Series, others: pd.Series) -> np.ndarray:
     """A faster `ids.isin(others)`, which on Arrow strings goes through Python for each of `others`."""
+    if ids.empty or ids.array.equals(others.array):
+        return np.ones(len(ids), bool)
     is_among: np.ndarray = pd.Index(others).unique().get_indexer(ids) >= 0
     return is_among
+
+
+def places_of(ids: pd.Series, distinct_ids: pd.Series) -> np.ndarray:
+    """Each id's position in `distinct_ids`, or -1. Most tables list the same documents in the same order."""
+    return np.arange(len(ids)) if ids.array.equals(distinct_ids.array) else pd.Index(distinct_ids).get_indexer(ids)
 
 
 def readings(documents: pd.DataFrame, column: str = "text") -> list[Reading]:
@@ -117,5 +124,10 @@ def truth_matrix(documents: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:
 
     A cell is null where the document is unlabelled.
     """
-    wide = labels.pivot(index="doc_id", columns="label", values="truth")
-    return wide.loc[documents["doc_id"], labels["label"].unique()].astype("boolean")
+    columns = {
+        label: rows["truth"]
+        .astype("boolean")
+        .array.take(places_of(documents["doc_id"], rows["doc_id"]), allow_fill=True)
+        for label, rows in labels.groupby("label", sort=False)
+    }
+    return pd.DataFrame(columns, pd.Index(documents["doc_id"])).rename_axis(columns="label")

@@ -41,11 +41,17 @@ def _items(container: Any) -> Any:
     return container
 
 
+def _are_short_ascii_texts(cells: list[Any]) -> bool:
+    """The commonest usable column, told apart without a loop in Python."""
+    are_texts = set(map(type, cells)) == {str}
+    return are_texts and max(map(len, cells)) <= limits.TEXT_CHARACTERS and all(map(str.isascii, cells))
+
+
 def require_usable_cells(path: Path, column: str, cells: pd.Series, *, any_length: bool = False) -> None:
     """Refuse the first unusable cell of a column. The index of `cells` has the row numbers for the message."""
     if isinstance(cells.dtype, pd.StringDtype) and cells.dtype.storage == "pyarrow":  # it cannot hold a surrogate
         cells = cells[cells.str.len().fillna(0) > limits.TEXT_CHARACTERS]
-    elif cells.dtype.kind in "biufmM":
+    elif cells.dtype.kind in "biufmM" or _are_short_ascii_texts(cells.tolist()):
         return
     for position, cell in enumerate(cells.tolist()):
         is_plain_text = type(cell) is str and len(cell) <= limits.TEXT_CHARACTERS

@@ -7,6 +7,8 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from haspi_assets import limits
 from haspi_assets.errors import InputError
 
@@ -31,11 +33,12 @@ def with_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _require_short_rows(path: Path, text: str) -> None:
+def _require_short_rows(path: Path, text: str, lines: Sequence[str]) -> None:
     """Refuse a line or quoted cell over the limit. DuckDB would try every dialect on it, and blame the quotes."""
     if len(text) * 4 <= limits.DELIMITED_ROW_BYTES:
         return
-    for pattern in (_LINE, _QUOTED_CELL):
+    has_long_line = max(map(len, lines)) * 4 > limits.DELIMITED_ROW_BYTES
+    for pattern in (_LINE, _QUOTED_CELL) if has_long_line else (_QUOTED_CELL,):
         for match in pattern.finditer(text):
             is_long = match.end() - match.start() > limits.DELIMITED_ROW_BYTES / 4
             if is_long and len(match[0].encode()) > limits.DELIMITED_ROW_BYTES:
@@ -61,7 +64,7 @@ def delimited_rows(
 
     normalised = with_newlines(text)
     text = text if verbatim else normalised
-    _require_short_rows(path, normalised)
+    _require_short_rows(path, normalised, normalised.split("\n"))
     top_lines = normalised.split("\n", HEADER_SEARCH_ROWS)[:HEADER_SEARCH_ROWS]
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
         (copy := Path(folder) / "table.csv").write_text(normalised, encoding="utf-8")
@@ -98,9 +101,13 @@ def delimited_rows(
         except duckdb.OutOfMemoryException:
             raise _too_wide_for_memory(path, normalised) from None
     are_quotes_closed = rows[-1:] == [[_END_MARKER]]
-    rows = list(_aligned_with_lines(rows[:-1], normalised.split("\n"), verbatim))
-    if wide_row := next((number for number, row in enumerate(rows, 1) if len(row) > most_cells), None):
-        raise _too_many_cells(path, wide_row, most_cells)
+    del rows[-1:]
+    is_a_row_a_line = len(rows) == normalised.removesuffix("\n").count("\n") + 1
+    has_leading_spaces = normalised.startswith(" ") or any(f"{start} " in normalised for start in (separator, "\n"))
+    if has_leading_spaces or not is_a_row_a_line:
+        rows = list(_aligned_with_lines(rows, normalised.split("\n"), verbatim))
+    if max(map(len, rows), default=0) > most_cells:
+        raise _too_many_cells(path, next(at for at, row in enumerate(rows, 1) if len(row) > most_cells), most_cells)
     if not are_quotes_closed:
         raise InputError(f"{path}, row {len(rows) + 1}: {_UNMATCHED_QUOTES}.")
     return rows
@@ -140,19 +147,21 @@ def _read_rows(
     A row with over `most_cells` is refused, or returned with `most_cells + 1` cells. Messages name `path`.
     """
     statement = f"{_READ_CSV}, store_rejects = true, rejects_limit = 1)"
-    rows = connection.execute(statement, [str(copy), _text_columns(width + 1), *dialect]).fetchall()
+    table = connection.sql(statement, params=[str(copy), _text_columns(width + 1), *dialect]).to_arrow_table()
     rejected = connection.execute("SELECT line, error_type FROM reject_errors ORDER BY line").fetchone()
     connection.execute("DROP TABLE reject_errors; DROP TABLE reject_scans")
     rejected_row, error_type = rejected or (0, "")
     if rejected and error_type != "TOO MANY COLUMNS":
         cause = _UNMATCHED_QUOTES if error_type == "UNQUOTED VALUE" else error_type.lower()
         raise InputError(f"{path}, row {rejected_row}: {cause}.")
-    if width < most_cells and (rejected or any(row[-1] is not None for row in rows)):
-        del rows
+    if width < most_cells and (rejected or table.columns[-1].null_count < len(table)):
+        del table
         return _read_rows(connection, path, copy, min(2 * width, most_cells), most_cells, dialect)
     if rejected:
         raise _too_many_cells(path, rejected_row, most_cells)
-    return [list(row[: row.index(None)] if row[-1] is None else row) for row in rows]
+    columns = [column for column in table.columns if column.null_count < len(table)]
+    rows = np.column_stack([column.to_numpy() for column in columns]).tolist() if columns else []
+    return [row if row[-1] is not None else row[: row.index(None)] for row in rows]
 
 
 def _aligned_with_lines(rows: list[list[Any]], lines: list[str], verbatim: bool) -> Iterator[list[Any]]:

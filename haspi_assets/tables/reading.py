@@ -7,6 +7,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from haspi_assets.errors import InputError, suggestion
@@ -45,20 +46,21 @@ def read_table(
         verbatim=verbatim,
     )
     names = names if stored_names is None else stored_names
-    numbered_rows = [(number, row) for number, row in enumerate(rows, 1) if not is_blank(row)]
+    numbers = [number for number, row in enumerate(rows, 1) if not is_blank(row)]
+    if len(numbers) < len(rows):
+        rows = [rows[number - 1] for number in numbers]
     if names is None:
-        if not numbered_rows:
+        if not rows:
             raise InputError(f"{path} is empty.")
-        header_position = _header_position([row for _, row in numbered_rows], wanted)
-        names = [cell_text(cell) for cell in numbered_rows[header_position][1]]
-        numbered_rows = numbered_rows[header_position + 1 :]
-    for number, row in numbered_rows:
-        if len(row) > len(names) and not is_blank(row[len(names) :]):
+        header_position = _header_position(rows, wanted)
+        names = [cell_text(cell) for cell in rows[header_position]]
+        numbers, rows = numbers[header_position + 1 :], rows[header_position + 1 :]
+    for number, row in zip(numbers, rows, strict=True) if max(map(len, rows), default=0) > len(names) else ():
+        if not is_blank(row[len(names) :]):
             raise InputError(
                 f"{path}, row {number}: {len(row)} cells for {len(names)} columns. "
                 "A text that holds the separator needs quotes around it."
             )
-    rows = [row for _, row in numbered_rows]
     optional = [*optional, *(name.strip() for name in names if name.strip() and every_column)]
     columns = {name: _column(path, name, names, rows) for name in dict.fromkeys([*wanted, *optional])}
     if missing := next((name for name in wanted if columns[name] is None), None):
@@ -66,9 +68,9 @@ def read_table(
         known_names = dict.fromkeys(name.strip()[:80] for name in [*names, *first_row_paths])
         raise InputError(f"{path} has no column {missing!r}. {suggestion(missing, filter(None, known_names))}")
     wanted_positions = [position for position, name in enumerate(names) if column_key(name) in map(column_key, wanted)]
-    refuse_stray_rows(path, numbered_rows, wanted_positions)
+    refuse_stray_rows(path, numbers, rows, wanted_positions)
     cells = {name: column for name, column in columns.items() if column is not None}
-    table = pd.DataFrame(cells, index=pd.Index([number for number, _ in numbered_rows], dtype=int), dtype=object)
+    table = pd.DataFrame(cells, index=pd.Index(np.array(numbers, int)), dtype=object)
     for name in cells:
         require_usable_cells(path, name, table[name], any_length=name not in asked_for)
     return table

@@ -13,14 +13,14 @@ _ROWS_INSPECTED = 50
 
 
 def refuse_stray_rows(
-    path: Path, numbered_rows: Sequence[tuple[int, Sequence[Any]]], wanted_positions: Sequence[int]
+    path: Path, numbers: Sequence[int], rows: Sequence[Sequence[Any]], wanted_positions: Sequence[int]
 ) -> None:
-    """Refuse a first row of units or a last row of totals. Each row comes with its number in the file."""
-    if len(numbered_rows) < 4:
+    """Refuse a first row of units or a last row of totals. `numbers` are those of the rows in the file."""
+    if len(rows) < 4:
         return
     first_row, *body_rows, last_row = (
         {position: cell_text(cell).strip() for position, cell in enumerate(row)}
-        for _, row in (*numbered_rows[:-1][:_ROWS_INSPECTED], numbered_rows[-1])
+        for row in (*rows[: min(len(rows) - 1, _ROWS_INSPECTED)], rows[-1])
     )
     columns = {
         position: [row.get(position, "") for row in body_rows]
@@ -32,7 +32,7 @@ def refuse_stray_rows(
     units = [cell for position in numeric_positions if (cell := first_row.get(position, "")).casefold() not in MISSING]
     looks_like_units = len(units) > 1 or any(re.fullmatch(r"[(\[].*[)\]]|%", cell) for cell in units)
     if looks_like_units and all(_number(cell) is None for cell in units):
-        raise InputError(f"{path}, row {numbered_rows[0][0]}: this looks like a units row ({units[0]!r}). Delete it.")
+        raise InputError(f"{path}, row {numbers[0]}: this looks like a units row ({units[0]!r}). Delete it.")
     for position, cell in last_row.items():
         if _TOTALS.fullmatch(cell.rstrip(":")) and cell not in columns[position]:
             has_gaps = any(not last_row.get(column) and all(columns[column]) for column in wanted_positions)
@@ -41,9 +41,7 @@ def refuse_stray_rows(
                 for column in numeric_positions
             )
             if has_gaps or sums_labels or position in numeric_positions:
-                raise InputError(
-                    f"{path}, row {numbered_rows[-1][0]}: this looks like a totals row ({cell!r}). Delete it."
-                )
+                raise InputError(f"{path}, row {numbers[-1]}: this looks like a totals row ({cell!r}). Delete it.")
 
 
 def _number(cell: str) -> float | None:

@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 from benchmarks.claims import NAMES, POWER, Scenario, World, audits, equal_methods, findings
+from haspi_assets.auditing.comparisons.order import Primary
 from haspi_assets.auditing.comparisons.paired import against_random, compare
 from haspi_assets.auditing.comparisons.verdicts import Margins
 from haspi_assets.auditing.findings.ranked import ranked_findings
@@ -209,7 +210,7 @@ def test_closing_a_gap_that_the_labels_have_is_not_fairer():
     _, silent = counted(a=(400, 0, 600, 599), b=(800, 0, 200, 200))
     table = findings(
         disparities=disparities(population, [silent]).assign(**NAMES),
-        comparisons=compare(population, [(silent, perfect)], Margins()).assign(
+        comparisons=compare(population, [(silent, perfect)], Margins(), primary=Primary("dpd")).assign(
             **NAMES, reference="old", reference_encoder=None
         ),
     )

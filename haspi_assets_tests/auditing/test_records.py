@@ -50,7 +50,7 @@ def test_requirements_that_differ_only_in_what_they_skip_stay_apart(tmp_path, le
 def test_a_models_results_do_not_depend_on_the_models_beside_it():
     draw, classes = np.random.default_rng(0), ["x", "y", "z"]
     truth = draw.integers(3, size=900)
-    independent = (0.25 * np.eye(3)[truth] + 0.55 * draw.random((900, 3))).round(3)
+    independent = 0.25 * np.eye(3)[truth] + 0.55 * draw.random((900, 3))
     frame = pd.DataFrame({"c": np.array(classes)[truth], "t": list(map(str, range(900))), "g": ["a", "b"] * 450})
 
     def model_with(scores):
@@ -99,7 +99,7 @@ def test_a_change_against_the_best_group_is_not_joined_with_a_gap_against_anothe
         tables |= measure(ArmOnSplit(**arm, reference=ReferenceArm([old], Margins())), "comparisons")
         said = findings(**{name: rows.assign(**NAMES, reference="old") for name, rows in tables.items()})
         [sentence] = said.query("kind == 'improved' and metric == 'fpr_gap' and group_name == 'a'")["sentence"]
-        return sentence, [set(rows["against"].dropna()) for rows in tables.values()]
+        return sentence, [set(rows["against"].dropna()) for rows in (tables["disparities"], tables["comparisons"])]
 
     (of_best, compared_with), (of_named, _) = sentence_about_a("best"), sentence_about_a("b")
     assert compared_with == [{"c"}, {"b"}]

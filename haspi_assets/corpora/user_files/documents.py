@@ -2,8 +2,11 @@
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from haspi_assets.corpora.corpus import Records
 from haspi_assets.corpora.sections import TableFile
@@ -39,21 +42,17 @@ def read_user_file(
         encoding=file.encoding,
     )
 
-    def stripped(column: str | None) -> pd.Series:
-        cells = [cell_text(cell).strip() or None for cell in table[column]] if column else None
-        return pd.Series(cells, index=table.index, dtype="str")
-
-    row_numbers = pd.Series(range(1, len(table) + 1), index=table.index).astype("str")
     documents = pd.DataFrame(
         {
-            "doc_id": stripped(file.id) if file.id else row_numbers,
+            "doc_id": ids_in(table, file.id),
             "text": table[file.text].map(document_text).astype("str") if file.text else "",
-            "cluster": stripped(file.cluster),
-            "split": stripped(split),
-            "origin": f"{path.name}, row " + table.index.to_series().astype("str"),
+            "cluster": _stripped(table, file.cluster),
+            "split": _stripped(table, split),
+            "origin": origins_in(path, table),
         }
     )
-    require_distinct_ids(documents, file.id)
+    if file.id:
+        require_distinct_ids(documents, file.id)
     if file.context:
         documents["context"] = table[file.context].map(cell_text).astype("str")
     if split:
@@ -62,6 +61,25 @@ def read_user_file(
         documents["weight"] = read_weights(path, table[file.weight])
     labels, notes = read_labels(path, table, file, known_classes)
     return Records(documents, pd.DataFrame(labels).astype("str"), table, notes=notes)
+
+
+def _stripped(table: pd.DataFrame, column: str | None) -> pd.Series:
+    cells = [cell_text(cell).strip() or None for cell in table[column].tolist()] if column else None
+    return pd.Series(cells, index=table.index, dtype="str")
+
+
+def _as_texts(numbers: Any, index: pd.Index) -> pd.Series:
+    return pd.Series(pa.array(np.asarray(numbers)).cast(pa.large_string()), dtype="str").set_axis(index)
+
+
+def ids_in(table: pd.DataFrame, column: str | None) -> pd.Series:
+    """The documents' ids: this column's cells, or without one the rows' numbers from 1."""
+    return _stripped(table, column) if column else _as_texts(np.arange(1, len(table) + 1), table.index)
+
+
+def origins_in(path: Path, table: pd.DataFrame) -> pd.Series:
+    """Each row's file and number, for messages."""
+    return f"{path.name}, row " + _as_texts(table.index, table.index)
 
 
 def require_distinct_ids(documents: pd.DataFrame, column: str | None) -> None:

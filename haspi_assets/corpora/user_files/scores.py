@@ -10,7 +10,7 @@ import pandas as pd
 
 from haspi_assets.corpora.corpus import among
 from haspi_assets.corpora.sections import CorpusSection, ScoreRule
-from haspi_assets.corpora.user_files.documents import require_distinct_ids
+from haspi_assets.corpora.user_files.documents import ids_in, origins_in, require_distinct_ids
 from haspi_assets.corpora.user_files.labels import label_of, listed, refuse_near_miss
 from haspi_assets.errors import InputError
 from haspi_assets.tables.cells import canonical, cell_text, counted, distinct, each, number_of, plain_numbers
@@ -29,21 +29,20 @@ def read_scores(
     id_column = settings["id"]
     columns = [name for rule in rules.values() for name in (rule.column, rule.confidence, id_column) if name]
     table = read_table(path, columns, names=settings["columns"], sheet=settings["sheet"], encoding=settings["encoding"])
-    ids = [cell_text(cell).strip() or None for cell in table[id_column]] if id_column else range(1, len(table) + 1)
-    rows = pd.DataFrame(
-        {"doc_id": ids, "origin": [f"{path.name}, row {row}" for row in table.index]}, table.index, dtype="str"
-    )
-    require_distinct_ids(rows, id_column)
+    rows = pd.DataFrame({"doc_id": ids_in(table, id_column), "origin": origins_in(path, table)})
+    if id_column:
+        require_distinct_ids(rows, id_column)
     if len(missing := required[~among(required, rows["doc_id"])]):
         raise InputError(
             f"{path} has no score for {len(missing):,} of {len(required):,} documents, "
             f"such as the id {missing.iloc[0]!r}."
         )
-    has_all_optional = among(optional, rows["doc_id"]).all()
-    wanted_ids = pd.concat([required, optional]) if has_all_optional else required
-    rows = rows[among(rows["doc_id"], wanted_ids)]
-    scores = {label: score_column(path, table.loc[rows.index], rule) for label, rule in rules.items()}
-    return pd.DataFrame(scores).set_axis(rows["doc_id"]), verdict_notes(table.loc[rows.index], rules)
+    is_wanted = among(rows["doc_id"], required)
+    if among(optional, rows["doc_id"]).all():
+        is_wanted |= among(rows["doc_id"], optional)
+    table = table[is_wanted]
+    scores = {label: score_column(path, table, rule) for label, rule in rules.items()}
+    return pd.DataFrame(scores).set_axis(rows.loc[is_wanted, "doc_id"]), verdict_notes(table, rules)
 
 
 def verdict_notes(table: pd.DataFrame, rules: Mapping[str, ScoreRule]) -> list[str]:

@@ -28,13 +28,13 @@ def prediction_rows(
         threshold = (own_thresholds or {}).get(decision.label, decision.threshold)
         predicted = [None] * len(score) if threshold is None else score >= threshold
         columns = {
-            "doc_id": doc_ids.to_numpy(),
+            "doc_id": doc_ids.array,
             "label": decision.label,
             "truth": pd.array(truth[decision.label], dtype="boolean"),
             "score": score,
             "threshold": np.nan if threshold is None else threshold,
             "predicted": pd.array(predicted, dtype="boolean"),
-            "reason": pd.array([decision.reason] * len(score), dtype="str"),
+            "reason": pd.array([decision.reason], dtype="str").repeat(len(score)),
         }
         frames.append(pd.DataFrame(columns))
     return pd.concat(frames, ignore_index=True)

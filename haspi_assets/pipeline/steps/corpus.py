@@ -21,6 +21,7 @@ from haspi_assets.pipeline.engine.step import Need, Place, Step, reads
 from haspi_assets.pipeline.steps import data_checks
 from haspi_assets.report.figures import basic as figures
 from haspi_assets.study_file.schema import Study
+from haspi_assets.tables.cells import distinct
 from warehouse.files import digest_of
 
 
@@ -108,10 +109,12 @@ class Split(Step):
         if "fold" in documents:
             tables["folds"] = documents[["doc_id", "fold"]].dropna()
         if self.has_results:
-            words = documents["text"].map(split_words)
-            cached_term_of = cache(term_of)
-            terms = words.map(lambda row: [cached_term_of(word) for word in row])
-            tables["document_words"] = documents[["doc_id"]].assign(words=words, terms=terms)
+            codes, texts = distinct(documents["text"])
+            words, cached_term_of = list(map(split_words, texts)), cache(term_of)
+            by_text = pd.DataFrame(
+                {"words": words, "terms": [list(map(cached_term_of, row)) for row in words]}, dtype=object
+            )
+            tables["document_words"] = by_text.take(codes).assign(doc_id=documents["doc_id"].array)
         truth = truth_matrix(documents, labels)
         return Result(
             tables=tables,

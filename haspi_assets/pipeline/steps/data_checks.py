@@ -8,9 +8,10 @@ from itertools import combinations
 import pandas as pd
 
 from haspi_assets.checks import Check, CheckResult, Failures, between, counted
-from haspi_assets.corpora.corpus import Corpus
+from haspi_assets.corpora.corpus import Corpus, places_of
 from haspi_assets.corpora.user_files.labels import UNLABELLED
 from haspi_assets.encoding.words import normalise
+from haspi_assets.tables.cells import each
 
 
 @dataclass(frozen=True)
@@ -175,9 +176,10 @@ CORPUS_CHECKS = (SPLITS_NOT_EMPTY, NO_NULLS, LABEL_VALUES, NO_LEAKS, NO_EMPTY_TE
 def check_corpus(corpus: Corpus, origins: Mapping[str, str], *, has_texts: bool = True) -> list[CheckResult]:
     """Run CORPUS_CHECKS. `origins` names the file behind each split, for messages."""
     documents, sizes = corpus.documents, corpus.sizes()
-    labels = corpus.labels.merge(documents[["doc_id", "origin"]], on="doc_id")
+    origins_of_labels = documents["origin"].array.take(places_of(corpus.labels["doc_id"], documents["doc_id"]))
+    labels = corpus.labels.assign(origin=origins_of_labels)
     cells = labels["origin"] + ", label " + labels["label"]
-    texts = documents["text"].map(lambda text: " ".join(normalise(text).casefold().split()) or None)
+    texts = each(documents["text"], lambda text: " ".join(normalise(text).casefold().split()) or None)
     n_empty = (texts.isna() & has_texts).groupby(documents["split"]).sum()
     splits = documents["split"]
     if "fold" in documents:

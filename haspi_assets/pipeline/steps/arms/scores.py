@@ -8,6 +8,7 @@ import pandas as pd
 
 from haspi_assets.auditing.schemas import tables_named
 from haspi_assets.checks import Check
+from haspi_assets.corpora.corpus import places_of
 from haspi_assets.corpora.user_files.scores import read_scores, refuse_unused_ids
 from haspi_assets.errors import InputError
 from haspi_assets.models.decisions.card import Card
@@ -54,7 +55,7 @@ class Scores(Model):
         # The file may lack the validation documents, unless a threshold is fitted on them.
         is_validation_optional = "validation" in ids and not self.arm.fitted_on
         optional_ids = ids.pop("validation") if is_validation_optional else ids["test"]
-        required_ids = pd.concat(ids.values()).drop_duplicates()
+        required_ids = pd.concat(ids.values()).drop_duplicates() if len(ids) > 1 else ids["test"]
         table, notes = read_scores(self.scores, self.arm.model_dump(), required_ids, optional_ids)
         if sha256_of(self.scores) != build.checksum(self.scores):
             raise InputError(f"{self.scores} changed while the study was running. Run it again.")
@@ -75,7 +76,7 @@ class Scores(Model):
         return Result(
             tables={
                 "thresholds": threshold_table(card),
-                "given_scores": table.rename_axis(columns="label").stack().rename("score").reset_index(),
+                "given_scores": table.reset_index().melt("doc_id", var_name="label", value_name="score"),
                 "skipped_explainers": skipped,
             },
             headline={"documents": len(table)},
@@ -90,10 +91,14 @@ class GivenPredictions(Predictions):
 
     def scores(self, build: Build, splits: dict[str, Labelled]) -> dict[str, np.ndarray]:
         model = build.read(self.model)
-        table = model.table("given_scores").pivot(index="doc_id", columns="label", values="score")
-        scores = table.reindex(columns=Card.load(model.folder).labels).to_numpy()
-        rows_by_split = {name: table.index.get_indexer(split.documents["doc_id"]) for name, split in splits.items()}
-        return {name: scores[rows] for name, rows in rows_by_split.items() if (rows >= 0).all()}
+        labels, by_label = Card.load(model.folder).labels, dict(list(model.table("given_scores").groupby("label")))
+        scores = {}
+        for name, split in splits.items():
+            places = {label: places_of(split.documents["doc_id"], rows["doc_id"]) for label, rows in by_label.items()}
+            if all((of_label >= 0).all() for of_label in places.values()):
+                columns = {label: rows["score"].to_numpy()[places[label]] for label, rows in by_label.items()}
+                scores[name] = pd.DataFrame(columns).reindex(columns=labels).to_numpy()
+        return scores
 
 
 @wires(ScoresArm)
