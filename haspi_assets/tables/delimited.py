@@ -85,7 +85,8 @@ def delimited_rows(
         )
         separator, header = max(candidates, key=lambda candidate: header_fit(candidate[1]))
         quote = "" if separator == "\t" and _quotes_are_text(normalised) else '"'
-        if quote and not verbatim:  # DuckDB allows one space before a quoted cell, and aligned columns have more
+        # DuckDB allows one space before a quoted cell, and aligned columns have more.
+        if quote and not verbatim and '  "' in normalised:
             text = normalised = re.sub(
                 rf'(?<={re.escape(separator)}) {{2,}}(?="[^"\n{re.escape(separator)}])', "", normalised
             )
@@ -136,7 +137,8 @@ def _text_columns(count: int) -> dict[str, str]:
 def _has_wider_row(connection: Any, copy: Path, cells: int, dialect: list[Any]) -> bool:
     """Whether any row of the file `copy` has more than `cells` cells."""
     statement = f"SELECT count(c{cells}) {_READ_CSV}, ignore_errors = true)"
-    return connection.execute(statement, [str(copy), _text_columns(cells + 1), *dialect, False]).fetchone()[0] > 0
+    [(count,)] = connection.execute(statement, [str(copy), _text_columns(cells + 1), *dialect, False]).fetchall()
+    return bool(count)
 
 
 def _read_rows(
@@ -148,9 +150,9 @@ def _read_rows(
     """
     statement = f"{_READ_CSV}, store_rejects = true, rejects_limit = 1)"
     table = connection.sql(statement, params=[str(copy), _text_columns(width + 1), *dialect]).to_arrow_table()
-    rejected = connection.execute("SELECT line, error_type FROM reject_errors ORDER BY line").fetchone()
+    rejected = connection.execute("SELECT line, error_type FROM reject_errors ORDER BY line").fetchall()
     connection.execute("DROP TABLE reject_errors; DROP TABLE reject_scans")
-    rejected_row, error_type = rejected or (0, "")
+    rejected_row, error_type = rejected[0] if rejected else (0, "")
     if rejected and error_type != "TOO MANY COLUMNS":
         cause = _UNMATCHED_QUOTES if error_type == "UNQUOTED VALUE" else error_type.lower()
         raise InputError(f"{path}, row {rejected_row}: {cause}.")

@@ -47,7 +47,7 @@ def test_junit_has_a_case_for_each_requirement_with_its_failing_rows(awkward, tm
     outcomes = {case.name: case.is_passed for case in suite}
     assert outcomes == {"fpr_gap at most 0.3": False, "fpr_gap at most 0.3 [2]": False, "auroc at least 0.3": True}
     assert (suite.tests, suite.failures) == (3, 2)
-    failing = awkward.requirements.query("not met").drop_duplicates()
+    failing = awkward.requirements.query("not met and requirement_id == 1")
     assert len(rows := next(iter(suite)).result[0].text.split("\n")) == len(failing) > 3
     assert any(HOSTILE[0] in row for row in rows)
 
