@@ -169,11 +169,14 @@ def _audit_in_home(file: Path, options: "AuditOptions", name: str, corpus: dict[
     with needing_full_install("An audit with a home", "To audit without one, add --out report.html."):
         from haspi_assets.cli.progress import finish, watch
         from haspi_assets.pipeline.assets import runner
+    from haspi_assets.tables.reading import reading_each_file_once
 
     if home.read_record(name, "study").get("origin"):
         raise InputError(f"This home has a study {name} that is no audit. Choose another --name.")
-    request = options.request(file, name, corpus)
-    finish(runner.run(request, home, started_by="the command audit", device="cpu", watch=watch), home, request.study)
+    with reading_each_file_once():
+        request = options.request(file, name, corpus)
+        outcome = runner.run(request, home, started_by="the command audit", device="cpu", watch=watch)
+    finish(outcome, home, request.study)
 
 
 def _audit_in_memory(

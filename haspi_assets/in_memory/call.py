@@ -16,14 +16,13 @@ from haspi_assets.models.texts.objects import function_of, gives_margins, picks_
 from haspi_assets.models.texts.outputs import Wanted
 from haspi_assets.models.texts.scorer import Scorer
 from haspi_assets.report.words import quoted
-from haspi_assets.study_file.auditing import AuditOptions
+from haspi_assets.study_file.auditing import KEYS_OF_A_COLUMN, AuditOptions
 from haspi_assets.study_file.inferring import arm_names, read_columns
 from haspi_assets.study_file.loading import Settings
 from haspi_assets.tables.cells import canonical, cell_text, document_text
 from haspi_assets.tables.frames import FRAME, as_pandas, frame_table
 
 Columns = str | Sequence[str]
-_KEYS_OF_A_COLUMN = ("text", "id", "cluster", "weight")
 
 
 def _listed(value: Any) -> list[Any]:
@@ -133,7 +132,7 @@ def audit(
     models = {} if model is None else dict(model) if isinstance(model, Mapping) else {"model": model}
     if not (models or _listed(predicted)) or (models and text is None):
         raise InputError("Give a column as `predicted`, or a `model` and the column of its `text`.")
-    given = dict(zip(_KEYS_OF_A_COLUMN, (text, id, cluster, weight), strict=True))
+    given = dict(zip(KEYS_OF_A_COLUMN, (text, id, cluster, weight), strict=True))
     corpus: Settings = {key: _one(key, column) for key, column in given.items() if column is not None}
     options = AuditOptions(
         truth=_one("truth", truth),
@@ -164,7 +163,7 @@ def audit_source(
     source: Any, options: AuditOptions, name: str, corpus: Settings, models: Mapping[str, Any] | None = None
 ) -> AuditResult:
     """Audit a frame or a file. `corpus` has keys of a study's section of that name, such as `cluster` or `sheet`."""
-    wanted = [*options.columns, *filter(None, map(corpus.get, _KEYS_OF_A_COLUMN)), *corpus.get("keep", ())]
+    wanted = options.columns_with(corpus)
     if isinstance(source, str | Path):
         table = read_columns(path := Path(source), wanted, corpus)
     else:

@@ -19,6 +19,8 @@ from haspi_assets.study_file.schema import Study
 from haspi_assets.tables.cells import canonical, cell_text, distinct, number_of, plain_numbers
 from haspi_assets.tables.numbers import with_points
 
+KEYS_OF_A_COLUMN = ("text", "id", "cluster", "weight")
+
 
 @dataclass(frozen=True, kw_only=True)
 class AuditOptions:
@@ -43,9 +45,13 @@ class AuditOptions:
     def columns(self) -> list[str]:
         return [self.truth, *self.predicted, *filter(None, [self.confidence]), *self.groups]
 
+    def columns_with(self, corpus: Settings) -> list[str]:
+        """All the columns that an audit reads, with those that these keys of a study's `corpus` name."""
+        return [*self.columns, *filter(None, map(corpus.get, KEYS_OF_A_COLUMN)), *corpus.get("keep", ())]
+
     def request(self, path: Path, name: str, corpus: Settings) -> Request:
         """The study to run in a home. `corpus` has further keys of the study's section of that name."""
-        table = read_columns(path, self.columns, corpus)
+        table = read_columns(path, self.columns_with(corpus), corpus)
         labels = self.labels(path, table)
         arms = self.on_one_scale(path, table, self.arms(path, table, labels))
         return Request(self.study(path.resolve(), name, labels, arms, corpus), "", {})

@@ -1,7 +1,9 @@
 """A user's table as a frame of cells, whatever it was saved as."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -16,6 +18,18 @@ from haspi_assets.tables.cells import cell_text, is_blank
 from haspi_assets.tables.delimited import HEADER_SEARCH_ROWS
 from haspi_assets.tables.formats import Rows, rows_of
 from haspi_assets.tables.stray_rows import refuse_stray_rows
+
+_kept: ContextVar[dict[Hashable, pd.DataFrame] | None] = ContextVar("kept", default=None)
+
+
+@contextmanager
+def reading_each_file_once() -> Iterator[None]:
+    """Within this, a read of an unchanged file is served from an earlier one that had all the wanted columns."""
+    token = _kept.set({})
+    try:
+        yield
+    finally:
+        _kept.reset(token)
 
 
 def read_table(
@@ -34,6 +48,26 @@ def read_table(
     Empty rows, and rows above the header, are left out. `names` is the header of a file that has none.
     `every_column` adds all the other columns. `verbatim` keeps the spaces that open a cell and the line ends within it.
     """
+    kept, status = _kept.get(), path.stat()
+    key = (path.resolve(), status.st_size, status.st_mtime_ns, verbatim, tuple(names or ()), sheet, encoding)
+    if kept and key in kept and not every_column and {*wanted, *optional} <= set(kept[key]):
+        return kept[key][list(dict.fromkeys([*wanted, *optional]))]
+    table = _read(path, wanted, optional, every_column, verbatim, names, sheet, encoding)
+    if kept is not None and not every_column:  # the other columns are not held to the limit on a text's length
+        kept[key] = table
+    return table
+
+
+def _read(
+    path: Path,
+    wanted: Collection[str],
+    optional: Collection[str],
+    every_column: bool,
+    verbatim: bool,
+    names: Sequence[str] | None,
+    sheet: str | None,
+    encoding: str,
+) -> pd.DataFrame:
     header_fit = partial(_count_wanted, wanted=() if names else wanted)
     asked_for = [*wanted, *optional]
     read_keys = {column_key(outer) for name in asked_for for outer in _outer_names(name)}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from haspi_assets.tables.reading import read_table, reading_each_file_once
 from haspi_assets_tests.in_memory.test_audit import FRAME
 
 AUDIT = ["audit", "t.json", "--truth", "y", "--predicted", "q", "--group", "g", "--text", "t"]
@@ -52,3 +53,12 @@ def test_a_wrong_out_is_refused_and_loses_nothing(cli, tmp_path, options, messag
     finished = cli(*AUDIT, *options)
     assert finished.status == 2 and message in finished.err
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [table]
+
+
+def test_a_file_that_is_read_once_is_read_again_when_it_changes():
+    with reading_each_file_once():
+        Path("t.csv").write_text("a,b\n1,2\n")
+        assert read_table(Path("t.csv"), ["a", "b"]).shape == (1, 2)
+        assert read_table(Path("t.csv"), ["b"]).to_dict("list") == {"b": ["2"]}
+        Path("t.csv").write_text("a,b\n1,2\n3,4\n")
+        assert read_table(Path("t.csv"), ["b"]).to_dict("list") == {"b": ["2", "4"]}
