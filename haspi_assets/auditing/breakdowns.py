@@ -75,8 +75,8 @@ def threshold_curves(population: Population, model: Outputs, groups: Groups) -> 
             cuts = np.unique(grid if deployed is None else [*grid, deployed])
             kinds, mass = 2 * cuts.searchsorted(scores, "right") + population.actual[label], population.mass(label)
             for group in groups:
-                sides = population.sides(label, group) if group else (population.labelled[label], np.zeros(0, int))
-                by_band = (np.bincount(kinds[side], mass[side], 2 * len(cuts) + 2).reshape(-1, 2) for side in sides)
+                sides = population.sides(label, group) if group else (population.labelled[label], False)
+                by_band = (np.bincount(kinds, mass * side, 2 * len(cuts) + 2).reshape(-1, 2) for side in sides)
                 # For each cut, the shares of the negatives and of the positives that lie below it.
                 group_below, rest_below = (ratio(masses.cumsum(axis=0)[:-1], masses.sum(axis=0)) for masses in by_band)
                 for cut, (tnr, fnr), (rest_tnr, rest_fnr) in zip(cuts, group_below, rest_below, strict=True):

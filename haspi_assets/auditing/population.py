@@ -57,7 +57,7 @@ class Outputs:
 def members_of(documents: pd.DataFrame, memberships: pd.DataFrame, groups: Sequence[Group]) -> list[np.ndarray]:
     """For each group, which documents are in it."""
     places = places_of(memberships["doc_id"], documents["doc_id"])
-    rows = memberships.groupby(["axis", "group_name"]).indices
+    rows = memberships.astype({"axis": "category", "group_name": "category"}).groupby(["axis", "group_name"]).indices
     inside = np.zeros((len(groups), len(documents) + 1), bool)  # the last column takes other splits' documents
     for members, group in zip(inside, groups, strict=True):
         members[places[rows.get(group, [])]] = True

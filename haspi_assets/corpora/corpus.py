@@ -8,12 +8,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from haspi_assets.encoding.tokens import Reading
 from haspi_assets.encoding.words import UNSPACED, is_unspaced
 
 MAIN = ""
 """The `part` of the documents under `corpus`. For a file under `evaluate`, `part` is the file's key."""
+
+_NEEDS_ESCAPE = r'[^ -~]|["\\/]'
 
 
 @dataclass(frozen=True)
@@ -95,8 +99,24 @@ class Corpus:
 def _digest(table: pd.DataFrame) -> str:
     digest = hashlib.sha256()
     for start in range(0, len(table), 10_000):
-        digest.update(table.iloc[start : start + 10_000].to_json(orient="values").encode())
+        rows = table.iloc[start : start + 10_000]
+        digest.update(_plain_json(rows) or rows.to_json(orient="values").encode())
     return digest.hexdigest()
+
+
+def _plain_json(rows: pd.DataFrame) -> bytes | None:
+    """What `to_json(orient="values")` gives, several times faster. None unless no cell needs escapes or rounding."""
+    cells = []
+    for _, column in rows.items():
+        if column.dtype == np.int64:
+            cells.append(pa.array(column).cast(pa.large_string()))
+        elif column.dtype != "str" or column.str.contains(_NEEDS_ESCAPE).any():
+            return None
+        else:
+            quote, nothing = (pa.scalar(text, pa.large_string()) for text in ('"', ""))
+            cells.append(pc.binary_join_element_wise(quote, pa.array(column), quote, nothing).fill_null("null"))
+    lines = pc.binary_join_element_wise(*cells, pa.scalar(",", pa.large_string()))
+    return f"[[{'],['.join(lines.to_pylist())}]]".encode()
 
 
 def among(ids: pd.Series, others: pd.Series) -> np.ndarray:

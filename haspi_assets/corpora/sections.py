@@ -37,9 +37,9 @@ class LabelRule(Section):
         if self.positive is not None and self.at_least is not None:
             raise ValueError("give either `positive` or `at_least`, not both")
         if self.negative is not None and self.at_least is not None:
-            raise ValueError("`negative` goes with `positive`, not with `at_least`")
+            raise ValueError("`negative` goes with `positive`, not with `at_least`: remove one of them")
         if both := set(map(canonical, self.negative or ())) & set(map(canonical, self.positive or [1])):
-            raise ValueError(f"{min(both)!r} is both positive and negative")
+            raise ValueError(f"{min(both)!r} is both positive and negative: remove it from one list")
         return self
 
 
@@ -76,7 +76,7 @@ class GroupRule(Section):
         if sum(map(bool, (self.column, self.columns, self.keywords or self.entities, self.intersect))) != 1:
             raise ValueError("give either `column`, `columns`, or `keywords`, `entities` or both, or `intersect`")
         if self.entities is None and "model" in self.model_fields_set:
-            raise ValueError("`model` goes with `entities`")
+            raise ValueError("`model` goes with `entities`: add `entities`, or remove `model`")
         if self.entities and isinstance(self.keywords, dict):
             raise ValueError("`entities` makes one group, so it takes one list of `keywords`")
         for key, partner in {
@@ -86,9 +86,11 @@ class GroupRule(Section):
             "at_least": "columns",
         }.items():
             if getattr(self, key) is not None and getattr(self, partner) is None:
-                raise ValueError(f"`{key}` goes with `{partner}`")
+                raise ValueError(f"`{key}` goes with `{partner}`: add that, or remove `{key}`")
         if self.bins and (self.separator or self.bins != sorted(set(self.bins))):
-            raise ValueError("`bins` are rising numbers, and take no `separator`")
+            raise ValueError(
+                "`bins` are rising numbers, and take no `separator`: sort them, and remove any `separator`"
+            )
         for words in self.keywords.values() if isinstance(self.keywords, dict) else [self.keywords]:
             if isinstance(words, str):
                 one_of(words, KEYWORDS, "built-in keyword list (write your own words in [brackets])")
@@ -198,7 +200,7 @@ class Resplit(Section):
     @model_validator(mode="after")
     def _leaves_some_to_train_on(self) -> Self:
         if self.validation + self.test >= 1:
-            raise ValueError("the shares of `validation` and `test` leave nothing to train on")
+            raise ValueError("the shares of `validation` and `test` leave nothing to train on: lower them")
         return self
 
 
@@ -220,7 +222,9 @@ class CorpusSection(TableFile):
                 missing = "labels" if self.path else "path"
                 raise ValueError(f"`{missing}` is missing. Give `path`, `text` and `labels`, or a `source`")
             if self.data_dir:
-                raise ValueError("--data-dir holds a built-in source's files, but this corpus has a `path`")
+                raise ValueError(
+                    "--data-dir holds a built-in source's files, but this corpus has a `path`: leave --data-dir out"
+                )
             return self
         one_of(self.source, SOURCES, "source")
         if extra := [
@@ -233,8 +237,10 @@ class CorpusSection(TableFile):
 
     @model_validator(mode="after")
     def _has_classes_to_choose_from(self) -> Self:
-        if self.exclusive and (self.labels if self.classes else len(self.label_names) < 2):
-            raise ValueError("`exclusive` chooses among `classes`, or else among two or more `labels`")
+        if self.exclusive and self.classes and self.labels:
+            raise ValueError("`exclusive` cannot take both `classes` and `labels`: remove one")
+        if self.exclusive and not self.classes and len(self.label_names) < 2:
+            raise ValueError("`exclusive` needs `classes`, or two or more `labels`: add them, or remove `exclusive`")
         return self
 
     @property

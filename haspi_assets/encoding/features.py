@@ -69,6 +69,9 @@ def write_features(
 
         features = encode(tokeniser(texts[start:stop]), backbone, tokeniser, runtime, report)
         if not np.isfinite(features).all():
-            raise CellError(f"The encoder gave values that are not finite in {runtime.precision}.")
+            raise CellError(
+                f"The encoder gave values that are not finite in {runtime.precision}. "
+                "Try `precision: fp32`, or another encoder."
+            )
         cache.write_chunk(start, features)
     return cache

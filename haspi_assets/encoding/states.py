@@ -30,7 +30,10 @@ def _encode(
         pooled = pooled_mask(ids, mask, tokeniser)
         pooled_states = document_states(backbone, ids, mask, tokeniser, runtime)[pooled].cpu().numpy()
         if not np.isfinite(pooled_states).all():
-            raise CellError(f"The encoder gave values that are not finite in {runtime.precision}.")
+            raise CellError(
+                f"The encoder gave values that are not finite in {runtime.precision}. "
+                "Try `precision: fp32`, or another encoder."
+            )
         return np.split(pooled_states, pooled.sum(dim=1).cumsum(dim=0)[:-1].tolist())
 
     return map_in_order([len(document) for document in documents], runtime, states, counter.advance)

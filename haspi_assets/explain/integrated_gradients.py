@@ -37,7 +37,7 @@ class _Paths:
         self.end = embed(self.ids).detach().float()
         masked = embed(torch.full_like(self.ids[:1, :1], self.classifier.tokeniser.mask_id)).detach().float()
         self.change = (self.end - masked if options.baseline == "mask" else self.end) * moves
-        self.scored = self.classifier.card.scored
+        self.scored_columns = self.classifier.card.scored
 
     def _scores(self, document: np.ndarray, position: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         """The scores at these positions (0 to 1) of these documents' paths, and the embeddings there."""
@@ -52,7 +52,7 @@ class _Paths:
     def _targets(self, scores: torch.Tensor) -> torch.Tensor:
         if self.options.gradient == "norm":
             return self.classifier.probabilities(scores).sum(dim=1, keepdim=True)
-        return scores[:, self.scored]
+        return scores[:, self.scored_columns]
 
     def _integral(self) -> torch.Tensor:
         """The integral along each path: documents × tokens × labels, or for `norm`, × embedding dimensions."""
@@ -72,7 +72,7 @@ class _Paths:
                 parts.append(product if by_dimension else product.sum(dim=2, keepdim=True))
             return torch.cat(parts, dim=2)
 
-        total = self.end.new_zeros((*self.ids.shape, self.end.shape[2] if by_dimension else len(self.scored)))
+        total = self.end.new_zeros((*self.ids.shape, self.end.shape[2] if by_dimension else len(self.scored_columns)))
         for rows, part in map_batches(self.lengths[document], self.classifier.runtime, terms):
             total[:, : part.shape[1]].index_add_(0, to_device(document[rows], self.device), part)
             self.engine.advance(len(rows))
@@ -102,8 +102,8 @@ class _Paths:
                 values[:] = np.linalg.norm(terms[: len(tokens)], axis=1, keepdims=True)
                 errors[:] = rise[0] - terms.sum()
             else:
-                values[:, self.scored] = terms[: len(tokens)]
-                errors[self.scored] = rise - terms.sum(axis=0)
+                values[:, self.scored_columns] = terms[: len(tokens)]
+                errors[self.scored_columns] = rise - terms.sum(axis=0)
             worst, steps = np.abs(errors).max(), self.options.steps
             unstable = worst > max(_TOLERATED_ERROR, _TOLERATED_SHARE * np.abs(rise).max())
             instability = f"a completeness error of {worst:.2g} after {steps} steps" if unstable else None

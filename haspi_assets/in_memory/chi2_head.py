@@ -76,10 +76,16 @@ class Chi2Head:
 
     def _of_its_width(self, given: Any, name: str, dimensions: tuple[int, ...], shape: str) -> np.ndarray:
         if self.columns and list(getattr(given, "columns", self.columns)) != self.columns:
-            raise InputError(f"`{name}` has other columns than the head was fitted on, or has them in another order.")
+            raise InputError(
+                f"`{name}` has other columns than the head was fitted on, or has them in another order. "
+                "Pass it with the columns of `head.columns`."
+            )
         array = _numbers(given, name, dimensions, shape)
         if array.shape[-1] != len(self.centre):
-            raise InputError(f"The head was fitted on {len(self.centre)} features, and `{name}` has {array.shape[-1]}.")
+            raise InputError(
+                f"The head was fitted on {len(self.centre)} features, and `{name}` has {array.shape[-1]}. "
+                "Use the same encoder for both."
+            )
         return array
 
     def score(self, features: Any) -> np.ndarray:
@@ -140,7 +146,9 @@ def fit_chi2_head(features: Any, labels: Any, *, components: int = 512, c: float
     rows = _finite(_numbers(features, "features", (2,), "documents × width"), "features")
     given = _numbers(labels, "labels", (1, 2), "0 or 1 for each document, or documents × labels")
     if len(given) != len(rows):
-        raise InputError(f"There are {len(rows):,} rows of `features` and {len(given):,} of `labels`.")
+        raise InputError(
+            f"There are {len(rows):,} rows of `features` and {len(given):,} of `labels`. Give one label for each row."
+        )
     if _are_in_other_orders(features, labels):
         raise InputError("`features` and `labels` have the same index in different orders. Sort both by it.")
     truth = given.reshape(len(rows), -1)
@@ -150,8 +158,12 @@ def fit_chi2_head(features: Any, labels: Any, *, components: int = 512, c: float
     if len(lacking := np.flatnonzero(~((truth == 0).any(axis=0) & (truth == 1).any(axis=0)))):
         which = f"Column {lacking[0]} of " if given.ndim == 2 else ""
         raise InputError(f"{which}`labels` needs both a 0 and a 1.")
-    if not (isinstance(components, int | np.integer) and components >= 1 and 0 < c < np.inf and 0 <= d < np.inf):
-        raise InputError("`components` should be a whole number above 0, `c` above 0, and `d` at least 0.")
+    if not (isinstance(components, int | np.integer) and components >= 1):
+        raise InputError(f"`components` should be a whole number above 0, not {components!r}.")
+    if not 0 < c < np.inf:
+        raise InputError(f"`c`, the weight of the χ² penalty, should be finite and above 0, not {c!r}.")
+    if not 0 <= d < np.inf:
+        raise InputError(f"`d`, the weight of the ridge penalty, should be finite and at least 0, not {d!r}.")
     # About their mean, or a feature that is far from 0 would count as constant.
     mean = rows.mean(axis=0) if rows.dtype == np.float64 else np.zeros(rows.shape[1])
     starts = range(0, len(rows), _CHUNK_ROWS)
@@ -163,7 +175,10 @@ def fit_chi2_head(features: Any, labels: Any, *, components: int = 512, c: float
         weights=None if known.all() else known.astype(float),
     ).fold()
     if not head.weight.any():
-        raise InputError("No feature varies by more than rounding does, so there is nothing to fit.")
+        raise InputError(
+            "No feature varies by more than rounding does, so there is nothing to fit. "
+            "Check that the rows of `features` differ."
+        )
     columns = list(features.columns) if hasattr(features, "columns") else None
     label_axis = 0 if given.ndim == 1 else slice(None)
     return Chi2Head(head.weight[label_axis], (head.bias - head.weight @ mean)[label_axis], head.centre + mean, columns)

@@ -91,7 +91,10 @@ def _outputs(arm: ScoresArm, path: Path, table: pd.DataFrame, labels: list[str],
     cuts: dict[str, Any] = given
     if exclusive:
         if reasons:
-            raise InputError(f"The classes are exclusive, and there is no score for {next(iter(reasons))}.")
+            raise InputError(
+                f"The classes are exclusive, and there is no score for {next(iter(reasons))}. "
+                "Give a score for every class."
+            )
         card = Card([Decision(label, given[label]) for label in labels], None, "head", exclusive=True)
         require_a_class(together := np.column_stack([scores[label] for label in labels]), table.index, f"{path}, row")
         cuts = card.thresholds(together)

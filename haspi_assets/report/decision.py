@@ -16,7 +16,7 @@ Tone = Literal["stop", "warn", "pass", "open"]
 _TONES: dict[Status, Tone] = {"harm": "warn", "undecided": "open", "clear": "pass"}
 _NO_FIX: dict[Kind, str] = {
     "levelled_down": "it narrows the gap by making others worse off",
-    "moved_threshold": "it only moves the threshold",
+    "moved_threshold": "a moved threshold would do the same",
     "less_fair": "it widens a gap",
     "mixed": "it narrows one gap and widens another",
 }
@@ -146,12 +146,12 @@ class ReleaseAdvice:
     def _against_a_switch(self) -> str:
         for verdict in self.verdicts:
             if self.standings[verdict.model].of_kind("weak_model"):
-                return f"Do not take ‘{verdict.model}’ for a fix: it is too weak."
+                return f"Do not switch to ‘{verdict.model}’: it is too weak."
             if verdict.kind in _NO_FIX:
-                return f"Do not take ‘{verdict.model}’ for a fix: {_NO_FIX[verdict.kind]}."
+                return f"Do not switch to ‘{verdict.model}’: {_NO_FIX[verdict.kind]}."
         for verdict in self.verdicts:
             if verdict.trade_off:
-                return f"Do not take ‘{verdict.model}’ for a fix: {verdict.trade_off}."
+                return f"Do not switch to ‘{verdict.model}’: {verdict.trade_off}."
         return ""
 
     def _harm_behind_a_gate(self) -> StoredFinding | None:

@@ -187,7 +187,9 @@ def details(results: Results, room: int) -> dict[int, dict[str, Any]]:
     if not findings:
         return {}
     gaps, curves = (grouped(results.rows(query), *_GROUP) for query in (_DISPARITIES, CURVES))
-    wrong, words = (grouped(results.rows(query) if results.texts else [], "rank") for query in (_WRONG, _SHARED_WORDS))
+    wrong = grouped(results.rows(_WRONG) if results.texts else [], "rank")
+    has_texts = any(row["text"] for rows in wrong.values() for row in rows)
+    words = grouped(results.rows(_SHARED_WORDS) if has_texts else [], "rank")
     slices = grouped(
         results.rows(_SHARED_SLICES) if results.rows("FROM slices WHERE study = $study AND confirmed LIMIT 1") else [],
         "rank",

@@ -8,11 +8,16 @@ from haspi_assets.auditing.findings.records import Kind
 from haspi_assets.auditing.gaps.registry import ERRORS
 from haspi_assets.report.sentences.numbers import points
 from haspi_assets.report.stored import StoredFinding
-from haspi_assets.report.words import how_many_groups, joined
+from haspi_assets.report.words import how_many_groups, joined, who
 
 Status = Literal["harm", "undecided", "clear"]
 WORST_FIRST: tuple[Status, ...] = ("harm", "undecided", "clear")
 UNTESTED: tuple[Kind, ...] = ("too_few", "not_checked")
+_WARNINGS: dict[Kind, str] = {
+    "weak_model": "does little or no better than chance",
+    "levelled_down": "narrows a gap mostly by giving others more errors",
+    "moved_threshold": "narrows a gap only as a moved threshold would",
+}
 
 
 @dataclass(frozen=True)
@@ -52,33 +57,37 @@ class Standing:
     @property
     def predicate(self) -> str:
         """Completes a sentence that starts with the model's name."""
-        harms = f"gives {_by_error(harmed)} than others" if (harmed := self.of_kind("harmed")) else ""
-        if self.of_kind("weak_model"):
-            return " and ".join(filter(None, ["does little or no better than chance", harms]))
-        if self.of_kind("levelled_down"):
-            return " and ".join(filter(None, ["narrows a gap only by giving others more errors", harms]))
+        harms = f"has {_by_error(harmed)}" if (harmed := self.of_kind("harmed")) else ""
+        for kind, warning in _WARNINGS.items():
+            if self.of_kind(kind):
+                return f"{warning}, and {harms}" if harms else warning
         if self.of_kind("fairer"):
             return f"is fairer, but still {harms}" if harms else f"is fairer, and {self._without_harm()}"
         return harms or self._without_harm()
 
     def _without_harm(self) -> str:
         if by_seed := self.of_kind("seeds_differ"):
-            return f"gives {_by_error(by_seed)} than others, though its seeds differ too much to be sure of its method"
+            return f"has {_by_error(by_seed)}, though its seeds differ too much to be sure of its method"
         if self.status == "clear":
             widest = max(max(-(gap.ci_low or 0), gap.ci_high or 0) for gap in self.gaps)
             return f"keeps both errors of every group within {points(widest, signed=False)} points of the others'"
         if favoured := [gap for gap in self.of_kind("favoured") if not gap.within_margin]:
-            return f"gives {_by_error(favoured, 'fewer')} than others"
+            return f"has {_by_error(favoured, 'fewer')}"
         untested = [gap for gap in self.gaps if gap.kind in UNTESTED]
         if len(untested) == len(self.gaps):
             return "could not be tested on any group"
         doubts = [f"a gap of up to {points(self.could_have_missed, signed=False)} points could have been missed"]
         doubts = doubts if self.open_gaps else []
         doubts += [f"{how_many_groups(untested)} could not be fully tested"] if untested else []
-        return f"shows no harm, but {' and '.join(doubts) or 'not everything was measured'}"
+        return f"is neither shown to harm a group nor cleared: {' and '.join(doubts) or 'not everything was measured'}"
 
 
 def _by_error(gaps: Sequence[StoredFinding], direction: str = "more") -> str:
-    """As in "2 groups more false alarms and 1 group more misses"."""
-    by_error = {error.name: [gap for gap in gaps if gap.metric == metric] for metric, error in ERRORS.items()}
-    return joined([f"{how_many_groups(rows)} {direction} {name}" for name, rows in reversed(by_error.items()) if rows])
+    """As in "more false alarms for “north” and more misses for 2 groups than for others"."""
+    clauses = []
+    for metric, error in reversed(ERRORS.items()):
+        if rows := [gap for gap in gaps if gap.metric == metric]:
+            is_one_group = len({gap.group for gap in rows}) == 1 and not rows[0].is_slice
+            whom = who(rows[0], with_axis=False) if is_one_group else how_many_groups(rows)
+            clauses.append(f"{direction} {error.name} for {whom}")
+    return f"{joined(clauses)} than for others"

@@ -18,8 +18,8 @@ from haspi_assets.report.words import clipped, counted, how_many_groups, joined,
 Findings = Sequence[StoredFinding]
 _ANSWERS = {
     "fairer": "Yes.",
-    "levelled_down": "No: it levels down.",
-    "moved_threshold": "No: it moves the threshold.",
+    "levelled_down": "No: others are made worse off.",
+    "moved_threshold": "No: it amounts to a moved threshold.",
     "mixed": "In part.",
     "less_fair": "No.",
     "equivalent": "It changed no gap.",
@@ -105,7 +105,8 @@ def _harm(gaps: Findings, results: Results) -> Line:
     if in_other_models:
         other_rates = [rates(other)[0] for other in in_other_models]
         span = " to ".join(dict.fromkeys([percent(min(other_rates)), percent(max(other_rates))]))
-        text += f" With {quoted([other.model for other in in_other_models])} it is {span}."
+        text += f" With {quoted([other.model for other in in_other_models])} it is {span}"
+        text += f", against {percent(rates(in_other_models[0])[1])}." if len(in_other_models) == 1 else "."
     text += " Training it again may give another result." if gap.kind == "seeds_differ" else ""
     return Line(f"{capital(worse_off)}:", text, f"f{gap.rank}")
 
@@ -196,7 +197,7 @@ def _nobody_harmed(gaps: Findings) -> str:
         return "Unknown: no group's errors could be tested."
     missed = Standing(None, tested).could_have_missed
     limit = f" A gap of up to {points(missed, signed=False)} points could have been missed." if missed else ""
-    return f"No harm is shown for the {how_many_groups(tested)} that could be tested.{limit}"
+    return f"No harm is shown in the tests that could be made, on {how_many_groups(tested)}.{limit}"
 
 
 def summarise(results: Results, gates: Sequence[Gate], failed_checks: Sequence[Row]) -> Summary:

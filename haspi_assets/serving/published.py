@@ -79,7 +79,9 @@ def card_of(home: Home, model: dict[str, Any]) -> Card:
 def encoder_folder(model: dict[str, Any], encoders: EncoderStore) -> Path:
     """The folder of the exact encoder revision that the model was fitted on."""
     if model["encoder"] is None:
-        raise InputError(f"The arm {model['arm']} is a table of scores, so there is no model to open.")
+        raise InputError(
+            f"The arm {model['arm']} is a table of scores, so there is no model to open. Choose another with --arm."
+        )
     return encoders.folder(Encoder(model["encoder_location"], model["encoder_revision"]))
 
 
@@ -155,7 +157,9 @@ def explain_text(
     if not classifier.card.scored:
         raise InputError("No label has both classes in train, so there is no score to explain.")
     if context and not classifier.card.context:
-        raise InputError("This model reads no context: only arms fitted with a `corpus.context` do.")
+        raise InputError(
+            "This model reads no context: only arms fitted with a `corpus.context` do. Leave the context out."
+        )
     settings = options(name)
     if settings.own is None and ":" in name:
         settings = replace(settings, own=load_own(*split_reference(name)))

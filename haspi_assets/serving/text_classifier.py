@@ -74,7 +74,7 @@ class TextClassifier:
             InputError: If an item is not a usable text, the model reads no context, or the lengths differ.
         """
         if contexts is not None and not self.model.card.context:
-            raise InputError("This model reads no context: its study has no `corpus.context`.")
+            raise InputError("This model reads no context: its study has no `corpus.context`. Leave `contexts` out.")
         inputs: list[Any] = _listed(texts)
         if contexts is not None:
             contexts = _listed(contexts)
@@ -144,8 +144,13 @@ class TextClassifier:
         """
         if not isinstance(text, str):
             raise InputError(f"explain takes one text, not a {type(text).__name__}.")
-        if fault := fault_of([text, context]):
-            raise InputError(f"The text {fault}.")
+        for name, given in {
+            "The text": text,
+            "The context": context,
+            "The text with its context": [text, context],
+        }.items():
+            if fault := fault_of(given):
+                raise InputError(f"{name} {fault}.")
         explanation = self._explain(text, context, explainer)[1]
         if explanation.instability:
             warnings.warn(f"This estimate is unstable: {explanation.instability}.", stacklevel=2)

@@ -62,7 +62,10 @@ class AuditOptions:
     def arms(self, path: Path, table: pd.DataFrame, labels: Settings) -> Settings:
         """The study's arms, still without `path`. One column is the arm `predictions`; several keep their names."""
         if self.confidence and len(self.predicted) != 1:
-            raise InputError("--confidence goes with one column of --predicted.")
+            raise InputError(
+                "--confidence goes with one column of --predicted. "
+                "Audit each model on its own, or leave --confidence out."
+            )
         columns, threshold = list(dict.fromkeys(self.predicted)), 0.5 if self.threshold is None else self.threshold
         return {
             name: {"method": "scores", "scores": self._scores(path, table, column, labels), "threshold": threshold}

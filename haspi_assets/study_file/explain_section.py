@@ -51,7 +51,7 @@ class Where(Section):
     @model_validator(mode="after")
     def _label_needs_outcome(self) -> Self:
         if self.label and not self.outcome:
-            raise ValueError("`label` says whose `outcome` counts, and there is none")
+            raise ValueError("`label` says whose `outcome` counts, and there is none: add `outcome`, or remove `label`")
         return self
 
 
@@ -90,7 +90,7 @@ class ExplainSection(Section):
     def _cap_needs_auto(self) -> Self:
         is_set = (self.max_coalitions, self.target_error) != (16_384, 0.05)
         if is_set and self.coalitions != "auto":
-            raise ValueError("`max_coalitions` and `target_error` go with `coalitions: auto`")
+            raise ValueError("`max_coalitions` and `target_error` go with `coalitions: auto`: set that, or remove them")
         return self
 
     @property

@@ -163,7 +163,7 @@ def overrides_of(values: Mapping[str, Any], encoders: Sequence[str], data_dir: s
 
 def _read_with_parents(path: Path, children: tuple[Path, ...]) -> Settings:
     if path in children:
-        raise InputError(f"{path}: `extends` leads back to this file.")
+        raise InputError(f"{path}: `extends` leads back to this file. Remove it from one of the files.")
     if path.suffix.lower() == ".zip":
         raise InputError(f"{path} is not a study file. For a bundle, use `haspi-assets repeat`.")
     if path.stat().st_size > limits.STUDY_FILE_BYTES:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from haspi_assets import limits
+from haspi_assets.auditing.rows import grouped_by
 from haspi_assets.corpora.sections import CorpusSection, EvaluateSection, Folds, GroupRule
 from haspi_assets.models.fixes.interventions import Access
 from haspi_assets.sections import Name, Section, Strings, distinct, listed, one_of, slug, unless_given
@@ -118,8 +119,13 @@ class Study(Section):
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
         for section, names in {"arms": list(self.arms), "evaluate": [*SPLITS, *self.evaluate]}.items():
-            if len({slug(name).lower() for name in names}) < len(names):
-                raise ValueError(f"{section}: these need distinct names: {', '.join(names)}")
+            by_slug = grouped_by(names, lambda name: slug(name).lower())
+            if alike := next((alike for alike in by_slug.values() if len(alike) > 1), None):
+                other = "the built-in split " if section == "evaluate" and alike[0] in SPLITS else ""
+                raise ValueError(
+                    f"{section}: {alike[1]!r} and {other}{alike[0]!r} need distinct names, whatever their case "
+                    f"and punctuation. Rename {alike[1]!r}"
+                )
         for name in self.arms:
             if not self.encoders_of(name):
                 raise ValueError(f"arms.{name} needs an encoder: list one under `encoders`")
@@ -155,10 +161,11 @@ class Study(Section):
             for label in arm.named_labels:
                 self._has_label(label, f"arms.{name}")
             if self.truncation == "windows" and not arm.reads_windows:
-                raise ValueError(f"arms.{name} cannot read in `windows`")
+                raise ValueError(f"arms.{name} cannot read in `windows`: choose another `truncation`")
             if self.corpus.exclusive and arm.retunes:
                 raise ValueError(
-                    f"arms.{name}: `{arm.retunes}` sets each label's threshold, and classes are `exclusive`"
+                    f"arms.{name}: `{arm.retunes}` sets each label's threshold, and classes are `exclusive`: "
+                    "remove one of the two"
                 )
             if objection := arm.objection_to(self.corpus, folds=bool(self.folds)):
                 raise ValueError(f"arms.{name}: {objection}")
@@ -169,7 +176,9 @@ class Study(Section):
         if needs_texts and not (self.corpus.text or self.corpus.source):
             raise ValueError("corpus: `text` is missing. Give `path`, `text` and `labels`, or a `source`")
         if self.explain.background and "train" not in self.own_splits:
-            raise ValueError("explain.background comes from the training split, and no arm of this study has one")
+            raise ValueError(
+                "explain.background comes from the training split, and no arm of this study has one: remove it"
+            )
         if self.folds and self.corpus.split:
             raise ValueError("`folds` tests every document once: remove `corpus.split`")
         if self.corpus.resplit and (self.folds or self.corpus.split):

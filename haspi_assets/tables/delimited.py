@@ -162,8 +162,10 @@ def _read_rows(
     if rejected:
         raise _too_many_cells(path, rejected_row, most_cells)
     columns = [column for column in table.columns if column.null_count < len(table)]
-    rows = np.column_stack([column.to_numpy() for column in columns]).tolist() if columns else []
-    return [row if row[-1] is not None else row[: row.index(None)] for row in rows]
+    rows: list[list[Any]] = np.column_stack([column.to_numpy() for column in columns]).tolist() if columns else []
+    for short in np.flatnonzero(columns[-1].is_null()) if columns else ():
+        del rows[short][rows[short].index(None) :]
+    return rows
 
 
 def _aligned_with_lines(rows: list[list[Any]], lines: list[str], verbatim: bool) -> Iterator[list[Any]]:

@@ -84,7 +84,7 @@ def _chunks(path: Path) -> Iterator[bytes]:
             while chunk := file.read(1 << 22):
                 yield chunk
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is not a whole gzip file: {error}") from None
+        raise InputError(f"{path} is not a whole gzip file: {error}. Download or pack it again.") from None
 
 
 def _is_json_array(path: Path) -> bool:

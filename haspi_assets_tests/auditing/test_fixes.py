@@ -168,7 +168,7 @@ def test_the_documents_that_would_settle_it_do():
     rows = [verdict_of(findings(**compared(draw_arm(small, draw)))) for _ in range(15)]
     needed = [row["needed"] for row in rows if row["kind"] == "inconclusive"]
     assert len(needed) >= 8 and all(
-        "would settle it" in row["sentence"] for row in rows if row["kind"] == "inconclusive"
+        "would probably settle it" in row["sentence"] for row in rows if row["kind"] == "inconclusive"
     )
     larger = replace(small, negatives=(np.array(small.negatives) * (1 + np.median(needed) / 360)).astype(int))
     assert verdicts(larger, 20)["fairer"] >= 0.5

@@ -12,6 +12,7 @@ from haspi_assets import InputError, load_study
 from haspi_assets.corpora.assembly import CorpusFiles, read_corpus
 from haspi_assets.corpora.builtin.lexicons import KEYWORDS
 from haspi_assets.corpora.builtin.sources import SOURCES
+from haspi_assets.corpora.corpus import _digest
 from haspi_assets.corpora.groups import columns as column_groups
 from haspi_assets.corpora.groups.keywords import group_counts, keyword_memberships
 from haspi_assets.corpora.sections import GroupRule
@@ -187,3 +188,12 @@ def test_rp_mods_shared_and_empty_texts_warn_with_counts(tmp_path):
     assert len(found.documents) == 14_282
     assert {name: check["severity"] for name, check in checks.items()} == {"no_leaks": "warn", "no_empty_texts": "warn"}
     assert "texts in both train and test: 2" in checks["no_leaks"]["actual"]
+
+
+@pytest.mark.parametrize("text", ["plain words, [too]", "", "a/b", 'a "quote"', "back\\slash", "é", "a\nb", "\x7f"])
+def test_a_digest_is_that_of_pandas_json_which_stored_fingerprints_rest_on(text):
+    table = pd.DataFrame({"text": ["a", None, text] * 4000, "position": range(-5, 11_995), "none": None}).astype(
+        {"text": "str", "none": "str"}
+    )
+    chunks = (table.iloc[start : start + 10_000].to_json(orient="values") for start in (0, 10_000))
+    assert _digest(table) == hashlib.sha256("".join(chunks).encode()).hexdigest()

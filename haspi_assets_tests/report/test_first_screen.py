@@ -42,7 +42,7 @@ def test_a_weak_model_is_never_clear_or_recommended(tmp_path, model):
     assert "no better than chance" in summary["headline"]
     biased = frame.assign(old=frame["old"].mask((frame["g"] == "g0") & (coin > 0.6), 0.9))
     summary, findings, _ = report(biased, tmp_path, predicted=["old", model])
-    assert summary["recommended"] == "" and f"Do not take ‘{model}’ for a fix" in summary["next_step"]
+    assert summary["recommended"] == "" and f"Do not switch to ‘{model}’" in summary["next_step"]
     assert "fairer" not in set(findings["kind"])
 
 
@@ -56,8 +56,8 @@ def test_a_fix_is_recommended_though_a_smaller_harm_remains_and_the_headline_spe
     assert set(findings.loc[findings["kind"] == "harmed", "arm"]) == {"old", "new"}
     assert (summary["status"], summary["recommended"]) == ("harm", "new")
     assert summary["headline"] == (
-        "‘old’ gives 1 group more false alarms than others. ‘new’ is fairer, but still gives 1 group more false alarms "
-        "than others."
+        "‘old’ has more false alarms for “g0” than for others. ‘new’ is fairer, but still has more false alarms for "
+        "“g0” than for others."
     )
     gated, _, whole = report(FIXED, tmp_path, require="fpr_gap<=0.2")
     assert gated["headline"] == "Do not release ‘old’: the requirement is broken. ‘new’ keeps it."

@@ -22,14 +22,18 @@ def summary(frame, tmp_path, **options):
 @pytest.mark.parametrize(
     ("frame", "options", "said"),
     [
-        (FRAME, {"predicted": "live"}, "gives 1 group more false alarms and 1 group more misses than others. Have an"),
+        (FRAME, {"predicted": "live"}, "has more false alarms for “north” and more misses for “south” than for"),
         (FRAME, {"predicted": "live"}, "Have an engineer read the false alarms for “north”"),
         (FRAME, {"predicted": ["live", "fixed"]}, "Switch to ‘fixed’"),
-        (FRAME, {"predicted": "live", "require": "auroc>=0.6"}, "The requirement holds. The model gives 1 group more"),
+        (FRAME, {"predicted": "live", "require": "auroc>=0.6"}, "The requirement holds. The model has more"),
         (FRAME, {"predicted": "live", "require": "fpr_gap<=0.2"}, "Do not release: the requirement is broken. Hold"),
         (FRAME, {"predicted": "fixed", "require": "fpr_gap<=0.2"}, "The requirement holds. The model"),
         (FRAME.assign(coin=FRAME.index % 2), {"predicted": ["live", "coin", "fixed"]}, "Switch to ‘fixed’"),
-        (FRAME.assign(slice=FRAME["who"]), {"predicted": "live", "groups": "slice"}, "gives 1 group more false alarms"),
+        (
+            FRAME.assign(slice=FRAME["who"]),
+            {"predicted": "live", "groups": "slice"},
+            "has more false alarms for “north”",
+        ),
         (FRAME, {"predicted": "live", "require": "tpr_gap<=0.5"}, "Have an engineer read the misses for “south”"),
         (FRAME, {"predicted": "live", "require": "auroc>=0.99"}, "Hold the release. Fix the worst row"),
         (FRAME[::20], {"predicted": "fixed"}, "could not be tested on any group."),
@@ -45,7 +49,10 @@ def test_a_named_group_to_compare_with_is_named_also_where_it_is_the_one_that_do
     frame = FRAME[FRAME["who"] != "south"]
     given = {"method": "scores", "path": frame, "scores": {"toxic": "live"}, "threshold": 0.5}
     study = {"name": "s", "corpus": {"path": frame, "labels": ["toxic"]}, "arms": {"live": given}}
-    for against, headline in {"middle": "1 group more false alarms", "north": "1 group fewer false alarms"}.items():
+    for against, headline in {
+        "middle": "has more false alarms for “north”",
+        "north": "has fewer false alarms for “middle”",
+    }.items():
         page = run_study(study | {"groups": {"who": {"column": "who", "against": against}}}, home=tmp_path).report
         first = re.sub("<.*?>", "", re.search("<header.*</header>", page.read_text(encoding="utf-8"), re.DOTALL)[0])
         assert headline in first
@@ -89,7 +96,7 @@ def test_where_there_is_nothing_to_find_the_headline_claims_no_more_than_the_fin
     claims = []
     for seed in range(20):
         result = audit(posts("abcdef", 80, seed), truth="toxic", predicted="fixed", groups="who")
-        claims.append("The model gives" in result._repr_html_())
+        claims.append("The model has more" in result._repr_html_())
         assert claims[-1] == result.findings["kind"].eq("harmed").any()
     assert sum(claims) <= 2
 

@@ -51,7 +51,10 @@ def _download(name: str, url: str, sha256: str | None, folder: Path) -> Path:
     try:
         return Path(pooch.retrieve(url, known_hash=sha256, fname=name, path=folder))
     except ValueError as error:
-        raise InputError(f"The download of {url} does not have the expected checksum: {error}") from error
+        raise InputError(
+            f"The download of {url} does not have the expected checksum: {error} "
+            "Get the file by hand, and pass its folder as --data-dir."
+        ) from error
     except OSError as error:
         raise InputError(
             f"Cannot download {url} ({type(error).__name__}). Put the source's files in a folder and pass --data-dir."

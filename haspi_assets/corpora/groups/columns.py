@@ -167,7 +167,8 @@ def _numbers(cells: pd.Series, path: Path, unknown: Collection[Any] = ()) -> pd.
     if (wrong := numbers.isna() & ~texts.isin(blank)).any():
         row = wrong.idxmax()
         raise InputError(
-            f"{path}, row {row}: column {cells.name!r} holds {cell_text(cells[row])[:40]!r}, not a number."
+            f"{path}, row {row}: column {cells.name!r} holds {cell_text(cells[row])[:40]!r}, not a number. "
+            "Correct it, or list it under `unknown`."
         )
     return numbers
 

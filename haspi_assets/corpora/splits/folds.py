@@ -14,7 +14,9 @@ def seeded_folds(documents: pd.DataFrame, labels: pd.DataFrame, count: int) -> p
     _, stratum = np.unique((labels == "1").to_numpy(), axis=0, return_inverse=True)
     members = pd.Series(stratum, unit.to_numpy()).groupby(level=0).agg(list)
     if len(members) < count:
-        raise InputError(f"folds: {count} folds need as many documents or clusters, and there are {len(members)}.")
+        raise InputError(
+            f"folds: {count} folds need as many documents or clusters, and there are {len(members)}. Use fewer folds."
+        )
     shuffled = members[lots(members.index.to_series(), "fold").sort_values().index]
     shares = np.zeros((count, stratum.max() + 1))  # of each stratum's documents, in each fold
     totals = np.bincount(stratum)
@@ -30,11 +32,17 @@ def given_folds(documents: pd.DataFrame, cells: pd.Series, count: int) -> pd.Ser
     """Each document's fold as a column gives it, numbered from 0 in the order of the column's values."""
     names = cells.map(lambda cell: cell_text(cell).strip().casefold())
     if (names == "").any():
-        raise InputError(f"{documents['origin'][(names == '').idxmax()]}: the fold in column {cells.name!r} is empty.")
+        raise InputError(
+            f"{documents['origin'][(names == '').idxmax()]}: the fold in column {cells.name!r} is empty. "
+            "Give every row a fold."
+        )
     numbers = pd.to_numeric(names, errors="coerce")
     folds, values = pd.factorize(names if numbers.isna().any() else numbers, sort=True)
     if len(values) != count:
-        raise InputError(f"folds: `count` is {count}, but column {cells.name!r} has {len(values):,} different values.")
+        raise InputError(
+            f"folds: `count` is {count}, but column {cells.name!r} has {len(values):,} different values. "
+            "Set `count` to that number."
+        )
     return pd.Series(folds, documents.index)
 
 

@@ -84,10 +84,16 @@ def origins_in(path: Path, table: pd.DataFrame) -> pd.Series:
 
 def require_distinct_ids(documents: pd.DataFrame, column: str | None) -> None:
     if len(empty := documents[documents["doc_id"].isna()]):
-        raise InputError(f"{empty['origin'].iloc[0]}: the id in column {column!r} is empty.")
+        raise InputError(
+            f"{empty['origin'].iloc[0]}: the id in column {column!r} is empty. "
+            "Give every row an id, or name no column of ids."
+        )
     if len(repeated := documents[documents["doc_id"].duplicated()]):
         row = repeated.iloc[0]
-        raise InputError(f"{row['origin']}: the id {row['doc_id']!r} in column {column!r} is used twice.")
+        raise InputError(
+            f"{row['origin']}: the id {row['doc_id']!r} in column {column!r} is used twice. "
+            "Make the ids distinct, or name no column of ids."
+        )
 
 
 def _split_names(documents: pd.DataFrame, column: str) -> pd.Series:

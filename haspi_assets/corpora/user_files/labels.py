@@ -107,7 +107,10 @@ def classes_in(path: Path, cells: pd.Series) -> list[str]:
         if key not in MISSING
     }
     if len(names) > limits.LABELS:
-        raise InputError(f"{path}: column {cells.name!r} has {len(names):,} classes, and the limit is {limits.LABELS}.")
+        raise InputError(
+            f"{path}: column {cells.name!r} has {len(names):,} classes, and the limit is {limits.LABELS}. "
+            "Check that it is the column of labels."
+        )
     return [names[key] for key in sorted(names, key=lambda key: (number_of(key) or 0, key))]
 
 
@@ -122,7 +125,7 @@ def read_labels(
     rules = dict(file.labels)
     if file.classes:
         if not (classes := known_classes or classes_in(path, table[file.classes])):
-            raise InputError(f"{path}: column {file.classes!r} holds no class.")
+            raise InputError(f"{path}: column {file.classes!r} holds no class. Check that it is the column of labels.")
         rules = {name: LabelRule(column=file.classes, positive=[name]) for name in classes} | rules
     labels, notes = {}, list[str]()
     for name, rule in rules.items():

@@ -35,7 +35,8 @@ def read_scores(
     if len(missing := required[~among(required, rows["doc_id"])]):
         raise InputError(
             f"{path} has no score for {len(missing):,} of {len(required):,} documents, "
-            f"such as the id {missing.iloc[0]!r}."
+            f"such as the id {missing.iloc[0]!r}. "
+            "Add their scores, or check that both files use the same ids."
         )
     is_wanted = among(rows["doc_id"], required)
     if among(optional, rows["doc_id"]).all():
@@ -66,7 +67,8 @@ def score_column(path: Path, table: pd.DataFrame, rule: ScoreRule) -> pd.Series:
     if values.isna().any():
         row = values.isna().idxmax()
         raise InputError(
-            f"{path.name}, row {row}: column {rule.column!r} holds {cell_text(cells[row])[:40]!r}, not a score."
+            f"{path.name}, row {row}: column {rule.column!r} holds {cell_text(cells[row])[:40]!r}, not a score. "
+            "Correct the cell, or remove the row."
         )
     if rule.positive and not values.any():
         refuse_near_miss(path, rule, cells)

@@ -53,4 +53,7 @@ def require_a_class(scores: np.ndarray, names: Sequence[object], where: str) -> 
     """Refuse given verdicts in which a document has no class, since the first class would then win the tie."""
     rows = np.flatnonzero(~scores.any(axis=1))
     if len(rows) and np.isin(scores, [0, 1]).all():
-        raise InputError(f"{where} {names[rows[0]]}: the prediction is none of the exclusive classes.")
+        raise InputError(
+            f"{where} {names[rows[0]]}: the prediction is none of the exclusive classes. "
+            "Correct it, or leave out `exclusive`."
+        )

@@ -90,7 +90,10 @@ class PairLoss:
         for word, tokens in zip(self._words, sentences, strict=True):
             inside.append(tokens.overlapping(start, start + len(word)))
             if not (tokens.ids[inside[-1]] != (self._tokeniser.backend.unk_token_id or SPECIAL)).any():
-                raise InputError(f"The encoder cannot read the pair word {word!r}: it is unknown or too long.")
+                raise InputError(
+                    f"The encoder cannot read the pair word {word!r}: it is unknown or too long. "
+                    "Remove its pair from `pairs`."
+                )
         ids, mask = pad([tokens.ids for tokens in sentences], self._tokeniser.pad_id, self._device)
         return ids, mask, pad(inside, 0, self._device)[0][..., None]
 

@@ -22,7 +22,10 @@ def function_of(model: Any) -> Callable[[list[str]], Any]:
             f"This is a {task} pipeline. Pass a text-classification one, or a function that returns scores."
         )
     if not callable(model):
-        raise InputError(f"A {type(model).__name__} has no predict_proba, is no pipeline, and cannot be called.")
+        raise InputError(
+            f"A {type(model).__name__} has no predict_proba, is no pipeline, and cannot be called. "
+            "Pass a function from a list of texts to their scores."
+        )
     return model
 
 

@@ -85,7 +85,10 @@ class Prompted:
         if len(ids := self._untruncated_ids(prompt, text)) <= room:
             return ids or [self._tokeniser.boundary_id]
         if (prompt_length := len(self._untruncated_ids(prompt, ""))) > room:
-            raise InputError(f"The prompt alone has {prompt_length} tokens, and the model has room for {room}.")
+            raise InputError(
+                f"The prompt alone has {prompt_length} tokens, and the model has room for {room}. "
+                "Shorten the prompt, or raise `max_length`."
+            )
         spans = self._backend(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         ends = [0, *(end for _, end in spans["offset_mapping"][: room + 1])]
         fits = bisect(ends, room, key=lambda end: len(self._untruncated_ids(prompt, text[:end])))
@@ -106,7 +109,8 @@ class Prompted:
                 raise InputError(f"The model cannot spell the answer {answer!r}. Choose an answer in its vocabulary.")
             if any(other[: len(ids)] == ids for other in ids_by_answer[:index] + ids_by_answer[index + 1 :]):
                 raise InputError(
-                    f"The answer {answer!r} is the start of another, so it could never be the less likely."
+                    f"The answer {answer!r} is the start of another, so it could never be the less likely. "
+                    "Choose answers that start differently."
                 )
         return ids_by_answer
 

@@ -24,7 +24,9 @@ def compared_group(change: Comparison) -> str:
 def what_would_settle(change: Comparison) -> str:
     if change.needs_seeds:
         return "The seeds differ too much for more documents alone to settle it: train more seeds."
-    return f"About {change.needed:,} more labelled documents like these would settle it." if change.needed else ""
+    return (
+        f"About {change.needed:,} more labelled documents like these would probably settle it." if change.needed else ""
+    )
 
 
 def at_same_false_alarms(change: Comparison) -> str:
@@ -159,7 +161,7 @@ def _less_fair(story: _Story) -> list[str]:
 def _levelled_down(story: _Story) -> list[str]:
     assert story.lead
     return [
-        f"{story.model} narrows a gap of {story.reference} mostly by giving more errors to those who had fewer: "
+        f"{story.model} narrows a gap that {story.reference} has, mostly by giving more errors to those who had fewer: "
         f"{story.both_sides(story.lead)}.",
         f"It also {story.widenings()}." if story.finding.widened else "",
     ]
@@ -168,7 +170,7 @@ def _levelled_down(story: _Story) -> list[str]:
 def _moved_threshold(story: _Story) -> list[str]:
     assert story.lead
     return [
-        f"{story.model} narrows a gap of {story.reference} only as a moved threshold would.",
+        f"{story.model} narrows a gap that {story.reference} has, but only as a moved threshold would.",
         at_same_false_alarms(story.lead),
         f"{story.both_sides(story.lead)}.",
         f"It also {story.widenings()}." if story.finding.widened else "",

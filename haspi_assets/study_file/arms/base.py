@@ -87,11 +87,14 @@ class AnyArm(Section):
     def _intervention_applies(self) -> Self:
         given = {"axis": self.axis, "amount": self.amount != 1, "amounts": self.amounts}
         if not self.intervention and (unused := [key for key, value in given.items() if value]):
-            raise ValueError(f"`{unused[0]}` has no effect without `intervention`")
+            raise ValueError(f"`{unused[0]}` has no effect without `intervention`: add one, or remove `{unused[0]}`")
         if "parity" in self.model_fields_set and self.access is not Access.THRESHOLDS:
-            raise ValueError("`parity` goes with `intervention: group_thresholds`")
+            raise ValueError("`parity` goes with `intervention: group_thresholds`: remove it, or use that intervention")
         if self.terms and (self.axis or self.access is not Access.TEXTS):
-            raise ValueError("`terms` goes with `intervention: counterfactual_training`, in place of an `axis`")
+            raise ValueError(
+                "`terms` goes with `intervention: counterfactual_training`, in place of an `axis`: "
+                "remove `terms` or `axis`"
+            )
         if self.access and self.access not in self.offers:
             raise ValueError(f"`{self.intervention}` {self.access.value}")
         if self.retunes and "threshold" in self.model_fields_set:

@@ -39,7 +39,7 @@ def _pairs(value: Any) -> Any:
             raise ValueError(f"{pair!r} is no pair: write two different words, as in kind/cruel")
         pairs.append(tuple(words))
     if not pairs:
-        raise ValueError("the list of pairs is empty")
+        raise ValueError("the list of pairs is empty: add a pair, or remove `pairs`")
     return distinct(pairs)
 
 
@@ -78,13 +78,13 @@ class FinetuneArm(Training, AnyArm):
     @model_validator(mode="after")
     def _pair_keys_have_an_effect(self) -> Self:
         if self.pairs is None and (unused := [key for key in PAIR_KEYS if key in self.model_fields_set]):
-            raise ValueError(f"`{unused[0]}` has no effect without `pairs`")
+            raise ValueError(f"`{unused[0]}` has no effect without `pairs`: add `pairs`, or remove `{unused[0]}`")
         if self.pairs and self.loss:
             raise ValueError("λ weighs one extra loss: give `pairs` or `loss`, not both")
         if "lambdas" in self.model_fields_set and not self.loss_weights:
-            raise ValueError("`lambdas` has no effect without `pairs` or `loss`")
+            raise ValueError("`lambdas` has no effect without `pairs` or `loss`: add one, or remove `lambdas`")
         if self.options and not self.loss:
-            raise ValueError("`options` has no effect without `loss`")
+            raise ValueError("`options` has no effect without `loss`: add `loss`, or remove `options`")
         if self.instance_weighting and self.match == "standalone":
             raise ValueError("`instance_weighting` counts pairs in documents: set `match` to word_piece or whole_word")
         return self

@@ -42,7 +42,7 @@ class FrozenArm(AnyArm):
     @model_validator(mode="after")
     def _keys_have_an_effect(self) -> Self:
         if unused := sorted(self.idle_keys & self.model_fields_set):
-            raise ValueError(f"`{unused[0]}` has no effect on the head {self.head}")
+            raise ValueError(f"`{unused[0]}` has no effect on the head {self.head}: remove it")
         if self.head in HEADS:
             HEADS[self.head].check_options(self.options)
         return self

@@ -161,7 +161,7 @@ class PromptedArm(TextArm):
     @model_validator(mode="after")
     def _each_label_has_a_prompt(self) -> Self:
         if isinstance(self.prompt, dict) and set(self.prompt) != set(self.answers):
-            raise ValueError("`prompt` and `answers` need the same labels")
+            raise ValueError("`prompt` and `answers` need the same labels: give each label a prompt and its answers")
         return self
 
     def function_in(self, surroundings: Surroundings) -> Function:
@@ -217,9 +217,12 @@ class EndpointArm(TextArm):
         if "authorization" in map(str.lower, self.headers):
             raise ValueError("a study file is stored, so it holds no token. Use `token_env`")
         if self.token_env is not None and not self.token_env.isidentifier():
-            raise ValueError("`token_env` is the name of an environment variable, not the token")
+            raise ValueError(
+                "`token_env` is the name of an environment variable, not the token: "
+                "put the token in a variable, and give its name"
+            )
         if (self.token_header or self.token_query) and not self.token_env:
-            raise ValueError("`token_header` and `token_query` need `token_env`")
+            raise ValueError("`token_header` and `token_query` need `token_env`: add it, or remove them")
         return self
 
     def function_in(self, surroundings: Surroundings) -> Endpoint:
