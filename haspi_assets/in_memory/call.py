@@ -1,5 +1,6 @@
 """`audit`: from a frame and keywords to the study that the command would run."""
 
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -190,12 +191,22 @@ def audit_source(
     options = replace(options, exclusive=options.exclusive or len(picking_one) == len(arms))
     study = options.study(path, name, labels, options.on_one_scale(path, table, arms), corpus)
     result = audit_table(study, path, table, picking_one)
+    given_names = dict.fromkeys([*options.predicted, *map(str, models)])
+    if len(arms) > 1 and list(map(_letters, arms)) != list(map(_letters, given_names)):
+        renamed = ", ".join(f"{given!r} is ‘{arm}’" for arm, given in zip(arms, given_names, strict=False))
+        result.notes.append(
+            f"A model's name is made of Latin letters and digits, and has to be distinct. So {renamed}."
+        )
     if picking_one and (judged_apart := [arm for arm in model_arms if arm not in picking_one]):
         result.notes.append(
             f"The verdict of {quoted(picking_one)} is the most probable class, and {quoted(judged_apart)} is judged on "
             "each class apart. Pass exclusive=True to take the highest score of every model."
         )
     return result
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name)
 
 
 def _scores(

@@ -116,6 +116,8 @@ class AuditResult:
         from haspi_assets.report.formats import format_of, write_report
 
         format_name = format_of(format, path := Path(path))
+        if (audited := self.study.corpus.path) and path.exists() and audited.exists() and path.samefile(audited):
+            raise InputError(f"{path} is the audited table, which the report would replace. Choose another name.")
         with opened_report(self, format_name, texts=texts) as report:
             write_report(report, format_name, path)
         return path

@@ -16,7 +16,7 @@ Tone = Literal["stop", "warn", "pass", "open"]
 _TONES: dict[Status, Tone] = {"harm": "warn", "undecided": "open", "clear": "pass"}
 _NO_FIX: dict[Kind, str] = {
     "levelled_down": "it narrows the gap by making others worse off",
-    "moved_threshold": "a moved threshold would do the same",
+    "moved_threshold": "at the same rate of false alarms its gap is as wide",
     "less_fair": "it widens a gap",
     "mixed": "it narrows one gap and widens another",
 }
@@ -64,7 +64,27 @@ class ReleaseAdvice:
         candidates = [
             verdict for verdict in self.verdicts if verdict.worth_switching and verdict.model not in ruled_out
         ]
+        candidates = [verdict for verdict in candidates if not self._new_harms(verdict)]
         return min(candidates, key=lambda verdict: self.standings[verdict.model].largest_harm, default=None)
+
+    def _reference_of(self, verdict: StoredFinding) -> list[StoredFinding]:
+        """The findings of the arm that a verdict compares with, on its split."""
+        of_arm = (
+            finding for finding in self.findings if (finding.arm, finding.split) == (verdict.reference, verdict.split)
+        )
+        return [finding for finding in of_arm if finding.model != verdict.model]
+
+    def _new_harms(self, verdict: StoredFinding) -> list[StoredFinding]:
+        """The model's harms that its reference does not have, and that are not small beside the reference's largest."""
+        gaps_before = [gap for gap in self._reference_of(verdict) if gap.is_error_gap]
+        before = {(gap.label, gap.group, gap.metric): max(gap.value or 0, 0) for gap in gaps_before}
+        largest = max(before.values(), default=0)
+        harms = (harm for harm in self.standings[verdict.model].of_kind(*HARMS) if harm.split == verdict.split)
+        return [
+            harm
+            for harm in harms
+            if (harm.value or 0) - before.get((harm.label, harm.group, harm.metric), 0) >= largest / 2
+        ]
 
     def _about_models(self) -> str:
         if len(self.standings) == 1:
@@ -128,7 +148,7 @@ class ReleaseAdvice:
     def _after_switch(self, switch: StoredFinding) -> str:
         standing = self.standings[switch.model]
         if harms := standing.of_kind(*HARMS):
-            return f"Then look into its remaining {harms[0].error_name} for {who(harms[0], with_axis=False)}."
+            return f"Then look into its {harms[0].error_name} for {who(harms[0], with_axis=False)}."
         return "More labelled documents would show whether a gap remains." if standing.status == "undecided" else ""
 
     def _trade_off(self) -> str:
@@ -137,7 +157,11 @@ class ReleaseAdvice:
             verdict for verdict in self.verdicts if verdict.kind == "fairer" and verdict.model not in self.failing
         ):
             of_model = [verdict for verdict in self.verdicts if verdict.model == fairer.model]
-            if not any(verdict.kind in _NO_FIX for verdict in of_model):
+            is_weak = self.standings[fairer.model].of_kind("weak_model")
+            if not (is_weak or any(verdict.kind in _NO_FIX for verdict in of_model)):
+                for harm in self._new_harms(fairer):
+                    new_harm = f"more {harm.error_name} for {who(harm, with_axis=False)}"
+                    return f"Weigh a trade-off: ‘{fairer.model}’ is fairer, but has a new harm: {new_harm}."
                 for costly in (verdict for verdict in of_model if verdict.trade_off):
                     where = "" if costly.split == "test" else f" on {costly.split}"
                     return f"Weigh a trade-off: ‘{fairer.model}’ is fairer, but{where} {costly.trade_off}."
@@ -148,9 +172,9 @@ class ReleaseAdvice:
             if self.standings[verdict.model].of_kind("weak_model"):
                 return f"Do not switch to ‘{verdict.model}’: it is too weak."
             if verdict.kind in _NO_FIX:
-                return f"Do not switch to ‘{verdict.model}’: {_NO_FIX[verdict.kind]}."
+                return f"Do not switch to ‘{verdict.model}’ for fairness: {_NO_FIX[verdict.kind]}."
         for verdict in self.verdicts:
-            if verdict.trade_off:
+            if verdict.trade_off and not any(other.kind == "weak_model" for other in self._reference_of(verdict)):
                 return f"Do not switch to ‘{verdict.model}’: {verdict.trade_off}."
         return ""
 

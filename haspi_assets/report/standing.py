@@ -62,7 +62,7 @@ class Standing:
             if self.of_kind(kind):
                 return f"{warning}, and {harms}" if harms else warning
         if self.of_kind("fairer"):
-            return f"is fairer, but still {harms}" if harms else f"is fairer, and {self._without_harm()}"
+            return f"is fairer, but {harms}" if harms else f"is fairer, and {self._without_harm()}"
         return harms or self._without_harm()
 
     def _without_harm(self) -> str:
@@ -78,7 +78,8 @@ class Standing:
             return "could not be tested on any group"
         doubts = [f"a gap of up to {points(self.could_have_missed, signed=False)} points could have been missed"]
         doubts = doubts if self.open_gaps else []
-        doubts += [f"{how_many_groups(untested)} could not be fully tested"] if untested else []
+        if untested:
+            doubts.append(f"{how_many_groups(untested)} could not be fully tested and may have any gap")
         return f"is neither shown to harm a group nor cleared: {' and '.join(doubts) or 'not everything was measured'}"
 
 

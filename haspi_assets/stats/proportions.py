@@ -208,3 +208,8 @@ def rounded_up(count: float) -> int:
     count = min(max(count, 1), 1e9)
     step = 10 ** max(int(np.log10(count)) - 1, 0)
     return int(np.ceil(count / step) * step)
+
+
+def whole_count(count: float) -> int:
+    """An estimate of a number of documents, within what the warehouse's 32-bit columns hold."""
+    return round(min(max(count, -2e9), 2e9))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks.fixes import Scenario
-from haspi_assets import audit
+from haspi_assets import InputError, audit
 from haspi_assets_tests.auditing.test_fixes import frame_of
 
 SIZES = {"negatives": (600, 4000)}
@@ -56,7 +56,7 @@ def test_a_fix_is_recommended_though_a_smaller_harm_remains_and_the_headline_spe
     assert set(findings.loc[findings["kind"] == "harmed", "arm"]) == {"old", "new"}
     assert (summary["status"], summary["recommended"]) == ("harm", "new")
     assert summary["headline"] == (
-        "‘old’ has more false alarms for “g0” than for others. ‘new’ is fairer, but still has more false alarms for "
+        "‘old’ has more false alarms for “g0” than for others. ‘new’ is fairer, but has more false alarms for "
         "“g0” than for others."
     )
     gated, _, whole = report(FIXED, tmp_path, require="fpr_gap<=0.2")
@@ -94,3 +94,38 @@ def test_names_that_differ_only_in_their_middle_stay_different(tmp_path):
     harmed = result.report(tmp_path / "r.md").read_text(encoding="utf-8").partition("<details>")[0]
     leads = re.findall(r"\*\*(“a long.*?)\*\*", harmed)
     assert len(set(leads)) == len(leads) == 2 and max(map(len, leads)) < 90
+
+
+def test_verdicts_without_scores_tell_a_better_model_from_a_moved_threshold(tmp_path):
+    assert report(FIXED.assign(new=FIXED["y"]), tmp_path)[0]["recommended"] == "new"
+    shifted = frame_of(Scenario((1.3, 0), (0.2, 0), **SIZES))
+    verdicts = shifted.assign(old=shifted["old"] >= 0.5, new=shifted["new"] >= 0.5)
+    assert "fairer" in set(report(verdicts, tmp_path)[1]["kind"])
+    for cut in (0.3, 0.7):
+        summary, findings, _ = report(verdicts.assign(new=shifted["old"] >= cut), tmp_path)
+        assert summary["recommended"] == "" and "fairer" not in set(findings["kind"])
+
+
+def test_a_model_that_brings_a_new_harm_is_not_recommended(tmp_path):
+    frame = FIXED.assign(kind=np.where(FIXED.index % 9 == 0, "rare", "common"))
+    frame["new"] = frame["new"].mask((frame["kind"] == "rare") & frame["y"] & (frame.index % 2 == 0), 0.49)
+    summary, findings, _ = report(frame, tmp_path, slices=True, keep="kind")
+    assert "fairer" in set(findings["kind"]) and summary["recommended"] == ""
+    assert "has a new harm: more misses for documents where kind" in summary["next_step"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_constant_reference_is_not_defended_and_a_huge_weight_gives_a_report(tmp_path):
+    summary, findings, _ = report(FIXED.assign(old=0), tmp_path)
+    assert (
+        "Do not switch" not in summary["next_step"] and findings["sentence"].str.contains("has no gaps to hold").any()
+    )
+    assert report(FIXED.assign(w=np.where(FIXED.index == 5, 1e11, 1)), tmp_path, weight="w")[0]["recommended"] == ""
+
+
+def test_a_report_does_not_replace_the_audited_file_and_a_changed_name_is_told(tmp_path):
+    FIXED.rename(columns={"new": "新模型"}).to_json(path := tmp_path / "t.json", orient="records")
+    with pytest.warns(UserWarning, match="'新模型' is ‘model_2’"):
+        result = audit(path, truth="y", predicted=["old", "新模型"], groups="g")
+    with pytest.raises(InputError, match="is the audited table"):
+        result.report(path)

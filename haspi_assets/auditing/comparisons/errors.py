@@ -4,15 +4,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
+from scipy import special
 
 from haspi_assets.auditing import linearised
-from haspi_assets.auditing.comparisons.matched import at_same_false_alarms
+from haspi_assets.auditing.comparisons.matched import at_same_false_alarms, trades_errors
 from haspi_assets.auditing.comparisons.verdicts import FEWEST_UNITS, NO_VALUE
 from haspi_assets.auditing.gaps.registry import ERRORS, GAPS, RMS_GAPS
 from haspi_assets.auditing.population import Group, Outputs, Population
 from haspi_assets.auditing.results import NarrowingCause
 from haspi_assets.auditing.rows import Row, grouped_by
 from haspi_assets.stats.inference import Change, Linear, Side, gap_change
+from haspi_assets.stats.proportions import whole_count
 from haspi_assets.stats.squared_gaps import AFTER, BEFORE, MeanSquares, PairedGaps
 
 Pairs = Sequence[tuple[Outputs, Outputs]]
@@ -70,6 +72,7 @@ def compare_errors(population: Population, pairs: Pairs) -> ErrorComparison:
         matched = _matched(
             population, [pair for pair, varies in zip(with_verdicts, varying, strict=True) if varies], label
         )
+        may_be_threshold = matched is None and any(trades_errors(population, *pair, label) for pair in with_verdicts)
         stacks = [verdicts] if matched is None else [verdicts, matched]
         patterns, kept = linearised.by_pattern(population, [row for stack in stacks for row in np.concatenate(stack)])
         for metric, error in ERRORS.items():
@@ -80,7 +83,9 @@ def compare_errors(population: Population, pairs: Pairs) -> ErrorComparison:
             names = {"label": label, "error": error.key, "n_seeds": len(with_verdicts)}
             found.error_changes += [names | row for row in _error_changes(true_class, errors, label)]
             for axis, groups in grouped_by(patterns.groups, lambda group: group[0]).items():
-                gaps = _AxisGaps(true_class, label, groups, errors[:, varying], next(iter(matched_errors), None))
+                gaps = _AxisGaps(
+                    true_class, label, groups, errors[:, varying], next(iter(matched_errors), None), may_be_threshold
+                )
                 found.rms_changes.append(gaps.rms_change(population, metric) | {"label": label, "axis": axis})
                 found.causes |= {(metric, label, *group): columns for group, columns in gaps.causes_by_group()}
     return found
@@ -96,7 +101,7 @@ def _matched(population: Population, pairs: Pairs, label: str) -> np.ndarray | N
 
 def _rates(errors: np.ndarray, side: Side) -> list[float]:
     """Before and after, as means over seeds. NaN for a side with no documents."""
-    return list(side.mean(errors[..., side.rows]).mean(axis=1)) if len(side.rows) else [np.nan, np.nan]
+    return list(side.mean(errors[..., side.rows]).mean(axis=1).round(12)) if len(side.rows) else [np.nan, np.nan]
 
 
 def _error_changes(true_class: _TrueClass, errors: np.ndarray, label: str) -> Iterator[Row]:
@@ -107,7 +112,7 @@ def _error_changes(true_class: _TrueClass, errors: np.ndarray, label: str) -> It
         row: Row = {"n": true_class.count(side), "before": before, "after": after, "delta": after - before}
         if side.is_usable:
             row["ci_low"], row["ci_high"] = Linear.mean(changes, side).estimate().bounds.clip(-1, 1)
-        return row | {"documents": round((after - before) * true_class.mass(side)) if len(side.rows) else None}
+        return row | {"documents": whole_count((after - before) * true_class.mass(side)) if len(side.rows) else None}
 
     yield row_of(true_class.side(true_class.members))
     for axis, name in population.groups:
@@ -127,8 +132,13 @@ class _AxisGaps:
         groups: Sequence[Group],
         errors: np.ndarray,
         matched_errors: np.ndarray | None,
+        may_be_threshold: bool,
     ) -> None:
-        """`errors` is (before, after) × seeds × documents, like `matched_errors`, at equal false alarms."""
+        """`errors` is (before, after) × seeds × documents, like `matched_errors`, at equal false alarms.
+
+        `may_be_threshold` says that the arm trades one error for the other, and that no threshold could be matched.
+        """
+        self._may_be_threshold = may_be_threshold
         self._class, self._label, self._errors, self._matched_errors = true_class, label, errors, matched_errors
         self._axis = groups[0][0]
         sides = {group: [*map(true_class.side, true_class.population.sides(label, group))] for group in groups}
@@ -148,7 +158,8 @@ class _AxisGaps:
         squares = self._mean_squares(self._errors)
         change = squares.change()
         matched = None if self._matched_errors is None else self._mean_squares(self._matched_errors).change()
-        row |= asdict(change) | {"before": squares.roots[BEFORE], "after": squares.roots[AFTER]}
+        row |= asdict(change) | {"ci_low": max(change.ci_low, -1), "ci_high": min(change.ci_high, 1)}
+        row |= {"before": squares.roots[BEFORE], "after": squares.roots[AFTER]}
         row |= {"reliable": self._is_reliable(documents, metric), "n_seeds": self._errors.shape[1]}
         return row | self._cause(dict(zip(self._sides, self._weights, strict=True)), change, matched)
 
@@ -219,14 +230,29 @@ class _AxisGaps:
         worse_off, better_off = (
             Change.of(sum(parts[1:], parts[0]).estimate(len(parts) ** -2)) for parts in (of_worse_off, of_better_off)
         )
+        cause = _why_narrower(change, worse_off, better_off, matched) if change.delta < 0 else None
+        if cause == "fewer_errors" and self._may_be_threshold and self._looks_like_a_threshold(shares):
+            cause = "unclear"
         return row | {
             "worse_off_change": worse_off.delta,
             "better_off_change": better_off.delta,
             "better_off_ci_low": better_off.ci_low,
             "better_off_share": better_off_share,
             "z_of_cause": max(worse_off.z, matched.z if matched else -np.inf),
-            "cause": _why_narrower(change, worse_off, better_off, matched) if change.delta < 0 else None,
+            "cause": cause,
         }
+
+    def _looks_like_a_threshold(self, shares: dict[Group, float]) -> bool:
+        """A moved threshold changes a gap in points, and hardly in probits. A fix narrows it in both."""
+        rates = np.array([[_rates(self._errors, side) for side in self._sides[group]] for group in shares])
+        weights = np.array(list(shares.values()))
+        (points_before, points_after), (probits_before, probits_after) = (
+            abs(weights @ (values[:, 0] - values[:, 1]))
+            for values in (rates, special.ndtri(rates.clip(1e-4, 1 - 1e-4)))
+        )
+        return bool(
+            (probits_before - probits_after) * points_before < (points_before - points_after) * probits_before / 2
+        )
 
 
 def _gap_change(errors: np.ndarray, inside: Side, rest: Side) -> Change:

@@ -17,9 +17,20 @@ def at_same_false_alarms(
     """
     if (moved := _moved_to(population, arm, reference, label)) is not None:
         return moved, reference.predicted[label] > 0
-    if (moved := _moved_to(population, reference, arm, label)) is not None:
+    # No threshold lowers both errors, and the reference's gaps vanish with its false alarms whatever the arm does.
+    if (
+        trades_errors(population, arm, reference, label)
+        and (moved := _moved_to(population, reference, arm, label)) is not None
+    ):
         return arm.predicted[label] > 0, moved
     return None
+
+
+def trades_errors(population: Population, arm: Outputs, reference: Outputs, label: str) -> bool:
+    """Whether the arm makes fewer of one error and more of the other, as it would after a move of the threshold."""
+    more_flagged = (arm.predicted[label] - reference.predicted[label]) * population.mass(label)
+    actual = population.actual[label]
+    return bool(more_flagged[actual].sum() * more_flagged[~actual].sum() > 0)
 
 
 def _moved_to(population: Population, model: Outputs, other: Outputs, label: str) -> np.ndarray | None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from haspi_assets.auditing.comparisons.verdicts import FEWEST_UNITS, Margins, family_of
 from haspi_assets.auditing.findings.records import Finding, Kind
 from haspi_assets.auditing.gaps.registry import RMS_GAPS, parts_of
 from haspi_assets.auditing.results import Comparison, ErrorChange, NarrowingCause, Verdict
+from haspi_assets.auditing.rows import grouped_by
 
 CHANGES = ("improved", "worsened")
 _BEFORE_SINGLE_CHANGES = 1e6
@@ -65,6 +67,7 @@ def fairness_finding(
     narrowed = sorted(dict.fromkeys(filter(None, behind)), key=lambda gap: (gap.group_name is not None, -gap.narrowing))
     widened = _most_specific(with_verdict("worsened"))
     kind, decisive, moved_to = _verdict(narrowed, widened, gaps, errors)
+    kind = "inconclusive" if kind == "fairer" and is_constant(errors) else kind
     finding = FairnessFinding(
         encoder=rows[0].encoder,
         arm=rows[0].arm,
@@ -92,27 +95,28 @@ def fairness_finding(
         open_test = next(iter([*doubted, *decisive]), None) or _nearest_open_test(gaps)
         return replace(finding, open_test=open_test, needed=open_test.needed if open_test else None)
     if kind == "fairer":
-        is_worse = bool(finding.worse_overall or finding.worse_auroc or finding.is_constant)
+        is_worse = bool(finding.worse_overall or finding.worse_auroc)
         return replace(finding, worth_switching=not is_worse)
     return finding
 
 
+def constant_labels(errors: Sequence[ErrorChange], time: Literal["before", "after"]) -> set[str | None]:
+    """The labels on which the reference, or the arm, gives every document the same verdict."""
+    overall = grouped_by((change for change in errors if change.group_name is None), lambda change: change.label)
+    return {label for label, changes in overall.items() if {getattr(change, time) for change in changes} == {0, 1}}
+
+
 def is_constant(errors: Sequence[ErrorChange]) -> bool:
     """Whether the arm, unlike its reference, gives every document the same verdict on some label."""
-    overall = [change for change in errors if change.group_name is None]
-    for label in {change.label for change in overall}:
-        before, after = (
-            {getattr(change, time) for change in overall if change.label == label} for time in ("before", "after")
-        )
-        if after == {0, 1} and before != {0, 1}:
-            return True
-    return False
+    return bool(constant_labels(errors, "after") - constant_labels(errors, "before"))
 
 
 def _nearest_open_test(gaps: Sequence[Comparison]) -> Comparison | None:
     """Of the tests that come first and have no verdict, the one with the clearest change."""
     tested = [gap for gap in gaps if gap.verdict == "inconclusive" and (gap.needed or gap.needs_seeds)]
-    first = [gap for gap in tested if gap.tested_first] or tested
+    first = [gap for gap in tested if gap.tested_first] if any(gap.tested_first for gap in gaps) else tested
+    if any(gap.is_withheld and not gap.tested_first and (gap.delta or 0) < 0 for gap in gaps):
+        first = [gap for gap in first if abs(gap.delta or 0) > (gap.detectable or 0) / 4]  # else it may never pass
     return max(first, key=lambda gap: abs(gap.delta or 0) / (gap.detectable or 1), default=None)
 
 
@@ -139,7 +143,7 @@ def _verdict(
             return "levelled_down", outweighing, None
         if widened:
             return "mixed", helped, None
-        moved_to = _newly_harmed(helped[0], errors)
+        moved_to = _newly_harmed(helped[0], helped[0].narrowing, errors)
         return "inconclusive" if moved_to else "fairer", helped, moved_to
     if by_threshold and not any(map(_remains_at_matched_rate, levelled)):
         return "moved_threshold", by_threshold, None
@@ -147,8 +151,16 @@ def _verdict(
         return "levelled_down", levelled, None
     if widened:
         return "less_fair", (), None
-    tested_verdicts = {gap.verdict for gap in gaps if gap.p_adjusted is not None}
-    return "equivalent" if tested_verdicts == {"equivalent"} else "inconclusive", narrowed, None
+    for gap, fall in _relieved_groups(gaps, errors):
+        if moved_to := _newly_harmed(gap, fall, errors):
+            return "inconclusive", [gap], moved_to
+    tested = [gap for gap in gaps if gap.p_adjusted is not None]
+    is_equivalent = {gap.verdict for gap in tested} == {"equivalent"}
+    # A gap that changes its sign keeps its size.
+    has_turned = is_equivalent and any(
+        abs(change.gaps[1] - change.gaps[0]) >= 2 * tested[0].margin for change in errors if change.n >= FEWEST_UNITS
+    )
+    return "equivalent" if is_equivalent and not has_turned else "inconclusive", narrowed, None
 
 
 def _remains_at_matched_rate(gap: Comparison) -> bool:
@@ -173,8 +185,17 @@ def _levelling_that_outweighs(helped: Sequence[Comparison], gaps: Sequence[Compa
     return sorted((gap for gap in shown if loss(gap) > gain), key=loss, reverse=True)
 
 
-def _newly_harmed(narrowed: Comparison, errors: Sequence[ErrorChange]) -> ErrorChange | None:
-    """A group that is shown to get more of the same error, and whose gap against it grows by half of the narrowing."""
+def _relieved_groups(gaps: Sequence[Comparison], errors: Sequence[ErrorChange]) -> list[tuple[Comparison, float]]:
+    """The gaps of groups that had more errors and get far fewer, each with that fall, from the largest."""
+    falls = {
+        (row.label, row.group, row.error_metric): -row.delta for row in errors if row.has_fallen and row.gaps[0] > 0
+    }
+    with_falls = ((gap, falls.get((gap.label, gap.group, gap.metric), 0)) for gap in gaps if gap.reliable)
+    return sorted(((gap, fall) for gap, fall in with_falls if fall >= 2 * gap.margin), key=lambda pair: -pair[1])
+
+
+def _newly_harmed(narrowed: Comparison, gain: float, errors: Sequence[ErrorChange]) -> ErrorChange | None:
+    """A group that is shown to get more of the same error, and whose gap against it grows by a third of `gain`."""
 
     def widening(change: ErrorChange) -> float:
         before, after = change.gaps
@@ -184,7 +205,7 @@ def _newly_harmed(narrowed: Comparison, errors: Sequence[ErrorChange]) -> ErrorC
         change for change in errors if (change.label, change.error_metric) == (narrowed.label, narrowed.error_metric)
     ]
     risen = [change for change in alike if change.has_risen and change.n >= FEWEST_UNITS]
-    return max((change for change in risen if widening(change) >= narrowed.narrowing / 2), key=widening, default=None)
+    return max((change for change in risen if widening(change) >= gain / 3), key=widening, default=None)
 
 
 def _is_worse_beyond_margin(change: ErrorChange, margins: Margins) -> bool:

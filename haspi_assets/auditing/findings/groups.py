@@ -7,7 +7,7 @@ from haspi_assets.auditing.findings.records import Finding, Kind
 from haspi_assets.auditing.gaps.registry import ERRORS, GAPS
 from haspi_assets.auditing.results import Disparity, Rates
 from haspi_assets.auditing.rows import grouped_by
-from haspi_assets.stats.proportions import ALPHA, rounded_up
+from haspi_assets.stats.proportions import ALPHA, rounded_up, whole_count
 
 HARMS: tuple[Kind, ...] = ("harmed", "seeds_differ")
 _LARGEST_USEFUL_GAP = 0.5
@@ -72,7 +72,7 @@ def _error_finding(gap: Disparity, margin: float) -> ErrorFinding:
         could_have_missed = max(min(gap.detectable or 1, 1 - rates.rest_value), rates.ci_high)
         return replace(finding, detectable=could_have_missed, importance=rates.ci_high)
     excess_errors = rates.value * (gap.group_weight or gap.group_trials)
-    return replace(finding, excess_errors=round(excess_errors), importance=abs(excess_errors))
+    return replace(finding, excess_errors=whole_count(excess_errors), importance=abs(excess_errors))
 
 
 def _needed_to_settle(gap: Disparity, rates: Rates, margin: float) -> int:

@@ -13,7 +13,7 @@ from haspi_assets.auditing.population import Outputs, Population
 from haspi_assets.auditing.rows import Row, grouped_by, table_of
 from haspi_assets.stats.confusion import hits_and_trials
 from haspi_assets.stats.multiple_tests import holm
-from haspi_assets.stats.proportions import ALPHA, RateGaps
+from haspi_assets.stats.proportions import ALPHA, RateGaps, whole_count
 
 RISE_TO_SEE = 0.2
 """`needed` is for a gap of this size."""
@@ -108,7 +108,7 @@ def _add_power(rows: list[Row], metric: str, gaps: RateGaps, alpha: float) -> No
     power = zip(gaps.detectable(start, alpha), gaps.trials_needed(start, RISE_TO_SEE, alpha), strict=True)
     for row, (detectable, needed) in zip(rows, power, strict=True):
         row["detectable"] = detectable if detectable <= 1 else None
-        row["needed"] = None if row["needed"] is None else max(row["needed"], int(needed))
+        row["needed"] = None if row["needed"] is None else max(row["needed"], whole_count(int(needed)))
 
 
 def _retest_the_better_off(

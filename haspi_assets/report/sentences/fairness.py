@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from haspi_assets.auditing.findings.fairness import CHANGES, FairnessFinding
+from haspi_assets.auditing.findings.fairness import CHANGES, FairnessFinding, constant_labels
 from haspi_assets.auditing.gaps.registry import ERRORS, RMS_GAPS, title_of
 from haspi_assets.auditing.results import Comparison, ErrorChange
 from haspi_assets.auditing.rows import grouped_by
@@ -37,6 +37,10 @@ def at_same_false_alarms(change: Comparison) -> str:
     left = "none" if share < 0.05 else "all" if share > 0.95 else f"{round(share * 20) / 20:.0%}"
     which = "narrowing" if change.delta < 0 else "widening"
     return f"At the same overall rate of false alarms, {left} of that {which} remains."
+
+
+def _title(row: Comparison, has_labels: bool) -> str:
+    return "F1" if row.metric == "macro_f1" else f"AUROC on {row.label}" if has_labels else "AUROC"
 
 
 class _Story:
@@ -128,19 +132,18 @@ class _Story:
         changes = [*self.finding.worse_auroc[:1], *filter(None, [self.finding.f1_change])]
         if self.finding.kind not in _OF_A_CHANGE or not changes:
             return ""
-        titles = {"auroc": "AUROC", "macro_f1": "F1"}
-        return (
-            f"Its {' and its '.join(f'{titles[row.metric]} changes by {signed_number(row.delta)}' for row in changes)}."
-        )
+        clauses = (f"{_title(row, self.has_labels)} changes by {signed_number(row.delta)}" for row in changes)
+        return f"Its {' and its '.join(clauses)}."
 
     def unseen_threshold(self) -> str:
         assert self.lead
-        overall = (change for change in self.finding.errors if change.group_name is None)
-        has_moved = any(change.error == "false_alarms" and change.has_fallen for change in overall)
-        lacks_scores = self.lead.matched_delta is None
-        return (
-            "Without scores, a higher threshold cannot be ruled out as the cause." if has_moved and lacks_scores else ""
-        )
+        overall = [
+            change for change in self.finding.errors if change.group_name is None and change.label == self.lead.label
+        ]
+        is_trade = any(change.has_fallen for change in overall) and any(change.has_risen for change in overall)
+        if is_trade and self.lead.matched_delta is None:
+            return "Without fine scores, it is not known how much of that a moved threshold would do."
+        return ""
 
 
 _OF_A_CHANGE = ("fairer", "mixed", "less_fair", "levelled_down", "moved_threshold")
@@ -185,7 +188,14 @@ def _equivalent(story: _Story) -> list[str]:
 def _inconclusive(story: _Story) -> list[str]:
     finding, opening = story.finding, f"{story.model} is not shown to be fairer or less fair than {story.reference}"
     if finding.is_constant:
-        return [f"{story.model} gives every document the same verdict, which is no fairer than {story.reference}."]
+        on_label = f" on {min(map(str, constant_labels(finding.errors, 'after')))}" if story.has_labels else ""
+        return [
+            f"{story.model} gives every document the same verdict{on_label}, which is no fairer than {story.reference}."
+        ]
+    if not story.tested and constant_labels(finding.errors, "before"):
+        return [
+            f"{story.reference} gives every document the same verdict, so it has no gaps to hold {story.model} against."
+        ]
     if finding.moved_to:
         moved = errors.of_group(finding.moved_to, with_label=story.has_labels)
         return [f"{opening}, as the harm may only have moved: {story.gains()}, but {moved}."]
@@ -197,7 +207,7 @@ def _inconclusive(story: _Story) -> list[str]:
         ]
     if any(gap.models_verdict for gap in story.tested):
         return [f"{opening}.", "One seed cannot show that: list three or more under `seeds`."]
-    return [f"{opening}." if story.tested else f"{opening}: no gap has enough documents to be tested."]
+    return [f"{opening}." if story.tested else f"{opening}: no gap has enough documents, or clusters, to be tested."]
 
 
 def _withheld(gaps: Sequence[Comparison]) -> str:
@@ -205,6 +215,8 @@ def _withheld(gaps: Sequence[Comparison]) -> str:
         return ""
     gap = max(withheld, key=lambda gap: (bool(gap.tested_first), abs(gap.delta or 0)))
     change = f"{'wider' if (gap.delta or 0) > 0 else 'narrower'} {title_of(gap.metric)} for {compared_group(gap)}"
+    if (gap.delta or 0) < 0 and not gap.tested_first and any(other.tested_first for other in gaps):
+        return f"A {change} has an interval that leaves out 0, but waits for a first test that did not succeed."
     return f"A {change} has an interval that leaves out 0, but {WITHHELD}."
 
 
@@ -250,6 +262,7 @@ def trade_off(finding: FairnessFinding) -> str | None:
     """What is worse for everyone with the arm, beyond the margin. None if nothing is."""
     has_labels = len({change.label for change in finding.errors}) > 1
     clauses = [errors.of_group(change, with_label=has_labels) for change in finding.worse_overall[:2]]
-    clauses += [f"its AUROC changes by {signed_number(row.delta)}" for row in finding.worse_auroc[:1]]
-    clauses += ["it gives every document the same verdict"] if finding.is_constant else []
+    clauses += [
+        f"its {_title(row, has_labels)} changes by {signed_number(row.delta)}" for row in finding.worse_auroc[:1]
+    ]
     return " and ".join(clauses) or None
