@@ -51,7 +51,7 @@ def test_the_demo_and_the_ui_run_from_a_wheel_and_from_git(tmp_path, monkeypatch
     said = sql(home, "FROM findings")
     assert set(said.loc[said["kind"] == "harmed", "group_name"]) == {"Veltish"}
     assert set(said.loc[said["group_name"] == "gardeners", "kind"]) == {"no_evidence"}
-    assert "‘erased’ is fairer than ‘baseline’: it narrows the gap in share flagged for “Veltish”" in first
+    assert "‘erased’ is fairer than ‘baseline’: false alarms for “Veltish” fall from" in first
 
     for command in commands:
         assert "Which arm is fairest" in subprocess.check_output([command, "examples"], text=True)

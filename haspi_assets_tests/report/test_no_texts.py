@@ -117,6 +117,7 @@ def test_a_study_and_its_bundle(cli, tmp_path, monkeypatch):
     assert MARK.search(" ".join(sql("haspi-home", "FROM checks WHERE NOT passed")["detail"]))
 
 
+@pytest.mark.slow
 def test_slices_that_an_earlier_release_named_by_a_text_stay_at_home(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     planted(0)[0].to_csv("posts.csv", index=False)

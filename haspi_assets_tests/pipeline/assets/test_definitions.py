@@ -46,9 +46,9 @@ def test_the_graph_of_a_frozen_arm(built):
         "faithfulness": "attributions encoder groups head sample",
         "disparities": "groups predictions test",
         "random_comparisons": "faithfulness groups predictions test",
-        "findings": "disparities random_comparisons",
+        "findings": "disparities performance random_comparisons",
         "plan": "",
-        "warehouse": "fairness findings performance truncation",
+        "warehouse": "fairness findings truncation",
         "report": "warehouse",
     }
     assert ours["head"].key.path == ["comments", ENCODER, "linear", "head"]

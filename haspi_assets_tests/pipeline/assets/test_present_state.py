@@ -65,6 +65,7 @@ def test_a_bad_row_fails_a_run_and_a_check_once_and_undoing_it_clears_both(view)
         assert (view.failing(), failed_in_sql(), view.rerun()) == ({}, [], "posts: nothing has changed")
 
 
+@pytest.mark.slow
 def test_correcting_the_file_starts_a_rerun_whoever_started_the_run_that_failed(cli, view):
     def assert_a_rerun_clears_the_failure():
         assert failed_in_sql()
@@ -91,6 +92,7 @@ def test_correcting_the_file_starts_a_rerun_whoever_started_the_run_that_failed(
     assert_a_rerun_clears_the_failure()
 
 
+@pytest.mark.slow
 def test_a_file_corrected_while_the_run_is_failing_starts_a_rerun(view, monkeypatch):
     def correct_the_file_and_stop(step, results):
         if not all(result["passed"] for result in results if result["severity"] == "error"):
@@ -103,6 +105,7 @@ def test_a_file_corrected_while_the_run_is_failing_starts_a_rerun(view, monkeypa
     assert view.rerun().success and view.failing() == {}
 
 
+@pytest.mark.slow
 def test_a_failure_of_edited_settings_starts_no_rerun_and_holds_none_back(view):
     write_scores_study(expectations=[age_at_most(20)])
     assert not view.materialize("plan").success
@@ -186,6 +189,7 @@ def test_materialize_all_is_one_run_after_which_every_check_has_its_result(view)
 
 
 @pytest.mark.parametrize("bad_cell", [("old", "oops"), ("age", 200)])
+@pytest.mark.slow
 def test_a_failed_run_leaves_no_check_without_a_result(view, bad_cell):
     with_cell(*bad_cell)
     assert not view.materialize().success

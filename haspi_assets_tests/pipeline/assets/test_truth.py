@@ -74,6 +74,7 @@ def test_a_run_of_other_arms_says_which_results_it_withdraws(cli, workspace):
     assert scalar("home", lacking.format("Some results")) == "same"  # its comparison with linear
 
 
+@pytest.mark.slow
 def test_no_asset_shows_a_removed_seed(cli, workspace, instance):
     def latest_partitions():
         """Of the partitioned assets' last materializations, and of their checks' last evaluations."""

@@ -46,7 +46,7 @@ def test_scores_from_before_a_correction_are_stale(cli, tmp_path, monkeypatch, f
     save(tmp_path / "model", family)
     study = study_of(tmp_path, {"method": "frozen", "encoders": ["./model"], "components": 4})
     with monkeypatch.context() as earlier:
-        earlier.setattr("haspi_assets.pipeline.steps.encoder.Encoder.outside", lambda *arguments: {})
+        earlier.setattr("haspi_assets.pipeline.steps.encoder.EncoderSource.outside", lambda *arguments: {})
         run_study(study)
     plan = cli("plan", study).out
     assert ({"model/features", "model/one/head", "model/one/predictions"} <= planned(plan)) == is_stale

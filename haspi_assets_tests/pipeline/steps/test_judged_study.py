@@ -58,6 +58,7 @@ def judged(tmp_path_factory):
         "both": {"intersect": ["team", "mood"]},
     }
     settings = {"counterfactuals": {"gender": ["he/she"]}, "explain": {"documents": 40}, "description": HOSTILE[0]}
+    settings["primary"] = {"metric": "dpd", "label": "toxic", "axis": "team", "group": HOSTILE[0]}
     study = write_study(folder, table, arms=arms, groups=groups, require=REQUIRE, **settings)
     return run_study(study, home=folder / "home", device="cpu")
 
