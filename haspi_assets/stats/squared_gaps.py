@@ -4,7 +4,7 @@ A mean of absolute gaps is biased upward by noise, and a mean of squares need no
 from its square (compare Lum, Zhang and Bower, arXiv 2205.05770). docs/verdicts.md has the formulas.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from haspi_assets.stats.inference import Change, Estimate
 
 BEFORE, AFTER = range(2)
 _BISECTIONS = 20
+_LARGE_SEED_DEVIATION = 0.1
+"""A standard deviation of a gap between seeds that training seldom reaches."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,15 @@ class MeanSquares:
         # The linear part is taken at noisy gaps, so it holds the quadratic part twice over.
         variances = np.array([max(linear - quadratic, quadratic), max(of_folds - linear, 0)])
         degrees = np.array([self._degrees_of_freedom, self._n_folds - 1])
-        return Estimate.with_seeds(value, variances, degrees, of_seeds, self._n_seeds)
+        estimate = Estimate.with_seeds(value, variances, degrees, of_seeds, self._n_seeds)
+        if self._n_seeds == 1:
+            return estimate
+        # Two seeds leave one degree of freedom, with which not even a fall from 98 points to 0 is shown.
+        if_very_noisy = np.square(coefficients * 2 * self.roots * _LARGE_SEED_DEVIATION).sum() / self._n_seeds
+        variance = variances.sum() + max(of_seeds, if_very_noisy)
+        cautious = replace(estimate, standard_error=float(np.sqrt(variance)), degrees_of_freedom=self._n_seeds + 2)
+        has_few_degrees = estimate.degrees_of_freedom < cautious.degrees_of_freedom and if_very_noisy > of_seeds
+        return cautious if has_few_degrees and cautious.half_width < estimate.half_width else estimate
 
     def change(self) -> Change:
         """The change in the root-mean-square gap. Its interval excludes 0 exactly when the test of the squares does."""

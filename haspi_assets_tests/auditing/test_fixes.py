@@ -188,3 +188,10 @@ def test_a_primary_is_tested_first_and_alone():
     assert rows.loc[rows["tested_first"].fillna(False), ["metric", "group_name"]].to_numpy().tolist() == [
         ["fpr_gap", "g0"]
     ]
+
+
+def test_two_seeds_show_a_gap_that_vanishes_and_seldom_a_difference_between_equal_noisy_methods():
+    vanishing = Scenario((3, 0), (0, 0), negatives=(200, 400), shifts_positives=False, seeds=2, training_noise=0.2)
+    assert verdicts(vanishing, 10)["fairer"] >= 0.8
+    equal = verdicts(replace(vanishing, before=(1, 0), after=(1, 0), training_noise=0.4), 60)
+    assert equal.get("fairer", 0) + equal.get("less_fair", 0) <= 0.07
