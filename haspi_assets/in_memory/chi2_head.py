@@ -9,7 +9,6 @@ from scipy import sparse
 
 from haspi_assets.errors import InputError
 from haspi_assets.installation import needing_full_install
-from haspi_assets.models.linear import LinearHead
 
 _CHUNK_ROWS = 4096
 
@@ -167,7 +166,7 @@ def fit_chi2_head(features: Any, labels: Any, *, components: int = 512, c: float
     # About their mean, or a feature that is far from 0 would count as constant.
     mean = rows.mean(axis=0) if rows.dtype == np.float64 else np.zeros(rows.shape[1])
     starts = range(0, len(rows), _CHUNK_ROWS)
-    head: LinearHead = fit_mean_head(
+    head = fit_mean_head(
         lambda: ((rows[at : at + _CHUNK_ROWS] - mean, truth[at : at + _CHUNK_ROWS] == 1) for at in starts),
         components=components,
         c=c,

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,11 @@ import pandas as pd
 from haspi_assets.encoding.words import split_words
 from haspi_assets.errors import InputError
 from haspi_assets.explain.explanation import Explanation
-from haspi_assets.models.classifier import Classifier
 from haspi_assets.models.fixes.interventions import document_thresholds
 from haspi_assets.tables.cell_limits import fault_of
+
+if TYPE_CHECKING:
+    from haspi_assets.models.classifier import Classifier
 
 Texts = str | Iterable[str]
 
@@ -47,7 +49,7 @@ class TextClassifier:
         (['toxic', 'rare'], (2, 2))
     """
 
-    model: Classifier
+    model: "Classifier"
     _explain: Callable[[str, str, str | None], tuple[str, Explanation]]
     _group_thresholds: Sequence[Mapping[str, Any]] = ()
 

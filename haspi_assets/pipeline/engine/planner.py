@@ -1,7 +1,7 @@
 """Fingerprints, and the one place that decides what is stale."""
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -171,9 +171,10 @@ class Planner:
 
     def inputs(self, cell: Cell, need: Need[Step]) -> list[Cell] | None:
         """The upstream cells that `cell` reads through one need. None until the λ that it reads has been selected."""
+        if need.is_optional:  # all or nothing, or a fingerprint would be taken of half a step's cells
+            wanted = self.inputs(cell, replace(need, is_optional=False)) or []
+            return wanted if all(map(self.artefact, wanted)) else []
         candidates = need.reader(cell).cells_of(need.step)
-        if need.if_built:
-            return [upstream for upstream in candidates if self.artefact(upstream)]
         if need.chosen_by is None:
             return candidates
         choices = {(upstream.seed, upstream.fold) for upstream in candidates}
@@ -186,7 +187,7 @@ class Planner:
         """Whether all that the cell reads, and that this run builds, is built."""
         for need in cell.step.needs.values():
             upstream_cells = self.inputs(cell, need)
-            if need.if_built:
+            if need.is_optional:
                 upstream_cells = [upstream for upstream in need.step.cells() if upstream in self.cells]
             if upstream_cells is None or not (
                 isinstance(need.step, Observed) or all(map(self.artefact, upstream_cells))
@@ -207,7 +208,7 @@ class Planner:
         if cell in self._recipes:
             return self._recipes[cell]
         settings = dict((step := cell.variant.step).settings)
-        needs = {role: need for role, need in step.needs.items() if not need.if_built or self.inputs(cell, need)}
+        needs = {role: need for role, need in step.needs.items() if not need.is_optional or self.inputs(cell, need)}
         inputs = {role: self._version(cell, need) for role, need in needs.items()}
         inputs |= self.own_files(step)
         for source in (step, *(need.step for need in needs.values() if isinstance(need.step, Observed))):
@@ -250,7 +251,8 @@ class Planner:
         stale: dict[Cell, str] = {}
         for cell in self.cells:
             old_recipe = published_recipes.get((cell.step.name, cell.partition_key))
-            if any(need.if_built and Cell(need.step) in stale for need in cell.step.needs.values()):
+            optional_steps = (need.step for need in cell.step.needs.values() if need.is_optional)
+            if any(upstream in stale for step in optional_steps for upstream in step.cells()):
                 stale[cell] = "results that it reads will change" if old_recipe else "not built yet"
             elif self.artefact(cell) is None:
                 damaged = (fingerprint := self.fingerprint(cell)) and self._store.is_damaged(fingerprint)

@@ -61,7 +61,7 @@ class Need(Generic[S]):
     """Read only the λ that this step selected, in each seed and fold."""
     seed: int | None = None
     """Read only this seed, for a reading step that is not partitioned by seed."""
-    if_built: bool = False
+    is_optional: bool = False
     """Whether the input is optional: the reader does without it where a run has left it out."""
 
     def reader(self, cell: "Cell") -> "Cell":
@@ -217,7 +217,7 @@ class Step:
 
     def upstream(self, *, optional: bool = True) -> list["Step"]:
         """The steps that this one reads. With `optional=False`, only those that it cannot do without."""
-        needs = (need for need in self.needs.values() if optional or not need.if_built)
+        needs = (need for need in self.needs.values() if optional or not need.is_optional)
         return list(dict.fromkeys(step for need in needs for step in (need.step, need.chosen_by) if step))
 
 

@@ -80,7 +80,7 @@ def steps_of(study: Study) -> list[Step]:
     }
     sources_of_findings = (Performance, Disparities, Comparisons, RandomComparisons, Slices, FairSelection)
     results = {
-        _role(step): Need(step, if_built=True, chosen_by=arm.fitted.selection if step.place.strengths else None)
+        _role(step): Need(step, is_optional=True, chosen_by=arm.fitted.selection if step.place.strengths else None)
         for arm in arms
         for step in arm.results.values()
         if isinstance(step, sources_of_findings)
@@ -88,7 +88,7 @@ def steps_of(study: Study) -> list[Step]:
     findings = Findings(
         place=shared.place("findings"),
         results=results,
-        requirements={number: Need(step, if_built=True) for number, step in requirements.items()},
+        requirements={number: Need(step, is_optional=True) for number, step in requirements.items()},
         models=[arm.model for arm in arms],
         splits=study.result_splits,
         margins=study.margins,
