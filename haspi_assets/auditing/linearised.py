@@ -1,20 +1,29 @@
 """Metrics in the form that stats/inference.py takes. Arrays of scores and verdicts are seeds × documents."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 import pandas as pd
 
 from haspi_assets.auditing.population import Group, Population
 from haspi_assets.stats import confusion
-from haspi_assets.stats.inference import Linear, Side
+from haspi_assets.stats.inference import Folds, Linear, Side
 
 
-def side_of(population: Population, inside: np.ndarray, floor: float | None = None) -> Side:
-    """One object for the same documents, so that two models' influences on them add up."""
-    key = (np.packbits(inside).tobytes(), floor)
+def side_of(
+    population: Population, inside: np.ndarray, floor: float | None = None, fold_effect: float | None = None
+) -> Side:
+    """One object for the same documents, so that two models' influences on them add up.
+
+    With a `fold_effect`, from `pooled_fold_effect`, variation between the population's folds counts as uncertainty.
+    """
+    key = (np.packbits(inside).tobytes(), floor, fold_effect)
     if key not in population.cached_sides:
-        population.cached_sides[key] = Side(inside, population.codes, floor, population.weights, population.frequencies)
+        folds = None if fold_effect is None or population.folds is None else Folds(population.folds, fold_effect)
+        population.cached_sides[key] = Side(
+            inside, population.codes, floor, population.weights, population.frequencies, folds
+        )
     return population.cached_sides[key]
 
 
@@ -60,7 +69,9 @@ def _ratio(numerators: np.ndarray, denominators: np.ndarray, side: Side) -> Line
     return Linear.mean_of_side(ratio + (numerators - ratio * denominators) / denominator, side)
 
 
-def gap(population: Population, predicted: np.ndarray, label: str, group: Group, rate: str) -> Linear | None:
+def gap(
+    population: Population, predicted: np.ndarray, label: str, group: Group, rate: str, fold_effect: float | None = None
+) -> Linear | None:
     """The group's rate minus the rest's. None where either has fewer than two documents or clusters."""
     actual, outcomes = population.actual[label], confusion.RATES[rate].among
     # The documents that are a trial under some verdict, so that every model has the same sides.
@@ -68,12 +79,32 @@ def gap(population: Population, predicted: np.ndarray, label: str, group: Group,
     can_be_trial = (~actual & counts_negatives) | (actual & counts_positives)
     rates = []
     for members in population.sides(label, group):
-        side = side_of(population, members & can_be_trial)
+        side = side_of(population, members & can_be_trial, fold_effect=fold_effect)
         hits, trials = confusion.indicators(confusion.kinds_of(actual[side.rows], predicted[:, side.rows]), rate)
         if not (side.is_usable and trials.any(axis=1).all()):
             return None
         rates.append(_ratio(hits, trials, side))
     return rates[0] - rates[1]
+
+
+def pooled_fold_effect(population: Population, arm: np.ndarray, reference: np.ndarray, label: str) -> float | None:
+    """By how much the folds multiply the variance of a change in a gap, on average over the groups and both errors.
+
+    A few folds often agree by chance on any one gap. None without folds.
+    """
+    if population.folds is None:
+        return None
+    effects, precisions = [], []
+    for group, rate in product(population.groups, ("fpr", "tpr")):
+        after, before = (gap(population, verdicts, label, group, rate) for verdicts in (arm, reference))
+        if after and before:
+            change = after - before
+            estimate = change.estimate()
+            of_documents = estimate.standard_error**2 * (1 - estimate.seed_share)
+            effects.append(change.variance_between(Folds(population.folds)) / of_documents)
+            precisions.append(1 / of_documents)
+    # Folds differ most, beside their documents' noise, on the gaps that are measured best.
+    return float(np.average(effects, weights=precisions)) if effects else 1.0
 
 
 def f1(population: Population, predicted: np.ndarray, label: str) -> Linear | None:

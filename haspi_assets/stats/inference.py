@@ -16,6 +16,23 @@ SEED_WEIGHT = 2.5
 Set with benchmarks/verdicts.py: more costs power, and less lets false verdicts through."""
 
 
+@dataclass(frozen=True)
+class Folds:
+    """Folds with models of their own, which may differ from each other by more than their documents explain."""
+
+    numbers: np.ndarray
+    """Each row's fold, from 0."""
+    least_effect: float = 1
+    """They are taken to multiply the variance over documents by this much at least."""
+
+    @property
+    def count(self) -> int:
+        return int(self.numbers.max()) + 1
+
+    def excess_variance(self, between_folds: float, of_documents: float) -> float:
+        return max(between_folds - of_documents, of_documents * (self.least_effect - 1), 0)
+
+
 class Side:
     """The documents that one mean is taken over. Those that share a cluster count as one unit."""
 
@@ -26,6 +43,7 @@ class Side:
         floor: float | None = None,
         weights: np.ndarray | None = None,
         frequencies: np.ndarray | None = None,
+        folds: Folds | None = None,
     ) -> None:
         """Each array has an entry for every row of the split: whether it is on this side, its unit, and its weight.
 
@@ -33,7 +51,8 @@ class Side:
         a unit of its own.
         """
         self.rows, self._n_units = np.flatnonzero(inside), int(codes.max()) + 1
-        self._codes = codes[self.rows]
+        self._codes, self._all_codes = codes[self.rows], codes
+        self._frequencies, self.folds = frequencies, folds
         masses = None if weights is None else weights[self.rows]
         if frequencies is not None:
             masses = frequencies[self.rows] * (1.0 if masses is None else masses)
@@ -59,6 +78,14 @@ class Side:
         weighted = residuals if self._relative_masses is None else residuals * self._relative_masses
         influences: np.ndarray = np.bincount(self._codes, weighted, self._n_units) / len(values) * self._scale
         return influences
+
+    def by_fold(self, influences: np.ndarray, folds: Folds) -> np.ndarray:
+        """The influences of all the split's units, along the last axis, summed within each fold."""
+        fold_of_unit = np.zeros(self._n_units, int)
+        fold_of_unit[self._all_codes] = folds.numbers
+        # A row that stands for several documents has the root of their number in its influence already.
+        totals = influences if self._frequencies is None else influences * np.sqrt(self._frequencies)
+        return np.asarray(totals @ np.eye(folds.count)[fold_of_unit])
 
 
 @dataclass(frozen=True)
@@ -126,6 +153,11 @@ class Linear:
     def __sub__(self, other: "Linear") -> "Linear":
         return self + other * -1
 
+    def variance_between(self, folds: Folds) -> float:
+        """The statistic's variance if each fold were one independent unit."""
+        by_fold = next(iter(self.influences)).by_fold(np.sum(list(self.influences.values()), axis=0), folds)
+        return float(folds.count * by_fold.var(ddof=1))
+
     def estimate(self, floor_share: float = 1) -> Estimate:
         """With Satterthwaite's degrees of freedom. Each side's floor counts by `floor_share`."""
         floors = np.array([side.floor * floor_share for side in self.influences])
@@ -136,6 +168,9 @@ class Linear:
         n_seeds = len(self.by_seed)
         seed_variance = self.by_seed.var(ddof=1) / n_seeds if n_seeds > 1 else 0.0
         degrees = np.array([side.effective_n - 1 for side in self.influences])
+        if folds := next(iter(self.influences)).folds:
+            excess = folds.excess_variance(self.variance_between(folds), document_variance)
+            side_variances, degrees = np.append(side_variances, excess), np.append(degrees, folds.count - 1)
         return Estimate.with_seeds(float(self.by_seed.mean()), side_variances, degrees, seed_variance, n_seeds)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from haspi_assets.stats.inference import Change, Estimate
+from haspi_assets.stats.inference import Change, Estimate, Folds
 
 BEFORE, AFTER = range(2)
 _BISECTIONS = 20
@@ -29,6 +29,7 @@ class PairedGaps:
     degrees_of_freedom: float
     influences_by_fold: np.ndarray | None = None
     """Where folds with a model each were joined: the influences summed within each fold."""
+    folds: Folds | None = None
 
 
 class MeanSquares:
@@ -51,11 +52,10 @@ class MeanSquares:
         self._linear = np.einsum("mi,minj,nj->mn", slopes, blocks, slopes)
         self._quadratic = 2 * np.einsum("i,minj,j->mn", weights, blocks**2, weights)
         self._of_seeds = np.cov(by_seed) / self._n_seeds if self._n_seeds > 1 else np.zeros((2, 2))
-        self._of_folds, self._n_folds = np.zeros((2, 2)), 2
+        self._of_folds, self._folds = np.zeros((2, 2)), gaps.folds
         if gaps.influences_by_fold is not None:
-            self._n_folds = gaps.influences_by_fold.shape[-1]
             by_fold = np.einsum("mi,mif->mf", slopes, gaps.influences_by_fold.reshape(2, len(weights), -1))
-            self._of_folds = self._n_folds * np.cov(by_fold)
+            self._of_folds = by_fold.shape[-1] * np.cov(by_fold)
 
     def _contrast(self, value: float, coefficients: np.ndarray) -> Estimate:
         """`value`, with the uncertainty of the two mean squares' sum with these coefficients."""
@@ -64,8 +64,10 @@ class MeanSquares:
             for matrix in (self._linear, self._quadratic, self._of_seeds, self._of_folds)
         )
         # The linear part is taken at noisy gaps, so it holds the quadratic part twice over.
-        variances = np.array([max(linear - quadratic, quadratic), max(of_folds - linear, 0)])
-        degrees = np.array([self._degrees_of_freedom, self._n_folds - 1])
+        variances, degrees = np.array([max(linear - quadratic, quadratic)]), np.array([self._degrees_of_freedom])
+        if self._folds:
+            variances = np.append(variances, self._folds.excess_variance(of_folds, linear))
+            degrees = np.append(degrees, self._folds.count - 1)
         estimate = Estimate.with_seeds(value, variances, degrees, of_seeds, self._n_seeds)
         if self._n_seeds == 1:
             return estimate

@@ -43,9 +43,10 @@ class _TrueClass:
 
     population: Population
     members: np.ndarray
+    fold_effect: float | None
 
     def side(self, documents: np.ndarray) -> Side:
-        return linearised.side_of(self.population, documents & self.members)
+        return linearised.side_of(self.population, documents & self.members, fold_effect=self.fold_effect)
 
     def count(self, side: Side) -> int:
         frequencies = self.population.frequencies
@@ -75,10 +76,11 @@ def compare_errors(population: Population, pairs: Pairs) -> ErrorComparison:
         may_be_threshold = matched is None and any(trades_errors(population, *pair, label) for pair in with_verdicts)
         stacks = [verdicts] if matched is None else [verdicts, matched]
         patterns, kept = linearised.by_pattern(population, [row for stack in stacks for row in np.concatenate(stack)])
+        before, after = verdicts[..., kept]
+        fold_effect = linearised.pooled_fold_effect(patterns, after, before, label)
         for metric, error in ERRORS.items():
-            true_class = _TrueClass(
-                patterns, patterns.labelled[label] & (patterns.actual[label] == error.is_complement)
-            )
+            members = patterns.labelled[label] & (patterns.actual[label] == error.is_complement)
+            true_class = _TrueClass(patterns, members, fold_effect)
             errors, *matched_errors = ((stack[..., kept] != error.is_complement).astype(float) for stack in stacks)
             names = {"label": label, "error": error.key, "n_seeds": len(with_verdicts)}
             found.error_changes += [names | row for row in _error_changes(true_class, errors, label)]
@@ -188,17 +190,14 @@ class _AxisGaps:
                 values[..., place] += sign * side.mean(side_errors)
                 for model in np.ndindex(errors.shape[:2]):
                     influences[(*model, place)] += sign * side.influences(side_errors[model])
-        by_fold = None
-        if population.folds is not None:
-            fold_of_unit = np.zeros(influences.shape[-1], int)
-            fold_of_unit[population.codes] = population.folds
-            # A row that stands for several documents has the root of their number in its influence already.
-            totals = influences if population.frequencies is None else influences * np.sqrt(population.frequencies)
-            by_fold = totals @ np.eye(population.folds.max() + 1)[fold_of_unit]
+        whole_class = self._class.side(self._class.members)
+        by_fold = whole_class.by_fold(influences, whole_class.folds) if whole_class.folds else None
         units = sum(min(side.effective_n for side in pair) for pair in sides)
-        degrees_of_freedom = max(min(units, self._class.side(self._class.members).effective_n) - 1, 1)
+        degrees_of_freedom = max(min(units, whole_class.effective_n) - 1, 1)
         floors = np.array([inside.floor + rest.floor for inside, rest in sides])
-        return MeanSquares(PairedGaps(values, influences, self._weights, floors, degrees_of_freedom, by_fold))
+        return MeanSquares(
+            PairedGaps(values, influences, self._weights, floors, degrees_of_freedom, by_fold, whole_class.folds)
+        )
 
     def _gap(self, group: Group) -> np.ndarray:
         """The group's rate of the error minus its rest's, before and after."""

@@ -147,13 +147,17 @@ def _fairness(population: Population, pairs: Pairs) -> Iterator[Row]:
 
     rates = dict.fromkeys(rate for metric in COMPARED_GAPS for rate in GAPS[metric].rates)
     in_mean: dict[tuple[str, str], list[tuple[str, Group]]] = defaultdict(list)
+    fold_effects: dict[str, float | None] = {}
+
+    def gap(verdicts: np.ndarray, label: str, group: Group, rate: str) -> Linear | None:
+        return linearised.gap(patterns, verdicts, label, group, rate, fold_effects[label])
+
     for label, seeds in seeds_of.items():
-        stacks = stacks_of(label, seeds)
+        if stacks := stacks_of(label, seeds):
+            fold_effects[label] = linearised.pooled_fold_effect(patterns, stacks[0], stacks[1], label)
         for group in population.groups:
             names = {"axis": group[0], "group_name": group[1], "against": population.against.get(group[0])}
-            by_rate = [
-                {rate: linearised.gap(patterns, stack, label, group, rate) for rate in rates} for stack in stacks
-            ]
+            by_rate = [{rate: gap(stack, label, group, rate) for rate in rates} for stack in stacks]
             for metric in COMPARED_GAPS:
                 gaps: Any = [[arm[rate] for rate in GAPS[metric].rates] for arm in by_rate]
                 change = gap_change(*gaps) if gaps and all(map(all, gaps)) else None
@@ -167,10 +171,7 @@ def _fairness(population: Population, pairs: Pairs) -> Iterator[Row]:
             cells, [rate] = in_mean[axis, part], GAPS[part].rates
             seeds = [seed for seed in range(len(pairs)) if all(seed in seeds_of[label] for label, _ in cells)]
             stacks_by_label = {label: stacks_of(label, seeds) for label in {label for label, _ in cells}}
-            both: Any = [
-                [linearised.gap(patterns, stack, label, group, rate) for stack in stacks_by_label[label]]
-                for label, group in cells
-            ]
+            both: Any = [[gap(stack, label, group, rate) for stack in stacks_by_label[label]] for label, group in cells]
             change = mean_gap_change(both) if cells and seeds else None
             is_tested = any(map(_has_enough_units, both))
             yield _row(
