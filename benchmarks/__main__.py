@@ -13,6 +13,7 @@ NAMES = [
     "bootstrap",
     "verdicts",
     "claims",
+    "fixes",
     "slices",
     "in_memory",
     "large_audits",

@@ -124,6 +124,11 @@ def test_what_is_no_fix_is_not_called_fairer(name, kind, least):
     assert shares.get("fairer", 0) <= 0.08 and shares[kind] >= least
 
 
+def test_folds_whose_models_lean_by_chance_show_no_change():
+    shares = verdicts(replace(SCENARIOS["same: five folds"], training_noise=0.3), 20)
+    assert shares["inconclusive"] >= 0.9
+
+
 def test_a_real_fix_of_many_small_groups_is_found():
     assert verdicts(SCENARIOS["fix: takes a third off"], 15)["fairer"] >= 0.9
 
