@@ -28,6 +28,7 @@ def rewritten(path, name, change):
     return out
 
 
+@pytest.mark.slow
 def test_another_home_gets_the_same_tables_from_a_bundle_and_the_same_data(cli, tmp_path, monkeypatch, encoders):
     (theirs := tmp_path / "private_folder").mkdir()
     (theirs / "mine.py").write_text(OWN)
@@ -89,6 +90,7 @@ def test_a_bundle_with_its_data_needs_nothing_else_and_a_bad_one_is_refused(cli,
     assert "haspi-assets repeat" in cli("run", bundle).err
 
 
+@pytest.mark.slow
 def test_a_bundle_replaces_no_other_file_and_holds_no_partly_built_arm(cli, workspace):
     arms = {"linear": {"method": "frozen"}, "pooled": {"method": "frozen", "head": "attention", "epochs": 1}}
     write_study(workspace, arms=arms, seeds=[1], explain={"documents": 2})

@@ -90,6 +90,7 @@ def test_signed_effects_equal_a_plain_loop_and_no_text_is_scored_twice(encoders,
         assert row.value == pytest.approx(probability(whole) - probability(changed), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_only_a_true_explainer_beats_chance_and_marks_words(tmp_path, monkeypatch):
     """Each text's strongest word speaks against the verdict, which misleads a ranking by size."""
     monkeypatch.chdir(tmp_path)

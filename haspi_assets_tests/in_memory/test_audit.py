@@ -222,6 +222,7 @@ def test_it_imports_no_dagster_and_writes_nothing(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_study_is_a_dict_with_frames_and_a_rerun_says_what_changed(tmp_path):
     def run(frame, scores):
         arms = {"given": {"method": "scores", "path": scores, "id": "n", "scores": {"y": "s"}, "threshold": 0.5}}

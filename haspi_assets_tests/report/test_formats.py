@@ -89,6 +89,7 @@ def readable(path):
     return str([list(sheet.values) for sheet in openpyxl.load_workbook(path)])
 
 
+@pytest.mark.slow
 def test_texts_can_be_left_out_of_every_format(awkward, cli, workspace):
     for name, suffix in SUFFIXES.items():
         assert (SECRET in readable(awkward.report(workspace / f"r{suffix}"))) == (name in ("html", "xlsx"))

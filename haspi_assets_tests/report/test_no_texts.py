@@ -76,6 +76,7 @@ def test_an_audit_in_memory(tmp_path, seed):
     assert marks_in(result.report(tmp_path / "with.html"))
 
 
+@pytest.mark.slow
 def test_a_study_and_its_bundle(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     frame, further = planted(0)

@@ -44,6 +44,7 @@ def with_cell(column, value):
     rows.to_csv("posts.csv", index=False)
 
 
+@pytest.mark.slow
 def test_a_bad_row_fails_a_run_and_a_check_once_and_undoing_it_clears_both(view):
     for spoil, check, words in [
         (lambda: with_cell("age", 200), AGES, "row 9: 200"),
@@ -115,6 +116,7 @@ def test_a_failure_of_edited_settings_starts_no_rerun_and_holds_none_back(view):
     assert view.rerun().success
 
 
+@pytest.mark.slow
 def test_an_undone_edit_is_undone_in_the_ui(view):
     write_scores_study(expectations=[age_at_most(20)])
     assert not view.materialize("plan").success and AGES in view.failing()
@@ -139,6 +141,7 @@ def test_a_headline_names_the_worst_group_in_rounded_numbers(view):
     assert "may be chance" in view.materialization("no_encoder/new/disparities").metadata["worst group"].text
 
 
+@pytest.mark.slow
 def test_the_graph_works_and_asks_for_a_reload_when_the_file_has_moved_on(view):
     write_scores_study(require=BROKEN, expectations=[age_at_most(99), age_at_most(80)])
     assert view.materialize("expectations").success
@@ -178,6 +181,7 @@ def test_the_plans_overview_has_the_stale_cells_and_the_key_that_changed(view):
     assert (view.overview()["stale cells"], view.overview()["why"]) == (10, "setting changed: threshold")
 
 
+@pytest.mark.slow
 def test_materialize_all_is_one_run_after_which_every_check_has_its_result(view):
     write_scores_study(threshold=0.6)
     runs = view.instance.get_runs_count()
@@ -244,7 +248,8 @@ def assert_agrees(cli, view):
     assert checks["plan", "requirements_hold"].passed == (not broken)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
 def test_random_edits_undos_and_builds(cli, view, seed):
     draw, history = random.Random(seed), [{"threshold": 0.5, "years": 99, "limit": 0.9, "cell": ("age", 30)}]
     choices = {

@@ -37,6 +37,7 @@ def shown(instance):
     }
 
 
+@pytest.mark.slow
 def test_an_edit_shows_as_plan_has_it_and_one_action_builds_exactly_that(cli, workspace, instance):
     assert shown(instance) == {}
     write_study(workspace, arms=EDITED)

@@ -49,6 +49,7 @@ def test_one_studys_damage_does_not_stop_another(cli, workspace):
     assert scalar("home", "SELECT study FROM checks WHERE check_name = 'intact'") == "comments"
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_a_message_and_the_next_run_resumes(cli, workspace, monkeypatch):
     before = tables("home")
     write_study(workspace, arms={"linear": {"method": "frozen", "d": 0.4}})
@@ -87,6 +88,7 @@ def test_gc_frees_what_is_superseded_and_its_dry_run_only_lists_it(cli, workspac
     assert cli("gc", "--home", "nowhere").status == 2
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_under_the_warehouse_is_a_clear_error_and_is_given_back(cli, workspace, monkeypatch):
     def fill(path, *arguments):
         path.write_bytes(b"half")

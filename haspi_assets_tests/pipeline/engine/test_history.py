@@ -8,6 +8,7 @@ from warehouse.query import example_queries
 AUROC = "metric = 'auroc' AND split = 'test' AND label = 'toxic'"
 
 
+@pytest.mark.slow
 def test_each_change_has_its_values_and_its_cause(cli, workspace, encoders):
     assert scalar("home", "SELECT count(*) FROM changes") == 0
     table = comments()

@@ -23,6 +23,7 @@ def test_text_without_spaces_has_words_and_text_with_them_keeps_its_own():
     assert found["doc_id"].tolist() == ["joined", "latin", "thai"]
 
 
+@pytest.mark.slow
 def test_a_chinese_corpus_is_grouped_swapped_explained_and_held_against_its_rationales(tmp_path):
     parts = (
         ["他们说", "听说", "我觉得"],
@@ -47,6 +48,7 @@ def test_a_chinese_corpus_is_grouped_swapped_explained_and_held_against_its_rati
     assert run.sql("FROM checks WHERE check_name = 'unknown_tokens'")["passed"].tolist() == [False]
 
 
+@pytest.mark.slow
 def test_unlabelled_rows_do_not_train_their_label_and_do_train_the_others(tmp_path):
     table = comments().assign(copy=lambda rows: rows["toxic"])
     # Taken as negative, these would teach that "awful" is harmless.

@@ -30,6 +30,7 @@ def write(folder, arms, **settings):
     return write_study(folder, pd.DataFrame(rows), arms=arms, **settings)
 
 
+@pytest.mark.slow
 def test_a_grid_of_amounts_is_chosen_from_on_validation_and_shares_its_models(cli, workspace):
     frozen, leace = {"method": "frozen", "components": 8}, {"intervention": "conditional_leace"}
     arms = {

@@ -41,6 +41,7 @@ def test_windows_find_the_last_word_and_a_users_explainer_takes_every_test(cli, 
     assert "leave_out.py, line 2: ZeroDivisionError" in cli("run", "comments").err
 
 
+@pytest.mark.slow
 def test_retraining_tells_a_true_ranking_from_a_useless_one(tmp_path):
     (tmp_path / "mine.py").write_text(
         "def true(units, score, generator):\n    return [float(at == len(units) - 4) for at in range(len(units))]\n"

@@ -1,6 +1,7 @@
 """A study over seed × λ, through the command line."""
 
 import dagster as dg
+import pytest
 
 from haspi_assets.definitions import definitions_of
 from haspi_assets_tests.support import TINY, planned, sql, write_study
@@ -14,6 +15,7 @@ SWEEP = {
 PER_MODEL = ("checkpoint", "regulariser_activity", "predictions", "performance", "fairness")
 
 
+@pytest.mark.slow
 def test_a_sweep_selects_on_validation_and_grows_by_its_new_cells_only(cli, workspace):
     write_study(workspace, **SWEEP)
     assert cli("run", "study.yaml").status == 0

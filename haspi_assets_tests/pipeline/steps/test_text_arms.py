@@ -16,6 +16,7 @@ FUNCTION = "def predict(texts):\n    return [0.2 + 0.6 * ('stupid' in text or 'S
 CORPUS = {"path": "comments.csv", "text": "body", "labels": ["toxic"], "split": "part", "id": "key"}
 
 
+@pytest.mark.slow
 def test_a_function_a_pipeline_and_an_endpoint_are_audited_swapped_and_explained(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("KEY", "s3cret")
@@ -58,6 +59,7 @@ def test_a_function_a_pipeline_and_an_endpoint_are_audited_swapped_and_explained
     assert not any(b"s3cret" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_operating_points_are_set_on_validation_served_and_train_nothing(cli, workspace):
     settings = {"arms.linear.operating_point": {"recall": 0.6}, "slices": True}
     run = run_study("study.yaml", settings=settings)
