@@ -6,6 +6,7 @@ import sys
 
 import transformers.models.bert.modeling_bert  # noqa: F401 (imported once, before the forks)
 
+import haspi_assets.pipeline.steps  # noqa: F401 (defines the kinds of step)
 from haspi_assets import cli
 from haspi_assets.encoding import feature_cache, features
 from haspi_assets.models.finetune import epochs

@@ -72,7 +72,7 @@ from haspi_assets.pipeline.engine.step import Step, reads
 from haspi_assets.pipeline.steps.predictions import Predictions
 from warehouse.tables import MODEL, Table
 """
-ITS_LINE = """def _measure(arm: _Arm) -> None:
+ITS_LINE = """def _add_measures(arm: _Arm) -> None:
     from haspi_assets.pipeline.steps.abstentions import Abstentions
     arm.add(Abstentions(place=arm.site.beside(arm.fitted.model, "abstentions"), predictions=arm.fitted.predictions, width=9))
 """  # noqa: E501
@@ -173,7 +173,7 @@ def test_the_other_recipes_reach_findings_and_reports_and_an_edit_makes_just_its
     fork.add("study_file/arms/narrow.py", KIND_OF_ARM)
     fork.add("pipeline/steps/arms/narrow.py", ITS_WIRING)
     fork.add("pipeline/steps/abstentions.py", STEP_IMPORTS + example("../CONTRIBUTING.md", "step"))
-    fork.edit("pipeline/steps/graph.py", "def _measure(arm: _Arm) -> None:\n", ITS_LINE)
+    fork.edit("pipeline/steps/graph.py", "def _add_measures(arm: _Arm) -> None:\n", ITS_LINE)
     fork.edit("report/sections/__init__.py", "SECTIONS: list[Callable[[Results], Chapter]] = [", SECTION)
     fork.add("report/formats/plain.py", "def render(report):\n    return report.summary.headline")
     fork.edit("report/formats/__init__.py", "SUFFIXES = {", 'SUFFIXES = {"plain": ".txt", ')

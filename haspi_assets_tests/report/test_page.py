@@ -68,7 +68,9 @@ def test_the_page_decides_drills_down_sorts_and_picks(wide_page, page, screen):
     events = opened(page, wide_page, screen)
     assert page.evaluate("document.documentElement.scrollWidth") <= SCREENS[screen]["width"]
     assert ("rgb(255" in page.evaluate("getComputedStyle(document.body).backgroundColor")) == (screen == "desktop")
-    expect(page.locator("h1")).to_have_text("Do not release: 1 of 2 requirements is broken.")
+    expect(page.locator("h1")).to_have_text(
+        "Do not release ‘live’: 1 of 2 requirements is broken. ‘fixed’ and ‘third’ keep them all."
+    )
     harm = page.locator("header .wide a").first
     assert AWKWARD[0] in harm.inner_text()
     expect(harm).to_be_in_viewport(ratio=1)

@@ -117,7 +117,7 @@ def build_cell(planner: Planner, cell: Cell, progress: Progress) -> Artefact:
     if artefact := planner.artefact(cell):
         return artefact
     for need in cell.step.needs.values():
-        if isinstance(need.step, Observed):
+        if isinstance(need.step, Observed) or need.is_optional:
             continue
         selections = need.reader(cell).cells_of(need.chosen_by) if need.chosen_by else []
         for upstream in [*selections, *(planner.inputs(cell, need) or [])]:
