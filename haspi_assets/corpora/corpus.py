@@ -17,7 +17,8 @@ from haspi_assets.encoding.words import UNSPACED, is_unspaced
 MAIN = ""
 """The `part` of the documents under `corpus`. For a file under `evaluate`, `part` is the file's key."""
 
-_NEEDS_ESCAPE = r'[^ -~]|["\\/]'
+_UNESCAPED = bytes(set(range(ord(" "), ord("~") + 1)) - set(b'"\\/'))
+"""The bytes that pandas writes into JSON as they are."""
 
 
 @dataclass(frozen=True)
@@ -110,13 +111,18 @@ def _plain_json(rows: pd.DataFrame) -> bytes | None:
     for _, column in rows.items():
         if column.dtype == np.int64:
             cells.append(pa.array(column).cast(pa.large_string()))
-        elif column.dtype != "str" or column.str.contains(_NEEDS_ESCAPE).any():
+        elif column.dtype != "str" or _joined(pa.array(column).drop_null(), "").translate(None, _UNESCAPED):
             return None
         else:
             quote, nothing = (pa.scalar(text, pa.large_string()) for text in ('"', ""))
             cells.append(pc.binary_join_element_wise(quote, pa.array(column), quote, nothing).fill_null("null"))
     lines = pc.binary_join_element_wise(*cells, pa.scalar(",", pa.large_string()))
-    return f"[[{'],['.join(lines.to_pylist())}]]".encode()
+    return b"[[" + _joined(lines, "],[") + b"]]"
+
+
+def _joined(texts: pa.Array | pa.ChunkedArray, separator: str) -> bytes:
+    as_one_list = pa.LargeListArray.from_arrays([0, len(texts)], pa.chunked_array(texts).combine_chunks())
+    return bytes(pc.binary_join(as_one_list, pa.scalar(separator, pa.large_string()))[0].as_buffer())
 
 
 def among(ids: pd.Series, others: pd.Series) -> np.ndarray:

@@ -21,9 +21,10 @@ _GROUP = (*PLACE, "group_name")
 _MOST_FINDINGS, _TEXTS, _MARKED_WORDS, _CHARACTERS = 3000, 5, 6, 360
 _RATES = {"fpr_gap": "False alarms", "tpr_gap": "Misses", "dpd": "Flagged", "base_rate_gap": "Truly have the label"}
 _DISPARITIES = "FROM disparities WHERE study = $study"
-CURVES = """
+_GROUP_CURVES = """
     SELECT encoder, arm, split, label, axis, group_name, threshold, deployed, fpr, rest_fpr, fnr, rest_fnr
-    FROM threshold_curves WHERE study = $study AND $first_seed AND coalesce(fold, 0) = 0 AND axis IS NOT NULL
+    FROM threshold_curves WHERE study = $study AND $first_seed AND coalesce(fold, 0) = 0 AND axis IS NOT NULL"""
+CURVES = f"""{_GROUP_CURVES}
     UNION ALL
     SELECT encoder, arm, split, label, 'slice', slice, threshold, deployed,
            sum(weight * (score >= threshold)::INT) FILTER (inside AND NOT truth)
@@ -186,14 +187,13 @@ def details(results: Results, room: int) -> dict[int, dict[str, Any]]:
     findings = [finding for finding in results.findings if finding.is_error_gap][:_MOST_FINDINGS]
     if not findings:
         return {}
-    gaps, curves = (grouped(results.rows(query), *_GROUP) for query in (_DISPARITIES, CURVES))
+    has_slices = bool(results.rows("FROM slices WHERE study = $study AND confirmed LIMIT 1"))
+    gaps = grouped(results.rows(_DISPARITIES), *_GROUP)
+    curves = grouped(results.rows(CURVES if has_slices else _GROUP_CURVES), *_GROUP)
     wrong = grouped(results.rows(_WRONG) if results.texts else [], "rank")
     has_texts = any(row["text"] for rows in wrong.values() for row in rows)
     words = grouped(results.rows(_SHARED_WORDS) if has_texts else [], "rank")
-    slices = grouped(
-        results.rows(_SHARED_SLICES) if results.rows("FROM slices WHERE study = $study AND confirmed LIMIT 1") else [],
-        "rank",
-    )
+    slices = grouped(results.rows(_SHARED_SLICES) if has_slices else [], "rank")
     with_faithful_explainer = {finding.arm_and_split for finding in results.findings if finding.kind == "beats_random"}
     by_rank: dict[int, dict[str, Any]] = {}
     for finding in findings:

@@ -119,11 +119,13 @@ def coded(cells: pd.Series, function: Callable[[Any], str | None]) -> pd.Series:
 
 
 def plain_numbers(cells: pd.Series) -> pd.Series | None:
-    """The column as floats if every cell is a finite number as Python writes one, as most scores are. Else None."""
+    """The column as floats if every cell is a finite number as programs write one, as most scores are. Else None."""
     if cells.dtype.kind in "mM":
         return None
     try:
-        numbers = cells.astype(float)
+        # Arrow reads strings as exactly as Python, and many times faster.
+        are_strings = pd.api.types.is_string_dtype(cells)
+        numbers = (cells.astype("str").astype("float64[pyarrow]") if are_strings else cells).astype(float)
     except (ValueError, TypeError):
         return None
     return numbers if np.isfinite(numbers).all() else None

@@ -22,6 +22,8 @@ from warehouse.store import Artefact
 if TYPE_CHECKING:
     from haspi_assets.encoding.batching import Runtime
 
+# A column of ids soon gives up its dictionary, and nothing filters these files by their statistics.
+_PARQUET: dict[str, Any] = {"compression": "zstd", "dictionary_pagesize_limit": 2**16, "write_statistics": False}
 _PREVIEW_ROWS = 12
 _PREVIEW_CHARACTERS = 200
 _UNCUT_COLUMNS = ("sentence", "reason", "actual")
@@ -135,7 +137,7 @@ def build_cell(planner: Planner, cell: Cell, progress: Progress) -> Artefact:
 def _store(result: Result, folder: Path) -> dict[str, Any]:
     """Write the result's tables and figures into the folder, and return the rest as the artefact's record."""
     for name, table in result.tables.items():
-        table.to_parquet(folder / f"{name}.parquet", index=False, compression="zstd")
+        table.to_parquet(folder / f"{name}.parquet", index=False, **_PARQUET)
     for name, figure in {"plot": result.figure, "examples": result.examples}.items():
         if figure is not None and (png := to_png(figure)):
             (folder / f"{name}.png").write_bytes(png)
