@@ -75,7 +75,7 @@ class Standing:
             return f"has {_by_error(favoured, 'fewer')}"
         untested = [gap for gap in self.gaps if gap.kind in UNTESTED]
         if len(untested) == len(self.gaps):
-            return "could not be tested on any group"
+            return "could not be tested on any group" if untested else "has no results for any group"
         doubts = [f"a gap of up to {points(self.could_have_missed, signed=False)} points could have been missed"]
         doubts = doubts if self.open_gaps else []
         if untested:
