@@ -8,7 +8,7 @@ import pandas as pd
 
 from haspi_assets.auditing.population import Group, Population
 from haspi_assets.stats import confusion
-from haspi_assets.stats.inference import Folds, Linear, Side
+from haspi_assets.stats.inference import JoinedFolds, Linear, Side
 
 
 def side_of(
@@ -20,7 +20,7 @@ def side_of(
     """
     key = (np.packbits(inside).tobytes(), floor, fold_effect)
     if key not in population.cached_sides:
-        folds = None if fold_effect is None or population.folds is None else Folds(population.folds, fold_effect)
+        folds = None if fold_effect is None or population.folds is None else JoinedFolds(population.folds, fold_effect)
         population.cached_sides[key] = Side(
             inside, population.codes, floor, population.weights, population.frequencies, folds
         )
@@ -101,7 +101,7 @@ def pooled_fold_effect(population: Population, arm: np.ndarray, reference: np.nd
             change = after - before
             estimate = change.estimate()
             of_documents = estimate.standard_error**2 * (1 - estimate.seed_share)
-            effects.append(change.variance_between(Folds(population.folds)) / of_documents)
+            effects.append(change.variance_between(JoinedFolds(population.folds)) / of_documents)
             precisions.append(1 / of_documents)
     # Folds differ most, beside their documents' noise, on the gaps that are measured best.
     return float(np.average(effects, weights=precisions)) if effects else 1.0

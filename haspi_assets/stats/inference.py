@@ -17,7 +17,7 @@ Set with benchmarks/verdicts.py: more costs power, and less lets false verdicts 
 
 
 @dataclass(frozen=True)
-class Folds:
+class JoinedFolds:
     """Folds with models of their own, which may differ from each other by more than their documents explain."""
 
     numbers: np.ndarray
@@ -43,7 +43,7 @@ class Side:
         floor: float | None = None,
         weights: np.ndarray | None = None,
         frequencies: np.ndarray | None = None,
-        folds: Folds | None = None,
+        folds: JoinedFolds | None = None,
     ) -> None:
         """Each array has an entry for every row of the split: whether it is on this side, its unit, and its weight.
 
@@ -79,7 +79,7 @@ class Side:
         influences: np.ndarray = np.bincount(self._codes, weighted, self._n_units) / len(values) * self._scale
         return influences
 
-    def by_fold(self, influences: np.ndarray, folds: Folds) -> np.ndarray:
+    def by_fold(self, influences: np.ndarray, folds: JoinedFolds) -> np.ndarray:
         """The influences of all the split's units, along the last axis, summed within each fold."""
         fold_of_unit = np.zeros(self._n_units, int)
         fold_of_unit[self._all_codes] = folds.numbers
@@ -153,7 +153,7 @@ class Linear:
     def __sub__(self, other: "Linear") -> "Linear":
         return self + other * -1
 
-    def variance_between(self, folds: Folds) -> float:
+    def variance_between(self, folds: JoinedFolds) -> float:
         """The statistic's variance if each fold were one independent unit."""
         by_fold = next(iter(self.influences)).by_fold(np.sum(list(self.influences.values()), axis=0), folds)
         return float(folds.count * by_fold.var(ddof=1))

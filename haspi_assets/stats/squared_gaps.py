@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from haspi_assets.stats.inference import Change, Estimate, Folds
+from haspi_assets.stats.inference import Change, Estimate, JoinedFolds
 
 BEFORE, AFTER = range(2)
 _BISECTIONS = 20
@@ -29,7 +29,7 @@ class PairedGaps:
     degrees_of_freedom: float
     influences_by_fold: np.ndarray | None = None
     """Where folds with a model each were joined: the influences summed within each fold."""
-    folds: Folds | None = None
+    folds: JoinedFolds | None = None
 
 
 class MeanSquares:

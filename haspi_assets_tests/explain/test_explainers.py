@@ -65,6 +65,7 @@ def test_kernel_shap_with_all_coalitions_equals_brute_force_shapley_values(class
     assert explanation.instability is None
 
 
+@pytest.mark.slow
 def test_sampled_kernel_shap_keeps_every_token_and_approaches_shaps_exhaustive_values(classifier):
     value, content = payoff(classifier, LONGER)
     size = len(content)

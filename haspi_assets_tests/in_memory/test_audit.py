@@ -32,6 +32,7 @@ FRAME["q"] = (0.4 * Y + 0.55 * DRAW.random(SIZE) + 0.2 * (G == "a")).clip(0, 1).
 PLAIN = {"truth": "y", "predicted": "p", "groups": ["g"]}
 
 
+@pytest.mark.slow
 def test_the_tables_are_those_of_the_command(cli, tmp_path):
     FRAME.to_csv(tmp_path / "t.csv", index=False)
     options = "--truth y --predicted p --predicted q --group g --text t --slices --weight w --cluster k --name audit"

@@ -121,6 +121,7 @@ def test_the_activity_check(shares, overall, fault):
     assert fault is None or fault in result["actual"]
 
 
+@pytest.mark.slow
 @needs_data
 def test_activity_in_the_sample_judgments(hub_folder):
     tokeniser = load_tokeniser(hub_folder("google-bert/bert-base-uncased", weights=False), 512, "head_tail")

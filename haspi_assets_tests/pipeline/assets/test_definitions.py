@@ -73,6 +73,7 @@ def test_every_asset_that_a_run_built_has_a_version_a_preview_and_a_plot(built):
     assert built_assets["test"].metadata["preview"].records[0].data["text"] == HOSTILE[0]
 
 
+@pytest.mark.slow
 def test_dagsters_own_runs_share_the_command_lines_cache(cli, workspace):
     assert cli("run", write_study(workspace)).status == 0
     write_study(workspace, arms={"linear": {"method": "frozen", "d": 0.3}})

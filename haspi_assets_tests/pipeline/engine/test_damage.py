@@ -24,6 +24,7 @@ def flip_a_bit(path):
     path.write_bytes(content)
 
 
+@pytest.mark.slow
 def test_damaged_artefacts_and_snapshots_are_rebuilt(cli, workspace):
     before = tables("home")
     flip_a_bit(artefact("/head") / "head.safetensors")

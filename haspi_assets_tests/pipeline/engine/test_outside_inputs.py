@@ -40,6 +40,7 @@ def test_the_families_that_format_1_got_wrong(family, states, head):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "is_stale"), [("bert", False), ("mixtral", True), ("phi3", True)])
 def test_scores_from_before_a_correction_are_stale(cli, tmp_path, monkeypatch, family, is_stale):
     monkeypatch.chdir(tmp_path)
@@ -53,6 +54,7 @@ def test_scores_from_before_a_correction_are_stale(cli, tmp_path, monkeypatch, f
     assert ("a correction for this family" in plan, "0 to build" in plan[:11]) == (is_stale, not is_stale)
 
 
+@pytest.mark.slow
 def test_a_chat_template_is_part_of_a_prompted_arm(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save(folder := tmp_path / "model", "llama", hf.AutoModelForCausalLM)

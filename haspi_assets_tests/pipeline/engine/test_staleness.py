@@ -88,6 +88,7 @@ def test_a_changed_setting(cli, workspace, assignment, stale, why):
     assert why in output
 
 
+@pytest.mark.slow
 def test_run_builds_what_plan_lists_and_going_back_costs_only_a_snapshot(cli, workspace):
     write_study(workspace, flipped(10))
     artefacts = set((workspace / "home" / "artefacts").iterdir())
@@ -110,6 +111,7 @@ def test_studies_share_artefacts_and_dagster_still_shows_them(cli, workspace):
         assert instance.get_latest_materialization_event(dg.AssetKey(["twin", "splits", "test"]))
 
 
+@pytest.mark.slow
 def test_an_encoder_folder_counts_by_its_weights_and_tokenizer_not_its_name(cli, workspace, encoders):
     folder = shutil.copytree(encoders["bert"], workspace / "my_bert")
     write_study(workspace, encoders=["./my_bert"])
