@@ -37,7 +37,11 @@ def summary(frame, tmp_path, **options):
         (FRAME, {"predicted": "live", "require": "tpr_gap<=0.5"}, "Have an engineer read the misses for “south”"),
         (FRAME, {"predicted": "live", "require": "auroc>=0.99"}, "Hold the release. Fix the worst row"),
         (FRAME[::20], {"predicted": "fixed"}, "could not be tested on any group."),
-        (SMALL, {"predicted": "fixed"}, "1 group could not be fully tested and may have any gap. Do not call it fair"),
+        (
+            SMALL,
+            {"predicted": "fixed"},
+            "1 group could not be fully tested and may have any gap. Do not call it fair yet. Label about",
+        ),
         (SMALL, {"predicted": "fixed", "require": "no_finding=harmed"}, "requirement could not be checked. Hold"),
     ],
 )
