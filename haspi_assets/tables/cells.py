@@ -32,6 +32,17 @@ def cell_text(value: Any) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
+def column_key(name: Any) -> str:
+    """Normalise a column's name, so that letter case, and spaces for underscores, make no difference."""
+    return re.sub(r"[\s_]+", "_", cell_text(name).strip().casefold())
+
+
+def verdict_in(cell: Any) -> Any:
+    """A model's verdict in a cell or a reply: the first line that is not empty. Guard models go on with categories."""
+    is_text = isinstance(cell, str) and not _LIST.fullmatch(cell)
+    return next(iter(cell.strip().splitlines()), "") if is_text else cell
+
+
 def document_text(cell: Any) -> str:
     """The cell as a document's text. A list of texts is joined as the document's paragraphs."""
     is_paragraphs = isinstance(cell, list) and all(isinstance(item, str) for item in cell)

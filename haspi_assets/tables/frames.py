@@ -11,8 +11,8 @@ import pandas as pd
 from haspi_assets import limits
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.tables.cell_limits import fault_of, require_usable_cells
-from haspi_assets.tables.cells import as_written, cell_text
-from haspi_assets.tables.reading import column_key, inside
+from haspi_assets.tables.cells import as_written, cell_text, column_key
+from haspi_assets.tables.reading import inside
 from warehouse.files import sha256_of
 
 FRAME = Path("the frame")

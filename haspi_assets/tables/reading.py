@@ -1,6 +1,5 @@
 """A user's table as a frame of cells, whatever it was saved as."""
 
-import re
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,7 +13,7 @@ import pandas as pd
 
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.tables.cell_limits import require_usable_cells
-from haspi_assets.tables.cells import cell_text, is_blank
+from haspi_assets.tables.cells import cell_text, column_key, is_blank
 from haspi_assets.tables.delimited import HEADER_SEARCH_ROWS
 from haspi_assets.tables.formats import Rows, rows_of
 from haspi_assets.tables.stray_rows import refuse_stray_rows
@@ -113,11 +112,6 @@ def _read(
 def _outer_names(name: str) -> list[str]:
     """List the columns that a dotted path may lead into: `a.b.c` gives `a`, `a.b` and `a.b.c`."""
     return list(accumulate(name.split("."), "{}.{}".format))
-
-
-def column_key(name: Any) -> str:
-    """Normalise a column's name, so that letter case, and spaces for underscores, make no difference."""
-    return re.sub(r"[\s_]+", "_", cell_text(name).strip().casefold())
 
 
 def _count_wanted(row: Sequence[Any], wanted: Collection[str]) -> int:
