@@ -1,15 +1,13 @@
 """Finding an encoder, on the Hugging Face hub or in a folder, and telling its versions apart."""
 
 import errno
-import glob
 import json
-import queue
 import re
-import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from multiprocessing.pool import ThreadPool
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
@@ -22,8 +20,6 @@ T = TypeVar("T")
 
 _HUB_SECONDS: float = 10
 """How long the hub may take to answer before the cache is used."""
-_PATIENCE = 12
-"""The hub gets this many times as long where the cache cannot stand in."""
 
 _VERSIONED = ["*.json", "*.txt", "*.model", "*.tiktoken"]
 _VOCABULARIES = ["*.spm", "*.codes", "*.tokenizer", "tokenizer.model.*"]
@@ -31,6 +27,10 @@ SETTINGS = [*_VERSIONED, *_VOCABULARIES, "*.jinja", "additional_chat_templates/*
 """All that transformers reads beside the weights. A `*` stays within one folder."""
 _ESSENTIAL = ["config.json", "tokenizer*.json", "special_tokens_map.json", "added_tokens.json"]
 """Without one of these, transformers would go on with defaults."""
+_USUAL = """tokenizer_config.json special_tokens_map.json added_tokens.json generation_config.json chat_template.jinja
+chat_template.json tokenizer.json vocab.txt vocab.json merges.txt entity_vocab.json tekken.json tokenizer.model
+tiktoken.model spiece.model spm.model sentencepiece.model sentencepiece.bpe.model"""
+"""The settings to ask for by name, as transformers does, where a mirror lists no files."""
 _WEIGHTS = ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"]
 """The names of weight files, in transformers' order of preference."""
 
@@ -72,22 +72,16 @@ class EncoderStore(dg.ConfigurableResource):
         repository, _, revision = name.partition("@")
         if re.fullmatch("[0-9a-f]{40}", revision):
             return Encoder(repository, revision)
-
-        def resolve(*, cached: bool) -> Encoder:
-            resolution = HfApi().resolve_revision(repository, revision=revision or None, local_files_only=cached)
-            return Encoder(repository, resolution.resolved)
-
         try:
-            # Asked apart, since resolve_revision hides that it fell back on the cache.
-            HfApi().model_info(repository, timeout=_HUB_SECONDS)
-            return _within(_HUB_SECONDS, lambda: resolve(cached=False))
+            return Encoder(repository, _current_commit(repository, revision or None))
         except Exception as error:  # the hub client's errors share no base class
             if not _is_outage(error):
                 raise _unavailable(name, error) from error
             if self.need_hub:
                 raise HubOutage(f"The hub cannot be reached to look at {name} ({type(error).__name__}).") from error
             with suppress(Exception):
-                return resolve(cached=True)
+                cached = HfApi().resolve_revision(repository, revision=revision or None, local_files_only=True)
+                return Encoder(repository, cached.resolved)
             raise _unavailable(name, error) from error
 
     def folder(self, encoder: Encoder, *, weights: bool = True) -> Path:
@@ -96,11 +90,10 @@ class EncoderStore(dg.ConfigurableResource):
             if self._folder_revision(Path(encoder.location)) != encoder.revision:
                 raise InputError(f"The files in {encoder.location} have changed. Run the study again.")
             return Path(encoder.location)
-        snapshot = _snapshots(encoder.location) / encoder.revision
-        listed = _cached_listing(encoder)
-        usable = _is_usable(snapshot, listed or (), weights)
+        snapshot, listed = _snapshots(encoder.location) / encoder.revision, _listing(encoder)
+        usable = _is_usable(snapshot, listed, weights)
         try:
-            _download_missing(encoder, snapshot, listed, weights, hurry=usable)
+            _download(encoder, snapshot, listed, weights, hurry=usable)
         except InputError:
             raise
         except Exception as error:
@@ -123,18 +116,18 @@ class EncoderStore(dg.ConfigurableResource):
         return files.digest_of({name: files.checksum(folder / name, Path(self.cache_dir)) for name in present})
 
 
-def weight_files(folder: Path, listed: Collection[str] | None = None) -> list[str]:
-    """The weight file that transformers would load, or an index and its shards.
-
-    `listed`, if given, stands for the names of the folder's files.
-    """
-    named = written_json(folder / "config.json").get("transformers_weights")
-    for name in _safe_names([named]) if named else _WEIGHTS:
-        is_present = (folder / name).is_file() if listed is None else name in listed
-        if is_present:
+def weight_files(folder: Path) -> list[str]:
+    """The weight file that transformers would load, or an index and its shards."""
+    for name in _weight_names(folder):
+        if (folder / name).is_file():
             shards = written_json(folder / name).get("weight_map", {}) if name.endswith(".json") else {}
             return [name, *sorted(_safe_names(shards.values()))]
     return []
+
+
+def _weight_names(folder: Path) -> Iterable[str]:
+    named = written_json(folder / "config.json").get("transformers_weights")
+    return _safe_names([named]) if named else _WEIGHTS
 
 
 def chat_template_version(folder: Path) -> str | None:
@@ -176,14 +169,29 @@ def _snapshots(repository: str) -> Path:
     return Path(constants.HF_HUB_CACHE).expanduser().resolve() / f"models--{repository.replace('/', '--')}/snapshots"
 
 
-def _cached_listing(encoder: Encoder) -> list[str] | None:
-    """The cached list of the commit's files. None for a cache that transformers or an older client filled."""
-    from huggingface_hub import get_cached_repo_tree
-    from huggingface_hub.errors import CachedRepoTreeNotFoundError
+def _current_commit(repository: str, revision: str | None) -> str:
+    from huggingface_hub import HfApi, hf_hub_download
 
-    with suppress(CachedRepoTreeNotFoundError, ValueError):
+    try:
+        # Asked apart, since resolve_revision hides that it fell back on the cache.
+        HfApi().model_info(repository, timeout=_HUB_SECONDS)
+        return _in_time(lambda: HfApi().resolve_revision(repository, revision=revision)).resolved
+    except Exception as error:
+        if _is_outage(error):
+            raise
+        return Path(hf_hub_download(repository, "config.json", revision=revision)).parent.name  # it serves only files
+
+
+def _listing(encoder: Encoder) -> list[str]:
+    """The commit's files, which the client caches. Empty where neither the cache nor the hub lists them."""
+    from huggingface_hub import get_cached_repo_tree, snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
+
+    with suppress(Exception), disable_progress_bars():  # with a cached listing and config.json, it asks nothing
+        _in_time(lambda: snapshot_download(encoder.location, revision=encoder.revision, allow_patterns="config.json"))
+    with suppress(Exception):
         return [file.path for file in get_cached_repo_tree(encoder.location, revision=encoder.revision)]
-    return None
+    return []
 
 
 def _is_usable(snapshot: Path, listed: Iterable[str], weights: bool) -> bool:
@@ -194,53 +202,48 @@ def _is_usable(snapshot: Path, listed: Iterable[str], weights: bool) -> bool:
     return all((snapshot / name).is_file() for name in needed)
 
 
-def _download_missing(
-    encoder: Encoder, snapshot: Path, listed: list[str] | None, weights: bool, *, hurry: bool
-) -> None:
-    """Download what the snapshot lacks. A snapshot that is known to be whole costs no request."""
-    from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_url, snapshot_download
+def _download(encoder: Encoder, snapshot: Path, listed: list[str], weights: bool, *, hurry: bool) -> None:
+    """Have the hub's client fetch the files, each by its name. What is cached costs no request."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
     from huggingface_hub.utils import disable_progress_bars
 
     repository, revision = encoder.location, encoder.revision
 
-    def fetch(wanted: list[str]) -> None:
-        missing = [name for name in wanted if not (snapshot / name).is_file()]
-        if missing and hurry:  # a download tries again for minutes before it gives up
-            get_hf_file_metadata(hf_hub_url(repository, missing[0], revision=revision), timeout=_HUB_SECONDS)
-        if missing or listed is None:  # it also caches the listing
-            with disable_progress_bars():
-                snapshot_download(repository, revision=revision, allow_patterns=[*map(glob.escape, wanted)])
+    def fetch(name: str) -> None:
+        if hurry and not (snapshot / name).is_file():  # a download tries again for minutes before it gives up
+            get_hf_file_metadata(hf_hub_url(repository, name, revision=revision), timeout=_HUB_SECONDS)
+        with disable_progress_bars():
+            hf_hub_download(repository, name, revision=revision)
 
-    seconds = _HUB_SECONDS * (1 if hurry else _PATIENCE)
-    names = listed or _within(seconds, lambda: HfApi().list_repo_files(repository, revision=revision))
-    if "config.json" not in names:
-        advice = " Merge the adapter into its base model, and save that." if "adapter_config.json" in names else ""
-        raise InputError(f"{repository} is not a transformers model: it has no config.json.{advice}")
-    fetch(_matching(names, SETTINGS))
-    if weights:
-        if not (wanted := weight_files(snapshot, names)):
-            raise InputError(f"The encoder {repository} has no PyTorch weights.")
-        fetch(wanted)
-
-
-def _within(seconds: float, request: Callable[[], T]) -> T:
-    """Call `request` with a time limit. Some of the hub client's calls take no timeout, and would wait forever."""
-    answers: queue.SimpleQueue[T | Exception] = queue.SimpleQueue()
-
-    def ask() -> None:
+    def fetch_if_there(name: str) -> bool:
         try:
-            answers.put(request())
+            if not listed or name in listed:
+                fetch(name)
         except Exception as error:
-            answers.put(error)
+            if listed or _status(error) not in (403, 404):  # a mirror may answer either for a file that it lacks
+                raise
+        return (snapshot / name).is_file()
 
-    threading.Thread(target=ask, daemon=True).start()
-    try:
-        answer = answers.get(timeout=seconds)
-    except queue.Empty:
-        raise TimeoutError(f"no answer in {seconds:g} seconds") from None
-    if isinstance(answer, Exception):
-        raise answer
-    return answer
+    if listed and "config.json" not in listed:
+        advice = " Merge the adapter into its base model, and save that." if "adapter_config.json" in listed else ""
+        raise InputError(f"{repository} is not a transformers model: it has no config.json.{advice}")
+    fetch("config.json")
+    for name in _matching(listed, SETTINGS) or _USUAL.split():
+        fetch_if_there(name)
+    if weights and not any(map(fetch_if_there, _weight_names(snapshot))):
+        raise InputError(f"The encoder {repository} has no PyTorch weights.")
+    for name in weight_files(snapshot) if weights else ():
+        fetch(name)
+
+
+def _in_time(request: Callable[[], T]) -> T:
+    """Some of the hub client's calls take no timeout, and would wait forever."""
+    with ThreadPool(1) as pool:
+        answer = pool.apply_async(request)
+        answer.wait(_HUB_SECONDS)
+        if not answer.ready():
+            raise TimeoutError(f"no answer in {_HUB_SECONDS:g} seconds")
+        return answer.get()
 
 
 def _root_cause(error: BaseException) -> BaseException:
@@ -248,11 +251,14 @@ def _root_cause(error: BaseException) -> BaseException:
     return error if hasattr(error, "response") or error.__cause__ is None else _root_cause(error.__cause__)
 
 
+def _status(error: Exception) -> int:
+    return getattr(getattr(_root_cause(error), "response", None), "status_code", 500)
+
+
 def _is_outage(error: Exception) -> bool:
     from huggingface_hub.errors import HFValidationError
 
-    status = getattr(getattr(_root_cause(error), "response", None), "status_code", 500)
-    return not isinstance(error, HFValidationError) and (status >= 500 or status in (408, 429))
+    return not isinstance(error, HFValidationError) and (_status(error) >= 500 or _status(error) in (408, 429))
 
 
 def _unavailable(name: str, error: Exception) -> InputError:
@@ -260,7 +266,7 @@ def _unavailable(name: str, error: Exception) -> InputError:
 
     repository = name.partition("@")[0]
     root = _root_cause(error)
-    cause = str(error).strip().partition("\n")[0].rstrip(".")
+    cause = str(root if hasattr(root, "response") else error).strip().partition("\n")[0].rstrip(".")
     log_in = "run `hf auth login` or set $HF_TOKEN"
     if isinstance(root, GatedRepoError):
         return InputError(
@@ -268,7 +274,7 @@ def _unavailable(name: str, error: Exception) -> InputError:
             f"and then {log_in}, with a token of that account that may read gated models."
         )
     message = f"The encoder {name!r} is not a folder, and cannot be had from the Hugging Face hub: {cause}."
-    if isinstance(root, RepositoryNotFoundError):
+    if isinstance(root, RepositoryNotFoundError) or _status(error) == 404:
         return InputError(f"{message} Check its name. If it is private, {log_in}.")
     is_disk_error = getattr(root, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS)
     if _is_outage(error) and not is_disk_error:

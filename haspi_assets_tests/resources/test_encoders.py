@@ -38,8 +38,10 @@ class Hub(BaseHTTPRequestHandler):
             ]
             self.answer(200, json.dumps(tree).encode(), {})
         elif "/resolve/" in path:
-            content = hub.files[path.partition(f"{COMMIT}/")[2]]
-            self.answer(200, content, {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha1(content).hexdigest()})
+            if (content := hub.files.get(path.partition("/resolve/")[2].partition("/")[2])) is None:
+                self.answer(hub.status_of_missing, b"", {})
+            else:
+                self.answer(200, content, {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha1(content).hexdigest()})
         else:
             self.answer(200, json.dumps({"id": NAME, "sha": COMMIT}).encode(), {})
 
@@ -62,6 +64,7 @@ def hub(monkeypatch, tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.files = {name: json.dumps({"name": name}).encode() for name in [*SMALL, *UNREAD, "model.safetensors"]}
         server.faults, server.requests, server.closing = {}, [], threading.Event()
+        server.status_of_missing = 404
         address = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setattr(constants, "ENDPOINT", address)
         monkeypatch.setattr(
@@ -113,6 +116,28 @@ def test_shards_are_those_of_the_index_and_a_missing_one_is_noticed(hub, fetch, 
     assert fetch() == {*SMALL, *index, *shards}
     next(tmp_path.rglob("part-2.safetensors")).unlink()
     assert fetch() == {*SMALL, *index, *shards}
+
+
+@pytest.mark.parametrize(("unserved", "status"), [("/tree/", 404), ("/api/", 404), ("/api/", 403)])
+def test_a_mirror_that_serves_files_but_no_listing(unserved, status, hub, fetch, fail):
+    shard = "part-1.bin"
+    index = {"pytorch_model.bin.index.json": json.dumps({"weight_map": {"w": shard}}).encode()}
+    small = ["config.json", "tokenizer_config.json", "vocab.txt", "chat_template.jinja"]
+    hub.files = {name: json.dumps({"name": name}).encode() for name in [*small, shard, "README.md"]} | index
+    hub.status_of_missing = status
+    fail(status, unserved)
+    assert fetch(weights=False) == {*small}
+    assert fetch() == {*small, *index, shard}
+    with pytest.raises(InputError, match="Check its name"):
+        fetch("org/other")
+    fail("silence")
+    assert fetch() == {*small, *index, shard}
+
+
+def test_without_a_listing_a_file_that_fails_is_not_taken_for_absent(hub, fetch):
+    hub.faults = {"/tree/": 404, "tokenizer_config.json": 400}
+    with pytest.raises(InputError, match="cannot be had"):
+        fetch()
 
 
 def test_an_adapter_beside_older_weights_is_not_taken_for_them(hub, fetch):
