@@ -9,6 +9,10 @@ TABLES = (
         "predictions",
         f"{MODEL} split doc_id label truth score threshold predicted reason",
         "Scores and verdicts outside the training split.",
+        {
+            "is_cut": ("BOOLEAN", "Whether `max_characters` cut the text; NULL for an arm without that key."),
+            "answer_share": ("DOUBLE", "The share of a language model's probability that its `answers` hold."),
+        },
     ),
     Table(
         "group_thresholds",
