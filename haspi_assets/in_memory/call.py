@@ -13,14 +13,20 @@ import pandas as pd
 from haspi_assets.errors import InputError
 from haspi_assets.in_memory.measuring import audit_table
 from haspi_assets.in_memory.result import AuditResult
-from haspi_assets.models.texts.objects import function_of, gives_margins, picks_one_class, refuse_own_threshold
+from haspi_assets.models.texts.objects import (
+    function_of,
+    gives_margins,
+    gives_votes,
+    picks_one_class,
+    refuse_own_threshold,
+)
 from haspi_assets.models.texts.outputs import Wanted
 from haspi_assets.models.texts.scorer import Scorer
 from haspi_assets.report.words import quoted
 from haspi_assets.study_file.auditing import KEYS_OF_A_COLUMN, AuditOptions
 from haspi_assets.study_file.inferring import arm_names, read_columns
 from haspi_assets.study_file.loading import Settings
-from haspi_assets.tables.cells import canonical, cell_text, document_text
+from haspi_assets.tables.cells import canonical, cell_text, counted, document_text
 from haspi_assets.tables.frames import FRAME, as_pandas, frame_table
 
 Columns = str | Sequence[str]
@@ -215,11 +221,13 @@ def _scores(
     """Score each text, and return a column for each label that the model knows."""
     named = dict.fromkeys(labels, options.predicted_positive) if options.predicted_positive and len(labels) == 1 else {}
     true = {label: rule.get("positive", []) for label, rule in labels.items()}
-    wanted = Wanted(list(labels), named, true, options.exclusive)
+    wanted = Wanted(list(labels), named, true, options.exclusive, [cell for cell, _ in counted(table[options.truth])])
     title = getattr(model, "__name__", None) or f"the {type(model).__name__} ‘{arm}’"
     if options.threshold is None:
         refuse_own_threshold(model, title)
     scorer = Scorer(title, function_of(model), wanted, 4096 if hasattr(model, "classes_") else 64)
+    if options.threshold is None and not options.exclusive and gives_votes(model):
+        raise InputError(f"{title} counts votes, where 0 is no cut. Leave out `positive`, or give a `threshold`.")
     ids = table[corpus["id"]].tolist() if "id" in corpus else range(1, len(table) + 1)
     scores = pd.DataFrame(scorer(list(map(document_text, table[corpus["text"]])), ids), columns=list(labels)).dropna(
         axis=1

@@ -11,6 +11,8 @@ from typing import Any
 
 from haspi_assets.errors import CellError, InputError
 
+_ESTIMATING = ("predict_proba", "decision_function")
+
 
 def load_object(path: Path, name: str, sha256: str | None = None) -> Any:
     """Run a user's file, and return the function, class or estimator `name` in it.
@@ -26,7 +28,7 @@ def load_object(path: Path, name: str, sha256: str | None = None) -> Any:
     with blaming(path):
         exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
     user_object = getattr(module, name, None)
-    if not callable(user_object) and not hasattr(user_object, "predict_proba"):
+    if not callable(user_object) and not any(hasattr(user_object, name) for name in _ESTIMATING):
         raise InputError(f"{path} defines no function or class {name!r}.")
     return user_object
 

@@ -33,9 +33,11 @@ def classifier_config(folder: Path) -> Any:
 
 
 def activation_of(config: Any, given: str | None) -> str:
-    """`sigmoid` where the outputs are independent, and `softmax` where they exclude each other."""
+    """`sigmoid` where the outputs are independent, `softmax` where they exclude each other, `none` for regression."""
     if given == "softmax" and config.num_labels == 1:
-        raise InputError("it has one output, whose softmax is always 1. Use `activation: sigmoid`")
+        raise InputError("it has one output, whose softmax is always 1. Use `activation: sigmoid` or `none`")
+    if config.problem_type == "regression":
+        return given or "none"
     independent = config.num_labels == 1 or config.problem_type == "multi_label_classification"
     return given or ("sigmoid" if independent else "softmax")
 
@@ -92,7 +94,7 @@ def _closing_pads(tokeniser: Tokeniser, pad_id: int | None) -> int:
 
 class PretrainedClassifier(Classifier):
     def __init__(self, folder: Path, tokeniser: Tokeniser, card: Card, runtime: Runtime) -> None:
-        self._independent = activation_of(classifier_config(folder), card.activation) == "sigmoid"
+        self._activation = activation_of(classifier_config(folder), card.activation)
         model = load_pretrained(transformers.AutoModelForSequenceClassification, folder, runtime)
         config, text_config = model.config, model.config.get_text_config()
         config.use_cache = text_config.use_cache = False
@@ -119,15 +121,14 @@ class PretrainedClassifier(Classifier):
         self, ids: torch.Tensor, mask: torch.Tensor, embeddings: torch.Tensor | None = None, *, padded: bool = True
     ) -> torch.Tensor:
         logits = document_logits(self._window, ids, mask, self.tokeniser, self.runtime, embeddings)
-        probabilities, combine = (
-            (logits.sigmoid(), torch.amax) if self._independent else (logits.softmax(dim=1), torch.sum)
-        )
+        combine: Any
+        if self._activation == "softmax":
+            scores, combine = logits.softmax(dim=1), torch.sum
+        else:
+            scores, combine = logits.sigmoid() if self._activation == "sigmoid" else logits, torch.amax
         outputs = self.card.options
-        no_score = torch.full_like(probabilities[:, 0], torch.nan)
+        no_score = torch.full_like(scores[:, 0], torch.nan)
         return torch.stack(
-            [
-                combine(probabilities[:, outputs[label]], 1) if label in outputs else no_score
-                for label in self.card.labels
-            ],
+            [combine(scores[:, outputs[label]], 1) if label in outputs else no_score for label in self.card.labels],
             1,
         )

@@ -55,7 +55,7 @@ def test_models_whose_verdicts_would_be_misread_are_refused():
     own_cut = fitted(FixedThresholdClassifier(LogisticRegression(), threshold=0.85), Y)
     for frame, options, message in [
         (classes[CLASSES != "Hate"], {"model": three}, "can predict 'Hate', which is none of the exclusive"),
-        (classes, {"model": three.predict_proba}, "columns have no names"),
+        (classes, {"model": lambda texts: three.predict_proba(texts)}, "columns have no names"),
         (FRAME, {"model": own_cut}, "a threshold of its own, 0.85"),
         (FRAME, {"model": two.predict, "positive": 0}, "the positive class is 0"),
         (FRAME, {"model": {"a": two, "b": fitted(LinearSVC(), Y)}, "threshold": 0.8}, "cannot be for both"),

@@ -32,8 +32,8 @@ class Card:
     """`linear`, a learned head's name (`own:NAME` for a user's), `pretrained` for a model's own head, or TEXTS."""
     options: dict[str, Any] = field(default_factory=dict)
     """A learned head's options. For a pretrained model, the outputs that make up each label."""
-    activation: Literal["sigmoid", "softmax"] | None = None
-    """What makes a pretrained model's outputs probabilities. None leaves it to the model's configuration."""
+    activation: Literal["sigmoid", "softmax", "none"] | None = None
+    """What makes a pretrained model's outputs scores. None leaves it to the model's configuration."""
     exclusive: bool = False
     """Whether exactly one label is predicted. A model that was fine-tuned with BCE then has a softmax."""
 

@@ -1,14 +1,14 @@
 """What somebody else's model returned, as one score for each text and label."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from haspi_assets.errors import InputError, suggestion
-from haspi_assets.tables.cells import canonical
+from haspi_assets.tables.cells import canonical, number_of
 
 
 class OutputError(Exception):
@@ -23,11 +23,23 @@ class Wanted:
     true_classes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For a label, the values that are positive in the corpus."""
     exclusive: bool = False
+    true_values: Collection[str] = ()
+    """All values of the column of true labels, where they are known."""
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    """The output of an estimator or a pipeline. Its columns are classes, in an order that is the model's own affair."""
+
+    scores: Any
+    by_place: bool = False
+    """Whether the user may also name a class by the number of its column."""
 
 
 def score_matrix(output: Any, count: int, wanted: Wanted) -> np.ndarray:
     """Turn a model's output for `count` texts into texts × labels. A label that the model does not score is masked."""
-    table, is_named = _table(output)
+    of_classes = isinstance(output, ClassScores)
+    table, is_named = _table(output.scores if of_classes else output)
     if len(table) != count:
         raise OutputError(f"returned {len(table):,} scores for {count:,} text{'' if count == 1 else 's'}")
     try:
@@ -37,9 +49,13 @@ def score_matrix(output: Any, count: int, wanted: Wanted) -> np.ndarray:
             f"returned {table.to_numpy().tolist()[0]!r:.60}, which is no score or verdict of 1 or 0"
         ) from None
     scores = np.ma.masked_all((count, len(wanted.labels)))
-    sums_to_one = np.allclose(np.nan_to_num(values.sum(axis=1), nan=1), 1, atol=1e-2)
+    sums_to_one = values.shape[1] > 1 and np.allclose(np.nan_to_num(values.sum(axis=1), nan=1), 1, atol=1e-2)
     is_pair = sums_to_one or np.array_equal(values, -values[:, ::-1])  # probabilities, or one margin from each side
     names = list(map(str, table.columns))
+    if of_classes and output.by_place:
+        wanted = _with_places_named(wanted, names)
+    if of_classes and not wanted.positive:
+        _refuse_unmatched_numbers(names, is_named, sums_to_one and count > 1, wanted)
     columns_by_label = _columns(names, is_named, is_pair, wanted)
     if wanted.exclusive and (winners := set(values.argmax(axis=1)).difference(*columns_by_label.values())):
         raise InputError(unknown_class(names[min(winners)], wanted.labels))
@@ -91,6 +107,40 @@ def _is_verdict(item: Any) -> bool:
     return isinstance(item, Mapping) and set(item) == {"label", "score"}
 
 
+def _with_places_named(wanted: Wanted, names: list[str]) -> Wanted:
+    by_place = {str(place): name for place, name in enumerate(names)} | {name: name for name in names}
+    positive = {label: [by_place.get(name, name) for name in classes] for label, classes in wanted.positive.items()}
+    return replace(wanted, positive=positive)
+
+
+def _refuse_unmatched_numbers(names: list[str], is_named: bool, picks_one: bool, wanted: Wanted) -> None:
+    """Refuse classes numbered from 0, where the corpus calls them otherwise. Nothing says who got which number."""
+    numbers = [canonical(place) for place in range(len(names))]
+    if len(names) < 2 or {number_of(name) for name in names} != set(range(len(names))):
+        return
+    label, advice = wanted.labels[0], _how_to_name(wanted.labels[0])
+    if len(wanted.labels) == 1:
+        true_classes = wanted.true_classes.get(label, [])
+        values = set(map(canonical, wanted.true_values))
+        counts_from_one = "0" not in values and str(len(names)) in values
+        is_matched = not true_classes or (set(map(canonical, true_classes)) & {*numbers} and not counts_from_one)
+        unmatched = " or ".join(map(repr, true_classes))
+    else:  # independent outputs follow the order of the labels, as scikit-learn's do
+        is_matched = set(map(canonical, wanted.labels)) <= {*numbers} or not (is_named or picks_one)
+        unmatched = ", ".join(wanted.labels[:4])
+        advice = f"Pass a function that returns a frame with the classes' names, or audit one class at a time. {advice}"
+    if not is_matched:
+        declared = f"its classes are the numbers {', '.join(numbers[:6])}" if is_named else "its columns have no names"
+        raise InputError(f"{declared}, and nothing says which stands for {unmatched}. {advice}, counting from 0.")
+
+
+def _how_to_name(label: str) -> str:
+    return (
+        f"Say which of the model's classes counts for {label}: with `predicted_positive` in an audit, or "
+        f"`positive: {{{label}: CLASS}}` in a study"
+    )
+
+
 def _columns(names: list[str], is_named: bool, is_pair: bool, wanted: Wanted) -> dict[str, list[int]]:
     """For each label that the model scores, the columns of its output that count as positive."""
     labels = wanted.labels
@@ -120,14 +170,12 @@ def _columns(names: list[str], is_named: bool, is_pair: bool, wanted: Wanted) ->
     if is_named and (len(labels) > 1 or set(column_by_name) != {"0", "1"}):
         by_name = {}
         for label, classes in true_classes.items():
-            columns = columns_of([label])
-            if not columns and all(columns_of([name]) for name in classes):
+            # A label is often named after its column, as `spam` is, even where `ham` or 0 counts as positive.
+            columns = [] if list(map(canonical, classes)) == ["0"] else columns_of([label])
+            if classes and all(columns_of([name]) for name in classes) and not {*columns} & {*columns_of(classes)}:
                 columns = columns_of(classes)
             if 0 < len(columns) < max(len(names), 2):
                 by_name[label] = columns
         if by_name:
             return by_name
-    raise InputError(
-        f"say which of the model's classes counts for {labels[0]}: with `predicted_positive` in an audit, or "
-        f"`positive: {{{labels[0]}: CLASS}}` in a study. {suggestion('', names)}"
-    )
+    raise InputError(f"its classes are not named like the corpus's. {_how_to_name(labels[0])}. {suggestion('', names)}")

@@ -1,5 +1,6 @@
 """The kinds of arm that only score texts. Each says how to get its function; the steps are the same for all."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -11,7 +12,7 @@ from pydantic import AfterValidator, Field, JsonValue, model_validator
 from haspi_assets.errors import InputError
 from haspi_assets.models.own_code import load_object
 from haspi_assets.models.texts.endpoint import Endpoint, filled
-from haspi_assets.models.texts.objects import function_of, gives_margins, load_skops, refuse_own_threshold
+from haspi_assets.models.texts.objects import function_of, gives_margins, is_estimator, load_skops, refuse_own_threshold
 from haspi_assets.models.texts.outputs import Wanted
 from haspi_assets.models.texts.scorer import Scorer
 from haspi_assets.sections import Count, Reference, Strings, Word, split_reference
@@ -82,6 +83,21 @@ class TextArm(AnyArm):
     def threshold_of(self, label: str) -> float | None:
         return self.threshold.get(label) if isinstance(self.threshold, dict) else self.threshold
 
+    def may_have_been_misread(self, true_classes: Mapping[str, Sequence[str]]) -> bool:
+        """Whether an earlier release may have taken the wrong column of the model's output, so that it is stale."""
+        return False
+
+    def _function_of(self, model: Any) -> Function:
+        """The model as a function. An estimator for which 0.5 is not the cut needs a `threshold`."""
+        function = function_of(model)
+        if is_estimator(model) and self.threshold is None and not self.retunes:
+            refuse_own_threshold(model, self.title)
+            if gives_margins(model):
+                is_multiclass = len(getattr(model, "classes_", ())) > 2
+                advice = ", with `exclusive: true` under `corpus`" if is_multiclass else ""
+                raise InputError(f"{self.title} gives margins, not probabilities. Give `threshold: 0`{advice}.")
+        return function
+
     def fingerprinted(self) -> dict[str, Any]:
         return {key: value for key, value in super().fingerprinted().items() if key not in self.not_in_results}
 
@@ -92,7 +108,11 @@ class PythonArm(TextArm):
     positive: dict[str, Strings] = {}
 
     def function_in(self, surroundings: Surroundings) -> Function:
-        return function_of(load_object(*split_reference(self.function), surroundings.sha256))
+        return self._function_of(load_object(*split_reference(self.function), surroundings.sha256))
+
+    def may_have_been_misread(self, true_classes: Mapping[str, Sequence[str]]) -> bool:
+        path, name = split_reference(self.function)
+        return path.is_file() and not re.search(rf"^def {name}\b".encode(), path.read_bytes(), re.MULTILINE)
 
     @property
     def title(self) -> str:
@@ -120,14 +140,11 @@ class SklearnArm(TextArm):
     def function_in(self, surroundings: Surroundings) -> Function:
         if not self.model.is_file() or sha256_of(self.model) != surroundings.sha256:
             raise InputError(f"{self.model} has changed or is gone. Run the study again.")
-        estimator = load_skops(self.model, self.trusted)
-        if self.threshold is None and not self.retunes:
-            refuse_own_threshold(estimator, str(self.model))
-            if gives_margins(estimator):
-                is_multiclass = len(getattr(estimator, "classes_", ())) > 2
-                advice = ", with `exclusive: true` under `corpus`" if is_multiclass else ""
-                raise InputError(f"{self.model} gives margins, not probabilities. Give `threshold: 0`{advice}.")
-        return function_of(estimator)
+        return self._function_of(load_skops(self.model, self.trusted))
+
+    def may_have_been_misread(self, true_classes: Mapping[str, Sequence[str]]) -> bool:
+        may_give_margins = self.threshold is not None or bool(self.retunes)
+        return may_give_margins or bool(true_classes and not self.positive)
 
     @property
     def title(self) -> str:

@@ -33,6 +33,23 @@ def test_the_key_decides_the_scores_and_without_it_labels_that_occur_together_wa
     assert "`activation: sigmoid`" in failed["detail"]
 
 
+@pytest.mark.slow
+def test_a_regression_on_another_scale_needs_its_threshold(cli, tmp_path):
+    save(tmp_path / "model", "bert", hf.AutoModelForSequenceClassification, num_labels=1, problem_type="regression")
+    model = hf.AutoModelForSequenceClassification.from_pretrained(tmp_path / "model")
+    model.classifier.bias.data += 30
+    model.save_pretrained(tmp_path / "model")
+
+    def run(**keys):
+        arms = {"stars": {"method": "pretrained", "model": "./model", "positive": {"toxic": 0}, **keys}}
+        return cli("run", write_study(tmp_path, comments(40), arms=arms, groups={}), "--home", tmp_path / "home")
+
+    assert "lies from 0 to 1" in run(threshold=30, activation="sigmoid").err
+    assert "0.5 may not be their cut. Give their `threshold`" in run().err
+    assert run(threshold=30).status == 0
+    assert sql(tmp_path / "home", "FROM predictions WHERE label = 'toxic'")["score"].between(20, 40).all()
+
+
 @pytest.mark.parametrize(
     ("rivals", "passed"),
     [

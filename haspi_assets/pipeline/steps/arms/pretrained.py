@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import combinations
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from haspi_assets.checks import Check, CheckResult
@@ -15,6 +17,7 @@ from haspi_assets.models.texts.outputs import unknown_class
 from haspi_assets.pipeline.engine.building import Build, Result
 from haspi_assets.pipeline.engine.planner import Planner
 from haspi_assets.pipeline.engine.step import merged, reads
+from haspi_assets.pipeline.steps.corpus import Labelled
 from haspi_assets.pipeline.steps.encoder import EncoderSource, Tokenising, is_stale
 from haspi_assets.pipeline.steps.model import Model, threshold_table
 from haspi_assets.pipeline.steps.predictions import EncoderPredictions
@@ -52,6 +55,10 @@ def check_activation(truth: pd.DataFrame, softmax_outputs: Mapping[str, Sequence
     return ACTIVATION.failed(conflict, conflict)
 
 
+def _is_regression(settings: dict[str, Any]) -> bool:
+    return settings.get("problem_type") == "regression"
+
+
 class Pretrained(Model):
     """A sequence classifier as it is, with the given threshold. Nothing is fitted."""
 
@@ -73,17 +80,29 @@ class Pretrained(Model):
             raise InputError(f"arms.{self.place.arm}, {self.place.encoder}: {error}") from None
 
     def outside(self, planner: Planner) -> dict[str, str]:
-        return super().outside(planner) | self.encoder.correction(planner, head_was_misread)
+        had_an_activation = not self.arm.activation and self.encoder.correction(planner, _is_regression)
+        correction = {"a correction for regression heads": "1"} if had_an_activation else {}
+        return super().outside(planner) | self.encoder.correction(planner, head_was_misread) | correction
+
+    def activation(self, planner: Planner) -> str:
+        """The activation that the model gets. A threshold that its scores could never reach is refused."""
+        from haspi_assets.models.pretrained import activation_of, classifier_config
+
+        activation = activation_of(classifier_config(self.encoder.folder(planner, weights=False)), self.arm.activation)
+        if activation != "none" and not all(0 <= threshold <= 1 for threshold in self.arm.given_thresholds):
+            raise InputError(
+                f"its scores come from a {activation}, so `threshold` lies from 0 to 1. "
+                "For its raw outputs, give `activation: none`"
+            )
+        return activation
 
     def preflight(self, planner: Planner) -> None:
         if is_stale(planner, lambda step: step is self):
-            from haspi_assets.models.pretrained import activation_of, classifier_config
-
             with self._naming_the_arm():
-                activation_of(classifier_config(self.encoder.folder(planner, weights=False)), self.arm.activation)
+                self.activation(planner)
 
     def build(self, build: Build) -> Result:
-        from haspi_assets.models.pretrained import activation_of, classifier_config, outputs_of
+        from haspi_assets.models.pretrained import classifier_config, outputs_of
 
         splits = self.split.load(build)
         labels = self.labels(splits, self.arm.named_labels)
@@ -96,7 +115,7 @@ class Pretrained(Model):
             unused_outputs = set(config.id2label).difference(*outputs.values())
             if self.exclusive and unused_outputs and len(outputs) == len(labels):
                 raise InputError(unknown_class(config.id2label[min(unused_outputs)], labels))
-            assumed_softmax = activation_of(config, activation) == "softmax" and not activation
+            assumed_softmax = self.activation(build.planner) == "softmax" and not activation
         thresholds = given_threshold if isinstance(given_threshold, dict) else dict.fromkeys(labels, given_threshold)
         decisions = [
             Decision(label, thresholds.get(label, 0.5)) if label in outputs else unscored(label) for label in labels
@@ -121,6 +140,25 @@ class Pretrained(Model):
         )
 
 
+class PretrainedPredictions(EncoderPredictions, kind=EncoderPredictions.kind):
+    """The model's score and verdict for every document outside the training split."""
+
+    model: Pretrained = reads()
+
+    def scores(self, build: Build, splits: dict[str, Labelled]) -> dict[str, np.ndarray]:
+        scores = super().scores(build, splits)
+        labels = Card.load(build.read(self.model).folder).labels
+        for label, values in zip(labels, np.vstack(list(scores.values())).T, strict=True):
+            has_cut = self.model.arm.has_threshold(label) or self.operating_point or self.exclusive
+            # A regression on 0 to 1 overshoots a little. A score that rounds to neither is on another scale.
+            if not has_cut and (abs(values - 0.5) > 1).any():
+                raise InputError(
+                    f"arms.{self.place.arm}: its scores for {label} run from {values.min():.3g} to {values.max():.3g}, "
+                    "so 0.5 may not be their cut. Give their `threshold`."
+                )
+        return scores
+
+
 @wires(PretrainedArm)
 def _wire(site: ArmSite, arm: PretrainedArm) -> Fitted:
     model = Pretrained(
@@ -132,5 +170,5 @@ def _wire(site: ArmSite, arm: PretrainedArm) -> Fitted:
         **site.fitting(["test"]),
     )
     model = site.add(model)
-    predictions = site.add(EncoderPredictions(**site.predicting(model), encoder=site.encoder))
+    predictions = site.add(PretrainedPredictions(**site.predicting(model), encoder=site.encoder))
     return Fitted(model, predictions)

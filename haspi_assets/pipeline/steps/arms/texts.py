@@ -51,7 +51,8 @@ class TextModel(Model):
         return {CHAT_TEMPLATE: version} if version else {}
 
     def outside(self, planner: Planner) -> dict[str, str]:
-        return super().outside(planner) | self.watched(planner)
+        correction = {"a correction for its classes": "1"} if self.arm.may_have_been_misread(self.true_classes) else {}
+        return super().outside(planner) | self.watched(planner) | correction
 
     def scorer(self, build: Build, labels: Sequence[str]) -> Scorer:
         weights = (self.weights.folder(build.planner), build.runtime) if self.weights else None
