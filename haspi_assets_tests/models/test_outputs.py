@@ -111,8 +111,11 @@ def test_encoded_classes_are_not_guessed(truth, positive):
 
 def test_encoded_classes_are_not_shifted_onto_numbers_from_1():
     codes = LabelEncoder().fit_transform(THREE)
-    with pytest.raises(InputError, match="nothing says which stands for 1, 2, 3"):
-        audited(fitted(LogisticRegression(), codes), codes + 1, threshold=0.5)
+    model = fitted(LogisticRegression(), codes)
+    with pytest.raises(InputError, match="nothing says which stands for spam_1, spam_2, spam_3"):
+        audited(model, codes + 1, threshold=0.5)
+    expected = metrics.f1_score(codes, model.predict(TEXTS), average="macro")
+    assert audited(model, codes)["macro_f1"] == pytest.approx(expected)
 
 
 def test_true_and_false_are_no_codes_and_a_columns_name_is_no_class():

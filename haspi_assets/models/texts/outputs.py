@@ -126,7 +126,9 @@ def _refuse_unmatched_numbers(names: list[str], is_named: bool, picks_one: bool,
         is_matched = not true_classes or (set(map(canonical, true_classes)) & {*numbers} and not counts_from_one)
         unmatched = " or ".join(map(repr, true_classes))
     else:  # independent outputs follow the order of the labels, as scikit-learn's do
-        is_matched = set(map(canonical, wanted.labels)) <= {*numbers} or not (is_named or picks_one)
+        own = dict.fromkeys(name for label in wanted.labels for name in wanted.true_classes.get(label) or [label])
+        are_the_same = len(own) >= len(wanted.labels) and set(map(canonical, own)) <= {*numbers}
+        is_matched = are_the_same or not (is_named or picks_one)
         unmatched = ", ".join(wanted.labels[:4])
         advice = f"Pass a function that returns a frame with the classes' names, or audit one class at a time. {advice}"
     if not is_matched:
@@ -171,7 +173,8 @@ def _columns(names: list[str], is_named: bool, is_pair: bool, wanted: Wanted) ->
         by_name = {}
         for label, classes in true_classes.items():
             # A label is often named after its column, as `spam` is, even where `ham` or 0 counts as positive.
-            columns = [] if list(map(canonical, classes)) == ["0"] else columns_of([label])
+            is_inverted = len(labels) == 1 and list(map(canonical, classes)) == ["0"]
+            columns = [] if is_inverted else columns_of([label])
             if classes and all(columns_of([name]) for name in classes) and not {*columns} & {*columns_of(classes)}:
                 columns = columns_of(classes)
             if 0 < len(columns) < max(len(names), 2):
