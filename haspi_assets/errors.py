@@ -10,6 +10,10 @@ from warehouse.errors import InputError
 
 __all__ = ["CellError", "DiskFull", "InputError", "Terminated", "explaining_exhaustion", "is_full_disk", "suggestion"]
 
+_POLAR = re.compile(
+    r"(?<![a-z])(?:un|non|not|no(?![a-z])|anti|dis|in(?=[a-z]{5})|fe(?=male)|pos|neg)|(?:less|ful)(?![a-z])"
+)
+
 
 class CellError(Exception):
     """A step failed though its input was valid, as when the disk is full. The command exits with status 1.
@@ -33,12 +37,24 @@ class Terminated(CellError):
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest choice, or else lists them."""
+    """A sentence that offers the nearest choice, or else lists them. It never offers what may be the opposite."""
     known = list(choices)
     by_lower_case = {choice.lower(): choice for choice in known}
-    if nearest := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
+    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    if nearest and not _may_be_opposite(word.lower(), nearest[0]):
         return f"Did you mean {by_lower_case[nearest[0]]!r}?"
     return f"Choose from: {', '.join(known[:30])}." if known else "There are none."
+
+
+def _may_be_opposite(word: str, other: str) -> bool:
+    """As `unsafe` is of `safe`, `p_neg` of `p_pos`, and `LABEL_1` of `LABEL_0`."""
+    if re.findall("[0-9]+", word) != re.findall("[0-9]+", other) and re.sub("[0-9]", "", word) == re.sub(
+        "[0-9]", "", other
+    ):
+        return True
+    return _POLAR.findall(word) != _POLAR.findall(other) and (
+        difflib.SequenceMatcher(None, _POLAR.sub("", word), _POLAR.sub("", other)).ratio() > 0.7
+    )
 
 
 def is_full_disk(error: BaseException) -> bool:

@@ -20,6 +20,7 @@ from haspi_assets.auditing.population import Outputs, Population
 from haspi_assets.auditing.rows import table_of
 from haspi_assets.auditing.slices.candidates import Candidates, candidates
 from haspi_assets.auditing.slices.search import find_slices, units_of
+from haspi_assets.auditing.verdict_counts import verdict_counts
 
 Tables = dict[str, pd.DataFrame]
 """By name. Their rows lack the columns that name the model and the split."""
@@ -58,6 +59,7 @@ class SliceSources:
 @dataclass(frozen=True, kw_only=True)
 class ArmOnSplit:
     population: Population
+    """Documents that the arm or its reference left without a verdict become unlabelled in it."""
     models: Sequence[Outputs]
     """One for each seed. A measure of a single model takes exactly one."""
     exclusive: bool = False
@@ -67,6 +69,10 @@ class ArmOnSplit:
     draws: int = 1000
     reference: ReferenceArm | None = None
     slice_sources: SliceSources | None = None
+
+    def __post_init__(self) -> None:
+        models = [*self.models, *(self.reference.models if self.reference else ())]
+        object.__setattr__(self, "population", self.population.judged_by(models))
 
     @property
     def model(self) -> Outputs:
@@ -130,6 +136,7 @@ MEASURES: dict[str, Callable[[ArmOnSplit], Tables]] = {
         "fairness": pd.concat(group_gaps(arm.compared, model, exclusive=arm.exclusive) for model in arm.models)
     },
     "disparities": lambda arm: {"disparities": disparities(arm.compared, arm.models)},
+    "verdict_counts": lambda arm: {"verdict_counts": verdict_counts(arm.population, arm.models)},
     "comparisons": _comparisons,
     "slices": _slices,
 }

@@ -43,6 +43,11 @@ class Outputs:
     """Of the labels that have one for all documents."""
     beyond_threshold: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Each score minus its document's threshold, for the labels whose threshold varies by group, fold or class."""
+    no_verdict: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """For a label on which the model left some documents without a verdict: which. Their entries above are fillers,
+    which `Population.judged_by` keeps out of every measure."""
+    is_cut: np.ndarray | None = None
+    """Which documents the model saw only the start of, where it has a limit on their length."""
 
     def why_no_gaps(self, label: str, labelled: np.ndarray) -> str | None:
         """None where gaps can be measured. A constant model's would all be 0, and rank it as the fairest."""
@@ -52,6 +57,11 @@ class Outputs:
         if flagged in (0, np.count_nonzero(labelled)):
             return f"constant model: it predicts {'only' if flagged else 'no'} positives"
         return None
+
+
+def with_fillers(values: np.ndarray, lacking: np.ndarray) -> np.ndarray:
+    """The values, with the first that is not lacking in place of those that are, so that no new score appears."""
+    return np.where(lacking, values[lacking.argmin()], values)
 
 
 def members_of(documents: pd.DataFrame, memberships: pd.DataFrame, groups: Sequence[Group]) -> list[np.ndarray]:
@@ -113,6 +123,16 @@ class Population:
             rests |= {group: known & ~members for group, members in inside.items() if group[0] == axis}
         return cls(documents, truth, inside, reliability, rests)
 
+    def judged_by(self, models: Sequence[Outputs]) -> "Population":
+        """The population in which a document that any of these models left without a verdict is unlabelled."""
+        lacking = [(label, rows) for model in models for label, rows in model.no_verdict.items() if label in self.truth]
+        if not any((rows & self.labelled[label]).any() for label, rows in lacking):
+            return self
+        truth = self.truth.astype("boolean")
+        for label, rows in lacking:
+            truth[label] = truth[label].mask(rows)
+        return replace(self, truth=truth)
+
     def with_reference_groups(self, against: Mapping[str, str], models: Sequence[Outputs] = ()) -> "Population":
         """Compare the groups of each axis in `against` with the named group, which then has no gaps of its own.
 
@@ -155,8 +175,13 @@ class Population:
         Where `score` was replaced by a rank, the column `raw_score` has the score that the threshold applies to.
         """
         scores, predicted, reasons, probabilities, thresholds, beyond_threshold = {}, {}, {}, {}, {}, {}
+        no_verdict, is_cut = {}, None
         for label, rows in predictions.groupby("label", sort=False):
             rows = rows.iloc[places_of(self.documents["doc_id"], rows["doc_id"])]
+            if "is_cut" in rows and rows["is_cut"].any():
+                is_cut = rows["is_cut"].to_numpy(bool, na_value=False)
+            if "threshold" in rows and (lacking := (rows["score"].isna() & rows["threshold"].notna()).to_numpy()).any():
+                no_verdict[str(label)], rows = lacking, rows.iloc[with_fillers(np.arange(len(rows)), lacking)]
             if rows["score"].notna().all():
                 scores[str(label)] = rows["score"].to_numpy(float)
             if "probability" in rows and rows["probability"].notna().all():
@@ -174,7 +199,9 @@ class Population:
         if faithfulness is not None:
             keys = ["metric", "explainer", "removal", "top_fraction"]
             faithfulness = faithfulness.fillna({"top_fraction": 0}).pivot(index="doc_id", columns=keys, values="value")
-        return Outputs(scores, predicted, faithfulness, reasons, probabilities, thresholds, beyond_threshold)
+        return Outputs(
+            scores, predicted, faithfulness, reasons, probabilities, thresholds, beyond_threshold, no_verdict, is_cut
+        )
 
     def mass(self, label: str) -> np.ndarray:
         """What each document counts for in the label's metrics."""

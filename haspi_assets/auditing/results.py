@@ -69,6 +69,7 @@ class Disparity(Measurement):
     detectable: float | None = None
     needed: int | None = None
     one_cluster: bool = False
+    min_group_to_test: int | None = None
     group_trials: int = 0
     group_weight: float | None = None
     n_seeds: int | None = None
@@ -169,6 +170,24 @@ class ErrorRate(Subject):
     error: str
     n: int
     value: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerdictCount(Subject):
+    """A row of `verdict_counts`. Without a group it is about all documents."""
+
+    n: int
+    n_no_verdict: int
+    found: bool
+    group_value: float | None
+    rest_value: float | None
+    ci_low: float | None
+    ci_high: float | None
+
+    @property
+    def rates(self) -> Rates:
+        group, rest = self.group_value or 0, self.rest_value or 0
+        return Rates(group, rest, group - rest, self.ci_low or 0, self.ci_high or 0)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -35,7 +35,11 @@ Seed = Annotated[int | None, typer.Option(help="Default: the first seed.")]
 Fold = Annotated[int | None, typer.Option(help="Default: the first fold.")]
 
 TableArgument = Annotated[
-    Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON, JSONL, any of them gzipped, Parquet or a workbook.")
+    Path,
+    typer.Argument(
+        metavar="FILE",
+        help="CSV, TSV, JSON, JSONL, any of them gzipped, Parquet or a workbook; or a folder or pattern.",
+    ),
 ]
 StudyName = Annotated[str | None, typer.Option(help="The study's name. Default: from the file's.")]
 Positive = Annotated[
@@ -46,13 +50,31 @@ Negative = Annotated[
 ]
 TruthAtLeast = Annotated[float | None, typer.Option(help="For a share of raters: from where it counts as positive.")]
 Predicted = Annotated[
-    list[str], typer.Option(metavar="COL", help="A column of verdicts, classes or scores. Repeat it to compare models.")
+    list[str],
+    typer.Option(
+        metavar="COL", help="Verdicts, classes or scores. Repeat it to compare models. {label} stands for each label."
+    ),
 ]
 Groups = Annotated[list[str] | None, typer.Option("--group", metavar="COL", help="A column of groups. Repeatable.")]
 Threshold = Annotated[float | None, typer.Option(help="For scores. Default: 0.5, where they lie in 0 to 1.")]
 PredictedPositive = Annotated[
     list[str] | None, typer.Option(metavar="CLASS", help="A predicted class that counts as positive. Repeatable.")
 ]
+PredictedNegative = Annotated[
+    list[str] | None,
+    typer.Option(metavar="CLASS", help="A negative verdict. Any other value is then no verdict. Repeatable."),
+]
+Separator = Annotated[str | None, typer.Option(metavar="CHAR", help="What joins several labels in one cell.")]
+MinGroup = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="The fewest documents with which a group is tested. Default: 30.")
+]
+Id = Annotated[str | None, typer.Option(metavar="COL", help="The column of document ids.")]
+Join = Annotated[
+    list[str] | None,
+    typer.Option(metavar="[NAME=]FILE", help="Add a table's columns by --id, or a file's lines as NAME. Repeatable."),
+]
+JoinId = Annotated[str | None, typer.Option(metavar="COL", help="The joined table's ids, if not named as in --id.")]
+Rows = Annotated[str | None, typer.Option(metavar="KEY", help="Where the rows are in a file of one JSON object.")]
 Confidence = Annotated[str | None, typer.Option(metavar="COL", help="The predicted class's probability.")]
 UnknownGroup = Annotated[
     list[str] | None, typer.Option(metavar="VALUE", help="Such rows are in neither a group nor the rest. Repeatable.")
@@ -61,12 +83,6 @@ Weight = Annotated[str | None, typer.Option(metavar="COL", help="How many docume
 Columns = Annotated[str | None, typer.Option(metavar="A,B,C", help="The column names of a file that has no header.")]
 Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
 Encoding = Annotated[str | None, typer.Option(help="Default: UTF-8.")]
-
-
-def corpus_keys(columns: str | None, **others: Any) -> dict[str, Any]:
-    """The options that were given, as keys of a study's `corpus`."""
-    names = {"columns": [name.strip() for name in columns.split(",")]} if columns else {}
-    return names | {key: value for key, value in others.items() if value}
 
 
 class Format(StrEnum):

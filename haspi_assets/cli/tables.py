@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,10 +12,17 @@ from haspi_assets.cli.options import (
     Encoding,
     Groups,
     HomeOption,
+    Id,
+    Join,
+    JoinId,
+    MinGroup,
     Negative,
     Positive,
     Predicted,
+    PredictedNegative,
     PredictedPositive,
+    Rows,
+    Separator,
     Sheet,
     StudyName,
     TableArgument,
@@ -23,7 +30,6 @@ from haspi_assets.cli.options import (
     TruthAtLeast,
     UnknownGroup,
     Weight,
-    corpus_keys,
 )
 from haspi_assets.errors import InputError
 from haspi_assets.installation import needing_full_install
@@ -40,7 +46,7 @@ app = typer.Typer()
 @app.command()
 def init(
     file: TableArgument,
-    labels: Annotated[list[str], typer.Option("--label", metavar="COL", help="A column of labels. Repeatable.")],
+    truth: Annotated[list[str], typer.Option("--label", metavar="COL", help="A column of labels. Repeatable.")],
     text: Annotated[str | None, typer.Option(metavar="COL", help="The column of texts.")] = None,
     groups: Groups = None,
     positive: Positive = None,
@@ -54,6 +60,13 @@ def init(
     confidence: Confidence = None,
     unknown_group: UnknownGroup = None,
     weight: Weight = None,
+    predicted_negative: PredictedNegative = None,
+    separator: Separator = None,
+    min_group: MinGroup = None,
+    id: Id = None,
+    join: Join = None,
+    join_id: JoinId = None,
+    rows: Rows = None,
     name: StudyName = None,
     out: Annotated[Path | None, typer.Option(dir_okay=False, help="Default: ./NAME.yaml.")] = None,
     columns: Columns = None,
@@ -66,23 +79,8 @@ def init(
     from haspi_assets.study_file.drafting import write_draft
     from haspi_assets.study_file.inferring import name_for
 
-    options = AuditOptions(
-        truth=labels[0],
-        predicted=predicted or (),
-        groups=groups or (),
-        positive=positive or (),
-        negative=negative or (),
-        truth_at_least=truth_at_least,
-        predicted_positive=predicted_positive or (),
-        confidence=confidence,
-        threshold=threshold,
-        unknown_group=unknown_group or (),
-    )
-    name, corpus = (
-        name or name_for(file),
-        corpus_keys(columns, text=text, weight=weight, sheet=sheet, encoding=encoding),
-    )
-    draft = write_draft(file, out := out or Path(f"{name}.yaml"), name, labels, options, corpus)
+    options, name = AuditOptions.of(file, locals()), name or name_for(file)
+    draft = write_draft(options, out := out or Path(f"{name}.yaml"), name)
     command = ["haspi-assets", "run", str(out), *(["--home", str(home_dir)] if home_dir else [])]
     output.say(f"Wrote {out}, with the labels: {', '.join(draft.labels)}.")
     for decision in draft.decisions:
@@ -93,7 +91,7 @@ def init(
 @app.command()
 def audit(
     file: TableArgument,
-    truth: Annotated[str, typer.Option(metavar="COL", help="The column of true labels.")],
+    truth: Annotated[list[str], typer.Option(metavar="COL", help="A column of true labels. Repeatable.")],
     predicted: Predicted,
     groups: Groups = None,
     name: StudyName = None,
@@ -111,9 +109,15 @@ def audit(
     cluster: Annotated[
         str | None, typer.Option(metavar="COL", help="Rows that share it are resampled together.")
     ] = None,
-    doc_id: Annotated[str | None, typer.Option("--id", metavar="COL", help="The column of document ids.")] = None,
+    id: Id = None,
+    join: Join = None,
+    join_id: JoinId = None,
+    rows: Rows = None,
+    separator: Separator = None,
+    predicted_negative: PredictedNegative = None,
+    min_group: MinGroup = None,
     text: Annotated[str | None, typer.Option(metavar="COL", help="A column of texts, for slices and queries.")] = None,
-    required: Annotated[
+    require: Annotated[
         list[str] | None,
         typer.Option("--require", help="'fpr_gap<=0.1' or 'no_finding=harmed'. If broken, exit with 3. Repeatable."),
     ] = None,
@@ -140,32 +144,14 @@ def audit(
     if no_texts and not out:
         raise InputError("--no-texts goes with --out. For an audit in a home, use: haspi-assets report NAME --no-texts")
     name = name or f"{name_for(file)}-audit"
-    corpus = corpus_keys(
-        columns, sheet=sheet, encoding=encoding, cluster=cluster, id=doc_id, text=text, weight=weight, keep=keep
-    )
-    options = AuditOptions(
-        truth=truth,
-        predicted=predicted,
-        groups=groups or (),
-        positive=positive or (),
-        negative=negative or (),
-        truth_at_least=truth_at_least,
-        predicted_positive=predicted_positive or (),
-        confidence=confidence,
-        threshold=threshold,
-        unknown_group=unknown_group or (),
-        require=required or (),
-        primary=primary,
-        slices=slices,
-        exclusive=exclusive,
-    )
+    options = AuditOptions.of(file, locals())
     if out:
-        _audit_in_memory(file, options, name, corpus, out, texts=not no_texts)
+        _audit_in_memory(options, name, out, texts=not no_texts)
     else:
-        _audit_in_home(file, options, name, corpus, Home.at(home_dir))
+        _audit_in_home(options, name, Home.at(home_dir))
 
 
-def _audit_in_home(file: Path, options: "AuditOptions", name: str, corpus: dict[str, Any], home: Home) -> None:
+def _audit_in_home(options: "AuditOptions", name: str, home: Home) -> None:
     with needing_full_install("An audit with a home", "To audit without one, add --out report.html."):
         from haspi_assets.cli.progress import finish, watch
         from haspi_assets.pipeline.assets import runner
@@ -174,23 +160,20 @@ def _audit_in_home(file: Path, options: "AuditOptions", name: str, corpus: dict[
     if home.read_record(name, "study").get("origin"):
         raise InputError(f"This home has a study {name} that is no audit. Choose another --name.")
     with reading_each_file_once():
-        request = options.request(file, name, corpus)
+        request = options.request(name)
         outcome = runner.run(request, home, started_by="the command audit", device="cpu", watch=watch)
     finish(outcome, home, request.study)
 
 
-def _audit_in_memory(
-    file: Path, options: "AuditOptions", name: str, corpus: dict[str, Any], out: Path, *, texts: bool
-) -> None:
+def _audit_in_memory(options: "AuditOptions", name: str, out: Path, *, texts: bool) -> None:
     from haspi_assets.in_memory.call import audit_source
     from haspi_assets.in_memory.result import opened_report
     from haspi_assets.report.terminal import print_audit
 
     if out.suffix.lower() not in SUFFIXES.values():
         raise InputError(f"The suffix of --out {out} names no format. Use one of: {', '.join(SUFFIXES.values())}.")
-    if out.exists() and file.exists() and out.samefile(file):
-        raise InputError(f"--out {out} is the table to audit, which the report would replace. Choose another name.")
-    result, format_name = audit_source(file, options, name, corpus), format_of(None, out)
+    options.source.refuse_replacing(out)
+    result, format_name = audit_source(options, name), format_of(None, out)
     for note in result.notes if texts else ():  # a note may quote a cell
         output.say(f"Warning: {note}", style="yellow", stderr=True)
     with opened_report(result, format_name, texts=texts) as report:

@@ -22,8 +22,7 @@ from haspi_assets.corpora.user_files.rationales import read_masks
 from haspi_assets.encoding.words import split_words
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.tables.cells import cell_text
-from haspi_assets.tables.formats import require_readable_size
-from haspi_assets.tables.reading import read_table
+from haspi_assets.tables.shards import required_files, table_checksum
 from warehouse.files import checksum, sha256_of
 
 
@@ -46,31 +45,36 @@ class Layout(Protocol):
 
 @dataclass(frozen=True)
 class CorpusFiles:
-    """The files that a study reads: a built-in source's files by upstream name, and the user's files by part."""
+    """The files that a study reads: a built-in source's by upstream name, and the user's by part or key."""
 
     upstream: Mapping[str, Path]
     user: Mapping[str, Path]
 
     @classmethod
     def locate(cls, study: Layout, downloads: Path) -> "CorpusFiles":
-        user_files = {name: file.path for name, file in study.evaluate.items()}
-        if study.corpus.path:
-            user_files[MAIN] = study.corpus.path
+        user_files = user_paths(study)
         for part, path in user_files.items():
-            if not path.is_file():
-                section = f"evaluate.{part}" if part else "corpus"
-                raise InputError(f"{section}.path: there is no file {path}.")
-            require_readable_size(path)
+            required_files(path, f"evaluate.{part}.path" if part in study.evaluate else f"{part or 'corpus'}.path")
         source = study.corpus.source
         upstream = source_files(SOURCES[source], study.corpus.data_dir, downloads / source) if source else {}
         return cls(upstream, user_files)
 
     def checksums(self, memos: Path) -> dict[str, dict[str, str]]:
         # These keys are in the corpus's fingerprint, so changing one would make stored results stale.
-        files_by_kind = {"upstream": self.upstream, "own": self.user}
         return {
-            kind: {name: checksum(path, memos) for name, path in files.items()} for kind, files in files_by_kind.items()
+            "upstream": {name: checksum(path, memos) for name, path in self.upstream.items()},
+            "own": {name: table_checksum(path, memos) for name, path in self.user.items()},
         }
+
+
+def user_paths(study: Layout) -> dict[str, Path]:
+    """Each part's file, folder or pattern by the part's name, and each joined one by its key in the study."""
+    paths: dict[str, Path] = {}
+    for part, file in (study.evaluate | {MAIN: study.corpus}).items():
+        section = f"evaluate.{part}" if part else "corpus"
+        paths |= {part: file.path} if file.path else {}
+        paths |= {f"{section}.join.{number}": joined.path for number, joined in enumerate(file.join or (), 1)}
+    return paths
 
 
 def read_corpus(study: Layout, files: CorpusFiles) -> Corpus:
@@ -138,9 +142,9 @@ def _read_parts(study: Layout, files: CorpusFiles) -> Iterator[tuple[str, Record
     if corpus.source:
         records = _read_source(corpus, files.upstream, columns)
     else:
-        records = read_user_file(files.user[MAIN], corpus, corpus.split, columns, ())
+        records = read_user_file(corpus, corpus.split, columns, ())
         if corpus.rationales:
-            records = replace(records, masks=read_masks(files.user[MAIN], corpus), masks_for_every_label=True)
+            records = replace(records, masks=read_masks(corpus), masks_for_every_label=True)
         classes = [label for label in records.labels if label not in corpus.labels]
         if records.notes and "train" in study.own_splits and records.labels.isin(["0", UNLABELLED]).all(axis=None):
             raise InputError(f"corpus.labels: no row is positive, so nothing can be fitted. {' '.join(records.notes)}")
@@ -150,7 +154,7 @@ def _read_parts(study: Layout, files: CorpusFiles) -> Iterator[tuple[str, Record
         file = file.model_copy(update={"text": file.text or corpus.text} | inherited)
         required_columns = [*_group_columns(file.groups), *(file.keep or ())]
         optional_columns = [*_group_columns(study.groups), *(corpus.keep or ())]
-        test_records = read_user_file(files.user[name], file, None, required_columns, optional_columns, classes)
+        test_records = read_user_file(file, None, required_columns, optional_columns, classes)
         if unknown := [label for label in test_records.labels if label not in records.labels]:
             raise InputError(
                 f"evaluate.{name}: the corpus has no label {unknown[0]!r}. {suggestion(unknown[0], records.labels)}"
@@ -235,7 +239,7 @@ def corpus_rows(study: Layout, files: CorpusFiles) -> pd.DataFrame:
         table.index = pd.Index(records.documents["origin"])
     else:
         path = files.user[MAIN]
-        table = read_table(path, corpus.named_columns, every_column=True, **corpus.reading)
+        table, _ = corpus.table.read(corpus.named_columns, every_column=True)
         table.index = pd.Index([f"{path.name}, row {row}" for row in table.index])
     texts = table.map(cell_text).astype("str")
     return texts.where(texts.apply(lambda column: column.str.strip() != ""))

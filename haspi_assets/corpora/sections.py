@@ -8,10 +8,13 @@ from pydantic import BeforeValidator, Field, JsonValue, model_validator
 from haspi_assets import limits
 from haspi_assets.corpora.builtin.lexicons import KEYWORDS
 from haspi_assets.corpora.builtin.sources import SOURCES
-from haspi_assets.sections import Count, Section, Strings, listed, one_of, unless_given
+from haspi_assets.sections import Count, Section, Strings, Word, listed, one_of, unless_given
 from haspi_assets.tables.cells import canonical
+from haspi_assets.tables.reading import FileOptions
+from haspi_assets.tables.sources import TableSource
 
 Values = Annotated[list[bool | int | float | str], BeforeValidator(listed), Field(min_length=1)]
+Separator = Annotated[str, Field(min_length=1)]
 _COLUMN_KEYS = ("column", "column_A", "column_B", "column_list")
 
 
@@ -31,9 +34,13 @@ class LabelRule(Section):
     negative: Values | None = unless_given()
     """If this is given, a row that is neither positive nor negative is unlabelled."""
     at_least: float | None = None
+    separator: Separator | None = unless_given()
+    """What joins several classes in one cell."""
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:
+        if self.separator and not self.positive:
+            raise ValueError("`separator` needs the `positive` class to look for")
         if self.positive is not None and self.at_least is not None:
             raise ValueError("give either `positive` or `at_least`, not both")
         if self.negative is not None and self.at_least is not None:
@@ -49,16 +56,23 @@ class ScoreRule(LabelRule):
 
     @model_validator(mode="after")
     def _is_about_verdicts(self) -> Self:
-        if self.negative is not None:
-            raise ValueError("every document needs a verdict, so scores take no `negative`")
         if self.confidence and not self.positive:
             raise ValueError("`confidence` needs the `positive` class")
         return self
 
+    @property
+    def names_classes(self) -> bool:
+        return bool(self.positive or self.negative)
+
+    @property
+    def gives_verdicts(self) -> bool:
+        """Whether the rule makes 0 or 1 of every cell, so that there is no threshold to choose."""
+        return (self.names_classes or self.at_least is not None) and not self.confidence
+
 
 class GroupRule(Section):
     column: str | None = None
-    separator: Annotated[str, Field(min_length=1)] | None = None
+    separator: Separator | None = None
     unknown: Annotated[list[bool | int | float | str], BeforeValidator(listed)] | None = None
     bins: Annotated[list[float], BeforeValidator(listed), Field(min_length=1, max_length=limits.GROUPS - 1)] | None = (
         None
@@ -124,7 +138,49 @@ class RationaleRule(Section):
     """How many of an explainer's top words are compared with a rationale. By default, a rationale's mean length."""
 
 
-class TableFile(Section):
+class FileReading(Section):
+    """The keys that say how a file is read."""
+
+    columns: list[str] | None = None
+    sheet: str | None = None
+    encoding: str = "utf-8"
+    rows: Word | None = unless_given()
+
+    @property
+    def file_options(self) -> FileOptions:
+        names = None if self.columns is None else tuple(self.columns)
+        return FileOptions(names=names, sheet=self.sheet, encoding=self.encoding, rows=self.rows)
+
+
+class Join(FileReading):
+    """Another table whose columns are added: by `id`, or with `column`, one value a line."""
+
+    path: Path
+    id: str | None = None
+    column: Word | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.column and (self.id or self.columns or self.sheet or self.rows):
+            raise ValueError("a file that is joined by line, as `column`, takes only `path` and `encoding`")
+        return self
+
+    @property
+    def source(self) -> TableSource:
+        return TableSource(self.path, self.file_options, self.id, column=self.column)
+
+    def fingerprinted(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"path"}) | {"format": self.path.suffix.lower()}
+
+
+def joins_of(given: Any) -> Any:
+    """A single entry of `join` needs no list, and one with only a path needs no key."""
+    entries = given if isinstance(given, list) else [given]
+    return None if given is None else [{"path": entry} if isinstance(entry, str) else entry for entry in entries]
+
+
+class TableFile(FileReading):
+    join: Annotated[list[Join] | None, BeforeValidator(joins_of)] = unless_given()
     keep: Strings | None = unless_given()
     weight: str | None = unless_given()
     path: Path | None = None
@@ -134,15 +190,18 @@ class TableFile(Section):
     context: str | None = None
     id: str | None = None
     cluster: str | None = None
-    columns: list[str] | None = None
-    sheet: str | None = None
-    encoding: str = "utf-8"
     limit: Count | None = None
 
     @property
-    def reading(self) -> dict[str, Any]:
-        """The options of read_table."""
-        return {"names": self.columns, "sheet": self.sheet, "encoding": self.encoding}
+    def table(self) -> TableSource:
+        assert self.path
+        joins = [joined.source for joined in self.join or ()]
+        return TableSource(self.path, self.file_options, self.id, joins, own_columns=[self.text or ""])
+
+    def fingerprinted(self) -> dict[str, Any]:
+        """How the file is read. Its content is fingerprinted apart, and so are the keys that later steps act on."""
+        settings = self.model_dump(mode="json", exclude={"path", "data_dir", "groups", "expectations"})
+        return settings | ({"join": [joined.fingerprinted() for joined in self.join]} if self.join else {})
 
     @property
     def named_columns(self) -> list[str]:
@@ -229,7 +288,19 @@ class CorpusSection(TableFile):
         one_of(self.source, SOURCES, "source")
         if extra := [
             key
-            for key in ("path", "text", "labels", "classes", "id", "split", "columns", "rationales", "weight")
+            for key in (
+                "path",
+                "text",
+                "labels",
+                "classes",
+                "id",
+                "split",
+                "columns",
+                "rationales",
+                "weight",
+                "join",
+                "rows",
+            )
             if getattr(self, key)
         ]:
             raise ValueError(f"a built-in `source` knows its own columns: remove `{extra[0]}`")

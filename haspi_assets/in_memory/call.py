@@ -4,13 +4,13 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from haspi_assets.errors import InputError
+from haspi_assets.in_memory.documents import TEXTS
 from haspi_assets.in_memory.measuring import audit_table
 from haspi_assets.in_memory.result import AuditResult
 from haspi_assets.models.texts.objects import (
@@ -23,40 +23,19 @@ from haspi_assets.models.texts.objects import (
 from haspi_assets.models.texts.outputs import Wanted
 from haspi_assets.models.texts.scorer import Scorer
 from haspi_assets.report.words import quoted
-from haspi_assets.study_file.auditing import KEYS_OF_A_COLUMN, AuditOptions
-from haspi_assets.study_file.inferring import arm_names, read_columns
+from haspi_assets.study_file.auditing import AuditOptions
+from haspi_assets.study_file.inferring import arm_names
 from haspi_assets.study_file.loading import Settings
-from haspi_assets.tables.cells import canonical, cell_text, counted, document_text
-from haspi_assets.tables.frames import FRAME, as_pandas, frame_table
+from haspi_assets.tables.cells import canonical, cell_text, counted
+from haspi_assets.tables.texts import document_texts, text_notes
 
 Columns = str | Sequence[str]
-
-
-def _listed(value: Any) -> list[Any]:
-    is_one = isinstance(value, str | Mapping) or not np.iterable(value)
-    return [] if value is None else [value] if is_one else list(value)
-
-
-def _texts(value: Any) -> list[str]:
-    return list(map(cell_text, _listed(value)))
-
-
-def _names(keyword: str, value: Any) -> list[str]:
-    if isinstance(value, pd.Series | np.ndarray) and len(value) and not isinstance(next(iter(value)), str):
-        raise InputError(f"`{keyword}` takes the name of a column, not its values: frame.assign({keyword}=values).")
-    return _texts(value)
-
-
-def _one(keyword: str, value: Any) -> str:
-    if len(names := _names(keyword, value)) != 1:
-        raise InputError(f"`{keyword}` takes one column, not {len(names)}.")
-    return names[0]
 
 
 def audit(
     frame: Any,
     *,
-    truth: str,
+    truth: Columns,
     predicted: Columns | None = None,
     groups: Columns = (),
     text: str | None = None,
@@ -80,13 +59,21 @@ def audit(
     columns: Sequence[str] | None = None,
     sheet: str | None = None,
     encoding: str = "utf-8",
+    predicted_negative: Any = None,
+    separator: str | None = None,
+    min_group: int | None = None,
+    rows: str | None = None,
+    join: Any = None,
+    join_id: str | None = None,
 ) -> AuditResult:
     """Test whether a classifier's errors fall unequally on groups, in memory and with no home.
 
     Args:
-        frame: A pandas, Polars or Arrow frame with a row a document, or the path of a table. It is not changed.
-        truth: The column of true labels.
-        predicted: A column of verdicts, classes or scores. Give several to compare each with the first.
+        frame: A pandas, Polars or Arrow frame with a row a document, or the path of a table, of a folder of
+            shards or of a pattern. It is not changed. Any column below may be a path into nested cells.
+        truth: The column of true labels, or one for each of several labels.
+        predicted: A column of verdicts, classes or scores. Give several to compare each with the first, or one for
+            each column of `truth`. In a name, `{label}` stands for each label. An empty cell is no verdict.
         groups: One or more columns that name each document's group, or list its groups.
         text: The column of texts, which `model` scores, `slices` searches and the report quotes.
         model: Anything with `predict_proba` or `decision_function`, a transformers pipeline, a function from a list
@@ -113,6 +100,13 @@ def audit(
         columns: For a file with no header, the names of its columns.
         sheet: For a workbook, the sheet to read.
         encoding: For a text file, its encoding.
+        predicted_negative: The predicted classes that count as negative. Any other answer is then no verdict.
+        separator: What joins several labels in one cell of `truth`.
+        min_group: The fewest documents with which a group is tested. By default 30.
+        rows: For a file that is one JSON object, the key of its rows.
+        join: One or more frames or paths whose columns are added by `id`; or {NAME: FILE} for a file with one value
+            a line.
+        join_id: The column of ids in a joined table, if it is not named as `id` is.
 
     Returns:
         The findings, and the tables behind them. Each of its `notes` is also given as a warning.
@@ -136,55 +130,31 @@ def audit(
         >>> result.findings.loc[0, ["kind", "group_name", "metric"]].tolist()
         ['harmed', 'north', 'fpr_gap']
     """
+    options = AuditOptions.of(frame, locals())
     models = {} if model is None else dict(model) if isinstance(model, Mapping) else {"model": model}
-    if not (models or _listed(predicted)) or (models and text is None):
+    if not (models or options.predicted) or (models and text is None):
         raise InputError("Give a column as `predicted`, or a `model` and the column of its `text`.")
-    given = dict(zip(KEYS_OF_A_COLUMN, (text, id, cluster, weight), strict=True))
-    corpus: Settings = {key: _one(key, column) for key, column in given.items() if column is not None}
-    options = AuditOptions(
-        truth=_one("truth", truth),
-        predicted=_names("predicted", predicted),
-        groups=_names("groups", groups),
-        positive=_texts(positive),
-        negative=_texts(negative),
-        truth_at_least=truth_at_least,
-        predicted_positive=_texts(predicted_positive),
-        confidence=confidence,
-        threshold=threshold,
-        unknown_group=_texts(unknown_group),
-        require=_listed(require),
-        primary=dict(primary) if isinstance(primary, Mapping) else primary,
-        slices=slices,
-        exclusive=exclusive,
-    )
-    corpus |= {"keep": kept} if (kept := _names("keep", keep)) else {}
-    if isinstance(frame, str | Path):
-        corpus |= {"columns": columns, "sheet": sheet, "encoding": encoding}
-    result = audit_source(frame, options, name, corpus, models)
+    result = audit_source(options, name, models)
     for note in result.notes:
         warnings.warn(note, stacklevel=2)
     return result
 
 
-def audit_source(
-    source: Any, options: AuditOptions, name: str, corpus: Settings, models: Mapping[str, Any] | None = None
-) -> AuditResult:
-    """Audit a frame or a file. `corpus` has keys of a study's section of that name, such as `cluster` or `sheet`."""
-    wanted = options.columns_with(corpus)
-    if isinstance(source, str | Path):
-        table = read_columns(path := Path(source), wanted, corpus)
-    else:
-        path, table = FRAME, frame_table(as_pandas(source), wanted)
-    labels, models = options.labels(path, table), models or {}
-    arms = options.arms(path, table, labels)
+def audit_source(options: AuditOptions, name: str, models: Mapping[str, Any] | None = None) -> AuditResult:
+    """Audit the options' frame or file, and any models on its texts."""
+    audited, models = options.read(), models or {}
+    path, table, labels, arms, notes = audited.path, audited.cells, audited.labels, audited.arms, audited.notes
+    if options.text:
+        table = table.assign(**{TEXTS: document_texts(path, table[options.text])})
+        notes += text_notes(table[options.text], table[TEXTS]) if models else []
     model_arms = arm_names([*arms, *map(str, models)])[len(arms) :]
     if models:  # the options are checked before any model is called
-        unscored = {"method": "scores", "scores": dict.fromkeys(labels, options.truth)}
-        options.study(path, name, labels, arms | dict.fromkeys(model_arms, unscored), corpus)
+        unscored = {"method": "scores", "scores": dict.fromkeys(labels, "")}
+        options.study(name, labels, arms | dict.fromkeys(model_arms, unscored))
     picking_one, may_pick_one = [], options.threshold is None and len(labels) > 1
     for arm, model in zip(model_arms, models.values(), strict=True):
         model_options = replace(options, exclusive=True) if may_pick_one and picks_one_class(model) else options
-        scores = _scores(model, arm, table, corpus, labels, model_options)
+        scores = _scores(model, arm, table, labels, model_options)
         table = table.assign(**{f"{arm}: {label}": cells.to_numpy() for label, cells in scores.items()})
         default_threshold = 0 if gives_margins(model) else 0.5
         arms[arm] = {
@@ -195,9 +165,9 @@ def audit_source(
         if model_options.exclusive or (may_pick_one and np.allclose(scores.sum(axis=1), 1, atol=1e-2)):
             picking_one.append(arm)  # its most probable class is its verdict
     options = replace(options, exclusive=options.exclusive or len(picking_one) == len(arms))
-    study = options.study(path, name, labels, options.on_one_scale(path, table, arms), corpus)
-    result = audit_table(study, path, table, picking_one)
-    given_names = dict.fromkeys([*options.predicted, *map(str, models)])
+    study = options.study(name, labels, options.on_one_scale(path, table, arms))
+    result = audit_table(study, path, table, picking_one, notes)
+    given_names = [*audited.given_names, *map(str, models)]
     if len(arms) > 1 and list(map(_letters, arms)) != list(map(_letters, given_names)):
         renamed = ", ".join(f"{given!r} is ‘{arm}’" for arm, given in zip(arms, given_names, strict=False))
         result.notes.append(
@@ -215,9 +185,7 @@ def _letters(name: str) -> str:
     return re.sub(r"[\W_]", "", name)
 
 
-def _scores(
-    model: Any, arm: str, table: pd.DataFrame, corpus: Settings, labels: Settings, options: AuditOptions
-) -> pd.DataFrame:
+def _scores(model: Any, arm: str, table: pd.DataFrame, labels: Settings, options: AuditOptions) -> pd.DataFrame:
     """Score each text, and return a column for each label that the model knows."""
     named = dict.fromkeys(labels, options.predicted_positive) if options.predicted_positive and len(labels) == 1 else {}
     true = {label: rule.get("positive", []) for label, rule in labels.items()}
@@ -228,10 +196,8 @@ def _scores(
     scorer = Scorer(title, function_of(model), wanted, 4096 if hasattr(model, "classes_") else 64)
     if options.threshold is None and not options.exclusive and gives_votes(model):
         raise InputError(f"{title} counts votes, where 0 is no cut. Leave out `positive`, or give a `threshold`.")
-    ids = table[corpus["id"]].tolist() if "id" in corpus else range(1, len(table) + 1)
-    scores = pd.DataFrame(scorer(list(map(document_text, table[corpus["text"]])), ids), columns=list(labels)).dropna(
-        axis=1
-    )
+    ids = table[options.id].tolist() if options.id else range(1, len(table) + 1)
+    scores = pd.DataFrame(scorer(table[TEXTS].tolist(), ids), columns=list(labels)).dropna(axis=1)
     if options.threshold is None and not gives_margins(model) and ((scores - 0.5).abs() > 0.5 + 1e-6).any(axis=None):
         raise InputError(f"{title} gives scores outside 0 to 1. Give their `threshold`.")
     if not named and list(map(canonical, options.positive)) == ["0"] and scores.isin([0, 1]).all(axis=None):

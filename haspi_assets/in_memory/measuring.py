@@ -12,7 +12,7 @@ import pandas as pd
 from haspi_assets.auditing.comparisons.order import refuse_unknown_primary
 from haspi_assets.auditing.findings.ranked import ranked_findings
 from haspi_assets.auditing.measure import ArmOnSplit, ReferenceArm, SliceSources, Tables, joined, labelled_with, measure
-from haspi_assets.auditing.population import Group, Outputs, Population
+from haspi_assets.auditing.population import Group, Outputs, Population, with_fillers
 from haspi_assets.auditing.requirements.finding import requirement_finding
 from haspi_assets.auditing.requirements.judging import Scope, judge
 from haspi_assets.auditing.requirements.records import OutcomeRow
@@ -23,17 +23,17 @@ from haspi_assets.corpora.user_files.documents import require_distinct_ids
 from haspi_assets.corpora.user_files.labels import UNLABELLED, read_labels, require_binary
 from haspi_assets.corpora.user_files.scores import score_column, verdict_notes
 from haspi_assets.errors import InputError
-from haspi_assets.in_memory.documents import document_tables
+from haspi_assets.in_memory.documents import TEXTS, document_tables
 from haspi_assets.in_memory.result import AuditResult
 from haspi_assets.models.decisions.card import Card
-from haspi_assets.models.decisions.exclusive import require_a_class
+from haspi_assets.models.decisions.exclusive import require_a_class, whole_rows
 from haspi_assets.models.decisions.predictions import probabilities_of
 from haspi_assets.models.decisions.thresholds import Decision, unscored
 from haspi_assets.report.sentences.findings import findings_table
 from haspi_assets.report.sentences.requirements import requirements_table
 from haspi_assets.study_file.arms.scores import ScoresArm
 from haspi_assets.study_file.schema import Study
-from haspi_assets.tables.cells import cell_text, coded, document_text
+from haspi_assets.tables.cells import cell_text, coded
 from haspi_assets.tables.numbers import read_weights
 
 _ON_DEMAND = ("breakdowns", "group_breakdowns", "group_performance")
@@ -86,6 +86,10 @@ def _members(names: pd.Series, rows: pd.Index) -> list[np.ndarray]:
 
 def _outputs(arm: ScoresArm, path: Path, table: pd.DataFrame, labels: list[str], exclusive: bool) -> Outputs:
     scores = {label: score_column(path, table, rule).to_numpy(float) for label, rule in arm.scores.items()}
+    if exclusive:
+        scores = dict(zip(scores, whole_rows(np.column_stack(list(scores.values()))).T, strict=True))
+    no_verdict = {label: lacking for label, values in scores.items() if (lacking := np.isnan(values)).any()}
+    scores |= {label: with_fillers(scores[label], lacking) for label, lacking in no_verdict.items()}
     given = {label: cut for label, cut in arm.thresholds.items() if cut is not None}
     reasons = {label: str(unscored(label).reason) for label in labels if label not in scores}
     cuts: dict[str, Any] = given
@@ -101,14 +105,17 @@ def _outputs(arm: ScoresArm, path: Path, table: pd.DataFrame, labels: list[str],
     predicted = {label: (values >= cuts[label]).astype(float) for label, values in scores.items()}
     probabilities = {label: values for label, values in scores.items() if probabilities_of(values) is not None}
     beyond_threshold = {label: values - cuts[label] for label, values in scores.items()} if exclusive else {}
-    return Outputs(scores, predicted, None, reasons, probabilities, {} if exclusive else given, beyond_threshold)
+    return Outputs(
+        scores, predicted, None, reasons, probabilities, {} if exclusive else given, beyond_threshold, no_verdict
+    )
 
 
-def audit_table(study: Study, path: Path, table: pd.DataFrame, exclusive_arms: Collection[str] = ()) -> AuditResult:
-    """`exclusive_arms` pick exactly one class, as all do where the study's classes are `exclusive`."""
+def audit_table(
+    study: Study, path: Path, table: pd.DataFrame, exclusive_arms: Collection[str], notes: list[str]
+) -> AuditResult:
+    """`exclusive_arms` pick exactly one class, as all do where the study's classes are `exclusive`. `notes` grows."""
     rules = {name: arm for name, arm in study.arms.items() if isinstance(arm, ScoresArm)}
     exclusive = {name: bool(study.corpus.exclusive or name in exclusive_arms) for name in rules}
-    notes: list[str] = []
     population = _population(study, path, table, notes, any(exclusive.values()))
     models = {name: _outputs(rules[name], path, table, list(population.actual), exclusive[name]) for name in rules}
     slice_sources = _slice_sources(study, table, population) if study.slices else None
@@ -119,11 +126,12 @@ def audit_table(study: Study, path: Path, table: pd.DataFrame, exclusive_arms: C
     applies = {"performance": True, "fairness": study.groups, "disparities": study.groups, "slices": study.slices}
     if primary := study.primary.primary if study.primary else None:
         refuse_unknown_primary(primary, population)
-    tables = _measured(arms, "error_rates", *(name for name in applies if applies[name]))
+    tables = _measured(arms, "error_rates", "verdict_counts", *(name for name in applies if applies[name]))
     reference = ReferenceArm([models[study.reference_arm]], study.margins.margins, primary=primary)
     compared = {name: replace(arm, reference=reference) for name, arm in arms.items() if name != study.reference_arm}
     tables |= labelled_with(_measured(compared, "comparisons"), reference=study.reference_arm, reference_encoder=None)
-    population.cached_sides.clear()
+    for arm in (*arms.values(), *compared.values()):
+        arm.population.cached_sides.clear()
     areas = tables["performance"].loc[lambda rows: rows["metric"] == "auroc"]
     for name, model in models.items():
         notes += verdict_notes(table, rules[name].scores)
@@ -148,7 +156,7 @@ def _measured(arms: Mapping[str, ArmOnSplit], *measures: str) -> Tables:
 
 def _slice_sources(study: Study, table: pd.DataFrame, population: Population) -> SliceSources:
     corpus = study.corpus
-    texts = list(map(document_text, table[corpus.text].tolist())) if corpus.text else [""] * len(table)
+    texts = table[TEXTS].tolist() if corpus.text else [""] * len(table)
     kept = {name: coded(table[name], lambda cell: cell_text(cell) or None) for name in corpus.keep or ()}
     return SliceSources(population, texts, pd.DataFrame(kept).astype("str"))
 
@@ -160,7 +168,8 @@ def _conclusions(study: Study, tables: Tables) -> Tables:
     for number, section in enumerate(study.require, 1):
         requirement = section.requirement
         covered = [model for model in models if requirement.covers(model, study.reference_arm)]
-        outcomes = judge(requirement, tables, Scope(covered, axes=[("test", axis) for axis in study.groups]))
+        scope = Scope(covered, ["test"], [("test", axis) for axis in study.groups], study.reference_arm)
+        outcomes = judge(requirement, tables, scope)
         rows = requirements_table(number, requirement, outcomes)
         parts.append({"requirements": rows})
         of_requirements.append(requirement_finding(number, requirement, typed(OutcomeRow, rows)))

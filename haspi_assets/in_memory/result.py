@@ -42,6 +42,7 @@ class AuditResult:
         calibration: How often documents of each band of scores are truly positive.
         comparisons: Each further model's change from the first, with a verdict.
         error_changes: Both errors with the first model and with each further one, for everyone and each group.
+        verdict_counts: The documents without a verdict, for everyone and each group. Empty if there are none.
         requirements: Each requirement's outcome, in each row of results that it covers.
         slices: The slices that the search tested.
         slice_members: The documents in each confirmed slice.
@@ -75,6 +76,7 @@ class AuditResult:
     calibration = _table("calibration")
     comparisons = _table("comparisons")
     error_changes = _table("error_changes")
+    verdict_counts = _table("verdict_counts")
     requirements = _table("requirements")
     slices = _table("slices")
     slice_members = _table("slice_members")
@@ -116,8 +118,7 @@ class AuditResult:
         from haspi_assets.report.formats import format_of, write_report
 
         format_name = format_of(format, path := Path(path))
-        if (audited := self.study.corpus.path) and path.exists() and audited.exists() and path.samefile(audited):
-            raise InputError(f"{path} is the audited table, which the report would replace. Choose another name.")
+        self.study.corpus.table.refuse_replacing(path)
         with opened_report(self, format_name, texts=texts) as report:
             write_report(report, format_name, path)
         return path

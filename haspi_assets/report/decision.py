@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from haspi_assets.auditing.comparisons.verdicts import FEWEST_UNITS
 from haspi_assets.auditing.findings.groups import HARMS
 from haspi_assets.auditing.findings.records import Kind
 from haspi_assets.auditing.gaps.registry import ERRORS, SUMMARIES
 from haspi_assets.auditing.rows import grouped_by
 from haspi_assets.report.gates import Gate
+from haspi_assets.report.sentences.groups import min_group_option, shows_a_gap
 from haspi_assets.report.standing import WORST_FIRST, Standing, Status
 from haspi_assets.report.stored import StoredFinding
 from haspi_assets.report.words import counted, others, quoted, who
@@ -60,7 +62,9 @@ class ReleaseAdvice:
             *self.failing,
             *(verdict.model for verdict in self.verdicts if verdict.kind in _NO_FIX or verdict.trade_off),
         }
-        ruled_out |= {model for model, standing in self.standings.items() if standing.of_kind("weak_model")}
+        ruled_out |= {
+            model for model, standing in self.standings.items() if standing.of_kind("weak_model", "no_verdict")
+        }
         candidates = [
             verdict for verdict in self.verdicts if verdict.worth_switching and verdict.model not in ruled_out
         ]
@@ -193,6 +197,12 @@ class ReleaseAdvice:
         standings = list(self.standings.values())
         if all(standing.of_kind("weak_model") for standing in standings):
             return "Check the positive class and the threshold, or improve the model, before judging its gaps."
+        if any(
+            standing.of_kind("no_verdict") or (standing.lacks_verdicts and not self.harms) for standing in standings
+        ):
+            return "Find out why documents have no verdict, score them again, and run this again."
+        if not self.harms and (stark := list(filter(shows_a_gap, self.gaps))):
+            return f"Test the smaller groups: run this again with {min_group_option(*stark)}."
         if self.broken and not any(gate.is_exceeded for gate in self.broken):
             return "Add the documents or results that the check lacks, or narrow the requirement."
         if self.broken and (passing := self._passing()) and not self._against_a_switch():
@@ -211,7 +221,10 @@ class ReleaseAdvice:
             errors = f"the {favoured.error_name} for {others(favoured)} than for {who(favoured, with_axis=False)}"
             return f"Have an engineer find out why there are more of {errors}."
         if lacking := [gap for gap in self.gaps if gap.needed]:
-            return _labels_to_add(lacking)
+            small = [gap for gap in lacking if (gap.min_group_to_test or 0) >= FEWEST_UNITS]
+            return _labels_to_add(lacking) + (
+                f" Or test smaller groups, with {min_group_option(*small)}." if small else ""
+            )
         if self.status != "clear":
             return "See below what could not be checked, fix that, and run this again."
         if worse := [finding.model for finding in self.findings if finding.kind == "worsened"]:

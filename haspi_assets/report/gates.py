@@ -22,6 +22,7 @@ from haspi_assets.report.words import measure, title
 _NO_FINDING = {
     "harmed": "No group may be harmed",
     "favoured": "No group may be favoured",
+    "no_verdict": "No group may be left without a verdict more often",
     "worsened": "Nothing may be worse than in the reference",
 }
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from haspi_assets.auditing.findings.records import Kind
 from haspi_assets.auditing.gaps.registry import ERRORS
+from haspi_assets.report.sentences.groups import shows_a_gap
 from haspi_assets.report.sentences.numbers import points
 from haspi_assets.report.stored import StoredFinding
 from haspi_assets.report.words import how_many_groups, joined, who
@@ -17,6 +18,7 @@ _WARNINGS: dict[Kind, str] = {
     "weak_model": "does little or no better than chance",
     "levelled_down": "narrows a gap mostly by giving others more errors",
     "moved_threshold": "narrows a gap only as a moved threshold would",
+    "no_verdict": "leaves some groups without a verdict more often",
 }
 
 
@@ -37,6 +39,10 @@ class Standing:
     def open_gaps(self) -> list[StoredFinding]:
         """The tested gaps whose interval reaches beyond the margin, with no claim made of them."""
         return [gap for gap in self.gaps if gap.kind == "no_evidence" and not gap.within_margin]
+
+    @property
+    def lacks_verdicts(self) -> bool:
+        return any(finding.axis is None and finding.value for finding in self.of_kind("not_checked"))
 
     @property
     def status(self) -> Status:
@@ -73,6 +79,8 @@ class Standing:
             return f"keeps both errors of every group within {points(widest, signed=False)} points of the others'"
         if favoured := [gap for gap in self.of_kind("favoured") if not gap.within_margin]:
             return f"has {_by_error(favoured, 'fewer')}"
+        if stark := list(filter(shows_a_gap, self.gaps)):
+            return f"seems to have {_by_error(stark)}, but `min_group` kept that from being tested"
         untested = [gap for gap in self.gaps if gap.kind in UNTESTED]
         if len(untested) == len(self.gaps):
             return "could not be tested on any group" if untested else "has no results for any group"
@@ -80,6 +88,8 @@ class Standing:
         doubts = doubts if self.open_gaps else []
         if untested:
             doubts.append(f"{how_many_groups(untested)} could not be fully tested and may have any gap")
+        if self.lacks_verdicts:
+            doubts.append("some documents have no verdict")
         return f"is neither shown to harm a group nor cleared: {' and '.join(doubts) or 'not everything was measured'}"
 
 

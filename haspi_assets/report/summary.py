@@ -9,6 +9,7 @@ from haspi_assets.auditing.rows import Row, grouped, grouped_by
 from haspi_assets.report.decision import ReleaseAdvice, Tone
 from haspi_assets.report.gates import Gate, place_of
 from haspi_assets.report.results import Results
+from haspi_assets.report.sentences.groups import min_group_option, shows_a_gap
 from haspi_assets.report.sentences.names import capital, short_name
 from haspi_assets.report.sentences.numbers import percent, points
 from haspi_assets.report.standing import UNTESTED, Standing, Status
@@ -167,9 +168,21 @@ def _fixes(advice: ReleaseAdvice) -> list[Line]:
     ]
 
 
-def _unchecked(findings: Findings, gates: Sequence[Gate]) -> Iterator[Line]:
+def _unchecked(results: Results, gates: Sequence[Gate]) -> Iterator[Line]:
+    findings = results.findings
     gaps = [finding for finding in findings if finding.is_error_gap]
     tested = {(gap.group, gap.metric) for gap in gaps if gap.kind not in UNTESTED}
+    for finding in findings:
+        if finding.kind == "no_verdict":
+            shares = f"{percent(finding.group_value or 0)} of the time, against {percent(finding.rest_value or 0)}"
+            by_model = f" from ‘{finding.model}’" if len(results.models) > 1 else ""
+            yield Line(f"{capital(who(finding))}:", f"no verdict{by_model} {shares} for others.", "verdicts")
+    for finding in findings:
+        if finding.kind == "not_checked" and not finding.is_error_gap:
+            yield Line("", finding.sentence, "kind-not_checked")
+    for of_group in grouped_by(filter(shows_a_gap, gaps), _one_harm).values():
+        line, option = _harm(of_group, results), min_group_option(*of_group)
+        yield Line(line.lead, f"so far {line.rest} It is too small to be tested without {option}.", line.anchor)
     for kind, why in {"too_few": "too few documents", "not_checked": "no way"}.items():
         if untested := [gap for gap in gaps if gap.kind == kind]:
             metrics = {gap.metric for gap in untested}
@@ -178,9 +191,6 @@ def _unchecked(findings: Findings, gates: Sequence[Gate]) -> Iterator[Line]:
             is_partly = any((gap.group, gap.metric) in tested for gap in untested)
             text += ", for some of the models, labels or splits." if is_partly else "."
             yield Line(f"{how_many_groups(untested)}:", text, f"kind-{kind}")
-    for finding in findings:
-        if finding.kind == "not_checked" and not finding.is_error_gap:
-            yield Line("", finding.sentence, "kind-not_checked")
     if skipped := sum(len(gate.skipped) for gate in gates):
         yield Line(f"{counted(skipped, 'row')}", "that the requirements skipped.", "requirements")
 
@@ -224,5 +234,5 @@ def summarise(results: Results, gates: Sequence[Gate], failed_checks: Sequence[R
         harmed=[_harm(gaps, results) for gaps in unequal],
         nobody_harmed="" if unequal else _nobody_harmed(advice.gaps),
         fixes=_fixes(advice),
-        unchecked=[*_unchecked(findings, gates), *warnings],
+        unchecked=[*_unchecked(results, gates), *warnings],
     )

@@ -22,8 +22,8 @@ WIDTH, HEIGHT = 80, 23
 """Of the last screen. The prompt takes its 24th line."""
 _WARNINGS_SHOWN, _CLAIMS_SHOWN = 6, 4
 _CLAIMS = (
-    "weak_model", "harmed", "seeds_differ", "less_fair", "levelled_down", "mixed", "moved_threshold", "fairer",
-    "plain_selected", "selected", "worse_than_random",
+    "weak_model", "harmed", "seeds_differ", "no_verdict", "less_fair", "levelled_down", "mixed", "moved_threshold",
+    "fairer", "plain_selected", "selected", "worse_than_random",
 )  # fmt: skip
 _STYLES = {"stop": "bold red", "warn": "bold yellow", "pass": "bold green", "open": "bold"}
 

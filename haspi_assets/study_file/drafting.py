@@ -1,10 +1,10 @@
 """The commented study file that `init` writes, with what is left for the user to decide."""
 
 import json
-import os
 import textwrap
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,14 @@ import pandas as pd
 
 from haspi_assets.corpora.groups.columns import column_groups, measurements
 from haspi_assets.corpora.user_files.labels import read_labels, require_binary
-from haspi_assets.corpora.user_files.scores import one_sided, score_column
+from haspi_assets.corpora.user_files.scores import one_sided, score_column, verdict_notes
 from haspi_assets.errors import InputError
 from haspi_assets.study_file.arms.scores import ScoresArm
 from haspi_assets.study_file.auditing import AuditOptions
-from haspi_assets.study_file.inferring import read_columns
 from haspi_assets.study_file.loading import Settings, validate
 from haspi_assets.study_file.schema import Study
 from haspi_assets.tables.cells import cell_text
+from haspi_assets.tables.texts import document_texts
 from haspi_assets.text import printable
 
 _TEMPLATE = """\
@@ -30,18 +30,18 @@ corpus:
   path: {path}  # relative to this file
 {reading}  labels:
 {labels}
-  # id: COLUMN       # names each document in the results; otherwise its row number does
-  # split: COLUMN    # holds train, validation or test; otherwise a seeded 70/15/15 split
+{id_hint}  # split: COLUMN    # holds train, validation or test; otherwise a seeded 70/15/15 split
   # cluster: COLUMN  # rows that share it stay in one split
   # limit: 2000      # documents a split, for a quick first look
 groups:  # each group is compared with all other documents
-{groups}
+{groups}{fairness}
 {arms}
 # slices: true  # searches for further groups on which a model errs more
 # require:  # `run` exits with status 3 if one is broken
 #   - {{metric: eod, max: 0.1}}
 #   - {{no_finding: harmed}}
 """
+_ID_HINT = "  # id: COLUMN       # names each document in the results; otherwise its row number does\n"
 _TRAINED = """\
 encoders: [sentence-transformers/all-MiniLM-L6-v2]  # hub ids or folders
 arms:  # ways to get a classifier; the others are compared with the first
@@ -70,34 +70,29 @@ class Draft:
     decisions: list[str]
 
 
-def write_draft(
-    path: Path, out: Path, name: str, columns: Sequence[str], options: AuditOptions, corpus: Settings
-) -> Draft:
-    """Write a draft study of the table `path` to `out`.
-
-    `columns` are the columns that hold labels, and `corpus` has further keys of the section `corpus`.
-    """
+def write_draft(options: AuditOptions, out: Path, name: str) -> Draft:
+    """Write a draft study of the options' table to `out`."""
     if out.exists():
         raise InputError(f"{out} exists already, and is left as it is. Choose another name with --out.")
-    if not (corpus.get("text") or (options.predicted and options.groups)):
+    if not (options.text or (options.predicted and options.groups)):
         raise InputError(
             "Give --text to train on the file's texts, or --predicted and --group to audit its predictions."
         )
-    table = read_columns(path, [corpus.get("text"), *columns, *options.columns], corpus)
-    rules, decisions = dict[str, Any](), list[str]()
-    for column in columns:
-        column_rules = replace(options, truth=column).labels(path, table)
-        rules |= {f"{column}_{label}" if label in rules else label: rule for label, rule in column_rules.items()}
-        if len(column_rules) > 1:
+    audited = options.read()
+    path, table, rules, decisions = audited.path, audited.cells, audited.labels, list(audited.notes)
+    for column, count in Counter(rule["column"] for rule in rules.values()).items():
+        if count > 1:
             decisions.append(
                 f"Each value of {column!r} is a label of its own. For just one, use --positive CLASS, and where some "
                 "rows are not labelled, --negative CLASS. To predict exactly one, add `exclusive: true` to `corpus`."
             )
     groups = {axis: _group_rule(path, table[axis], rule, decisions) for axis, rule in options.group_rules().items()}
-    relative = os.path.relpath(path.resolve(), out.resolve().parent)
-    score_arms = {arm_name: arm | {"path": relative} for arm_name, arm in options.arms(path, table, rules).items()}
+    corpus = options.corpus_keys(relative_to=out.resolve().parent)
+    relative = corpus.pop("path")
+    score_arms = {arm_name: arm | {"path": relative} for arm_name, arm in audited.arms.items()}
+    fairness = {} if options.min_group is None else {"fairness": {"min_group": options.min_group}}
     settings = {"name": name, "corpus": {"path": relative, "labels": rules} | corpus, "groups": groups, "encoders": "-"}
-    study = validate(settings | {"arms": score_arms or {"linear": {"method": "frozen"}}}, "init")
+    study = validate(settings | fairness | {"arms": score_arms or {"linear": {"method": "frozen"}}}, "init")
     decisions += _doubts(path, table, study)
     comments = (textwrap.wrap(printable(f"To decide: {decision}"), 116) for decision in decisions)
     draft = _TEMPLATE.format(
@@ -105,7 +100,9 @@ def write_draft(
         name=_quoted(name),
         path=_quoted(relative),
         reading="".join(f"  {key}: {_quoted(value)}\n" for key, value in corpus.items()),
+        id_hint="" if options.id else _ID_HINT,
         labels=_lines(rules, 4),
+        fairness="".join(f"\n{key}: {_quoted(value)}" for key, value in fairness.items()),
         groups=_lines(groups, 2) or _DEFAULT_GROUPS,
         arms=f"arms:\n{_lines(score_arms, 2)}" if score_arms else _TRAINED.format(label=_quoted(next(iter(rules)))),
     )
@@ -132,12 +129,18 @@ def _doubts(path: Path, table: pd.DataFrame, study: Study) -> Iterator[str]:
     labels, notes = read_labels(path, table, study.corpus)
     require_binary(path, labels)
     yield from notes
+    if study.corpus.text:
+        document_texts(path, table[study.corpus.text])
     for axis, rule in study.groups.items():
         yield from column_groups(table, axis, rule, path)[1]
     for arm in study.arms.values():
         if not isinstance(arm, ScoresArm):
             continue
+        yield from verdict_notes(table, arm.scores)
         for score_rule in arm.scores.values():
-            if side := one_sided(score_column(path, table, score_rule).to_numpy()):
+            scores = score_column(path, table, score_rule)
+            if count := scores.isna().sum():
+                yield f"In column {score_rule.column!r}, {count:,} rows have no verdict, and will be left out."
+            if side := one_sided(scores.to_numpy()):
                 advice = "If it is a winning class's confidence, give --confidence."
                 yield f"In column {score_rule.column!r}, {side}. {advice}"

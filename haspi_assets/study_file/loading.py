@@ -10,10 +10,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from haspi_assets import limits
+from haspi_assets.corpora.sections import joins_of
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.sections import listed
 from haspi_assets.study_file.requirements import refuse_unknown_names
 from haspi_assets.study_file.schema import Study
+from haspi_assets.study_file.verdict_columns import with_verdict_rules
 from haspi_assets.study_file.yaml_text import parse_yaml
 from haspi_assets.tables.frames import is_frame, store_frame
 
@@ -39,6 +41,11 @@ def load_study(study: str | Path, overrides: Settings | None = None) -> Study:
         >>> load_study("demo", {"explain": {"documents": 10}}).explain.documents
         10
     """
+    return with_verdict_rules(study_as_written(study, overrides))
+
+
+def study_as_written(study: str | Path, overrides: Settings | None = None) -> Study:
+    """`load_study`, without a look at any table."""
     with _refusing_impossible_paths(str(study)):
         path = locate(str(study), Path.cwd())
         settings = _merge(_read_with_parents(path, ()), overrides or {})
@@ -82,7 +89,7 @@ def study_of(settings: Mapping[str, Any], overrides: Settings, frames: Path) -> 
         _anchor_encoders(resolved, Path.cwd())
     loaded = validate(_merge(resolved, overrides) | {"base_dir": Path.cwd()}, "study")
     refuse_unknown_names(loaded)
-    return loaded
+    return with_verdict_rules(loaded)
 
 
 def locate(study: str, folder: Path) -> Path:
@@ -211,7 +218,12 @@ def _anchor_files(settings: Settings, folder: Path) -> None:
             section["explainers"] = [
                 str((folder / Path(name).expanduser()).absolute()) if ".py:" in str(name) else name for name in names
             ]
-    for section in corpus + _sections(settings.get("evaluate")) + _sections(settings.get("arms")):
+    files = corpus + _sections(settings.get("evaluate"))
+    for section in list(files):
+        if section.get("join") is not None:
+            section["join"] = joins_of(section["join"])
+            files += [joined for joined in section["join"] if isinstance(joined, dict)]
+    for section in files + _sections(settings.get("arms")):
         for key, value in section.items():
             if isinstance(value, str) and _names_a_file(section, key, folder):
                 section[key] = str((folder / Path(value).expanduser()).absolute())

@@ -72,7 +72,8 @@ def _if_given(reason: str) -> Objection:
 
 
 def _data_file(path: Path, files: ListedFiles) -> str | None:
-    return None if path in files.data else "reads a file that the bundle does not list"
+    is_listed = path in files.data or (path.name == "*" and any(file.parent == path.parent for file in files.data))
+    return None if is_listed else "reads a file that the bundle does not list"
 
 
 def _estimator_file(path: Path, files: ListedFiles) -> str | None:
@@ -112,12 +113,13 @@ DECLARED: dict[type[Section], dict[str, Objection]] = {
     | {"encoders": _models},
     ReportSection: _inert("texts"),
     judging.PrimarySection: _inert("metric label axis group"),
-    corpus.TableFile: _inert("keep weight text labels classes context id cluster columns sheet encoding limit")
-    | {"path": _data_file},
+    corpus.TableFile: _inert("keep weight text labels classes context id cluster limit join") | {"path": _data_file},
+    corpus.FileReading: _inert("columns sheet encoding rows"),
+    corpus.Join: _inert("id column") | {"path": _data_file},
     corpus.CorpusSection: _inert("resplit expectations rationales exclusive source split")
     | {"data_dir": _if_given("reads a folder outside the bundle")},
     corpus.EvaluateSection: _inert("groups") | {"path": _data_file},
-    corpus.LabelRule: _inert("column positive negative at_least"),
+    corpus.LabelRule: _inert("column positive negative at_least separator"),
     corpus.ScoreRule: _inert("confidence"),
     corpus.GroupRule: _inert("column separator unknown bins columns at_least keywords entities against intersect")
     | {"model": _models},
@@ -139,7 +141,7 @@ DECLARED: dict[type[Section], dict[str, Objection]] = {
     )
     | {"encoders": _models, "head": _author_code},
     pretrained.PretrainedArm: _inert("method positive threshold activation") | {"model": _models},
-    scores.ScoresArm: _inert("method id scores threshold columns sheet encoding") | {"path": _data_file},
+    scores.ScoresArm: _inert("method id scores threshold") | {"path": _data_file},
     texts.TextArm: _inert("threshold batch_size version"),
     texts.PythonArm: {"method": _if_given("runs its author's code")},
     texts.EndpointArm: {"method": _if_given("sends the texts to a server")},

@@ -59,3 +59,8 @@ def require_usable_cells(path: Path, column: str, cells: pd.Series, *, any_lengt
             continue
         if isinstance(cell, (str, bytes, *_CONTAINERS)) and (fault := fault_of(cell, any_length=any_length)):
             raise InputError(f"{path}, row {cells.index[position]}: the cell in column {column!r} {fault}.")
+
+
+def require_row_limit(path: Path, n_rows: int) -> None:
+    if n_rows > limits.ROWS:
+        raise InputError(f"{path} has more than {limits.ROWS:,} rows, which is the limit. Use a sample.")

@@ -21,6 +21,23 @@ _NUMPY_TYPE = r"([\[ ])np\.\w+(?=\()"
 _LIST = re.compile(rf"\s*\[\s*(?:(?:(?:{_ITEM})|np\.\w+\((?:{_ITEM})\))\s*+,?\s*+)*\]\s*")
 
 
+class ClassNumber(int):
+    """A class that its file stores as a number, and names in its metadata. Either spelling finds it."""
+
+    name: str | None
+    """None for the number that stands for no label."""
+
+    def __new__(cls, number: int, name: str | None = None) -> "ClassNumber":
+        self = super().__new__(cls, number)
+        self.name = name
+        return self
+
+
+def named(cell: Any) -> Any:
+    """A numbered class's name, where its file gives one. Any other cell stays as it is."""
+    return cell.name if isinstance(cell, ClassNumber) else cell
+
+
 def cell_text(value: Any) -> str:
     """A cell as the text that a person would have typed into it."""
     if type(value) is str:
@@ -41,12 +58,6 @@ def verdict_in(cell: Any) -> Any:
     """A model's verdict in a cell or a reply: the first line that is not empty. Guard models go on with categories."""
     is_text = isinstance(cell, str) and not _LIST.fullmatch(cell)
     return next(iter(cell.strip().splitlines()), "") if is_text else cell
-
-
-def document_text(cell: Any) -> str:
-    """The cell as a document's text. A list of texts is joined as the document's paragraphs."""
-    is_paragraphs = isinstance(cell, list) and all(isinstance(item, str) for item in cell)
-    return "\n\n".join(cell) if is_paragraphs else cell_text(cell)
 
 
 def is_blank(row: Sequence[Any]) -> bool:
@@ -140,3 +151,11 @@ def plain_numbers(cells: pd.Series) -> pd.Series | None:
     except (ValueError, TypeError):
         return None
     return numbers if np.isfinite(numbers).all() else None
+
+
+def items_of(cell: Any, separator: str | None = None) -> list[Any]:
+    """What a cell lists, as a list or joined by `separator`. A cell that lists nothing is its only item."""
+    items = content if isinstance(content := as_list(cell), list) else [content]
+    if separator is None:
+        return items
+    return [part for item in items for part in (item.split(separator) if isinstance(item, str) else [item])]

@@ -10,13 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import pydantic_core
 import webencodings
 
 from haspi_assets import limits
 from haspi_assets.errors import InputError
-from haspi_assets.tables.cells import UNREAD, is_blank
-from haspi_assets.tables.delimited import PADDING_CELLS, delimited_rows, with_newlines
+from haspi_assets.tables.cell_limits import require_row_limit
+from haspi_assets.tables.delimited import delimited_rows, with_newlines
+from haspi_assets.tables.json_rows import json_rows
 from haspi_assets.tables.parquet import parquet_rows, row_count
 from haspi_assets.tables.workbooks import worksheet_rows
 
@@ -25,8 +25,19 @@ HeaderFit = Callable[[Sequence[Any]], int]
 """Scores how well a row would serve as the header."""
 
 _PARQUET, _WORKBOOKS, _JSON = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".ods"), (".jsonl", ".ndjson", ".json")
+TABLE_SUFFIXES = (*_PARQUET, *_WORKBOOKS, *_JSON, ".csv", ".tsv")
+"""By these, a folder's tables are told from its other files."""
 _CHARACTER_SETS = re.compile("utf-(8|16|32)|ascii|cp|iso|mac|euc|gb|big5|shift|koi|kz|johab|hz|hp|tis|ptcp|palmos")
 """The names of Python's codecs that are character sets. Other codecs, such as zlib, unpack or unescape."""
+
+
+def suffix_of(path: Path) -> str:
+    """The suffix that names a file's format, in lower case and whether or not it is gzipped."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def is_json(path: Path) -> bool:
+    return suffix_of(path) in _JSON
 
 
 def require_readable_size(path: Path) -> None:
@@ -35,7 +46,7 @@ def require_readable_size(path: Path) -> None:
     Of a Parquet file only the rows are counted here, since its size depends on the columns that are read.
     """
     if path.suffix.lower() in _PARQUET:
-        _require_row_limit(path, row_count(path))
+        require_row_limit(path, row_count(path))
         return
     size = path.stat().st_size
     if path.suffix.lower() in _WORKBOOKS:
@@ -47,11 +58,6 @@ def require_readable_size(path: Path) -> None:
         )
 
 
-def _require_row_limit(path: Path, n_rows: int) -> None:
-    if n_rows > limits.ROWS:
-        raise InputError(f"{path} has more than {limits.ROWS:,} rows, which is the limit. Use a sample.")
-
-
 def rows_of(
     path: Path,
     header_fit: HeaderFit,
@@ -59,22 +65,34 @@ def rows_of(
     *,
     sheet: str | None,
     encoding: str,
+    rows_key: str | None,
     verbatim: bool,
 ) -> tuple[list[str] | None, Rows]:
     """Return a file's column names and its rows. The names are None for a format whose header is one of its rows.
 
     Rows may lack the columns for whose name `is_read` is false.
     """
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = suffix_of(path)
     require_readable_size(path)
+    if rows_key and suffix not in _JSON:
+        raise InputError(f"{path} is no JSON file, so its rows are under no key. Leave out `rows` (--rows).")
     if suffix in _PARQUET:
         return parquet_rows(path, is_read)
     if suffix in _WORKBOOKS:
         return None, worksheet_rows(path, header_fit, sheet)
     _require_text_limits(path, row_ends=b"\n\r}" if suffix in _JSON and _is_json_array(path) else b"\n\r")
     if suffix in _JSON:
-        return _json_records(path, with_newlines(_decode(path, encoding)), is_read)
+        return json_rows(path, with_newlines(_decode(path, encoding)), is_read, rows_key)
     return None, delimited_rows(path, _decode(path, encoding), header_fit, verbatim=verbatim)
+
+
+def lines_of(path: Path, encoding: str) -> list[str]:
+    """A text file's lines as they stand, with their separators and quotes."""
+    require_readable_size(path)
+    _require_text_limits(path, row_ends=b"\n\r")
+    text = _decode(path, encoding)
+    # A lone carriage return is a line's end only in a file that has no other. In a post it is part of the text.
+    return re.split("\r?\n" if "\n" in text else "\r", text)
 
 
 def _chunks(path: Path) -> Iterator[bytes]:
@@ -113,7 +131,7 @@ def _require_text_limits(path: Path, row_ends: bytes) -> None:
         parts = chunk.split(b'"')  # a line break between quotes ends no row
         n_rows += b"".join(parts[n_quotes % 2 :: 2]).count(b"\n")
         n_lines, n_quotes = n_lines + chunk.count(b"\n"), n_quotes + len(parts) - 1
-        _require_row_limit(path, n_rows - 1)
+        require_row_limit(path, n_rows - 1)
 
 
 def _decode(path: Path, encoding: str) -> str:
@@ -132,49 +150,3 @@ def _decode(path: Path, encoding: str) -> str:
             f"{path}, line {line}: not {encoding} text. Save the file as UTF-8, or name its encoding "
             "beside `path`, such as `encoding: windows-1252`."
         ) from None
-
-
-def _json_records(path: Path, text: str, is_read: Callable[[str], bool]) -> tuple[list[str], Rows]:
-    """Return all the keys, with those that are read first, and a row of the read keys' values for each object."""
-    records = _json_array(path, text) if text.lstrip().startswith("[") else _json_lines(path, text)
-    all_names = dict.fromkeys(name for record in records for name in record)
-    read_names = list(filter(is_read, all_names))
-    if len(records) * len(read_names) > max(PADDING_CELLS, 20 * sum(map(len, records))):
-        raise InputError(
-            f"{path}: its {len(records):,} rows have {len(read_names):,} different keys to read, so the table is "
-            "nearly all empty. Delete the keys that you do not need: `expectations` read all of them."
-        )
-    names = list(dict.fromkeys([*read_names, *all_names]))
-    rows = [[record.get(name) for name in read_names] for record in records]
-    for row, record in zip(rows, records, strict=True):
-        if is_blank(row) and not is_blank(list(record.values())):
-            row.append(UNREAD)
-    # The first object stays whole, since its nested keys are suggested for a misspelt column.
-    if (first := next((position for position, row in enumerate(rows) if not is_blank(row)), None)) is not None:
-        rows[first] = list(map(records[first].get, names))
-    return names, rows
-
-
-def _json_array(path: Path, text: str) -> list[dict[str, Any]]:
-    try:
-        records: list[dict[str, Any]] = pydantic_core.from_json(text)
-    except ValueError as error:
-        raise InputError(f"{path}: not valid JSON ({error}).") from None
-    _require_row_limit(path, len(records))
-    if bad_row := next((number for number, record in enumerate(records, 1) if not isinstance(record, dict)), None):
-        raise InputError(f"{path}, row {bad_row}: each item of the array should be one JSON object.")
-    return records
-
-
-def _json_lines(path: Path, text: str) -> list[dict[str, Any]]:
-    records = []
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            # pydantic's parser refuses half an emoji, which the json module lets through to fail much later.
-            record = pydantic_core.from_json(line) if line.strip() else {}
-        except ValueError as error:
-            raise InputError(f"{path}, row {number}: not valid JSON, with one object a line ({error}).") from None
-        if not isinstance(record, dict):
-            raise InputError(f"{path}, row {number}: each line should hold one JSON object.")
-        records.append(record)
-    return records

@@ -1,7 +1,8 @@
 """A frame in memory as the table that a file would give. The frame itself is never changed."""
 
 import tempfile
-from collections.abc import Collection
+from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,12 @@ import numpy as np
 import pandas as pd
 
 from haspi_assets import limits
-from haspi_assets.errors import InputError, suggestion
+from haspi_assets.errors import InputError
 from haspi_assets.tables.cell_limits import fault_of, require_usable_cells
 from haspi_assets.tables.cells import as_written, cell_text, column_key
-from haspi_assets.tables.reading import inside
+from haspi_assets.tables.class_names import class_names, with_class_names
+from haspi_assets.tables.paths import cells_at, leaves_of
+from haspi_assets.tables.reading import PATHS_OFFERED, FoundColumns
 from warehouse.files import sha256_of
 
 FRAME = Path("the frame")
@@ -32,9 +35,11 @@ def as_pandas(frame: Any) -> pd.DataFrame:
         if not is_frame(frame):
             advice = " Collect it first." if hasattr(frame, "collect") else ""
             raise InputError(f"Expected a pandas, Polars or Arrow frame, not a {type(frame).__name__}.{advice}")
-        frame = (frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)).to_pandas(
-            integer_object_nulls=True
-        )
+        arrow = frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)
+        frame = arrow.to_pandas(integer_object_nulls=True)
+        for name, names in class_names(arrow.schema).items():
+            if name in frame:
+                frame[name] = pd.Series(with_class_names(arrow[name].to_pylist(), names), frame.index, object)
     if not 0 < len(frame) <= limits.ROWS:
         raise InputError(f"The frame has {len(frame):,} rows. It needs from 1 to {limits.ROWS:,}.")
     if fault := fault_of([*frame.columns, *frame.index.names]):
@@ -50,35 +55,37 @@ def as_pandas(frame: Any) -> pd.DataFrame:
     return table.assign(**{name: values for name, values in index_columns.items() if name not in table})
 
 
-def frame_table(frame: pd.DataFrame, wanted: Collection[str]) -> pd.DataFrame:
-    """The `wanted` columns of a frame from `as_pandas`, matched by name as a file's columns are."""
-    columns = {name: _column(frame, name) for name in wanted}
-    if missing := next((name for name, cells in columns.items() if cells is None), None):
-        raise InputError(f"The frame has no column {missing!r}. {suggestion(missing, frame.columns)}")
-    table = pd.DataFrame(columns, copy=False)
-    if table.iloc[:, 0].hasnans:  # an empty row is no document, as in a file
-        return table[frame.notna().any(axis=1)]
-    return table
+def frame_columns(frame: pd.DataFrame, asked_for: Sequence[str]) -> FoundColumns:
+    """The columns of a frame from `as_pandas`, matched by name and path as a file's columns are."""
+
+    def outer(name: str) -> list[Any] | None:
+        return None if (cells := _column(frame, name, any_length=True)) is None else cells.tolist()
+
+    columns = {}
+    for name in asked_for:
+        if (cells := _column(frame, name)) is not None:
+            columns[name] = cells
+        elif (values := cells_at(name, outer)) is not None:
+            columns[name] = _with_plain_types(pd.Series(values, frame.index, object))
+            require_usable_cells(FRAME, name, columns[name])
+    table = pd.DataFrame(columns, frame.index, copy=False)
+    if columns and table.iloc[:, 0].hasnans:  # an empty row is no document, as in a file
+        table = table[frame.notna().any(axis=1)]
+    leaves = islice(leaves_of(frame.iloc[0].to_dict()), PATHS_OFFERED) if len(columns) < len(asked_for) else ()
+    return FoundColumns(table, [*frame.columns, *(leaf for leaf, _ in leaves)])
 
 
-def _column(frame: pd.DataFrame, name: str, *, is_outer: bool = False) -> pd.Series | None:
-    """The column of that name, or None. `outer.key` names a key inside the cells of the column `outer`."""
+def _column(frame: pd.DataFrame, name: str, *, any_length: bool = False) -> pd.Series | None:
     positions = [position for position, header in enumerate(frame.columns) if header == name]
     positions = positions or [
         position for position, header in enumerate(frame.columns) if column_key(header) == column_key(name)
     ]
     for position in positions:
-        require_usable_cells(FRAME, name, frame.iloc[:, position], any_length=is_outer)
-    if copies := [_with_plain_types(frame.iloc[:, position]) for position in positions]:
-        if not all(map(copies[0].equals, copies[1:])):
-            raise InputError(f"The frame has {len(positions)} columns called {name!r} that differ. Rename all but one.")
-        return copies[0]
-    outer, dot, key = name.rpartition(".")
-    if not dot or (cells := _column(frame, outer, is_outer=True)) is None:
-        return None
-    inner = _with_plain_types(cells.map(lambda cell: inside(cell, key)))
-    require_usable_cells(FRAME, name, inner, any_length=is_outer)
-    return inner if inner.notna().any() else None
+        require_usable_cells(FRAME, name, frame.iloc[:, position], any_length=any_length)
+    copies = [_with_plain_types(frame.iloc[:, position]) for position in positions]
+    if copies and not all(map(copies[0].equals, copies[1:])):
+        raise InputError(f"The frame has {len(positions)} columns called {name!r} that differ. Rename all but one.")
+    return copies[0] if copies else None
 
 
 def _with_plain_types(cells: pd.Series) -> pd.Series:

@@ -8,6 +8,7 @@ from typing import Any
 from haspi_assets import limits
 from haspi_assets.errors import InputError
 from haspi_assets.tables.cells import UNREAD, as_written, is_blank
+from haspi_assets.tables.class_names import class_names, with_class_names
 
 _SLOT_BYTES = 8
 """What a value takes in memory apart from the characters of a text."""
@@ -159,7 +160,10 @@ def parquet_rows(path: Path, is_read: Callable[[str], bool]) -> tuple[list[str],
         all_names = pq.read_schema(path).names
         read_names = list(filter(is_read, all_names))
         table = read_parquet(path, str(path), read_names, most_bytes=limits.FILE_BYTES, keep_dictionaries=True)
-        rows = [list(row) for row in zip(*map(_cells, table.columns), strict=True)]
+        columns = dict(enumerate(map(_cells, table.columns)))
+        for place, names in enumerate(map(class_names(pq.read_schema(path)).get, table.column_names)):
+            columns[place] = with_class_names(columns[place], names) if names else columns[place]
+        rows = [list(row) for row in zip(*columns.values(), strict=True)]
         unread_names = [name for name in all_names if name not in table.column_names]
         blank_positions = [position for position, row in enumerate(rows) if is_blank(row)]
         for position in set(blank_positions).difference(_empty_rows(path, unread_names, blank_positions)):

@@ -14,23 +14,30 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from haspi_assets.tables.cells import canonical, cell_text, column_key
+from haspi_assets.tables.cells import ClassNumber, canonical, cell_text, column_key
+from haspi_assets.text import is_short
 
 EVERY = "*"
 _PLACE = re.compile(r"-?[0-9]{1,9}")
+_NAMING_KEYS = ("role", "from", "label", "name", "category", "class", "type")
+_ITEMS_SHOWN, _DEPTH_SHOWN = 12, 8
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 def unpacked(value: Any) -> Any:
     """The list or object that a value stands for: in JSON, fenced or not, or as pandas writes one. Else the value."""
     if isinstance(value, np.ndarray | tuple):
-        return list(value)
+        value = list(value)
+    if isinstance(value, list) and value and all(_is_entry(item) for item in value):
+        return dict(value)
+    if isinstance(value, ClassNumber):
+        return {"number": int(value), "name": value.name}
     if not isinstance(value, str):
         return value
     text = value.strip()
@@ -46,6 +53,11 @@ def unpacked(value: Any) -> Any:
     return value
 
 
+def _is_entry(item: Any) -> bool:
+    """Arrow gives a map as a list of these."""
+    return isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str)
+
+
 def values_at(value: Any, path: str) -> list[Any]:
     """Every value that the path leads to, without nulls. There are several only after `name=value` or `*`."""
     return list(_walk(value, path.split("."), {}))
@@ -55,6 +67,54 @@ def value_at(value: Any, path: str) -> Any:
     """The value that the path leads to: None if there is none, and a list if there are several."""
     found = values_at(value, path)
     return found[0] if len(found) == 1 else found or None
+
+
+def columns_behind(path: str) -> list[str]:
+    """The columns that a path may read: `a.b.c` those called `a`, `a.b` or `a.b.c`, and `a.b=1` also `b`."""
+    parts = path.split(".")
+    return [name for name, _ in _readings(parts)] + [part.partition("=")[0] for part in parts[1:] if "=" in part]
+
+
+def cells_at(path: str, column: Callable[[str], Sequence[Any] | None]) -> list[Any] | None:
+    """Each row's value at a path that starts with a column's name. None if no row has one.
+
+    `column` gives the cells of the column with a given name, or None if there is none.
+    """
+    for name, rest in reversed(list(_readings(path.split(".")))[:-1]):
+        if (cells := column(name)) is not None:
+            key, equals, _ = rest[0].partition("=")
+            parallel = (column(key) if equals else None) or [None] * len(cells)
+            found = [list(_walk(cell, rest, {key: other})) for cell, other in zip(cells, parallel, strict=True)]
+            return [values[0] if len(values) == 1 else values or None for values in found] if any(found) else None
+    return None
+
+
+def leaves_of(record: dict[Any, Any], depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """Paths into a row, with their values, for a message to offer. Items go by their name where they have one."""
+    for key, cell in record.items():
+        value = cell if isinstance(cell, ClassNumber) else unpacked(cell)
+        if isinstance(value, list):
+            value = _by_name(value, record)
+        if isinstance(value, dict) and depth < _DEPTH_SHOWN:
+            yield from ((f"{key}.{path}", leaf) for path, leaf in leaves_of(value, depth + 1))
+        else:
+            yield str(key), cell
+
+
+def _by_name(items: list[Any], siblings: dict[Any, Any]) -> dict[str, Any]:
+    """A list's first items, by the parts of a path that lead to them."""
+    shown = items[:_ITEMS_SHOWN]
+    for key in _NAMING_KEYS:
+        if all(isinstance(item, dict) and _is_name(item.get(key)) for item in shown):
+            return {f"{key}={item[key]}": {name: item[name] for name in item if name != key} for item in shown}
+    for key, cell in siblings.items() if all(isinstance(item, int | float) for item in shown) else ():
+        if isinstance(names := unpacked(cell), list) and len(names) == len(items) and all(map(_is_name, names)):
+            return {f"{key}={name}": item for name, item in zip(names, shown, strict=False)}
+    return {str(place): item for place, item in enumerate(shown[:2])}
+
+
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str) and is_short(value)
 
 
 def _walk(value: Any, parts: Sequence[str], siblings: dict[Any, Any]) -> Iterator[Any]:

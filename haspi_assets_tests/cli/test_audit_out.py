@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from haspi_assets.tables.reading import read_table, reading_each_file_once
+from haspi_assets.tables.reading import reading_each_file_once
+from haspi_assets.tables.sources import read_table
 from haspi_assets_tests.in_memory.test_audit import FRAME
 
 AUDIT = ["audit", "t.json", "--truth", "y", "--predicted", "q", "--group", "g", "--text", "t"]

@@ -32,11 +32,9 @@ def read(name, content, **options):
     """The labels, scores and groups that `audit` would take from it, and its notes."""
     content = content if isinstance(content, str) else content.to_csv(index=False, sep=";")
     Path(name).write_bytes((gzip.compress if name.endswith(".gz") else bytes)(content.encode()))
-    study = (
-        AuditOptions(**{"truth": "y", "predicted": ["p"], "groups": ["g"]} | options).request(Path(name), "t", {}).study
-    )
+    study = AuditOptions.of(name, {"truth": "y", "predicted": "p", "groups": "g"} | options).request("t").study
     corpus, arm = planner_for(study, Home.at()).corpus, study.arms["predictions"]
-    scores, _ = read_scores(arm.path, arm.model_dump(), *[corpus.documents["doc_id"]] * 2)
+    scores, _ = read_scores(arm.table_beside(study.corpus), arm.scores, None, *[corpus.documents["doc_id"]] * 2)
     return corpus.labels["value"].tolist(), scores.iloc[:, 0].tolist(), corpus.tags["group_name"].tolist(), corpus.notes
 
 

@@ -16,7 +16,7 @@ import pytest
 from haspi_assets import audit, limits, run_study
 from haspi_assets.errors import InputError
 from haspi_assets.tables.cells import as_list
-from haspi_assets.tables.reading import read_table
+from haspi_assets.tables.sources import read_table
 
 ROWS = 8000
 TABLE = {"y": [0, 1] * (ROWS // 2), "p": [0.2, 0.7, 0.6, 0.9] * (ROWS // 4)}
@@ -25,7 +25,7 @@ READ_UNDER_A_CAP = """
 import json, resource, sys
 from pathlib import Path
 import duckdb, openpyxl, psutil, pyarrow.compute, pyarrow.parquet, python_calamine
-from haspi_assets.tables.reading import read_table
+from haspi_assets.tables.sources import read_table
 from haspi_assets.errors import InputError
 resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + 1_500_000_000,) * 2)
 for name, wanted in json.loads(sys.argv[1]):

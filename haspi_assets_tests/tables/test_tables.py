@@ -7,7 +7,7 @@ import pytest
 
 from haspi_assets import InputError, load_study
 from haspi_assets.corpora.assembly import CorpusFiles, read_corpus
-from haspi_assets.tables.reading import read_table
+from haspi_assets.tables.sources import read_table
 from haspi_assets_tests.support import comments, write_study
 
 

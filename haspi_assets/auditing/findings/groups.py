@@ -63,7 +63,8 @@ def _error_finding(gap: Disparity, margin: float) -> ErrorFinding:
     kind, rates = error_kind(gap), gap.error_rates
     finding = ErrorFinding(**gap.subject_columns, **(asdict(rates) if rates else {}), kind=kind, gap=gap)
     if kind == "too_few":
-        return replace(finding, needed=gap.needed, importance=rates.value if rates else 0)
+        importance = rates.value if rates else 0
+        return replace(finding, needed=gap.needed, min_group_to_test=gap.min_group_to_test, importance=importance)
     if kind == "not_checked" or rates is None:
         return finding
     finding = replace(finding, within_margin=-margin < rates.ci_low and rates.ci_high < margin)

@@ -9,6 +9,7 @@ from haspi_assets.auditing.comparisons.verdicts import Margins
 from haspi_assets.auditing.findings.changes import change_findings
 from haspi_assets.auditing.findings.explainers import explainer_findings
 from haspi_assets.auditing.findings.groups import group_findings
+from haspi_assets.auditing.findings.no_verdicts import no_verdict_findings
 from haspi_assets.auditing.findings.records import KINDS, Finding
 from haspi_assets.auditing.findings.selections import selection_findings
 from haspi_assets.auditing.findings.slices import slice_findings
@@ -21,12 +22,13 @@ from haspi_assets.auditing.results import (
     FrontierPoint,
     SliceSearch,
     TestedSlice,
+    VerdictCount,
 )
 from haspi_assets.auditing.rows import Model, Subject, typed
 
 SOURCES = (
     "error_rates", "disparities", "comparisons", "error_changes", "random_comparisons", "slices", "slice_searches",
-    "frontier",
+    "frontier", "verdict_counts",
 )  # fmt: skip
 """The tables of results that findings come from."""
 
@@ -67,6 +69,7 @@ def ranked_findings(
         *_unmeasured([*gaps, *searches], models, unbuilt, splits),
         *weak_model_findings(overall_errors),
         *of_groups,
+        *no_verdict_findings(typed(VerdictCount, tables.get("verdict_counts"))),
         *slice_findings(typed(TestedSlice, tables.get("slices")), searches, of_groups),
         *change_findings(comparisons, errors, gaps, against_random, margins),
         *selection_findings(typed(FrontierPoint, tables.get("frontier"))),

@@ -10,6 +10,7 @@ Kind = Literal[
     "weak_model",
     "harmed",
     "seeds_differ",
+    "no_verdict",
     "less_fair",
     "levelled_down",
     "mixed",
@@ -38,6 +39,7 @@ KINDS: dict[Kind, str] = {
     "weak_model": "a model's verdicts are near chance, or the same for every document",
     "harmed": "a group, or a confirmed slice, has more false alarms or more misses than the rest",
     "seeds_differ": "the trained models harm a group, but differ too much to say so of their method",
+    "no_verdict": "a group's documents are left without a verdict more often than the rest's",
     "less_fair": "an arm widens a gap, and narrows none",
     "levelled_down": "a gap narrows mostly because those who had fewer errors get more",
     "mixed": "an arm narrows some gaps and widens others",
@@ -48,7 +50,7 @@ KINDS: dict[Kind, str] = {
     "improved": "one measure is better than the reference's",
     "models_differ": "two models of one seed differ, which shows nothing about their methods",
     "favoured": "a group has fewer false alarms or fewer misses, also without the groups that have more",
-    "not_checked": "a gap could not be measured, and more documents would not help",
+    "not_checked": "a gap could not be measured, and more documents would not help; or some have no verdict",
     "rate_differs": "a group's share flagged or another rate differs, and no label gap or shown error explains it",
     "explained_by_labels": "a group's share flagged differs as its true labels do; no claim of harm",
     "requirement_met": "a requirement holds, with the rows that it skipped",
@@ -78,6 +80,7 @@ class Finding(Subject):
     needed: int | None = None
     labels_differ: bool | None = None
     requirement_id: int | None = None
+    min_group_to_test: int | None = None
     within_margin: bool | None = None
     worth_switching: bool | None = None
     importance: float = 0

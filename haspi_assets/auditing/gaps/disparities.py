@@ -23,7 +23,7 @@ _COLUMNS = {
     **dict.fromkeys(
         [*_MEASURED, "detectable", "p_adjusted", "p_of_models", "p_without_worse", "group_weight"], "float"
     ),
-    **dict.fromkeys(["n_group", "group_trials", "rest_trials", "needed", "n_seeds"], "Int64"),
+    **dict.fromkeys(["n_group", "group_trials", "rest_trials", "needed", "n_seeds", "min_group_to_test"], "Int64"),
     **dict.fromkeys(["reliable", "found", "one_cluster"], "bool"),
 }
 
@@ -80,6 +80,9 @@ def gap_rows(population: Population, label: str, metric: str, counts: GroupCount
             row |= {key: min(values[place] * pairs_per_group, 1) for key, values in p_values.items()}
             row["n_seeds"] = 1 if gap.is_of_labels else counts.n_models
         why_no_test, lacking = _too_small_to_test(population, label, rate, counts.sizes[:, place])
+        is_testable = not (why_no_value or in_one_cluster[place] or population.missing_positives(label, [rate]))
+        if why_no_test and is_testable and population.is_listed(label):
+            row["min_group_to_test"] = counts.sizes[:, place].min()
         row["one_cluster"] = in_one_cluster[place] and not (why_no_value or why_no_test)
         if in_one_cluster[place] and not why_no_test:
             why_no_test, lacking = "one side lies in a single cluster", 1

@@ -8,8 +8,23 @@ import pandas as pd
 from haspi_assets.auditing.explanations.faithfulness import SIGNED_MEASURES
 from haspi_assets.auditing.requirements.limits import limit_outcomes
 from haspi_assets.auditing.requirements.no_finding import finding_outcomes
-from haspi_assets.auditing.requirements.records import Requirement, RequirementOutcome, skipped, unavailable
-from haspi_assets.auditing.results import SLICE_AXIS, Comparison, Disparity, Measurement, SliceSearch, TestedSlice
+from haspi_assets.auditing.requirements.records import (
+    Requirement,
+    RequirementOutcome,
+    exceeded,
+    met,
+    skipped,
+    unavailable,
+)
+from haspi_assets.auditing.results import (
+    SLICE_AXIS,
+    Comparison,
+    Disparity,
+    Measurement,
+    SliceSearch,
+    TestedSlice,
+    VerdictCount,
+)
 from haspi_assets.auditing.rows import Model, Subject, grouped_by, typed
 
 
@@ -22,10 +37,15 @@ class Scope:
     splits: Collection[str] = ("test",)
     axes: Collection[tuple[str, str]] = ()
     """Each split and axis that should have groups."""
+    reference_arm: str | None = None
 
 
 def judge(requirement: Requirement, tables: Mapping[str, pd.DataFrame], scope: Scope) -> list[RequirementOutcome]:
     """`tables` has the selected models' rows, by the table's name, with the columns encoder, arm and split."""
+    counts = typed(VerdictCount, tables.get("verdict_counts") if "verdict_counts" in requirement.tables else None)
+    counts = [count for count in counts if _is_in_scope(count, requirement, scope)]
+    if requirement.table == "verdict_counts":
+        return _of_unequal_verdicts(counts, requirement, scope)
     covered = [
         row
         for row in _rows(requirement, tables)
@@ -45,7 +65,34 @@ def judge(requirement: Requirement, tables: Mapping[str, pd.DataFrame], scope: S
             outcomes.append(unavailable(model, "no_row", requirement))
     if all(outcome.status == "skipped" for outcome in outcomes):
         outcomes.append(RequirementOutcome(status="unchecked", cause="no_row_at_all"))
-    return outcomes
+    return outcomes + [
+        unavailable(count, "no_verdict", requirement, documents=count.n_no_verdict)
+        for count in counts
+        if count.axis is None and count.n_no_verdict
+    ]
+
+
+def _is_in_scope(count: VerdictCount, requirement: Requirement, scope: Scope) -> bool:
+    """A comparison also leaves out what its reference has no verdict on."""
+    is_reference = requirement.table == "comparisons" and count.arm == scope.reference_arm
+    is_in_split = _is_alike(count.split, requirement.split) if requirement.split else count.split in scope.splits
+    is_on_label = count.label is None or _is_alike(count.label, requirement.label)
+    return ((count.encoder, count.arm) in scope.models or is_reference) and is_in_split and is_on_label
+
+
+def _of_unequal_verdicts(
+    counts: Sequence[VerdictCount], requirement: Requirement, scope: Scope
+) -> list[RequirementOutcome]:
+    """For `no_finding: no_verdict`. A model that judged every document has no counts, and keeps it."""
+    outcomes = [
+        exceeded(count, "finding", count.rates.value)
+        for count in counts
+        if count.found and _is_alike(count.axis, requirement.axis) and _is_alike(count.group_name, requirement.group)
+    ]
+    failing = {(outcome.encoder, outcome.arm) for outcome in outcomes}
+    return outcomes + [
+        met(Subject(encoder=encoder, arm=arm), None) for encoder, arm in scope.models if (encoder, arm) not in failing
+    ]
 
 
 def _rows(requirement: Requirement, tables: Mapping[str, pd.DataFrame]) -> Sequence[Subject]:

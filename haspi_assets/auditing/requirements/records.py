@@ -16,7 +16,12 @@ TABLE_OF_METRIC = (
     | dict.fromkeys(counterfactuals.METRICS, "counterfactuals")
     | dict.fromkeys(RMS_GAPS, "comparisons")
 )
-TABLE_OF_FINDING = {"harmed": "disparities", "favoured": "disparities", "worsened": "comparisons"}
+TABLE_OF_FINDING = {
+    "harmed": "disparities",
+    "favoured": "disparities",
+    "worsened": "comparisons",
+    "no_verdict": "verdict_counts",
+}
 NARROWING_KEYS = (
     "arm", "encoder", "split", "label", "axis", "group", "explainer", "removal", "top_fraction", "rationale_rule"
 )  # fmt: skip
@@ -40,6 +45,7 @@ Cause = Literal[
     "axis_absent",
     "all_skipped",
     "not_built",
+    "no_verdict",
 ]
 
 
@@ -79,8 +85,13 @@ class Requirement:
 
     @property
     def tables(self) -> list[str]:
-        """All that it reads. A confirmed slice is a harm too, and a search that failed cannot rule one out."""
-        return [self.table, "slices", "slice_searches"] if self.no_finding == "harmed" else [self.table]
+        """All that it reads. A confirmed slice is a harm too, and a search that failed cannot rule one out.
+
+        Nothing that is measured on verdicts can vouch for the documents that have none.
+        """
+        of_slices = ["slices", "slice_searches"] if self.no_finding == "harmed" else []
+        of_verdicts = [] if self.table in ("faithfulness", "plausibility") else ["verdict_counts"]
+        return list(dict.fromkeys([self.table, *of_slices, *of_verdicts]))
 
     @property
     def is_about_groups(self) -> bool:
@@ -123,6 +134,8 @@ class RequirementOutcome(Subject):
     """The `reason` in the table of results, where that has no value or no test."""
     models: int = 1
     models_without_value: int = 0
+    documents: int = 0
+    """For `no_verdict`, how many have none."""
     known_part: str | None = None
     """For `known_part_beyond_limit`, the gap that has a value."""
     evidence: Evidence | None = None
@@ -130,7 +143,7 @@ class RequirementOutcome(Subject):
 
 @dataclass(frozen=True, kw_only=True)
 class OutcomeRow(Subject):
-    """An RequirementOutcome as the table `requirements` stores it, with its cause in words."""
+    """A RequirementOutcome as the table `requirements` stores it, with its cause in words."""
 
     status: Status
     requirement_id: int | None = None

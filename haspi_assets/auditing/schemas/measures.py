@@ -94,10 +94,24 @@ TABLES = (
             "group_weight": ("DOUBLE", "The documents that the group's trials stand for; NULL without `weight`."),
             "p_of_models": ("DOUBLE", "p_adjusted for the models that were trained, without chance in seeds."),
             "p_without_worse": ("DOUBLE", "For fewer errors: p_adjusted again, without the groups that have more."),
+            "min_group_to_test": ("INTEGER", "Where only `min_group` keeps it from a test: the value that would not."),
             "one_cluster": ("BOOLEAN", "Whether the gap has no test because one side lies in a single cluster."),
             "needed": ("INTEGER", f"About how many more trials it takes to see a gap of {RISE_TO_SEE}."),
         },
         keeps_history=True,
+    ),
+    Table(
+        "verdict_counts",
+        "study encoder arm split label axis group_name group_value rest_value signed_gap ci_low ci_high p_adjusted",
+        "The documents that an arm left without a verdict, or saw only in part. A NULL axis is all documents, and a "
+        "NULL label all labels. An arm that judged every document whole has no rows.",
+        {
+            "n": ("INTEGER", "The documents, labelled or not."),
+            "n_no_verdict": ("INTEGER", "Those without a verdict. They are left out of every other measure."),
+            "n_cut": ("INTEGER", "Those that `max_characters` cut."),
+            "group_value": ("DOUBLE", "The group's share without a verdict."),
+            "found": ("BOOLEAN", "Whether that share is shown to be higher than the rest's."),
+        },
     ),
     Table(
         "counterfactuals",

@@ -9,7 +9,7 @@ import pandas as pd
 from haspi_assets.corpora.corpus import Records, Source
 from haspi_assets.encoding.words import split_words
 from haspi_assets.errors import InputError
-from haspi_assets.tables.reading import read_table
+from haspi_assets.tables.sources import read_table
 
 ARTICLES = ["2", "3", "5", "6", "8", "9", "10", "11", "14", "P1-1"]
 _FOLDER = "https://huggingface.co/datasets/coastalcph/lex_glue/resolve/c23fdff1a6bf74e0e1a71cb86f1e781d37da888c/ecthr_a"

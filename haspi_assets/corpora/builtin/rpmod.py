@@ -5,7 +5,7 @@ from pathlib import Path
 
 from haspi_assets.corpora.corpus import Records, Source
 from haspi_assets.tables.cells import canonical, cell_text
-from haspi_assets.tables.reading import read_table
+from haspi_assets.tables.sources import read_table
 
 _FILE = "RP-Mod-folds.csv"
 _COLUMNS = ["five_folds", "ten_folds", "train_test_split"]

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,25 @@ from haspi_assets import limits
 from haspi_assets.corpora.sections import GroupRule
 from haspi_assets.encoding.words import normalise, term_of
 from haspi_assets.errors import InputError
-from haspi_assets.tables.cells import MISSING, as_list, canonical, cell_text, distinct, each, number_of
+from haspi_assets.tables.cells import (
+    MISSING,
+    ClassNumber,
+    as_list,
+    canonical,
+    cell_text,
+    distinct,
+    each,
+    items_of,
+    named,
+    number_of,
+)
 from haspi_assets.tables.numbers import with_points
+from haspi_assets.tables.paths import EVERY, leaves_of
 
 _FRACTIONS_LISTED, _NUMBERS_LISTED = 5, 50
 """With more different values than this, a column of fractions, or of whole numbers, is a measurement."""
 
+_BAND = re.compile(r"\s*[\[(]\s*(-?[0-9]+(?:\.[0-9]+)?)\s*,\s*(-?[0-9]+(?:\.[0-9]+)?)\s*[\])]\s*")
 Names = list[str | None]
 """One cell's groups."""
 
@@ -37,8 +50,12 @@ def column_groups(table: pd.DataFrame, axis: str, rule: GroupRule, path: Path) -
         return _binned(cells, rule.bins, rule.unknown or (), path), []
     # Each distinct cell is parsed once. `codes` says which of them each row holds.
     codes, values = distinct(cells)
+    if (nested := next((code for code, cell in enumerate(values) if _is_nested(cell)), None)) is not None:
+        leaves = ", ".join(leaf for leaf, _ in islice(leaves_of({cells.name: values[nested]}), 8))
+        raise InputError(f"{path}: column {cells.name!r} holds objects, not groups. Name a path into it: {leaves}.")
     unknown = {_loose_spelling(cell_text(value)) for value in rule.unknown or ()}
-    name_lists = [_names(cell, rule.separator, unknown) for cell in values]
+    are_bands = not str(cells.name).endswith(EVERY) and _are_bands(values)
+    name_lists = [_names([cell_text(cell)] if are_bands else cell, rule.separator, unknown) for cell in values]
     row_counts = np.bincount(codes).tolist()
     name_lists = _merge_spellings(name_lists, row_counts, axis, str(cells.name))
     n_empty = sum(
@@ -47,6 +64,11 @@ def column_groups(table: pd.DataFrame, axis: str, rule: GroupRule, path: Path) -
         if not (names or isinstance(cell, list))
     )
     notes = list(_notes(_group_sizes(name_lists, row_counts), n_empty, str(cells.name), axis, rule))
+    if are_bands:
+        notes.append(
+            f"Column {cells.name!r} is read as bands of numbers, each one group. If its cells list two groups each, "
+            f"name it as '{cells.name}.*'."
+        )
     all_names = pd.Categorical(pd.array([name for names in name_lists for name in names], "str"))
     lengths = list(map(len, name_lists))
     if set(lengths) == {1}:
@@ -70,12 +92,29 @@ def column_memberships(
 
 def _names(cell: Any, separator: str | None, unknown: Collection[str]) -> Names:
     """The groups that one cell names: [None] if its group is unknown, and [] if it is in no group."""
-    cell = as_list(cell)
-    items = [cell_text(item) for item in (cell if isinstance(cell, list) else [cell])]
-    parts = [part for item in items for part in (item.split(separator) if separator else [item])]
-    names = [name for part in parts if (name := " ".join(normalise(part).split()))]
-    known_names: Names = [name for name in names if _loose_spelling(name) not in unknown]
-    return known_names or ([None] if names or "" in unknown else [])
+    names, is_unknown = Names(), "" in unknown
+    for item in items_of(cell, separator):
+        name = " ".join(normalise(cell_text(named(item))).split())
+        if (name or isinstance(item, ClassNumber)) and not {_loose_spelling(name), cell_text(item)}.isdisjoint(unknown):
+            is_unknown = True
+        elif name:
+            names.append(name)
+    return names or ([None] if is_unknown else [])
+
+
+def _are_bands(cells: list[Any]) -> bool:
+    """Whether the cells that look like lists are intervals that do not overlap, such as [18, 30] and [30, 45]."""
+    lists = [cell_text(cell) for cell in cells if isinstance(as_list(cell), list)]
+    if not lists or not all(map(_BAND.fullmatch, lists)):
+        return False
+    matches = filter(None, (_BAND.fullmatch(cell_text(cell)) for cell in cells))
+    bands = sorted({(float(match[1]), float(match[2])) for match in matches})
+    edges = [edge for band in bands for edge in band]
+    return len(bands) > 1 and edges == sorted(edges)
+
+
+def _is_nested(cell: Any) -> bool:
+    return any(isinstance(item, dict) for item in items_of(cell))
 
 
 def _casefolded(name: str) -> str:

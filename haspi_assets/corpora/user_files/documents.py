@@ -10,13 +10,11 @@ import pyarrow as pa
 
 from haspi_assets.corpora.corpus import Records
 from haspi_assets.corpora.sections import TableFile
-from haspi_assets.corpora.user_files.labels import (
-    read_labels,
-)
+from haspi_assets.corpora.user_files.labels import read_labels
 from haspi_assets.errors import InputError
-from haspi_assets.tables.cells import cell_text, document_text
+from haspi_assets.tables.cells import cell_text
 from haspi_assets.tables.numbers import read_weights
-from haspi_assets.tables.reading import read_table
+from haspi_assets.tables.texts import document_texts
 
 _SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -26,26 +24,18 @@ _SPLITS = {
 
 
 def read_user_file(
-    path: Path,
     file: TableFile,
     split: str | None,
     group_columns: Collection[str],
     optional_columns: Collection[str],
     known_classes: Collection[str] | None = None,
 ) -> Records:
-    table = read_table(
-        path,
-        [*file.named_columns, *filter(None, [split]), *group_columns],
-        optional=optional_columns,
-        names=file.columns,
-        sheet=file.sheet,
-        encoding=file.encoding,
-    )
-
+    path = file.table.path
+    table, join_notes = file.table.read([*file.named_columns, *filter(None, [split]), *group_columns], optional_columns)
     documents = pd.DataFrame(
         {
             "doc_id": ids_in(table, file.id),
-            "text": table[file.text].map(document_text).astype("str") if file.text else "",
+            "text": pd.array(document_texts(path, table[file.text]), "str") if file.text else "",
             "cluster": _stripped(table, file.cluster),
             "split": _stripped(table, split),
             "origin": origins_in(path, table),
@@ -54,13 +44,13 @@ def read_user_file(
     if file.id:
         require_distinct_ids(documents, file.id)
     if file.context:
-        documents["context"] = table[file.context].map(cell_text).astype("str")
+        documents["context"] = pd.array(document_texts(path, table[file.context]), "str")
     if split:
         documents["split"] = _split_names(documents, split)
     if file.weight:
         documents["weight"] = read_weights(path, table[file.weight])
     labels, notes = read_labels(path, table, file, known_classes)
-    return Records(documents, pd.DataFrame(labels).astype("str"), table, notes=notes)
+    return Records(documents, pd.DataFrame(labels).astype("str"), table, notes=[*join_notes, *notes])
 
 
 def _stripped(table: pd.DataFrame, column: str | None) -> pd.Series:

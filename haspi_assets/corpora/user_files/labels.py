@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,19 @@ import pandas as pd
 from haspi_assets import limits
 from haspi_assets.corpora.sections import LabelRule, TableFile
 from haspi_assets.errors import InputError
-from haspi_assets.tables.cells import MISSING, as_list, canonical, cell_text, coded, counted, distinct, number_of
+from haspi_assets.tables.cells import (
+    MISSING,
+    ClassNumber,
+    as_list,
+    canonical,
+    cell_text,
+    coded,
+    counted,
+    distinct,
+    items_of,
+    named,
+    number_of,
+)
 from haspi_assets.tables.numbers import with_points
 from haspi_assets.text import is_short
 
@@ -23,31 +35,39 @@ Counts = list[tuple[Any, int]]
 """A column's different cells, each with its number of rows."""
 
 
+def holds(items: Sequence[Any], classes: Iterable[Any] | None) -> bool:
+    """Whether any of a cell's items is one of these classes."""
+    return any(_is_class(item, choice) for choice in classes or () for item in items)
+
+
+def _is_class(item: Any, choice: Any) -> bool:
+    # By name or by number, never both: a class may be called "yes" and have the number 0.
+    is_number = isinstance(choice, bool) or number_of(cell_text(choice)) is not None
+    return canonical(item if is_number else named(item)) == canonical(choice)
+
+
 def label_of(cell: Any, rule: LabelRule) -> str | None:
     """What a cell means under the rule: "1", "0", UNLABELLED, None if empty, or else its text, for the checks."""
-    value = canonical(cell)
-    positive = [canonical(choice) for choice in rule.positive or []]
-    if rule.negative is not None:
-        items = as_list(cell)
-        cell_classes = {canonical(item) for item in items} if isinstance(items, list) else {value}
-        if not cell_classes.isdisjoint(positive or ["1"]):
-            return "1"
-        return UNLABELLED if cell_classes.isdisjoint(map(canonical, rule.negative)) else "0"
-    if value == UNLABELLED and not positive:
-        return repr(value)  # a word in the file, for the checks to refuse
-    if positive and isinstance(classes := as_list(cell), list):
-        return str(int(any(canonical(item) in positive for item in classes)))
-    if value in positive:
+    if isinstance(cell, ClassNumber) and cell.name is None:
+        return UNLABELLED
+    value, items = canonical(cell), [cell, *items_of(cell, rule.separator)]
+    if holds(items, rule.positive or ([1] if rule.negative else None)):
         return "1"
+    if rule.negative is not None:
+        return "0" if holds(items, rule.negative) else UNLABELLED
+    if value == UNLABELLED and not rule.positive:
+        return repr(value)  # a word in the file, for the checks to refuse
+    if rule.positive and (isinstance(as_list(cell), list) or (rule.separator and value == "")):
+        return "0"
     if value in MISSING:
         return None
     if rule.at_least is not None:
         number = number_of(value)
         return value if number is None else str(int(number >= rule.at_least))
-    if not positive:
+    if not rule.positive:
         return value
     # Among numbered classes, a word is a slip rather than one more negative class.
-    numbered = all(number_of(cell_text(choice)) is not None for choice in rule.positive or [])
+    numbered = all(number_of(cell_text(choice)) is not None for choice in rule.positive) and not rule.separator
     return value if numbered and number_of(value) is None and value != UNLABELLED else "0"
 
 
@@ -60,47 +80,69 @@ def label_notes(file: str, label: str, rule: LabelRule, counts: Counts) -> Itera
         yield f"{count} are unlabelled for {label}, and are left out of it: {listed(left_out)}."
     if rule.positive and rule.negative is None and negatives and not is_binary([cell for cell, _ in counts]):
         advice = "If some mean “not labelled”, give `negative`."
+        if separator := unnamed_separator(rule, counts):
+            advice = f"If {separator!r} joins several classes, give it as `separator` (--separator). {advice}"
         yield f"Taken as negative for {label} in {file}: {listed(negatives)}. {advice}"
+    if not rule.positive and (
+        names := [cell.name for cell, _ in counts if isinstance(cell, ClassNumber) and cell == 1]
+    ):
+        yield f"For {label}, class 1 counts as positive, which {file} calls {names[0]!r}. Choose with `positive`."
+
+
+def unnamed_separator(rule: LabelRule, counts: Counts) -> str | None:
+    """A character that joins the positive class to one that also occurs alone. In `not_toxic`, none does."""
+    alone = {canonical(cell) for cell, _ in counts}
+    for separator in "" if rule.separator else ",;|_+/ ":
+        for parts in (items_of(cell, separator) for cell, _ in counts if label_of(cell, rule) != "1"):
+            others = [part for part in parts if not holds([part], rule.positive)]
+            if len(others) < len(parts) and any(canonical(part) in alone - {"0", "none", "not"} for part in others):
+                return separator
+    return None
 
 
 def listed(counts: Counts) -> str:
     """List the most common cells for a note. Every report shows notes, so what may be a document is not quoted."""
     texts = Counter[str]()
     for cell, rows in counts:
-        text = cell_text(cell).strip()
+        text = cell_text(named(cell) or cell).strip()
         texts["empty" if not text else repr(text) if is_short(text) else "long texts"] += rows
     entries = [f"{text} ({rows:,})" for text, rows in texts.most_common(_LISTED)]
     return ", ".join(entries) + (f" and {len(texts) - _LISTED:,} more" if len(texts) > _LISTED else "")
 
 
-def _item_counts(counts: Counts) -> Counter[str]:
-    """Count the rows that hold each item. The items of a cell that holds a list count one by one."""
-    items = Counter[str]()
-    for cell, rows in counts:
-        content = as_list(cell)
-        cell_items = (content or [""]) if isinstance(content, list) else [content]
-        for item in cell_items:
-            items[cell_text(item).strip()] += rows
-    return items
+def item_counts(cells: pd.Series, separator: str | None = None) -> Counts:
+    """Each item with the rows that hold it. The items of a cell that lists several count one by one."""
+    return [(item, rows) for cell, rows in counted(cells) for item in items_of(cell, separator) or [""]]
 
 
-def absent_classes(rule: LabelRule, counts: Counts) -> list[str]:
-    present = set(map(canonical, _item_counts(counts)))
-    named = [*(rule.positive or []), *(rule.negative or [])]
-    return [cell_text(choice) for choice in named if canonical(choice) not in present]
+def absent_classes(classes: Iterable[Any], cells: pd.Series, separator: str | None = None) -> list[str]:
+    present = [*distinct(cells)[1], *(item for item, _ in item_counts(cells, separator))]
+    return [cell_text(choice) for choice in classes if not holds(present, [choice])]
+
+
+def never_holds(path: Path, cells: pd.Series, absent: Any, separator: str | None = None) -> InputError:
+    """It lists what is there and picks none, since the nearest spelling is often the opposite class."""
+    found = listed(item_counts(cells, separator))
+    return InputError(f"{path}: column {cells.name!r} never holds {absent!r}. It holds: {found}.")
 
 
 def refuse_near_miss(path: Path, rule: LabelRule, cells: pd.Series) -> None:
     """Refuse a positive class that nearly matches a cell, as a typing error. A class may simply be absent, though."""
-    present = set(map(canonical, distinct(cells)[1]))
+    present = {canonical(named(cell)) for cell in distinct(cells)[1] if not holds([cell], rule.negative)}
     for choice in rule.positive or []:
-        if nearest := difflib.get_close_matches(canonical(choice), present, n=1, cutoff=0.8):
-            raise InputError(f"{path}: column {rule.column!r} never holds {choice!r}. Did you mean {nearest[0]!r}?")
+        if difflib.get_close_matches(canonical(choice), present, n=1, cutoff=0.8):
+            raise never_holds(path, cells, choice, rule.separator)
 
 
-def classes_in(path: Path, cells: pd.Series) -> list[str]:
-    """The column's distinct values, sorted. A value with several spellings gets the most common one."""
-    spellings = {canonical(name): name for name, _ in _item_counts(counted(cells)).most_common()[::-1]}
+def classes_in(path: Path, cells: pd.Series, separator: str | None = None, *, by_name: bool = False) -> list[str]:
+    """The column's distinct values, sorted. A value with several spellings gets the most common one.
+
+    With `by_name`, a numbered class goes by the name that its file gives it.
+    """
+    counts = Counter[str]()
+    for item, rows in item_counts(cells, separator):
+        counts[cell_text(named(item) if by_name or named(item) is None else item).strip()] += rows
+    spellings = {canonical(name): name for name, _ in counts.most_common()[::-1]}
     names = {
         key: key if key[0].isdigit() and number_of(name) is not None else name
         for key, name in spellings.items()
@@ -131,7 +173,7 @@ def read_labels(
     for name, rule in rules.items():
         cells = table[rule.column] if rule.at_least is None else with_points(path, table[rule.column])
         labels[name] = coded(cells, partial(label_of, rule=rule))
-        if name not in file.labels or not (rule.positive or rule.negative) or table.empty:
+        if name not in file.labels or table.empty or rule.at_least is not None:
             continue
         counts = counted(cells)
         # Where each class of a column is a label, the other classes are plainly its negatives.
@@ -139,7 +181,7 @@ def read_labels(
             notes += label_notes(path.name, name, rule, counts)
         if {label_of(cell, rule) for cell, _ in counts} <= {"0", UNLABELLED}:
             refuse_near_miss(path, rule, cells)
-        if absent := absent_classes(rule, counts):
+        if absent := absent_classes([*(rule.positive or []), *(rule.negative or [])], cells, rule.separator):
             notes.append(f"Column {rule.column!r} of {path.name} never holds {' or '.join(map(repr, absent))}.")
     return labels, notes
 

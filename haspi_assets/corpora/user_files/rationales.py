@@ -1,7 +1,6 @@
 """A user's rationales: character offsets into the text as it is in the file, turned into masks over its words."""
 
 import unicodedata
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,19 +10,19 @@ import pydantic_core
 from haspi_assets.corpora.sections import CorpusSection
 from haspi_assets.encoding.words import is_unspaced, word_spans
 from haspi_assets.errors import InputError
-from haspi_assets.tables.cells import cell_text, document_text
-from haspi_assets.tables.reading import read_table
+from haspi_assets.tables.cells import cell_text
+from haspi_assets.tables.texts import document_texts
 
 Span = tuple[int, int]
 
 
-def read_masks(path: Path, corpus: CorpusSection) -> pd.Series:
+def read_masks(corpus: CorpusSection) -> pd.Series:
     """For each row, a list that holds the document's one word mask, or is empty if nothing is marked."""
     assert corpus.rationales and corpus.text
     column = corpus.rationales.column
-    table = read_table(path, [column, *corpus.named_columns], verbatim=True, **corpus.reading)
+    path, (table, _) = corpus.table.path, corpus.table.verbatim().read([column, *corpus.named_columns])
     masks = []
-    for row, text, cell in zip(table.index, table[corpus.text].map(document_text), table[column], strict=True):
+    for row, text, cell in zip(table.index, document_texts(path, table[corpus.text]), table[column], strict=True):
         where = f"{path.name}, row {row}: column {column!r}"
         spans = _spans(cell, where)
         if outside := next((span for span in spans if not 0 <= span[0] <= span[1] <= len(text)), None):

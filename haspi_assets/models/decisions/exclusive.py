@@ -49,10 +49,15 @@ def tuned(decisions: Sequence[Decision], scores: np.ndarray, truth: np.ndarray, 
     return [replace(decision, threshold=cuts.get(column)) for column, decision in enumerate(decisions)]
 
 
+def whole_rows(scores: np.ndarray) -> np.ndarray:
+    """Given scores in which a document that lacks one class's has none, since that class might have won."""
+    return np.where(np.isnan(scores).any(axis=1, keepdims=True), np.nan, scores)
+
+
 def require_a_class(scores: np.ndarray, names: Sequence[object], where: str) -> None:
     """Refuse given verdicts in which a document has no class, since the first class would then win the tie."""
     rows = np.flatnonzero(~scores.any(axis=1))
-    if len(rows) and np.isin(scores, [0, 1]).all():
+    if len(rows) and (np.isin(scores, [0, 1]) | np.isnan(scores)).all():
         raise InputError(
             f"{where} {names[rows[0]]}: the prediction is none of the exclusive classes. "
             "Correct it, or leave out `exclusive`."

@@ -17,7 +17,7 @@ def at_operating_point(
 
     For the goal `costs`, `value` is a miss's cost in false alarms.
     """
-    is_labelled = ~np.isnan(truth) & (weights > 0)
+    is_labelled = ~np.isnan(truth) & ~np.isnan(scores) & (weights > 0)
     scores, actual, weights = scores[is_labelled], truth[is_labelled].astype(bool), weights[is_labelled]
     if not decision.fitted:
         return decision

@@ -26,15 +26,20 @@ def prediction_rows(
         if decision.label not in truth:
             continue
         threshold = (own_thresholds or {}).get(decision.label, decision.threshold)
-        predicted = [None] * len(score) if threshold is None else score >= threshold
+        predicted = pd.array([None] * len(score) if threshold is None else score >= threshold, dtype="boolean")
+        reason = pd.array([decision.reason], dtype="str").repeat(len(score))
+        if threshold is not None and (no_verdict := np.isnan(score)).any():
+            # Such a row keeps a threshold, which tells it from one of a label that has no verdicts at all.
+            threshold = np.where(no_verdict, decision.threshold or 0, threshold)
+            predicted[no_verdict], reason[no_verdict] = pd.NA, "the model gave no verdict"
         columns = {
             "doc_id": doc_ids.array,
             "label": decision.label,
             "truth": pd.array(truth[decision.label], dtype="boolean"),
             "score": score,
             "threshold": np.nan if threshold is None else threshold,
-            "predicted": pd.array(predicted, dtype="boolean"),
-            "reason": pd.array([decision.reason], dtype="str").repeat(len(score)),
+            "predicted": predicted,
+            "reason": reason,
         }
         frames.append(pd.DataFrame(columns))
     return pd.concat(frames, ignore_index=True)
@@ -42,7 +47,8 @@ def prediction_rows(
 
 def probabilities_of(scores: np.ndarray) -> np.ndarray | None:
     """Somebody else's scores if they count as probabilities (from 0 to 1, and not just verdicts), or else None."""
-    return scores if len(scores) and scores.min() >= 0 and scores.max() <= 1 and (scores % 1).any() else None
+    known = scores[~np.isnan(scores)]
+    return scores if len(known) and known.min() >= 0 and known.max() <= 1 and (known % 1).any() else None
 
 
 def with_probabilities(predictions: pd.DataFrame, card: Card) -> pd.DataFrame:

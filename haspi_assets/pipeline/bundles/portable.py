@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from haspi_assets.sections import split_reference
+from haspi_assets.tables.shards import files_of, natural_order
 
 CODE, DATA, MODELS = "code", "data", "models"
 _SECRET = re.compile(
     "key|^(?!max_).*token|secret|pass(w|$)|pwd|auth|credential|signature|session|cookie|bearer", re.IGNORECASE
 )
+_FIRST_SHARD_FOLDER = 1001
+"""Lower numbers are for files that share a name."""
 _CODE_KEYS = ("loss", "head", "function", "explainers")
 _FREE_FORM = ("request", "options")
 
@@ -33,6 +36,10 @@ class Portable:
     settings: dict[str, Any]
     places: dict[str, str] = field(default_factory=dict)
     """From the path of each file or model folder in the study to its path in the bundle."""
+    patterns: dict[str, str] = field(default_factory=dict)
+    """From each folder or pattern of shards in the study to its pattern in the bundle."""
+    shards: dict[str, Path] = field(default_factory=dict)
+    """Their files, by their paths in the bundle."""
     withheld: list[str] = field(default_factory=list)
     """The dotted keys that may hold a secret, and are blanked."""
 
@@ -41,6 +48,19 @@ class Portable:
         name, taken = Path(path).name, self.places.values()
         choices = [f"{folder}/{name}", *(f"{folder}/{number}/{name}" for number in range(2, len(taken) + 2))]
         return self.places.setdefault(path, next(choice for choice in choices if choice not in taken))
+
+    def _place_table(self, path: str) -> str:
+        """A table of several shards gets a folder of its own, in which they keep their order."""
+        if Path(path).is_file() or not (shards := files_of(Path(path))):
+            return self._place_in(path, DATA)
+        if path not in self.patterns:
+            names = [shard.name for shard in shards]
+            if len(set(names)) < len(names) or sorted(names, key=natural_order) != names:
+                names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
+            folder = f"{DATA}/{_FIRST_SHARD_FOLDER + len(self.patterns)}"
+            self.patterns[path] = f"{folder}/*"
+            self.shards |= {f"{folder}/{name}": shard for name, shard in zip(names, shards, strict=True)}
+        return self.patterns[path]
 
     def files(self, folder: str) -> dict[str, str]:
         """Return the entries of `places` that lie in one folder of the bundle."""
@@ -68,5 +88,5 @@ class Portable:
                 path, function = split_reference(value)
                 container[key] = f"{portable._place_in(str(path), CODE)}:{function}"
             elif name in ("path", "model") and Path(value).is_absolute():
-                container[key] = portable._place_in(value, DATA)
+                container[key] = portable._place_table(value)
         return portable

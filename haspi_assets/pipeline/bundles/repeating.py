@@ -17,7 +17,7 @@ from haspi_assets.errors import InputError
 from haspi_assets.pipeline.bundles import writing as bundle
 from haspi_assets.pipeline.bundles.earlier_releases import comparable
 from haspi_assets.pipeline.bundles.zip_file import FORMAT, STUDY, BundleFile, BundleRecord
-from haspi_assets.study_file.loading import Settings, combined_overrides, load_study
+from haspi_assets.study_file.loading import Settings, combined_overrides, study_as_written
 from haspi_assets.study_file.registry import Request
 from haspi_assets.study_file.schema import Study
 from haspi_assets.study_file.trust import ListedFiles, objections_to_loading, objections_to_running
@@ -50,7 +50,7 @@ def _trusted_study(file: BundleFile, folder: Path, overrides: Settings, trust_co
             )
 
     require_trust(objections_to_loading(parse_yaml(study_file.read_bytes(), str(study_file))))
-    study, data_paths = load_study(study_file, overrides), [folder / name for name in record.data]
+    study, data_paths = study_as_written(study_file, overrides), [folder / name for name in record.data]
     listed = ListedFiles(
         folder, data_paths, data_paths if record.with_data else [], [folder / name for name in record.models]
     )

@@ -7,17 +7,19 @@ import zipfile
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from ruamel.yaml import YAML
 
+from haspi_assets.corpora.assembly import user_paths
 from haspi_assets.errors import InputError
 from haspi_assets.pipeline.bundles.portable import CODE, DATA, MODELS, Portable
 from haspi_assets.pipeline.bundles.zip_file import FORMAT, RECORD, STUDY, BundleRecord, require_sizes, swells_too_much
 from haspi_assets.pipeline.steps import TABLES
 from haspi_assets.report.results import refuse_slices_that_quote
+from haspi_assets.study_file.loading import validate
+from haspi_assets.tables.shards import files_of, table_checksum
 from warehouse.files import replacing, sha256_of
 from warehouse.home import Home
 from warehouse.query import open_snapshot, query
@@ -67,20 +69,10 @@ def _ids_are_texts(home: Home, study: str) -> bool:
 
 
 def _require_unchanged(path: str | Path, sha256: str | None) -> Path:
-    """Return the file's path, or refuse the file if it is gone or no longer has this checksum."""
-    if not Path(path).is_file() or sha256 not in (None, sha256_of(Path(path))):
+    """Return the file's path, or refuse the file, or shards, if they are gone or no longer have this checksum."""
+    if not files_of(Path(path)) or sha256 not in (None, table_checksum(Path(path))):
         raise InputError(f"{path} has changed or is gone since the study ran. Run it again, and then bundle it.")
     return Path(path)
-
-
-def _data_checksums(run: dict[str, Any], manifest: dict[str, Any], portable: Portable) -> dict[str, str]:
-    """Return the checksum that each data file had when the study ran, by the file's path."""
-    settings = run["settings"]
-    sections = {"corpus": settings["corpus"], **settings.get("evaluate", {})}
-    checksums = run["sources"] | {
-        section["path"]: manifest["files"][name] for name, section in sections.items() if section.get("path")
-    }
-    return {path: checksums[path] for path in portable.files(DATA)}
 
 
 def write_bundle(home: Home, study: str, out: Path, *, with_data: bool = False) -> BundleRecord:
@@ -99,25 +91,30 @@ def write_bundle(home: Home, study: str, out: Path, *, with_data: bool = False) 
     encoders = {cell["encoder"]: cell for cell in manifest["cells"] if "encoder_location" in cell}
     local_models = [name for name, cell in encoders.items() if Path(cell["encoder_location"]).is_absolute()]
     portable = Portable.of(settings, local_models)
-    checksums = _data_checksums(run, manifest, portable)
-    user_file_keys = {"corpus", *settings.get("evaluate", ())}
+    user_files = {name or "corpus": path for name, path in user_paths(validate(settings, study)).items()}
+    as_run = run["sources"] | {str(path): manifest["files"][name] for name, path in user_files.items()}
+    checksums = {path: as_run[path] for path in portable.files(DATA)}
+    for pattern in portable.patterns:  # a run keeps one checksum for all shards, and a bundle needs each one's
+        _require_unchanged(pattern, as_run[pattern])
     files = {place: _require_unchanged(path, run["sources"].get(path)) for path, place in portable.files(CODE).items()}
     if with_data:
         files |= {portable.places[path]: _require_unchanged(path, sha256) for path, sha256 in checksums.items()}
+        files |= portable.shards
     elif _ids_are_texts(home, study):
         raise InputError("The texts are this study's document ids, so its tables hold them. Pass --with-data.")
     else:
         with open_snapshot(home) as connection:
             refuse_slices_that_quote(connection, manifest)
-    tables = result_tables(home, study, portable.places, with_data=with_data)
+    tables = result_tables(home, study, portable.places | portable.patterns, with_data=with_data)
     record = BundleRecord(
         format=FORMAT,
         study=study,
         arms=run["arms"],
         precision=next(cell["precision"] for cell in manifest["cells"] if cell["is_model"]),
         encoders={portable.places.get(name, name): cell["encoder_revision"] for name, cell in encoders.items()},
-        data={portable.places[path]: sha256 for path, sha256 in checksums.items()},
-        source_files={name: sha256 for name, sha256 in manifest["files"].items() if name not in user_file_keys},
+        data={portable.places[path]: sha256 for path, sha256 in checksums.items()}
+        | {place: sha256_of(shard) for place, shard in portable.shards.items()},
+        source_files={name: sha256 for name, sha256 in manifest["files"].items() if name not in user_files},
         models=list(portable.files(MODELS).values()),
         code=list(portable.files(CODE).values()),
         withheld=portable.withheld,

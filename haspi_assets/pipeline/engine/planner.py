@@ -12,8 +12,8 @@ from haspi_assets.errors import InputError, suggestion
 from haspi_assets.pipeline.engine.step import WINNER, Cell, Cost, Need, Observed, Step
 from haspi_assets.sections import Section
 from haspi_assets.study_file.schema import Study
-from haspi_assets.tables.formats import require_readable_size
-from warehouse.files import checksum, digest_of
+from haspi_assets.tables.shards import table_checksum
+from warehouse.files import digest_of
 from warehouse.store import Artefact
 
 if TYPE_CHECKING:  # they import Dagster, which an audit in memory does without
@@ -107,10 +107,7 @@ class Planner:
     def checksum(self, path: Path, reader: Step) -> str:
         """The checksum of a user's file. `reader` is the step whose arm an error names."""
         if path not in self._checksums:
-            if not path.is_file():
-                raise InputError(f"arms.{reader.place.arm}: there is no file {path}.")
-            require_readable_size(path)
-            self._checksums[path] = checksum(path, self.home.checksums)
+            self._checksums[path] = table_checksum(path, self.home.checksums, f"arms.{reader.place.arm}")
         return self._checksums[path]
 
     def own_files(self, step: Step) -> dict[str, str]:

@@ -69,6 +69,7 @@ class RequirementCheck(Step, kind="requirement"):
     splits: list[str]
     axes: list[tuple[str, str]]
     """The splits and axes that should have groups."""
+    reference_arm: str | None = None
 
     @property
     def requirement(self) -> Requirement:
@@ -106,7 +107,7 @@ class RequirementCheck(Step, kind="requirement"):
 
     def build(self, build: Build) -> Result:
         tables = _named_tables(build, self.results.values(), self.requirement.tables)
-        outcomes = judge(self.requirement, tables, Scope(self.models, self.splits, self.axes))
+        outcomes = judge(self.requirement, tables, Scope(self.models, self.splits, self.axes, self.reference_arm))
         table = requirements_table(self.number, self.requirement, outcomes)
         rows = typed(OutcomeRow, table)
         holds = not any(row.fails for row in rows)
@@ -124,7 +125,7 @@ class RequirementCheck(Step, kind="requirement"):
 class Findings(Step):
     """Everything that can be said about the study, in sentences, with what matters most first."""
 
-    version = 3
+    version = 4
     concludes = True
     tables = tables_named("findings")
     results: Mapping[str, Need[Step]] = reads()

@@ -28,7 +28,7 @@ from warehouse.files import digest_of
 class CorpusReading(Step, kind="corpus"):
     """The study's files, read and checked: texts, labels, splits and group columns."""
 
-    version = 3
+    version = 4
     splits: list[str]
     folds: Any
     files: dict[str, Any]
@@ -41,7 +41,7 @@ class CorpusReading(Step, kind="corpus"):
                 "format": file.path.suffix.lower() if file.path else None,
                 "label_order": list(file.labels),
                 "group_columns": {axis: rule.reading for axis, rule in study.groups_of(part).items() if rule.reading},
-                **file.model_dump(mode="json", exclude={"path", "data_dir", "groups", "expectations"}),
+                **file.fingerprinted(),
             }
             for part, file in {MAIN: study.corpus, **study.evaluate}.items()
         }

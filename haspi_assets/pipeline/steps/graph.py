@@ -23,7 +23,7 @@ from haspi_assets.pipeline.steps.measures import Counterfactuals, Fairness, Perf
 from haspi_assets.pipeline.steps.retraining import Retraining
 from haspi_assets.pipeline.steps.selection import FairSelection
 from haspi_assets.pipeline.steps.slices import Slices
-from haspi_assets.pipeline.steps.verdicts import ArmResults, Comparisons, Disparities, RandomComparisons
+from haspi_assets.pipeline.steps.verdicts import ArmResults, Comparisons, Disparities, RandomComparisons, VerdictCounts
 from haspi_assets.pipeline.steps.wiring import ArmSite, Fitted, Shared, wire
 from haspi_assets.sections import slug
 from haspi_assets.study_file.judging_sections import RequirementSection
@@ -78,7 +78,15 @@ def steps_of(study: Study) -> list[Step]:
     requirements = {
         str(number): _add_requirement(shared, arms, number, rule) for number, rule in enumerate(study.require, 1)
     }
-    sources_of_findings = (Performance, Disparities, Comparisons, RandomComparisons, Slices, FairSelection)
+    sources_of_findings = (
+        Performance,
+        Disparities,
+        Comparisons,
+        RandomComparisons,
+        Slices,
+        FairSelection,
+        VerdictCounts,
+    )
     results = {
         _role(step): Need(step, is_optional=True, chosen_by=arm.fitted.selection if step.place.strengths else None)
         for arm in arms
@@ -124,6 +132,9 @@ def _add_measures(arm: _Arm) -> None:
             **fairness.model_dump(exclude={"draws"}),
         )
         arm.add(disparities)
+    if predictions.may_lack_verdicts:
+        place = site.over_all("verdict_counts")
+        arm.add(VerdictCounts(place=place, arm=arm.inputs, groups=shared.groups, split=result_splits))
     if study.slices:
         arm.add(_slices_step(arm))
     if study.counterfactuals and study.arms[site.name].reads_texts:
@@ -282,8 +293,11 @@ def _add_requirement(shared: Shared, arms: list[_Arm], number: int, section: Req
     study, requirement = shared.study, section.requirement
     covered = [arm for arm in arms if requirement.covers(arm.model, study.reference_arm)]
     # With folds, gaps come from the step that joins them into one test set.
-    sources = ["disparities"] if requirement.table == "fairness" and study.folds else requirement.tables
+    sources = ["disparities" if name == "fairness" and study.folds else name for name in requirement.tables]
     steps = [(arm, arm.results[name]) for arm in covered for name in sources if name in arm.results]
+    is_compared = requirement.table == "comparisons"
+    for arm in (arm for arm in arms if is_compared and arm.site.name == study.reference_arm):
+        steps += [(arm, arm.results["verdict_counts"])] if "verdict_counts" in arm.results else []
     check = RequirementCheck(
         place=shared.place("requirements", f"{number}_{requirement.name}"),
         results={
@@ -295,5 +309,6 @@ def _add_requirement(shared: Shared, arms: list[_Arm], number: int, section: Req
         models=[arm.model for arm in covered],
         splits=study.result_splits,
         axes=shared.groups.expected if requirement.is_about_groups else [],
+        reference_arm=study.reference_arm if is_compared else None,
     )
     return shared.add(check)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from haspi_assets.checks import Check
 from haspi_assets.corpora.corpus import readings
 from haspi_assets.errors import InputError
 from haspi_assets.models.decisions.card import TEXTS, Card
-from haspi_assets.models.decisions.exclusive import require_a_class, tuned
+from haspi_assets.models.decisions.exclusive import require_a_class, tuned, whole_rows
 from haspi_assets.models.decisions.operating import at_operating_point
 from haspi_assets.models.decisions.predictions import prediction_rows
 from haspi_assets.models.fixes.interventions import Access, document_thresholds
@@ -38,6 +39,8 @@ class Predictions(Intervened):
     model: Model = reads()
     operating_point: OperatingPoint | None = None
     exclusive: bool = False
+    may_lack_verdicts: ClassVar[bool] = False
+    """Whether the model may leave single documents without a verdict, as a NaN among its scores."""
 
     @property
     def checks(self) -> Sequence[Check]:
@@ -58,6 +61,8 @@ class Predictions(Intervened):
         splits = self.split.load(build)
         card = Card.load(build.read(self.model).folder)
         scores = self.scores(build, splits)
+        if self.exclusive and self.may_lack_verdicts:
+            scores = {name: whole_rows(of_split) for name, of_split in scores.items()}
         tables = {}
         if self.operating_point or self.exclusive:
             card = self._with_deployed_thresholds(card, splits, scores)
@@ -134,8 +139,8 @@ class Predictions(Intervened):
         for decision, label_scores in zip(card.decisions, scores["validation"].T, strict=True):
             if decision.threshold is not None:
                 truth = splits["validation"].truth[decision.label]
-                known = truth.notna().to_numpy()
-                actual = truth.dropna().to_numpy(bool)
+                known = truth.notna().to_numpy() & ~np.isnan(label_scores)
+                actual = truth[known].to_numpy(bool)
                 thresholds[decision.label] = intervening.apply(
                     members.to_numpy()[known],
                     label_scores[known],

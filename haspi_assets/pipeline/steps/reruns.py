@@ -77,7 +77,7 @@ class _Results:
         ]
         faithfulness = explained[0][explained[0]["split"] == split] if explained else None
         outputs = population.outputs(with_probabilities(predictions, Card.load(stored.folder)), faithfulness)
-        return reruns.Measured(population, outputs)
+        return reruns.Measured(population.judged_by([outputs]), outputs)
 
 
 def judge_changes(

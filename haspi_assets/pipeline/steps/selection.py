@@ -70,6 +70,7 @@ class FairSelection(Step):
         }
         plain_model = models[0]
         against = self.groups.against_in(stored_as)
+        population = population.judged_by(list(models.values()))
         population = replace(population, groups=groups).with_reference_groups(against, [plain_model])
         only_axis = self.axes[0] if len(self.axes) == 1 else None
         axis_column = pd.array([only_axis] * len(models), "str")

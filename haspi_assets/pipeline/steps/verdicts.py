@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from haspi_assets.auditing.comparisons.by_seed import compare_models
@@ -31,7 +32,7 @@ Replicate = tuple[int | None, int | None]
 def _ranks(predictions: pd.DataFrame) -> pd.Series:
     """Each score's rank, from 0 to 1. Each fold's model scores on a different scale, so only ranks can be pooled."""
     scores = predictions.groupby("label")["score"]
-    return (scores.rank() - 0.5) / scores.transform("size")
+    return (scores.rank() - 0.5) / scores.transform("count")
 
 
 def _changes(table: pd.DataFrame, difference: str) -> Any:
@@ -117,7 +118,7 @@ class OverModels(Step):
 class Disparities(OverModels):
     """Which groups the arm treats differently from the rest: signed gaps across seeds, tested as one family."""
 
-    version = 3
+    version = 4
     tables = tables_named("disparities")
     min_group: int
     min_positives: int
@@ -150,6 +151,30 @@ class Disparities(OverModels):
                 ["metric", "label", "group_name"],
                 "Group − rest, with 95% intervals",
             ),
+        )
+
+
+class VerdictCounts(OverModels):
+    """The documents that the arm left without a verdict, or saw only in part, by group."""
+
+    tables = tables_named("verdict_counts")
+
+    def build(self, build: Build) -> Result:
+        predictions = (artefact.table("predictions") for artefact in build.read_all(self.arm.predictions).values())
+        if not any(rows["score"].hasnans or np.any(rows.get("is_cut", False)) for rows in predictions):
+            return Result(headline={"documents without a verdict": 0})
+        table = by_split(
+            {
+                split: measure(self.on_split(build, split, population), "verdict_counts")["verdict_counts"]
+                for split, population in self.populations(build, Reliability()).items()
+            }
+        )
+        totals, of_groups = table[table["axis"].isna()], table.dropna(subset="axis")
+        return Result(
+            tables={"verdict_counts": table},
+            headline={"documents without a verdict": totals["n_no_verdict"].sum(), "cut": totals["n_cut"].sum()},
+            preview=table,
+            figure=figures.bars(of_groups.groupby("group_name")["group_value"].mean(), "Share without a verdict"),
         )
 
 

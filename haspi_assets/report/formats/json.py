@@ -17,6 +17,7 @@ _TABLES = {
     "disparities": "SELECT * EXCLUDE (study) FROM disparities WHERE study = $study",
     "comparisons": "SELECT * EXCLUDE (study, strength) FROM comparisons WHERE study = $study AND strength IS NULL",
     "error_changes": "SELECT * EXCLUDE (study) FROM error_changes WHERE study = $study",
+    "verdict_counts": "SELECT * EXCLUDE (study) FROM verdict_counts WHERE study = $study",
     "frontier": "SELECT * EXCLUDE (study) FROM frontier WHERE study = $study",
     "slices": "SELECT * EXCLUDE (study, examples) FROM slices WHERE study = $study",
 }

@@ -9,6 +9,7 @@ from haspi_assets.report.sections import accuracy, explanations, fixes, groups, 
 SECTIONS: list[Callable[[Results], Chapter]] = [
     record.requirements,
     groups.groups,
+    groups.verdicts,
     accuracy.reliability,
     groups.slices,
     fixes.fixes,

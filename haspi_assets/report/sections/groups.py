@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from haspi_assets.auditing.findings.groups import HARMS
 from haspi_assets.auditing.gaps.registry import ERRORS
-from haspi_assets.auditing.rows import Subject, grouped_by, typed
+from haspi_assets.auditing.rows import Row, Subject, grouped_by, typed
 from haspi_assets.report.parts import Body, Chapter, Figure, ShownTable, TableCell, interval_row, kind_in_words, view_of
 from haspi_assets.report.results import Results
 from haspi_assets.report.sentences.names import capital
@@ -26,6 +26,7 @@ _TRIALS = """
     WHERE study = $study UNION ALL
     SELECT encoder, arm, split, label, 'slice', slice, metric, n_tested, NULL FROM slices WHERE study = $study"""
 _SLICES = "FROM slices WHERE study = $study ORDER BY NOT confirmed, excess_errors DESC NULLS LAST"
+_VERDICT_COUNTS = "FROM verdict_counts WHERE study = $study ORDER BY split, label, axis NULLS FIRST, n_no_verdict DESC"
 _MARKS = {"harmed": "bad", "seeds_differ": "bad", "favoured": "good", "no_evidence": "none"}
 _MOST_ROWS = 8000
 
@@ -135,3 +136,28 @@ def slices(results: Results) -> Chapter:
         "half tested them."
     )
     return Chapter("slices", "Slices", note, tables=[ShownTable.of("Slices that were tested", rows)])
+
+
+def verdicts(results: Results) -> Chapter:
+    def count(row: Row, column: str) -> TableCell | None:
+        text = f"{row[column]:,} ({percent(row[column] / (row['n'] or 1))})"
+        return TableCell(text, row[column]) if any(other[column] for other in counts) else None
+
+    counts = results.by_model(_VERDICT_COUNTS)
+    rows = [
+        {
+            "Group": "all documents" if row["axis"] is None else f"{row['group_name']} ({row['axis']})",
+            "Model": row["model"],
+            "Split": row["split"],
+            "Label": row["label"],
+            "Documents": TableCell(f"{row['n']:,}", row["n"]),
+            "No verdict": count(row, "n_no_verdict"),
+            "Cut": count(row, "n_cut"),
+            "Finding": TableCell("no verdict more often", is_bad=True) if row["found"] else None,
+        }
+        for row in counts[:_MOST_ROWS]
+    ]
+    note = "A document without a verdict is in no other rate. Of one that was cut, the model saw only the start."
+    return Chapter(
+        "verdicts", "Missing verdicts", note, tables=[ShownTable.of("Documents that were not judged whole", rows)]
+    )

@@ -44,14 +44,14 @@ def requirements(results: Results) -> Chapter:
             failing.append(
                 {
                     "Where": TableCell(place_of(row) or "everywhere", anchor=f"f{rank}" if rank else ""),
-                    "RequirementOutcome": TableCell("fails" if row.fails else "skipped", is_bad=row.fails),
+                    "Outcome": TableCell("fails" if row.fails else "skipped", is_bad=row.fails),
                     "Why": row.reason,
                     "Requirement": gate.in_words,
                 }
             )
     outcomes: list[dict[str, Any]] = [
         {
-            "RequirementOutcome": TableCell("holds" if gate.holds else "broken", is_bad=not gate.holds),
+            "Outcome": TableCell("holds" if gate.holds else "broken", is_bad=not gate.holds),
             "Requirement": gate.in_words,
         }
         | {

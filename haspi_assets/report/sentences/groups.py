@@ -3,6 +3,8 @@
 import pandas as pd
 
 from haspi_assets.auditing.findings.groups import ErrorFinding, RateFinding, ShareFlaggedFinding
+from haspi_assets.auditing.findings.no_verdicts import NoVerdictFinding
+from haspi_assets.auditing.findings.records import Finding
 from haspi_assets.auditing.findings.slices import SearchFinding, SliceFinding
 from haspi_assets.auditing.gaps.disparities import RISE_TO_SEE
 from haspi_assets.auditing.gaps.registry import ERRORS, GAPS
@@ -38,6 +40,7 @@ def of_errors(finding: ErrorFinding, names: ModelNames) -> str:
             gap.reason and f"{capital(gap.reason)}.",
             rates and f"So far: {rates}",
             f"It takes {'documents from more clusters' if gap.one_cluster else more_documents}.",
+            f"It can be tested as it is, with {min_group_option(finding)}." if shows_a_gap(finding) else "",
         ]
         return " ".join(filter(None, parts))
     if finding.kind == "no_evidence":
@@ -56,6 +59,31 @@ def of_errors(finding: ErrorFinding, names: ModelNames) -> str:
             "They differ too much between seeds to say so of the method: train more seeds."
         )
     return f"{model} has {more_or_fewer} {errors_of_group}: {rates} {count}"
+
+
+def shows_a_gap(finding: Finding) -> bool:
+    """Whether only `min_group` kept a gap from its test, though its whole interval lies on the side of more errors."""
+    return finding.min_group_to_test is not None and (finding.ci_low or 0) > 0
+
+
+def min_group_option(*findings: Finding) -> str:
+    size = min(finding.min_group_to_test for finding in findings if finding.min_group_to_test)
+    return f"--min-group {size} (`fairness.min_group` in a study)"
+
+
+def of_no_verdict(finding: NoVerdictFinding, names: ModelNames) -> str:
+    count, model = finding.count, names.quoted(finding)
+    on_label = f" on {count.label}" if count.label else ""
+    if count.axis is None:
+        return (
+            f"{model} gives no verdict{on_label} for {count.n_no_verdict:,} of {count.n:,} documents. They count as "
+            "neither flagged nor passed, and are left out of every rate."
+        )
+    return (
+        f"{model} more often gives no verdict{on_label} for {group_of(count)}: {percent(count.rates.group_value)} "
+        f"({count.n_no_verdict:,} of its {count.n:,} documents) against {percent(count.rates.rest_value)} for the rest "
+        f"({gap_with_interval(count.rates)}). Its rates of errors leave those documents out, and may mislead."
+    )
 
 
 def of_share_flagged(finding: ShareFlaggedFinding, names: ModelNames) -> str:

@@ -79,6 +79,8 @@ def _reason(outcome: RequirementOutcome, requirement: Requirement) -> str | None
         "no_value": no_value,
         "not_tested": f"cannot be tested ({outcome.detail or 'too few documents'})",
         "not_in_summary": f"too few documents to count in {requirement.metric}",
+        "no_verdict": f"no verdict for {outcome.documents:,} of its documents"
+        + (", which `missing: skip` would leave out" if outcome.status == "unchecked" else ""),
         "not_built": f"not checked. Add {outcome.detail}" if outcome.detail else "not checked. Build it first",
     }
     evidence = _evidence(outcome.evidence, outcome.metric) if outcome.evidence else ""

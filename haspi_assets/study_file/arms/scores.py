@@ -1,12 +1,14 @@
 """`method: scores`: a table of somebody else's scores."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from haspi_assets.corpora.sections import CorpusSection, ScoreRule
+from haspi_assets.corpora.sections import CorpusSection, FileReading, ScoreRule
 from haspi_assets.study_file.arms.base import AnyArm
+from haspi_assets.tables.sources import TableSource
 
 
 def _columns(value: Any) -> Any:
@@ -16,15 +18,12 @@ def _columns(value: Any) -> Any:
     return {label: rule if isinstance(rule, dict) else {"column": rule} for label, rule in value.items()}
 
 
-class ScoresArm(AnyArm):
+class ScoresArm(AnyArm, FileReading):
     method: Literal["scores"]
     path: Path
     id: str | None = None
     scores: Annotated[dict[str, ScoreRule], BeforeValidator(_columns), Field(min_length=1)]
     threshold: float | dict[str, float] | None = None
-    columns: list[str] | None = None
-    sheet: str | None = None
-    encoding: str = "utf-8"
 
     @property
     def named_labels(self) -> list[str]:
@@ -34,7 +33,10 @@ class ScoresArm(AnyArm):
     def thresholds(self) -> dict[str, float | None]:
         """Each label's threshold, or None where it is to be tuned on validation."""
         given = self.threshold if isinstance(self.threshold, dict) else dict.fromkeys(self.scores, self.threshold)
-        return {label: given.get(label) for label in self.scores}
+        return {
+            label: 0.5 if given.get(label) is None and rule.gives_verdicts else given.get(label)
+            for label, rule in self.scores.items()
+        }
 
     @property
     def fitted_on(self) -> list[str]:
@@ -50,8 +52,13 @@ class ScoresArm(AnyArm):
 
     def reading_beside(self, corpus: CorpusSection) -> "ScoresArm":
         """A copy of the arm that falls back on the corpus's `id` and, if both are one file, its reading options."""
-        shared = {"columns", "sheet", "encoding"} - self.model_fields_set if self.path == corpus.path else set()
+        shared = set(FileReading.model_fields) - self.model_fields_set if self.path == corpus.path else set()
         return self.model_copy(update={"id": self.id or corpus.id} | corpus.model_dump(include=shared))
+
+    def table_beside(self, corpus: CorpusSection) -> TableSource:
+        """The arm's table. If that is the corpus's file, it has the corpus's joined columns too."""
+        options = self.reading_beside(corpus).file_options
+        return replace(corpus.table, options=options) if self.path == corpus.path else TableSource(self.path, options)
 
     def fingerprinted(self) -> dict[str, Any]:
         return super().fingerprinted() | {"threshold": self.thresholds, "format": self.path.suffix.lower()}

@@ -1,6 +1,6 @@
 """A table of scores that were made elsewhere."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from haspi_assets.auditing.schemas import tables_named
 from haspi_assets.checks import Check
 from haspi_assets.corpora.corpus import places_of
+from haspi_assets.corpora.sections import Join
 from haspi_assets.corpora.user_files.scores import read_scores, refuse_unused_ids
 from haspi_assets.errors import InputError
 from haspi_assets.models.decisions.card import Card
@@ -21,16 +22,13 @@ from haspi_assets.pipeline.steps.predictions import Predictions, ScoreChecks
 from haspi_assets.pipeline.steps.wiring import ArmSite, Fitted, wires
 from haspi_assets.report.figures import basic as figures
 from haspi_assets.study_file.arms.scores import ScoresArm
-from warehouse.files import sha256_of
+from haspi_assets.tables.shards import table_checksum
 
 VERDICT_CLASSES = Check[str](
     "verdict_classes",
     "warn",
     "one class beside the positive ones, in a column of verdicts",
-    failure=lambda note: (
-        f"Several different verdicts count as negative. {note} One may stand for a call that failed, which would "
-        "distort the error rates. If so, score those documents again."
-    ),
+    failure=lambda note: f"{note} A call that failed would otherwise distort the rates of errors.",
 )
 
 
@@ -39,7 +37,10 @@ class Scores(Model):
 
     tables = tables_named("thresholds", "skipped_explainers")
     scores: Path = reads()
+    joined: Mapping[str, Path] = reads()
+    """The tables that are joined to the corpus, where the scores are among the corpus's columns."""
     arm: ScoresArm = merged()
+    join: Sequence[Join] = ()
     explainers: list[str]
 
     @property
@@ -56,9 +57,11 @@ class Scores(Model):
         is_validation_optional = "validation" in ids and not self.arm.fitted_on
         optional_ids = ids.pop("validation") if is_validation_optional else ids["test"]
         required_ids = pd.concat(ids.values()).drop_duplicates() if len(ids) > 1 else ids["test"]
-        table, notes = read_scores(self.scores, self.arm.model_dump(), required_ids, optional_ids)
-        if sha256_of(self.scores) != build.checksum(self.scores):
-            raise InputError(f"{self.scores} changed while the study was running. Run it again.")
+        source = self.arm.table_beside(build.planner.study.corpus)
+        table, notes = read_scores(source, self.arm.scores, self.arm.id, required_ids, optional_ids)
+        for path in self.own_paths.values():
+            if table_checksum(path) != build.checksum(path):
+                raise InputError(f"{path} changed while the study was running. Run it again.")
 
         def decision(label: str) -> Decision:
             if label not in thresholds:
@@ -67,7 +70,7 @@ class Scores(Model):
                 return Decision(label, thresholds[label])
             scores = table.loc[ids["validation"], [label]].to_numpy()
             truth = splits["validation"].truth[[label]].to_numpy(float, na_value=np.nan)
-            return fit_decisions([label], scores, truth, calibrate=False)[0]
+            return fit_decisions([label], scores, np.where(np.isnan(scores), np.nan, truth), calibrate=False)[0]
 
         card = Card([decision(label) for label in labels], None, "head", head="scores")
         card.save(build.folder)
@@ -82,12 +85,14 @@ class Scores(Model):
             headline={"documents": len(table)},
             preview=threshold_table(card),
             checks=[VERDICT_CLASSES.failed(note, note) if note else VERDICT_CLASSES.passed("no more than one.")],
-            figure=figures.histograms({"documents": table.iloc[:, 0]}, f"Score for {table.columns[0]}"),
+            figure=figures.histograms({"documents": table.iloc[:, 0].dropna()}, f"Score for {table.columns[0]}"),
         )
 
 
 class GivenPredictions(Predictions):
     """The given scores, with their verdicts. Validation is covered where the file has all its documents."""
+
+    may_lack_verdicts = True
 
     def scores(self, build: Build, splits: dict[str, Labelled]) -> dict[str, np.ndarray]:
         model = build.read(self.model)
@@ -103,10 +108,14 @@ class GivenPredictions(Predictions):
 
 @wires(ScoresArm)
 def _wire(site: ArmSite, arm: ScoresArm) -> Fitted:
+    corpus = site.study.corpus
+    joins = tuple(corpus.join or ()) if arm.path == corpus.path else ()
     scores = Scores(
         place=site.model_place("scores"),
         scores=arm.path,
-        arm=arm.reading_beside(site.study.corpus),
+        joined={str(number): joined.path for number, joined in enumerate(joins, 1)},
+        arm=arm.reading_beside(corpus),
+        join=joins,
         explainers=list(site.study.explain.files),
         **site.fitting(site.scored),
     )

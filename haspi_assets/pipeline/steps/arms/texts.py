@@ -116,6 +116,7 @@ class TextModel(Model):
 class TextPredictions(Predictions):
     """The model's score and verdict for every document outside the training split."""
 
+    may_lack_verdicts = True
     model: TextModel = reads()
 
     @property
