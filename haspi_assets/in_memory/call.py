@@ -26,7 +26,7 @@ from haspi_assets.report.words import quoted
 from haspi_assets.study_file.auditing import AuditOptions
 from haspi_assets.study_file.inferring import arm_names
 from haspi_assets.study_file.loading import Settings
-from haspi_assets.tables.cells import canonical, cell_text, counted
+from haspi_assets.tables.cells import canonical, counted
 from haspi_assets.tables.texts import document_texts, text_notes
 
 Columns = str | Sequence[str]
@@ -189,7 +189,8 @@ def _scores(model: Any, arm: str, table: pd.DataFrame, labels: Settings, options
     """Score each text, and return a column for each label that the model knows."""
     named = dict.fromkeys(labels, options.predicted_positive) if options.predicted_positive and len(labels) == 1 else {}
     true = {label: rule.get("positive", []) for label, rule in labels.items()}
-    wanted = Wanted(list(labels), named, true, options.exclusive, [cell for cell, _ in counted(table[options.truth])])
+    true_values = [cell for column in options.truth for cell, _ in counted(table[column])]
+    wanted = Wanted(list(labels), named, true, options.exclusive, true_values)
     title = getattr(model, "__name__", None) or f"the {type(model).__name__} ‘{arm}’"
     if options.threshold is None:
         refuse_own_threshold(model, title)

@@ -77,7 +77,10 @@ def test_audit_takes_classes_and_a_file_with_no_header(cli):
     ("table", "message"),
     [
         (TABLE.assign(p=TABLE["p"] * 9), "Give their --threshold"),
-        (TABLE.assign(p=TABLE["p"].mask(TABLE.index == 3)), "row 5: column 'p' holds '', not a score"),
+        (
+            TABLE.assign(p=TABLE["p"].astype(str).mask(TABLE.index == 3, "?")),
+            "row 5: column 'p' holds '?', not a score",
+        ),
         (TABLE.assign(y=np.where(TABLE["y"], "hate", "fine")), "--positive"),
         (TABLE.head(0), "has no rows"),
     ],

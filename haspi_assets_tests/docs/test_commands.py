@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from junitparser import JUnitXml
 
@@ -99,6 +100,11 @@ def small(monkeypatch, tmp_path, encoders):
     monkeypatch.chdir(tmp_path)
     for name in ("predictions", "comments", "posts"):
         table().to_csv(f"{name}.csv", index=False)
+    table().to_csv("gold.csv", index=False)
+    replies = [
+        {"body": {"choices": [{"message": {"content": "unsafe" if p > 0.5 else "safe"}}]}} for p in table().score
+    ]
+    pd.DataFrame({"custom_id": table().key, "response": replies}).to_json("replies.jsonl", orient="records", lines=True)
     (tmp_path / "benchmarks").symlink_to(ROOT / "benchmarks")
     return tmp_path
 

@@ -189,7 +189,11 @@ def test_exclusive_classes_equal_scikit_learns():
         (FRAME, {"predicted": "pp"}, "no column 'pp'. Did you mean 'p'"),
         (FRAME.head(0), {}, "0 rows"),
         (FRAME.to_numpy(), {}, "not a ndarray"),
-        (FRAME.assign(p=FRAME["p"].mask(FRAME.index == 4)), {}, "row 5: column 'p' holds '', not a score"),
+        (
+            FRAME.assign(p=FRAME["p"].astype(str).mask(FRAME.index == 4, "?")),
+            {},
+            "row 5: column 'p' holds '.', not a score",
+        ),
         (FRAME.assign(y=FRAME["y"].mask(FRAME.index == 4)), {}, "row 5: the label y is empty"),
         (FRAME, {"predicted": FRAME["p"]}, "the name of a column"),
         (FRAME, {"require": "fpr<=0.1"}, "no metric 'fpr'"),

@@ -174,5 +174,5 @@ def test_a_class_that_no_row_has_is_noted_and_refused_where_nothing_is_left_to_f
 
 def test_a_mistyped_class_is_refused(tmp_path):
     write_study(tmp_path, comments(2).assign(toxic=["hateful", "fine"]))
-    with pytest.raises(InputError, match=r"never holds 'hatefull'. Did you mean 'hateful'"):
+    with pytest.raises(InputError, match=r"never holds 'hatefull'. It holds: 'hateful'"):
         read(tmp_path, labels={"hate": {"column": "toxic", "positive": ["hatefull"]}})
