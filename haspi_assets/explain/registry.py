@@ -1,11 +1,12 @@
 """The explainers by name. Importing this loads none of them, so that a study can be planned without torch."""
 
 import importlib
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from haspi_assets.encoding.tokens import Tokens
 from haspi_assets.errors import InputError
@@ -34,6 +35,8 @@ class Explainer:
     """Whether the explainer needs more of a model than its scores."""
     has_sign: bool = True
     """Whether a value says which way a unit moves the score, and not only how much the unit matters."""
+    declares_sign: bool = True
+    """False where only the values can show whether they have a sign."""
 
 
 def _sampling_passes(tokens: int, options: Options) -> int:
@@ -85,13 +88,22 @@ EXPLAINERS = {
         has_sign=False,
     ),
 }
-_OWN = Explainer("Your own explainer.", lambda tokens, options: options.coalitions, ("background", "unit"))
+_OWN = Explainer(
+    "Your own explainer.", lambda tokens, options: options.coalitions, ("background", "unit"), declares_sign=False
+)
+_STORED = Explainer("The values that another tool stored.", lambda tokens, options: 2, ("unit",), declares_sign=False)
+_TABLE = re.compile(r".+\.(csv|tsv|jsonl|ndjson|json|parquet|pq|xlsx)(\.gz)?", re.IGNORECASE)
 _FIRST_BUDGET = 256
+
+
+def is_stored(name: Any) -> bool:
+    """Whether an entry of `explainers` names a table of another tool's values."""
+    return bool(_TABLE.fullmatch(str(name)))
 
 
 def explainer_of(name: str) -> Explainer:
     """Look up an explainer. A name with a colon is a user's `file.py:function`."""
-    return _OWN if ":" in name else EXPLAINERS[name]
+    return _STORED if is_stored(name) else _OWN if ":" in name else EXPLAINERS[name]
 
 
 def explain(name: str, engine: "Engine", documents: Sequence[Tokens], options: Options) -> list[Explanation]:

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from haspi_assets.encoding.units import Unit
-from haspi_assets.explain.registry import EXPLAINERS, explainer_of
-from haspi_assets.sections import Count, Section, Strings, distinct, listed, one_of, slug, split_reference
+from haspi_assets.explain.registry import EXPLAINERS, explainer_of, is_stored
+from haspi_assets.sections import Count, Section, Strings, distinct, listed, one_of, slug, split_reference, unless_given
 
 Coalitions = Annotated[int, Field(ge=2, le=100_000)]
 
@@ -20,11 +20,15 @@ OUTCOMES = {
 """Each outcome's truth and prediction."""
 
 
+def _file_of(name: str) -> Path | None:
+    return Path(name) if is_stored(name) else split_reference(name)[0] if ".py" in name else None
+
+
 def _known_explainers(names: list[str]) -> list[str]:
     for name in names:
-        if ".py" in name:
-            split_reference(name)
-        else:
+        if "." in name and ".py" not in name and not is_stored(name):
+            raise ValueError(f"{name!r} is no table of attributions: save it as .jsonl, .csv, .parquet or .xlsx")
+        if not _file_of(name):
             one_of(name, EXPLAINERS, "explainer")
     if len({slug(Path(name).name).lower() for name in names}) < len(names):
         raise ValueError("two explainers have nearly the same file name and function. Rename one")
@@ -47,6 +51,7 @@ class Where(Section):
     group: str | None = None
     outcome: Annotated[str, AfterValidator(_outcome)] | None = None
     label: str | None = None
+    stored: bool | None = unless_given()
 
     @model_validator(mode="after")
     def _label_needs_outcome(self) -> Self:
@@ -93,10 +98,23 @@ class ExplainSection(Section):
             raise ValueError("`max_coalitions` and `target_error` go with `coalitions: auto`: set that, or remove them")
         return self
 
+    @model_validator(mode="after")
+    def _stored_needs_a_table(self) -> Self:
+        if self.where.stored and not self.tables:
+            raise ValueError(
+                "`where.stored` goes with a table of attributions under `explainers`: add one, or remove it"
+            )
+        return self
+
+    @property
+    def tables(self) -> dict[str, Path]:
+        """The tables of another tool's values, by their names as explainers."""
+        return {Path(name).name: Path(name) for name in self.explainers if is_stored(name)}
+
     @property
     def files(self) -> dict[str, Path | None]:
         """For each explainer, by its name in the tables, the user's file that defines it. None if it is built in."""
-        return {Path(name).name: split_reference(name)[0] if ".py" in name else None for name in self.explainers}
+        return {Path(name).name: _file_of(name) for name in self.explainers}
 
     def options_of(self, explainer: str) -> dict[str, Any]:
         options = {name: getattr(self, name) for name in explainer_of(explainer).options}

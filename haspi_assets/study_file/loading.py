@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from haspi_assets import limits
 from haspi_assets.corpora.sections import joins_of
 from haspi_assets.errors import InputError, suggestion
+from haspi_assets.explain.registry import is_stored
 from haspi_assets.sections import listed
 from haspi_assets.study_file.requirements import refuse_unknown_names
 from haspi_assets.study_file.schema import Study
@@ -216,7 +217,8 @@ def _anchor_files(settings: Settings, folder: Path) -> None:
     for section in _sections({"explain": settings.get("explain")}):
         if isinstance(names := listed(section.get("explainers")), list):
             section["explainers"] = [
-                str((folder / Path(name).expanduser()).absolute()) if ".py:" in str(name) else name for name in names
+                str((folder / Path(name).expanduser()).absolute()) if ".py:" in str(name) or is_stored(name) else name
+                for name in names
             ]
     files = corpus + _sections(settings.get("evaluate"))
     for section in list(files):

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from haspi_assets.corpora import sections as corpus
+from haspi_assets.explain.registry import is_stored
 from haspi_assets.sections import Section, listed
 from haspi_assets.study_file import explain_section as explain
 from haspi_assets.study_file import judging_sections as judging
@@ -93,6 +94,11 @@ def _author_code(names: str | list[str], files: ListedFiles) -> str | None:
     return "runs its author's code" if any(".py" in name for name in listed(names)) else None
 
 
+def _explainers(names: list[str], files: ListedFiles) -> str | None:
+    objections = (_data_file(Path(name), files) if is_stored(name) else _author_code(name, files) for name in names)
+    return next(filter(None, objections), None)
+
+
 def _expectation_type(name: str, files: ListedFiles) -> str | None:
     return None if _INERT_EXPECTATIONS.fullmatch(name) else f"is {name}, which is not known to be harmless"
 
@@ -152,8 +158,8 @@ DECLARED: dict[type[Section], dict[str, Objection]] = {
         "documents models where background coalitions max_coalitions target_error unit retrain steps baseline gradient "
         "top_fractions normalised_aopc beam"
     )
-    | {"explainers": _author_code},
-    explain.Where: _inert("split axis group outcome label"),
+    | {"explainers": _explainers},
+    explain.Where: _inert("split axis group outcome label stored"),
     explain.Retrain: _inert("documents top_fraction"),
     judging.FairnessSection: _inert("draws min_group min_positives reliable_labels"),
     judging.MarginsSection: _inert("performance fairness faithfulness"),

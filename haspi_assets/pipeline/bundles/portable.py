@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from haspi_assets.explain.registry import is_stored
 from haspi_assets.sections import split_reference
 from haspi_assets.tables.shards import files_of, natural_order
 
@@ -84,6 +85,8 @@ class Portable:
                 portable.withheld.append(".".join(keys))
             elif name in ("encoders", "model") and value in local_models:
                 container[key] = portable._place_in(value, MODELS)
+            elif name == "explainers" and is_stored(value):
+                container[key] = portable._place_in(value, DATA)
             elif name in _CODE_KEYS and ".py:" in value:
                 path, function = split_reference(value)
                 container[key] = f"{portable._place_in(str(path), CODE)}:{function}"

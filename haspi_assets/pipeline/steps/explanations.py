@@ -19,6 +19,7 @@ from haspi_assets.errors import InputError
 from haspi_assets.explain.explanation import Explanation, explanation_rows
 from haspi_assets.explain.options import NotApplicableError, Options, explainer_options, require_own
 from haspi_assets.explain.registry import explain_named, explainer_of
+from haspi_assets.explain.stored import StoredValues
 from haspi_assets.models.decisions.card import Card
 from haspi_assets.models.own_code import load_object
 from haspi_assets.pipeline.engine.building import Build, Result
@@ -36,10 +37,23 @@ from haspi_assets.report.figures import basic as figures
 from haspi_assets.report.figures.highlights import highlighted_examples
 from haspi_assets.report.figures.terms import strongest_terms
 from haspi_assets.study_file.explain_section import OUTCOMES, Where
-from warehouse.files import replacing
+from haspi_assets.tables.sources import read_table
+from warehouse.files import replacing, sha256_of
 
 _SAVED_AFTER_PASSES = 20_000
 _SAVED_AFTER_DOCUMENTS = 2000
+
+
+def stored_values(planner: Planner, reader: Step, path: Path, id_column: str | None) -> StoredValues:
+    """A table of another tool's attributions, which is read once for all models."""
+
+    def read() -> StoredValues:
+        checksum, values = planner.checksum(path, reader), StoredValues.read(path, id_column, read_table)
+        if sha256_of(path) != checksum:
+            raise InputError(f"{path} changed while the study was running. Run it again.")
+        return values
+
+    return planner.once((StoredValues, path, id_column), read)
 
 
 class Sample(Step):
@@ -52,6 +66,9 @@ class Sample(Step):
     documents: int | None
     where: Where
     unit: Unit = "token"
+    stored: Mapping[str, Path] | None = reads(default=None)
+    """With `where.stored`, the tables that have to hold a document."""
+    id_column: str | None = None
 
     def outside(self, planner: Planner) -> dict[str, str]:
         if self.unit == "token":
@@ -70,6 +87,12 @@ class Sample(Step):
             )
             with_outcome = selection.with_outcome(predictions, *OUTCOMES[where.outcome], where.label)
             documents = documents[documents["doc_id"].isin(with_outcome)]
+        for path in (self.stored or {}).values():
+            is_held = documents["doc_id"].isin(stored_values(build.planner, self, path, self.id_column).rows["doc_id"])
+            if len(documents) and not is_held.any():
+                first_id = documents["doc_id"].iloc[0]
+                raise InputError(f"{path} has none of the documents to explain, such as the id {first_id!r}.")
+            documents = documents[is_held]
         if documents.empty:
             raise InputError("explain.where: no test document meets all its conditions. Remove or loosen one.")
         chosen = splits.sample(documents.reset_index(drop=True), self.documents, "explain")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from haspi_assets.auditing.explanations.plausibility import TOP_WORDS
@@ -23,6 +24,7 @@ from haspi_assets.pipeline.steps.measures import Counterfactuals, Fairness, Perf
 from haspi_assets.pipeline.steps.retraining import Retraining
 from haspi_assets.pipeline.steps.selection import FairSelection
 from haspi_assets.pipeline.steps.slices import Slices
+from haspi_assets.pipeline.steps.stored_attributions import StoredAttributions
 from haspi_assets.pipeline.steps.verdicts import ArmResults, Comparisons, Disparities, RandomComparisons, VerdictCounts
 from haspi_assets.pipeline.steps.wiring import ArmSite, Fitted, Shared, wire
 from haspi_assets.sections import slug
@@ -181,6 +183,8 @@ def _add_sample(shared: Shared, reference: Fitted) -> Sample:
         documents=study.explain.documents,
         where=where,
         unit=study.explain.unit,
+        stored=study.explain.tables if where.stored else None,
+        id_column=study.corpus.id if where.stored else None,
     )
     return shared.add(sample)
 
@@ -207,6 +211,18 @@ def _add_explanations(arm: _Arm, sample: Sample) -> None:
             )
             if applies:
                 explainers[name] = step
+        elif name in explain.tables:
+            stored = StoredAttributions(
+                place=place(slug(name)),
+                split=shared.read([]),
+                sample=sample,
+                stored=explain.tables[name],
+                id_column=study.corpus.id,
+                model_names={"arm": site.name}
+                | ({"encoder": Path(site.encoder_name).name} if site.encoder_name else {}),
+                **explainer_fields,
+            )
+            explainers[name] = site.add(stored)
         else:
             estimated = EstimatedAttributions(
                 place=place(slug(name)),
@@ -247,7 +263,8 @@ def _add_explanations(arm: _Arm, sample: Sample) -> None:
         arm.add(plausibility)
     if explain.retrain and isinstance(fitted.model, FrozenHead):
         for name, explainer in explainers.items():
-            if name == "random":  # each retraining step already compares with random deletion
+            # Each step already compares with random deletion, and a table has no values for training documents.
+            if name == "random" or name in explain.tables:
                 continue
             retraining = Retraining(
                 place=place(f"retraining_{slug(name)}"),

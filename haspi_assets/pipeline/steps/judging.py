@@ -21,6 +21,7 @@ from haspi_assets.corpora.splits.selection import in_units_of
 from haspi_assets.encoding.tokens import Tokens
 from haspi_assets.explain.costs import bound_passes, removal_passes
 from haspi_assets.explain.explanation import unit_importance
+from haspi_assets.explain.registry import explainer_of
 from haspi_assets.explain.toward_prediction import has_negative_values, prediction_weights, unit_support
 from haspi_assets.pipeline.engine.building import Build, Result
 from haspi_assets.pipeline.engine.planner import Planner
@@ -157,8 +158,7 @@ class Faithfulness(Removing):
         support = dict(importance)
         for name, table in explanations.items():
             step, rows = self.explainer[name], table[table["doc_id"].isin(list(weights))]
-            # A user's explainer does not declare whether its values are only sizes.
-            if step.has_sign and (step.code is None or has_negative_values(rows)):
+            if step.has_sign and (explainer_of(name).declares_sign or has_negative_values(rows)):
                 support[name] = {
                     str(doc_id): unit_support(of_document, tokens[str(doc_id)], weights[str(doc_id)], card)
                     for doc_id, of_document in rows.groupby("doc_id")
