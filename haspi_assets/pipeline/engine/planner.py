@@ -107,7 +107,8 @@ class Planner:
     def checksum(self, path: Path, reader: Step) -> str:
         """The checksum of a user's file. `reader` is the step whose arm an error names."""
         if path not in self._checksums:
-            self._checksums[path] = table_checksum(path, self.home.checksums, f"arms.{reader.place.arm}")
+            key = f"arms.{reader.place.arm}" if reader.place.arm else ""
+            self._checksums[path] = table_checksum(path, self.home.checksums, key)
         return self._checksums[path]
 
     def own_files(self, step: Step) -> dict[str, str]:

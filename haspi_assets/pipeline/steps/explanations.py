@@ -48,6 +48,8 @@ def stored_values(planner: Planner, reader: Step, path: Path, id_column: str | N
     """A table of another tool's attributions, which is read once for all models."""
 
     def read() -> StoredValues:
+        if not path.is_file():
+            raise InputError(f"explain.explainers: {path} is not one file. Save the attributions as one table.")
         checksum, values = planner.checksum(path, reader), StoredValues.read(path, id_column, read_table)
         if sha256_of(path) != checksum:
             raise InputError(f"{path} changed while the study was running. Run it again.")
