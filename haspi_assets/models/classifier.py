@@ -99,6 +99,9 @@ class Classifier(torch.nn.Module):
     def batch(self, documents: Sequence[Tokens]) -> tuple[torch.Tensor, torch.Tensor]:
         return pad([document.ids for document in documents], self.tokeniser.pad_id, self.runtime.device)
 
+    def require_verdicts(self, documents: Sequence[Tokens]) -> None:
+        """Raise a NoVerdictError for a document that has none. Only a language model or a server can leave one so."""
+
     @torch.inference_mode()
     def score(self, documents: Sequence[Tokens], progress: Progress = silent) -> np.ndarray:
         def forward(rows: np.ndarray) -> torch.Tensor:

@@ -164,6 +164,7 @@ def explain_text(
     if settings.own is None and ":" in name:
         settings = replace(settings, own=load_own(*split_reference(name)))
     tokens = in_units(classifier.tokeniser([(context, text)])[0], text, unit or settings.unit, paragraphs)
+    classifier.require_verdicts([tokens])
     try:
         return name, explain(name, Engine(classifier), [tokens], settings)[0]
     except NotApplicableError as reason:

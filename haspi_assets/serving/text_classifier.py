@@ -70,7 +70,7 @@ class TextClassifier:
             contexts: One context for each text, if the study has `corpus.context`.
 
         Returns:
-            A frame of scores, with a row for each text and a column for each label.
+            A frame of scores, with a row for each text and a column for each label. NaN is no verdict.
 
         Raises:
             InputError: If an item is not a usable text, the model reads no context, or the lengths differ.
@@ -96,8 +96,8 @@ class TextClassifier:
                 with a threshold for each group needs them, and any other arm ignores them.
 
         Returns:
-            A frame of booleans, with a row for each text and a column for each label. The column of a label that
-            has no threshold holds `pd.NA`.
+            A frame of booleans, with a row for each text and a column for each label. It holds `pd.NA` for a label
+            that has no threshold, and for a text to which a language model or a server gave no verdict.
 
         Raises:
             InputError: If `score` refuses the texts, or `groups` is needed and has not one item for each text.
@@ -113,7 +113,8 @@ class TextClassifier:
         verdicts = {
             label: pd.NA if threshold is None else scores[label] >= threshold for label, threshold in thresholds.items()
         }
-        return pd.DataFrame(verdicts, scores.index).astype("boolean")
+        has_verdict = self.model.card.has_verdict(scores.to_numpy())
+        return pd.DataFrame(verdicts, scores.index).astype("boolean").where(has_verdict)
 
     def _thresholds_of(self, groups: list[set[str]]) -> dict[str, np.ndarray]:
         known_groups = {row["group_name"].casefold() for row in self._group_thresholds if row["group_name"]}

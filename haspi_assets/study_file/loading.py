@@ -233,8 +233,13 @@ def _anchor_files(settings: Settings, folder: Path) -> None:
 
 def _names_a_file(section: Settings, key: str, folder: Path) -> bool:
     if key == "model":
-        return section.get("method") == "sklearn" or (folder / section[key]).is_file()
+        return section.get("method") == "sklearn" or (not _is_served(section) and (folder / section[key]).is_file())
     return key in ("path", "data_dir") or (key in ("loss", "head", "function") and ".py:" in section[key])
+
+
+def _is_served(arm: Settings) -> bool:
+    """Whether the arm's `model` is a name on a server, whatever files lie here."""
+    return "url" in arm or arm.get("method") == "chat"
 
 
 def _anchor_encoders(settings: Settings, folder: Path) -> None:
@@ -244,7 +249,7 @@ def _anchor_encoders(settings: Settings, folder: Path) -> None:
         return str((folder / str(name)).resolve()) if (folder / str(name)).is_dir() else name
 
     for section in [settings, *_sections(settings.get("arms"))]:
-        if isinstance(section.get("model"), str):
+        if isinstance(section.get("model"), str) and not _is_served(section):
             section["model"] = anchored(section["model"])
         names = section.get("encoders")
         if isinstance(names, str | list):

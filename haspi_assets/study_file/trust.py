@@ -16,7 +16,7 @@ from haspi_assets.explain.registry import is_stored
 from haspi_assets.sections import Section, listed
 from haspi_assets.study_file import explain_section as explain
 from haspi_assets.study_file import judging_sections as judging
-from haspi_assets.study_file.arms import base, finetune, frozen, pretrained, scores, texts
+from haspi_assets.study_file.arms import base, finetune, frozen, pretrained, prompted, scores, servers, texts
 from haspi_assets.study_file.loading import Settings
 from haspi_assets.study_file.schema import ReportSection, Study
 
@@ -150,10 +150,12 @@ DECLARED: dict[type[Section], dict[str, Objection]] = {
     scores.ScoresArm: _inert("method id scores threshold") | {"path": _data_file},
     texts.TextArm: _inert("threshold batch_size version"),
     texts.PythonArm: {"method": _if_given("runs its author's code")},
-    texts.EndpointArm: {"method": _if_given("sends the texts to a server")},
+    servers.EndpointArm: {"method": _if_given("sends the texts to a server")},
+    servers.ChatArm: {"method": _if_given("sends the texts to a server")},
     texts.SklearnArm: _inert("method positive batch_size")
     | {"model": _estimator_file, "trusted": _if_given("loads types that can run code")},
-    texts.PromptedArm: _inert("method prompt answers batch_size") | {"model": _models},
+    prompted.AskingArm: _inert("prompt answers system template_options min_answer_share"),
+    prompted.PromptedArm: _inert("method answer_prefix batch_size") | {"model": _models},
     explain.ExplainSection: _inert(
         "documents models where background coalitions max_coalitions target_error unit retrain steps baseline gradient "
         "top_fractions normalised_aopc beam"

@@ -90,6 +90,10 @@ def test_a_row_condition_runs_only_with_trust(cli, honest, tmp_path):
         (arm(method="prompted", model="/model", prompt="{text}", answers={"toxic": ["a", "b"]}), "arms.other.model"),
         (arm(method="sklearn", model="data/comments.csv"), "arms.other.model"),
         (arm(method="python", function="code/mine.py:score"), "arms.other.method"),
+        (
+            arm(method="chat", url="http://127.0.0.1/", model="m", prompt="{text}", answers={"toxic": ["a", "b"]}),
+            "arms.other.method",
+        ),
         (arm(method="endpoint", url="http://127.0.0.1/", request="{text}", scores={"toxic": "p"}), "arms.other.method"),
     ],
 )
@@ -114,7 +118,8 @@ def test_a_new_key_needs_trust_until_it_is_declared(tmp_path, monkeypatch):
     undeclared = {
         kind.__name__ for kind in kinds(Section) for key in kind.model_fields if not declared_objection(kind, key)
     }
-    assert undeclared <= {"AnyArm", "TextArm", "PythonArm", "EndpointArm"}  # the first two are no kinds of arm
+    # The first four are no kinds of arm, and the others need trust for their `method`.
+    assert undeclared <= {"AnyArm", "TextArm", "AskingArm", "ServerArm"} | {"PythonArm", "EndpointArm", "ChatArm"}
     monkeypatch.delitem(DECLARED[Study], "description")
     objections = objections_to_running(load_study("demo"), ListedFiles(tmp_path, [], [], []), {})
     assert objections == ["`description` is not known to be harmless"]

@@ -27,6 +27,7 @@ SOURCES = {"hatexplain": "hatexplain", "ecthr": "ecthr-sample", "rpmod": "rpmod"
 ELSEWHERE = {
     "release.yaml": "pipeline/steps/test_own_models.py",
     "compared.yaml": "docs/test_examples.py",
+    "guard.yaml": "pipeline/steps/test_text_arms.py",
     "shapes": "docs/test_examples.py",
     "notebook": "docs/test_examples.py",
     "frame": "docs/test_examples.py",
@@ -81,6 +82,8 @@ def small(monkeypatch, tmp_path, encoders):
     validate = loading.validate
 
     def cut_down(settings, origin):
+        if any(arm["method"] == "prompted" for arm in settings["arms"].values()):
+            return validate(loading.overlay(settings, {"corpus": {"limit": 12}}), origin)
         if not any(arm["method"] in ("frozen", "finetune") for arm in settings["arms"].values()):
             return validate(settings, origin)
         corpus = {"limit": 120 if settings.get("folds") else 40}

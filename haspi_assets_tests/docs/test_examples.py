@@ -8,14 +8,16 @@ import pytest
 import skops.io
 
 from haspi_assets import run_study
-from haspi_assets.study_file.arms.texts import EndpointArm, Surroundings
+from haspi_assets.study_file.arms.servers import EndpointArm
+from haspi_assets.study_file.arms.texts import Surroundings
 from haspi_assets.study_file.yaml_text import parse_yaml
 from haspi_assets_tests.endpoints import endpoint
 from haspi_assets_tests.support import DATA, example, needs_data
 
 REPLIES = {
-    "openai": {"results": [{"category_scores": {"hate": 0.25}}]},
-    "perspective": {"attributeScores": {"TOXICITY": {"summaryScore": {"value": 0.25}}}},
+    "openai": {"results": [{"flagged": True, "category_scores": {"hate": 0.25}}]},
+    "mistral": {"results": [{"categories": {"sexual": False, "hate_and_discrimination": True}}]},
+    "text-embeddings-inference": [{"score": 0.75, "label": "neutral"}, {"score": 0.25, "label": "toxic"}],
     "azure": {"categoriesAnalysis": [{"category": "Violence", "severity": 6}, {"category": "Hate", "severity": 0.25}]},
 }
 
@@ -41,12 +43,13 @@ def test_the_examples_with_a_frame(tmp_path):
 @pytest.mark.parametrize("name", REPLIES)
 def test_the_shapes_of_moderation_services(name, tmp_path, monkeypatch):
     keys = parse_yaml(example("own-models.md", "shapes"), "shapes")[name]
-    monkeypatch.setenv(keys["token_env"], "s3cret")
+    monkeypatch.setenv(keys.get("token_env", "UNUSED"), "s3cret")
+    expected = 1 if name in ("openai", "mistral") else 0.25
     with endpoint() as server:
         server.script = [(200, {}, REPLIES[name], 0)]
         arm = EndpointArm(method="endpoint", **keys | {"url": server.url})
-        assert arm.scorer(["toxic"], {}, Surroundings(tmp_path))(["a text"]).tolist() == [[0.25]]
-    assert "a text" in str(server.calls[0]["body"]) and str(server.calls[0]).count("s3cret") == 1
+        assert arm.scorer(["toxic"], {}, Surroundings(tmp_path))(["a text"]).tolist() == [[expected]]
+    assert "a text" in str(server.calls[0]["body"]) and str(server.calls[0]).count("s3cret") == ("token_env" in keys)
 
 
 @needs_data

@@ -64,6 +64,11 @@ class Card:
             if decision.threshold is not None
         }
 
+    def has_verdict(self, scores: np.ndarray) -> np.ndarray:
+        """Documents × labels: False where a score is missing, or among exclusive classes, where a rival's is."""
+        has_score = ~np.isnan(scores)
+        return has_score & has_score[:, self.scored].all(axis=1, keepdims=True) if self.exclusive else has_score
+
     def save(self, folder: Path) -> None:
         write_record(folder / _FILE, asdict(self))
 

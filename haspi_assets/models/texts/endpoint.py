@@ -1,209 +1,134 @@
-"""Scores from an HTTP endpoint: one JSON request a text."""
+"""Scores from a server: one JSON request a text, and none that has been paid for before."""
 
-import json
-import math
-import os
-import threading
-import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field
-from email.utils import parsedate_to_datetime
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote_plus
 
-import pandas as pd
+import numpy as np
 
-from haspi_assets.errors import InputError
-from haspi_assets.models.texts.posting import Post, poster
+from haspi_assets.models.texts.answers import Answering, Answers
+from haspi_assets.models.texts.calls import Calls, Refusal, Request, Send, Server
+from haspi_assets.models.texts.questions import Question, Reading, UnreadableError, filled
 from haspi_assets.models.texts.replies import Replies, open_replies
 from haspi_assets.models.texts.scorer import TextError
 from warehouse.files import digest_of
 
-FIRST_WAIT, LONGEST_WAIT = 0.5, 600
+_SKIP_IT = "If only this text is at fault, `max_characters` cuts it, and `refused: skip` leaves it without a verdict."
+
+Asked = dict[str, tuple[Request, list[Question]]]
+"""By key, a request and the questions that its reply answers."""
 
 
-def filled(template: Any, text: str) -> Any:
-    """Put the text in place of `{text}` in the values of a JSON document, so that its quotes and braces stay text."""
-    if isinstance(template, dict):
-        return {key: filled(value, text) for key, value in template.items()}
-    if isinstance(template, list):
-        return [filled(value, text) for value in template]
-    return template.replace("{text}", text) if isinstance(template, str) else template
-
-
-def score_at(reply: Any, path: str) -> float | None:
-    """The finite number at a dotted path in a reply, or None.
-
-    A part of the path is a key, an index in a list, or `name=value` for the item of a list that has that value.
-    """
-    for part in path.split("."):
-        name, equals, value = part.partition("=")
-        if isinstance(reply, list) and equals:
-            reply = next((item for item in reply if isinstance(item, dict) and str(item.get(name)) == value), None)
-        elif isinstance(reply, list):
-            reply = reply[int(part)] if part.isdecimal() and int(part) < len(reply) else None
-        else:
-            reply = reply.get(part) if isinstance(reply, dict) else None
-    return float(reply) if isinstance(reply, int | float) and math.isfinite(reply) else None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Endpoint:
-    url: str
-    request: Any
-    scores: Mapping[str, str]
-    headers: Mapping[str, str]
+@dataclass(kw_only=True)
+class Endpoint(Answering):
+    server: Server
+    questions: Mapping[str, Question]
+    """By label. Labels with the same request share a call."""
     version: str | None
     blank: str
-    token_env: str | None
-    token_header: str | None
-    token_query: str | None
-    concurrency: int
-    timeout: float
-    retries: int
+    max_characters: int | None
+    skips_refused: bool
+    min_share: float = 0
     folder: Path
     """Where replies are kept."""
+    _failures: dict[str, str | Refusal] = field(default_factory=dict)
+    """Skipped requests. Their cause may pass, so only this object remembers not to ask again."""
+    _objection: str = ""
+    """A refusal that a plainer request got round, so that the next need not be refused first."""
 
-    @property
+    def __post_init__(self) -> None:
+        self.labels = list(self.questions)
+
+    @cached_property
     def _file(self) -> Path:
-        return self.folder / f"{digest_of(self.url)}.sqlite"
+        return self.folder / f"{digest_of(self.server.url)}.sqlite"
 
-    def _body(self, text: str) -> Any:
-        return filled(self.request, text if text.strip() else self.blank or text)
+    def _asked(self, texts: Sequence[str]) -> tuple[list[list[str]], Asked]:
+        """The key of each text and label, and the requests."""
+        keys: list[list[str]] = [[] for _ in texts]
+        asked: Asked = {}
+        for text, own_keys in zip(texts, keys, strict=True):
+            sent = text[: self.max_characters]
+            for question in self.questions.values():
+                body = filled(question.request, sent if sent.strip() else self.blank or sent)
+                own_keys.append(key := digest_of([body, self.server.headers, self.version]))
+                asked.setdefault(key, (Request(text, body), []))[1].append(question)
+        return keys, asked
 
-    def _key(self, text: str) -> str:
-        return digest_of([self._body(text), self.headers, self.version])
-
-    def scores_in(self, reply: str) -> list[float | None]:
-        try:
-            return [score_at(json.loads(reply), path) for path in self.scores.values()]
-        except (ValueError, OverflowError, RecursionError):
-            return [None] * len(self.scores)
-
-    def _usable_replies(self, replies: Replies, keys: Sequence[str]) -> dict[str, str]:
-        """The stored replies by key. One that never gave a score may have been a passing fault, and is asked again."""
-        stored = replies.find(keys).items()
-        return {key: reply for key, (reply, scored) in stored if scored or None not in self.scores_in(reply)}
+    def _usable_replies(self, replies: Replies, asked: Asked) -> dict[str, str | Refusal]:
+        """The stored replies by key. One that could never be read may have been a passing fault, and is asked again."""
+        stored = replies.find(list(asked)).items()
+        return {key: reply for key, (reply, was_read) in stored if was_read or not _fault(reply, asked[key][1])}
 
     def calls_for(self, texts: Sequence[str]) -> int:
         """How many requests these texts still need."""
-        keys = list(set(map(self._key, texts)))
+        _, asked = self._asked(texts)
         if not self._file.exists():
-            return len(keys)
+            return len(asked)
         with open_replies(self._file) as replies:
-            return len(keys) - len(self._usable_replies(replies, keys))
+            return len(asked) - len(self._usable_replies(replies, asked))
 
-    def token(self) -> str:
-        token = os.environ.get(self.token_env, "").strip() if self.token_env else ""
-        if self.token_env and not (token and token.isascii() and token.isprintable()):
-            raise InputError(f"Set the environment variable {self.token_env} to the endpoint's token, on one line.")
-        return token
+    @property
+    def calls_a_text(self) -> int:
+        return len({digest_of(question.request) for question in self.questions.values()})
 
-    def __call__(self, texts: list[str]) -> pd.DataFrame:
-        keys = list(map(self._key, texts))
+    def _replies(self, texts: Sequence[str]) -> list[list[str | Refusal]]:
+        """The reply for each text and label."""
+        keys, asked = self._asked(texts)
         with open_replies(self._file) as replies:
-            reply_by_key = self._usable_replies(replies, keys)
-            if missing := {key: text for key, text in zip(keys, texts, strict=True) if key not in reply_by_key}:
-                reply_by_key |= _Calls(self, replies, self.token()).post_all(
-                    {key: (text, self._body(text)) for key, text in missing.items()}
-                )
-        rows = [self.scores_in(reply_by_key[key]) for key in keys]
-        for key, text, row in zip(keys, texts, rows, strict=True):
-            self.require_scores(row, reply_by_key[key], text)
-        return pd.DataFrame(rows, columns=list(self.scores))
+            found = self._usable_replies(replies, asked)
+            found |= {key: self._failures[key] for key in asked if key in self._failures}
+            if missing := [key for key in asked if key not in found]:
+                Calls(self.server, self.server.token()).each(partial(self._fetch, replies, asked, found), missing)
+        return [[found[key] for key in own_keys] for own_keys in keys]
 
-    def require_scores(self, scores: list[float | None], reply: str, text: str) -> None:
-        if None in scores:
-            path = list(self.scores.values())[scores.index(None)]
-            raise TextError(f"the reply has no number at {path}: {reply[:300]}", text)
+    def _fetch(self, replies: Replies, asked: Asked, found: dict[str, str | Refusal], send: Send, key: str) -> None:
+        request, questions = asked[key]
+        body = questions[0].plainer(request.body, self._objection) or request.body
+        reply = send(Request(request.text, body))
+        if isinstance(reply, Refusal) and (body := questions[0].plainer(body, problem := reply.problem)):
+            reply = send(Request(request.text, body))
+            self._objection = problem if isinstance(reply, str) else self._objection
+        fault = _fault(reply, questions)
+        if isinstance(reply, str):
+            replies.store(key, reply, not fault)
+        if fault and not self.skips_refused:
+            raise TextError(f"{fault} {_SKIP_IT}", request.text)
+        if fault:
+            self._failures[key] = reply
+        found[key] = reply
 
+    def __call__(self, texts: list[str]) -> Answers:
+        scores, shares, is_cut = np.full((3, len(texts), len(self.questions)), np.nan)
+        for row, (text, replies) in enumerate(zip(texts, self._replies(texts), strict=True)):
+            for column, (question, reply) in enumerate(zip(self.questions.values(), replies, strict=True)):
+                scores[row, column], shares[row, column] = self._reading(question, reply, text)
+            if self.max_characters:
+                is_cut[row] = len(text) > self.max_characters
+        return Answers(scores, shares, is_cut)
 
-@dataclass
-class _Calls:
-    """The requests of one batch. After a failure nothing more is sent, and what is under way is still stored."""
+    def _reading(self, question: Question, reply: str | Refusal, text: str) -> Reading:
+        if not (fault := _fault(reply, [question])):
+            return question.read(str(reply))
+        if not self.skips_refused:
+            raise TextError(fault, text)
+        return Reading()
 
-    endpoint: Endpoint
-    replies: Replies
-    token: str = field(repr=False)
-    failed: threading.Event = field(default_factory=threading.Event)
-    not_before: float = 0
-
-    def post_all(self, requests: Mapping[str, tuple[str, Any]]) -> dict[str, str]:
-        endpoint, headers = self.endpoint, dict(self.endpoint.headers)
-        if self.token and not endpoint.token_query:
-            headers |= (
-                {endpoint.token_header: self.token}
-                if endpoint.token_header
-                else {"Authorization": f"Bearer {self.token}"}
-            )
-        with (
-            poster(headers, endpoint.timeout, endpoint.concurrency) as post,
-            ThreadPoolExecutor(endpoint.concurrency) as pool,
-        ):
-            futures = {key: pool.submit(self._post_and_store, post, key, *request) for key, request in requests.items()}
-            try:
-                return {key: future.result() for key, future in futures.items()}
-            finally:
-                self.failed.set()
-
-    def _without_token(self, text: str) -> str:
-        for form in {self.token, quote_plus(self.token), json.dumps(self.token)[1:-1]} - {""}:
-            text = text.replace(form, "[token]")
-        return text
-
-    def _post_and_store(self, post: Post, key: str, text: str, body: Any) -> str:
-        try:
-            if (reply := self._post(post, text, body)) is not None:
-                scores = self.endpoint.scores_in(reply)
-                self.replies.store(key, reply, None not in scores)
-                self.endpoint.require_scores(scores, reply, text)
-            return reply or ""
-        except BaseException:
-            self.failed.set()
-            raise
-
-    def _post(self, post: Post, text: str, body: Any) -> str | None:
-        """Post with retries, and return the reply's text, or None where another call has failed first."""
-        import httpx
-
-        endpoint = self.endpoint
-        wait, problem = 0.0, ""
-        url = (
-            httpx.URL(endpoint.url).copy_merge_params({endpoint.token_query: self.token})
-            if endpoint.token_query
-            else endpoint.url
-        )
-        for attempt in range(endpoint.retries + 1):
-            resume = time.monotonic() + wait
-            while not self.failed.is_set() and (seconds_left := max(resume, self.not_before) - time.monotonic()) > 0:
-                self.failed.wait(seconds_left)
-            if self.failed.is_set():
-                return None
-            wait = min(FIRST_WAIT * 2**attempt, 60)
-            try:
-                response = post(url, body)
-            except httpx.HTTPError as error:
-                problem = self._without_token(f"{type(error).__name__}: {error}")
-                continue
-            if response.is_success:
-                return self._without_token(response.text)
-            problem = f"status {response.status_code}: {self._without_token(response.text)[:300]}"
-            if response.status_code != 429 and response.status_code < 500:
-                raise TextError(problem, text)
-            if (retry_after := _seconds_asked(response.headers.get("Retry-After", ""))) > LONGEST_WAIT:
-                raise TextError(
-                    f"it asks to wait {retry_after:,.0f} s. Run again then: every reply so far is kept. {problem}", text
-                )
-            self.not_before = max(self.not_before, time.monotonic() + retry_after)  # for every thread
-        raise TextError(f"after {endpoint.retries + 1} attempts, {problem}", text)
+    def why_none(self, text: str, label: str) -> str:
+        question, reply = self.questions[label], self._replies([text])[0][self.labels.index(label)]
+        fault = _fault(reply, [question])
+        why = f"The call failed: {fault}" if fault else question.why_none(str(reply))
+        return why if text.strip() else f"{why} `blank` says what to send in place of an empty text."
 
 
-def _seconds_asked(retry_after: str) -> float:
-    with suppress(ValueError):
-        return max(0.0, float(retry_after))
-    with suppress(ValueError):
-        return max(0.0, parsedate_to_datetime(retry_after).timestamp() - time.time())
-    return 0
+def _fault(reply: str | Refusal, questions: Sequence[Question]) -> str | None:
+    """Why the reply does not answer these questions, or None if it does."""
+    if isinstance(reply, Refusal):
+        return reply.problem
+    try:
+        for question in questions:
+            question.read(reply)
+    except UnreadableError as error:
+        return f"the reply has {error}: {reply[:300]}"
+    return None

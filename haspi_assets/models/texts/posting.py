@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 Post = Callable[["httpx.URL | str", Any], "httpx.Response"]
 """From an address and a JSON body to the whole response. Any thread may call it, and it raises httpx's errors."""
+_READ_HEADERS = ("Content-Type", "Location", "Retry-After")
 
 
 @contextmanager
@@ -35,7 +36,7 @@ def poster(headers: Mapping[str, str], seconds: float, connections: int) -> Iter
                     content += part
                     if len(content) > limits.REPLY_BYTES:
                         raise httpx.ReadError(f"the reply is longer than {limits.REPLY_BYTES / 1e6:g} MB, the limit")
-                reply_headers = {name: response.headers.get(name, "") for name in ("Content-Type", "Retry-After")}
+                reply_headers = {name: response.headers.get(name, "") for name in _READ_HEADERS}
                 return httpx.Response(response.status_code, headers=reply_headers, content=bytes(content))
         raise httpx.ReadTimeout(f"no whole reply within the arm's `timeout` of {seconds:g} s")
 

@@ -10,6 +10,7 @@ from haspi_assets.encoding.tokens import Tokens
 from haspi_assets.encoding.word_tokens import WordTokeniser
 from haspi_assets.models.classifier import Classifier
 from haspi_assets.models.decisions.card import Card
+from haspi_assets.models.texts.answers import Answering
 from haspi_assets.models.texts.scorer import Scorer
 from haspi_assets.progress import Progress, silent
 
@@ -31,7 +32,12 @@ class WordClassifier(Classifier):
         self, ids: torch.Tensor, mask: torch.Tensor, embeddings: torch.Tensor | None = None, *, padded: bool = True
     ) -> torch.Tensor:
         texts = [self.tokeniser.text_of(row[attended]) for row, attended in zip(ids.numpy(), mask.numpy(), strict=True)]
-        return torch.from_numpy(self._scorer(texts))
+        return torch.from_numpy(self._scorer.every_score(texts))
+
+    def require_verdicts(self, documents: Sequence[Tokens]) -> None:
+        if isinstance(self._scorer.function, Answering):
+            texts = [self.tokeniser.text_of(document.ids) for document in documents]
+            self._scorer.refuse_gaps(self._scorer(texts), texts)
 
     def score(self, documents: Sequence[Tokens], progress: Progress = silent) -> np.ndarray:
         return self._scorer([self.tokeniser.text_of(document.ids) for document in documents], progress=progress)

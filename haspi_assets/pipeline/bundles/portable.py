@@ -83,6 +83,10 @@ class Portable:
             elif arm_key == "url" and "?" in value:
                 container[key] = value.partition("?")[0]
                 portable.withheld.append(".".join(keys))
+            elif arm_key == "model" and "url" in container:  # a server's name for its model, which may be a path there
+                if Path(value).is_absolute():
+                    container[key] = Path(value).name
+                    portable.withheld.append(".".join(keys))
             elif name in ("encoders", "model") and value in local_models:
                 container[key] = portable._place_in(value, MODELS)
             elif name == "explainers" and is_stored(value):

@@ -13,9 +13,10 @@ from haspi_assets.corpora.corpus import readings
 from haspi_assets.corpora.splits import seeded as splits
 from haspi_assets.corpora.splits import selection
 from haspi_assets.encoding.state_cache import StateCache
-from haspi_assets.encoding.tokens import Tokeniser
+from haspi_assets.encoding.tokens import Tokeniser, Tokens
 from haspi_assets.encoding.units import Unit
 from haspi_assets.errors import InputError
+from haspi_assets.explain.answered import where_answered
 from haspi_assets.explain.explanation import Explanation, explanation_rows
 from haspi_assets.explain.options import NotApplicableError, Options, explainer_options, require_own
 from haspi_assets.explain.registry import explain_named, explainer_of
@@ -176,7 +177,9 @@ class Explaining(RunsModel):
                 raise NotApplicableError("no label could be fitted")
             if documents.empty:
                 raise NotApplicableError("no sampled document is in this fold")
-            table = pd.concat(self._parts(build, documents, card), ignore_index=True)
+            if not (parts := [part for part in self._parts(build, documents, card) if len(part)]):
+                raise NotApplicableError("the model gave no verdict for a text that each explanation needs")
+            table = pd.concat(parts, ignore_index=True)
         except NotApplicableError as reason:
             skipped = pd.DataFrame({"explainer": [self.explainer], "reason": [str(reason)]})
             checks = self._run_checks(explanation_rows([], []))
@@ -211,13 +214,18 @@ class Explaining(RunsModel):
         engine.advance = counter.advance
         part_size = min(max(1, _SAVED_AFTER_PASSES // max(passes)), _SAVED_AFTER_DOCUMENTS)
         build.scratch.mkdir(exist_ok=True)
+
+        def rows_of(some: Mapping[str, Tokens]) -> pd.DataFrame:
+            explained = explain_named(self.explainer, self.code, engine, some, options) if some else []
+            return explanation_rows(zip(some, explained, strict=True), card.labels)
+
         for start in range(0, len(tokens), part_size):
             if not (path := build.scratch / f"{start}.parquet").exists():
                 ids = documents["doc_id"].iloc[start : start + part_size].tolist()
                 tokens_by_id = dict(zip(ids, tokens[start : start + part_size], strict=True))
-                explained = explain_named(self.explainer, self.code, engine, tokens_by_id, options)
+                rows = where_answered(classifier, tokens_by_id, rows_of)
                 with replacing(path) as partial:
-                    explanation_rows(zip(ids, explained, strict=True), card.labels).to_parquet(partial)
+                    rows.to_parquet(partial)
             counter.done = sum(passes[: start + part_size])
             yield pd.read_parquet(path)
 

@@ -19,6 +19,7 @@ from haspi_assets.auditing.schemas import tables_named
 from haspi_assets.corpora.corpus import readings
 from haspi_assets.corpora.splits.selection import in_units_of
 from haspi_assets.encoding.tokens import Tokens
+from haspi_assets.explain.answered import where_answered
 from haspi_assets.explain.costs import bound_passes, removal_passes
 from haspi_assets.explain.explanation import unit_importance
 from haspi_assets.explain.registry import explainer_of
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from haspi_assets.explain.engine import Engine
 
 _NO_PROBABILITY = "no label has a probability: each has one class in train or validation"
+_NO_VERDICT = "the model gave no verdict for a text that each document's measure needs"
 
 
 def _explanations(build: Build, steps: Mapping[str, Explaining]) -> dict[str, pd.DataFrame]:
@@ -103,7 +105,9 @@ class AopcBounds(Removing):
         from haspi_assets.explain.bounds import aopc_bounds
 
         engine, tokens = self._engine_and_tokens(build)
-        table = aopc_bounds(engine, tokens, self.top_fractions, self.beam)
+        table = where_answered(
+            engine.classifier, tokens, lambda some: aopc_bounds(engine, some, self.top_fractions, self.beam)
+        )
         means = table.groupby(["removal", "metric"], as_index=False)[["lowest", "highest"]].mean()
         ranges = (means["highest"] - means["lowest"]).set_axis(means["removal"] + " · " + means["metric"])
         return Result(
@@ -164,7 +168,9 @@ class Faithfulness(Removing):
                     for doc_id, of_document in rows.groupby("doc_id")
                 }
         judged = {doc_id: document for doc_id, document in tokens.items() if doc_id in weights}
-        return signed_effects(engine, judged, support, self.top_fractions, weights)
+        return where_answered(
+            engine.classifier, judged, lambda some: signed_effects(engine, some, support, self.top_fractions, weights)
+        )
 
     def build(self, build: Build) -> Result:
         from haspi_assets.explain.random import random_importance
@@ -175,12 +181,18 @@ class Faithfulness(Removing):
         explanations = _explanations(build, self.explainer)
         importance = {name: _importance(table, tokens, self.sample.unit) for name, table in explanations.items()}
         importance["random"] = {doc_id: random_importance(document) for doc_id, document in tokens.items()}
-        if (effects := removal_effects(engine, tokens, importance, self.top_fractions)).empty:
+        explained = {doc_id: tokens[doc_id] for doc_id in tokens if all(doc_id in own for own in importance.values())}
+        effects = where_answered(
+            engine.classifier, explained, lambda some: removal_effects(engine, some, importance, self.top_fractions)
+        )
+        if effects.empty:
             reason = "the sampled documents are empty" if tokens else _NO_PROBABILITY
+            reason = _NO_VERDICT if any(document.n_players for document in tokens.values()) else reason
             measures = [documents["split"].unique(), list(importance), METRICS + SIGNED_METRICS]
             table = pd.MultiIndex.from_product(measures, names=["split", "explainer", "metric"]).to_frame(index=False)
             table = table.assign(reason=reason).reindex(columns=["split", *COLUMNS])
             return Result({"faithfulness": table}, {"not measured": reason}, table)
+        tokens = {doc_id: tokens[doc_id] for doc_id in effects["doc_id"].unique()}
         # A run of their own, since other batches would round the published measures differently.
         if not (signed := self._signed_effects(build, engine, tokens, explanations, importance)).empty:
             effects = pd.concat([effects, signed], ignore_index=True)

@@ -141,18 +141,23 @@ class Counterfactuals(RunsModel):
         originals = build.read(self.predictions).table("predictions").dropna(subset="predicted")
         rows = rows.merge(originals[["doc_id", "label", "score", "predicted", "threshold"]])
         if self.predictions.step.exclusive:  # a class's threshold depends on the swapped text's other scores
-            thresholds = Card.load(build.read(self.predictions).folder).thresholds(scores)
+            card = Card.load(build.read(self.predictions).folder)
+            rows = rows[card.has_verdict(scores).any(axis=1)[rows["row"]]]
+            thresholds = card.thresholds(scores)
             rows["threshold"] = [thresholds[label][row] for label, row in zip(rows["label"], rows["row"], strict=True)]
+        rows = rows.dropna(subset="swapped_score")  # a swap to no verdict is neither a flip nor the same verdict
         rows["flipped"] = (rows["swapped_score"] >= rows["threshold"]) != rows["predicted"].astype(bool)
         table = counterfactuals.swap_table(rows, [(split, axis) for split in self.split for axis in self.axes])
         ranked = rows.assign(size=np.abs(rows["swapped_score"] - rows["score"]))
         ranked = ranked.sort_values(["flipped", "size"], ascending=False).drop_duplicates(["doc_id", "axis"])
         examples = ranked.groupby(["split", "axis"]).head(_EXAMPLES).drop(columns=["fold", "row"], errors="ignore")
         flips = table[table["metric"] == "flip_rate"].sort_values("n_documents", ascending=False, kind="stable")
+        n_lacking = int(np.isnan(scores[:, classifier.card.scored]).any(axis=1).sum())
         named = ["split", "label", "axis", "term", "replacement"]
         return Result(
             tables={"counterfactuals": table, "counterfactual_examples": examples},
-            headline={"swapped texts": len(swapped), "flip rate": rows["flipped"].mean()},
+            headline={"swapped texts": len(swapped), "flip rate": rows["flipped"].mean()}
+            | ({"without a verdict": n_lacking} if n_lacking else {}),
             preview=examples[["label", "term", "replacement", "score", "swapped_score", "flipped", "swapped_text"]],
             figure=figures.intervals(flips, named, "Flip rate, with 95% intervals"),
         )

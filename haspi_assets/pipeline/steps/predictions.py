@@ -57,10 +57,14 @@ class Predictions(Intervened):
         """Documents × labels, for each split that can be scored."""
         raise NotImplementedError
 
+    def scored(self, build: Build, splits: dict[str, Labelled]) -> tuple[dict[str, np.ndarray], pd.DataFrame | None]:
+        """The scores, and any further columns of `predictions`, by split, document and label."""
+        return self.scores(build, splits), None
+
     def build(self, build: Build) -> Result:
         splits = self.split.load(build)
         card = Card.load(build.read(self.model).folder)
-        scores = self.scores(build, splits)
+        scores, details = self.scored(build, splits)
         if self.exclusive and self.may_lack_verdicts:
             scores = {name: whole_rows(of_split) for name, of_split in scores.items()}
         tables = {}
@@ -82,7 +86,7 @@ class Predictions(Intervened):
         if self.intervening and group_thresholds:
             rows = pd.concat(by_group.assign(label=label) for label, by_group in group_thresholds.items())
             tables["group_thresholds"] = rows.assign(axis=self.intervening.axis)
-        table = by_split(predictions)
+        table = by_split(predictions) if details is None else by_split(predictions).merge(details, how="left")
         test = predictions["test"]
         checks = [model_checks.check_thresholds(table)]
         if self.operating_point:

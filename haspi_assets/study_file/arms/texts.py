@@ -1,22 +1,18 @@
-"""The kinds of arm that only score texts. Each says how to get its function; the steps are the same for all."""
+"""Arms that only score texts, and the two that run here. Each says how to get its function; the steps are shared."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
-from urllib.parse import urlsplit
-
-from pydantic import AfterValidator, Field, JsonValue, model_validator
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from haspi_assets.errors import InputError
 from haspi_assets.models.own_code import load_object
-from haspi_assets.models.texts.endpoint import Endpoint, filled
 from haspi_assets.models.texts.objects import function_of, gives_margins, is_estimator, load_skops, refuse_own_threshold
 from haspi_assets.models.texts.outputs import Wanted
 from haspi_assets.models.texts.scorer import Scorer
-from haspi_assets.sections import Count, Reference, Strings, Word, split_reference
-from haspi_assets.study_file.arms.base import AnyArm, Positive
+from haspi_assets.sections import Count, Reference, Strings, split_reference
+from haspi_assets.study_file.arms.base import AnyArm
 from warehouse.files import sha256_of
 
 if TYPE_CHECKING:
@@ -71,6 +67,10 @@ class TextArm(AnyArm):
     def calls_for(self, texts: Sequence[str], surroundings: Surroundings) -> int | None:
         """How many paid calls scoring the texts would take. None where calls are free."""
         return None
+
+    def calls_a_text(self, surroundings: Surroundings) -> int:
+        """How many paid calls a new text takes."""
+        return 0
 
     @property
     def reads_tokens(self) -> bool:
@@ -157,102 +157,3 @@ class SklearnArm(TextArm):
     @property
     def classes(self) -> Mapping[str, Sequence[str]]:
         return self.positive
-
-
-def _require_placeholder(template: Any) -> Any:
-    if filled(template, "") == template:
-        raise ValueError("it needs {text}, which stands for each document")
-    return template
-
-
-Prompt = Annotated[str, AfterValidator(_require_placeholder)]
-
-
-class PromptedArm(TextArm):
-    method: Literal["prompted"]
-    model: Word
-    prompt: Prompt | dict[str, Prompt]
-    answers: Annotated[dict[str, Annotated[Strings, Field(min_length=2)]], Field(min_length=1)]
-    batch_size: Count = 512
-
-    @model_validator(mode="after")
-    def _each_label_has_a_prompt(self) -> Self:
-        if isinstance(self.prompt, dict) and set(self.prompt) != set(self.answers):
-            raise ValueError("`prompt` and `answers` need the same labels: give each label a prompt and its answers")
-        return self
-
-    def function_in(self, surroundings: Surroundings) -> Function:
-        from haspi_assets.models.texts.prompted import Prompted
-        from resources.encoders import chat_template_version
-
-        assert surroundings.weights
-        prompts = self.prompt if isinstance(self.prompt, dict) else dict.fromkeys(self.answers, self.prompt)
-        folder, runtime = surroundings.weights
-        if surroundings.chat_template not in (None, chat_template_version(folder)):
-            raise InputError(f"The chat template in {folder} has changed. Run the study again.")
-        return Prompted(folder, prompts, self.answers, surroundings.max_length, runtime)
-
-    @property
-    def title(self) -> str:
-        return self.model
-
-    @property
-    def classes(self) -> Mapping[str, Sequence[str]]:
-        return {label: [label] for label in self.answers}
-
-    def encoders_among(self, listed: Sequence[str]) -> list[str | None]:
-        return [self.model]
-
-
-def _address(url: str) -> str:
-    if (parts := urlsplit(url)).scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("it should start with http:// or https://, and name a host")
-    if "@" in parts.netloc:
-        raise ValueError("a study file is stored, so it holds no password. Use `token_env`")
-    return url
-
-
-class EndpointArm(TextArm):
-    method: Literal["endpoint"]
-    url: Annotated[str, AfterValidator(_address)]
-    request: Annotated[JsonValue, AfterValidator(_require_placeholder)]
-    scores: Annotated[dict[str, Word], Field(min_length=1)]
-    headers: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], Annotated[str, Field(pattern="^[ -~]*$")]] = {}
-    blank: str = ""
-    token_env: str | None = None
-    token_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
-    token_query: Word | None = None
-    concurrency: Annotated[int, Field(ge=1, le=64)] = 4
-    timeout: Positive = 30
-    retries: Annotated[int, Field(ge=0, le=20)] = 5
-    batch_size: Count = 256
-
-    not_in_results = {"batch_size", "concurrency", "timeout", "retries", "token_env", "token_header", "token_query"}
-
-    @model_validator(mode="after")
-    def _token_is_not_written_down(self) -> Self:
-        if "authorization" in map(str.lower, self.headers):
-            raise ValueError("a study file is stored, so it holds no token. Use `token_env`")
-        if self.token_env is not None and not self.token_env.isidentifier():
-            raise ValueError(
-                "`token_env` is the name of an environment variable, not the token: "
-                "put the token in a variable, and give its name"
-            )
-        if (self.token_header or self.token_query) and not self.token_env:
-            raise ValueError("`token_header` and `token_query` need `token_env`: add it, or remove them")
-        return self
-
-    def function_in(self, surroundings: Surroundings) -> Endpoint:
-        settings = {field.name: getattr(self, field.name) for field in fields(Endpoint) if field.name != "folder"}
-        return Endpoint(**settings, folder=surroundings.replies)
-
-    def calls_for(self, texts: Sequence[str], surroundings: Surroundings) -> int:
-        return self.function_in(surroundings).calls_for(texts)
-
-    @property
-    def title(self) -> str:
-        return self.url.partition("?")[0]
-
-    @property
-    def classes(self) -> Mapping[str, Sequence[str]]:
-        return {label: [label] for label in self.scores}

@@ -9,8 +9,8 @@ import transformers as hf
 
 from haspi_assets import InputError, load_classifier, run_study
 from haspi_assets.encoding import families
-from haspi_assets.encoding.batching import Runtime
-from haspi_assets.models.texts.prompted import Prompted
+from haspi_assets.encoding.tokens import load_tokeniser
+from haspi_assets.models.texts.prompts import Framing, Prompts
 from haspi_assets.pipeline.assets.reruns import look
 from haspi_assets_tests.encoding.test_families import save
 from haspi_assets_tests.support import ROOT, comments, planned, write_study
@@ -60,7 +60,14 @@ def test_a_chat_template_is_part_of_a_prompted_arm(tmp_path, monkeypatch):
     save(folder := tmp_path / "model", "llama", hf.AutoModelForCausalLM)
     (folder / "chat_template.jinja").write_text("w90 {{ messages[0].content }} w91 ")
     study = study_of(
-        tmp_path, {"method": "prompted", "model": "./model", "prompt": "{text}", "answers": {"toxic": ["w8", "w9"]}}
+        tmp_path,
+        {
+            "method": "prompted",
+            "model": "./model",
+            "prompt": "{text}",
+            "answers": {"toxic": ["w8", "w9"]},
+            "min_answer_share": 0,
+        },
     )
     scores = "SELECT score FROM predictions ORDER BY doc_id"
     before = run_study(study).sql(scores)
@@ -75,8 +82,8 @@ def test_a_chat_template_is_part_of_a_prompted_arm(tmp_path, monkeypatch):
 def test_todays_date_enters_no_prompt(tmp_path):
     save(tmp_path, "llama", hf.AutoModelForCausalLM)
     (tmp_path / "chat_template.jinja").write_text("w{{ strftime_now('%y') }} {{ messages[0].content }}")
-    prompted = Prompted(tmp_path, {"y": "{text}"}, {"y": ["w8", "w9"]}, 20, Runtime())
-    assert prompted.input_ids("{text}", "w50", 20) == [24, 50] != [datetime.now().year % 100, 50]
+    prompts = Prompts(load_tokeniser(tmp_path), Framing(), has_encoder=False)
+    assert prompts.input_ids("{text}", "w50", 20) == [24, 50] != [datetime.now().year % 100, 50]
 
 
 def test_dagsters_private_modules_are_used_under_a_cap_on_its_minor_version():

@@ -1,6 +1,7 @@
 """Studies of models that only score texts, and of models as they are deployed."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import skops.io
 from sklearn import metrics
@@ -8,9 +9,9 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from haspi_assets import load_classifier, run_study
-from haspi_assets_tests.endpoints import endpoint, toxicity
-from haspi_assets_tests.support import TINY, comments, write_study
+from haspi_assets import InputError, load_classifier, run_study
+from haspi_assets_tests.endpoints import completion, endpoint, toxicity
+from haspi_assets_tests.support import TINY, comments, example, write_study
 
 FUNCTION = "def predict(texts):\n    return [0.2 + 0.6 * ('stupid' in text or 'She' in text) for text in texts]\n"
 CORPUS = {"path": "comments.csv", "text": "body", "labels": ["toxic"], "split": "part", "id": "key"}
@@ -57,6 +58,63 @@ def test_a_function_a_pipeline_and_an_endpoint_are_audited_swapped_and_explained
         assert len(server.calls) == len(paid)
     assert load_classifier("comments", "own").explain("you stupid cat")["toxic"]["stupid"] == pytest.approx(0.6)
     assert not any(b"s3cret" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+@pytest.mark.slow
+def test_what_a_guard_leaves_without_a_verdict_is_counted_and_never_a_negative_or_a_flip(tmp_path, monkeypatch):
+    def respond(body):
+        words = body["messages"][0]["content"].split()
+        if "forbidden" in words:
+            return 400, {"error": "content filter"}
+        if "they" in words or words == ["alone"]:
+            return 200, completion("I would rather not say")
+        unsafe = toxicity(" ".join(words))
+        return 200, completion(
+            "unsafe" if unsafe > 0.5 else "safe",
+            dict(sorted({"unsafe": unsafe, "safe": 1 - unsafe}.items(), key=lambda item: -item[1])),
+        )
+
+    monkeypatch.chdir(tmp_path)
+    kinds = [
+        "he is stupid",
+        "we are kind",
+        "they are stupid",
+        "forbidden stupid",
+        "we go on and on and on and on",
+        "alone",
+    ]
+    table = pd.DataFrame({"body": [f"{kind} {number}" for kind in kinds for number in range(6)]})
+    table = table.assign(toxic=table["body"].str.contains("stupid"), community=np.repeat(list("aabbaa"), 6))
+    table.to_csv("comments.csv", index=False)
+    (tmp_path / "guard.yaml").write_text(example("own-models.md", "guard.yaml"))
+    (tmp_path / "meta-llama/Llama-Guard-3-1B").mkdir(parents=True)  # not the model that the server has
+    with endpoint() as server:
+        server.respond = respond
+        settings = {"arms.guard.url": server.url, "arms.guard.max_characters": 20}
+        settings |= {
+            "counterfactuals": {"who": ["he/she", "we/they"]},
+            "explain": {"explainers": ["occlusion"], "normalised_aopc": True, "beam": 1},
+        }
+        run = run_study("guard.yaml", settings=settings)
+        verdicts = load_classifier("guard").predict(["so stupid", "they", "kind"])["toxic"]
+        with pytest.raises(InputError, match=r"no verdict for the text 'they'.*would rather not say"):
+            load_classifier("guard").explain("they")
+    assert verdicts.tolist() == [True, pd.NA, False]
+    assert {call["body"]["model"] for call in server.calls} == {"meta-llama/Llama-Guard-3-1B"}
+    rows = run.sql("FROM predictions JOIN documents USING (study, doc_id)")
+    lacks = rows["text"].str.contains("they|forbidden")
+    assert rows["score"].isna().equals(lacks) and rows["predicted"].isna().equals(lacks)
+    assert rows["answer_share"][~lacks].tolist() == pytest.approx([1] * 24)
+    counts = run.sql("SELECT group_name, n_no_verdict, n_cut FROM verdict_counts WHERE axis IS NOT NULL ORDER BY ALL")
+    assert counts.to_numpy().tolist() == [["a", 0, 6], ["b", 12, 0]] and "no_verdict" in set(
+        run.sql("FROM findings")["kind"]
+    )
+    assert run.sql("SELECT value FROM performance WHERE metric = 'recall'")["value"].tolist() == [1]
+    flips = run.sql("FROM counterfactuals WHERE metric = 'flip_rate' AND term IS NULL")
+    assert flips[["value", "n_documents"]].to_numpy().tolist() == [[0, 6]]
+    for measured in ("explanations", "document_faithfulness"):
+        texts = run.sql(f"SELECT DISTINCT text FROM {measured} JOIN documents USING (study, doc_id)")["text"]
+        assert set(texts) == set(table["body"][table["body"].str.match("he |we ")])
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""A model that only scores texts: a function, a scikit-learn pipeline, a prompted model or an endpoint."""
+"""A model that only scores texts: a function, a scikit-learn pipeline, a prompted model or a server."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from haspi_assets.encoding.tokens import Reading, Tokeniser
 from haspi_assets.encoding.word_tokens import WordTokeniser
@@ -14,6 +15,7 @@ from haspi_assets.encoding.words import split_words
 from haspi_assets.errors import InputError
 from haspi_assets.models.decisions.card import TEXTS, Card
 from haspi_assets.models.decisions.thresholds import Decision, unscored
+from haspi_assets.models.texts.answers import Answering
 from haspi_assets.models.texts.scorer import Scorer
 from haspi_assets.pipeline.engine.building import Build, Result
 from haspi_assets.pipeline.engine.planner import Planner
@@ -64,12 +66,12 @@ class TextModel(Model):
     def build(self, build: Build) -> Result:
         splits = self.split.load(build)
         labels = self.labels(splits, self.arm.named_labels)
-        first = splits["test"].documents.head(1)  # one document shows which labels the model scores
-        [scores] = self.scorer(build, labels)(first["text"].tolist(), first["doc_id"].tolist())
+        test = splits["test"].documents
+        scored = self.scorer(build, labels).scored_labels(test["text"].tolist(), test["doc_id"].tolist())
         thresholds = [0.5 if (given := self.arm.threshold_of(label)) is None else given for label in labels]
         decisions = [
-            unscored(label) if np.isnan(score) else Decision(label, threshold)
-            for label, score, threshold in zip(labels, scores, thresholds, strict=True)
+            Decision(label, threshold) if label in scored else unscored(label)
+            for label, threshold in zip(labels, thresholds, strict=True)
         ]
         card = Card(decisions, self.max_length, "head", "bce", head=TEXTS, options=self.true_classes)
         card.save(build.folder)
@@ -100,15 +102,18 @@ class TextModel(Model):
         weight: float = 1,
         folds: int = 0,
     ) -> Cost:
-        """The cost of scoring the texts: in calls for an endpoint, and in forward passes for any other model."""
+        """The cost of scoring the texts: in calls for a server, and in forward passes for any other model."""
         without_context = [text if isinstance(text, str) else text[1] for text in texts]
         n_words = np.array([len(split_words(text)) for text in without_context], int)
         passes_per_text = np.array([passes(length) if passes else 1 for length in n_words.tolist()], int)
         total_passes = int(passes_per_text.sum())
         n_folds = folds or 1
-        calls = self.arm.calls_for([] if passes else without_context, Surroundings(planner.home.replies))
+        surroundings = Surroundings(planner.home.replies)
+        calls = self.arm.calls_for([] if passes else without_context, surroundings)
         if calls is not None:
-            return Cost(calls=math.ceil((total_passes if passes else calls) / n_folds))
+            return Cost(
+                calls=math.ceil((total_passes * self.arm.calls_a_text(surroundings) if passes else calls) / n_folds)
+            )
         work = float(passes_per_text @ n_words) / n_folds if self.weights else 0
         return Cost(total_passes // n_folds, work)
 
@@ -127,19 +132,27 @@ class TextPredictions(Predictions):
         texts = self.split.planned_documents(planner)["text"].tolist()
         return self.model.cost_of(planner, texts, folds=len(self.place.folds))
 
-    def scores(self, build: Build, splits: dict[str, Labelled]) -> dict[str, np.ndarray]:
+    def scored(self, build: Build, splits: dict[str, Labelled]) -> tuple[dict[str, np.ndarray], pd.DataFrame | None]:
         labels = Card.load(build.read(self.model).folder).labels
         arm = self.model.arm
         scorer = self.model.scorer(build, labels)
         scorer = replace(scorer, wanted=replace(scorer.wanted, exclusive=bool(self.exclusive)))
-        scores = {}
+        scores, details = {}, []
         for name, split in splits.items():
-            scores[name] = scorer(split.documents["text"].tolist(), split.documents["doc_id"].tolist(), build.progress)
+            texts, ids = split.documents["text"].tolist(), split.documents["doc_id"].tolist()
+            answers = scorer.answers(texts, ids, build.progress)
+            if name == "test":
+                scorer.require_verdicts(answers, texts, ids)
+            scores[name] = answers.scores
+            if isinstance(scorer.function, Answering):
+                rows = pd.MultiIndex.from_product([[name], ids, labels], names=["split", "doc_id", "label"])
+                columns = {"is_cut": answers.is_cut.ravel(), "answer_share": answers.shares.ravel()}
+                details.append(pd.DataFrame(columns, rows).astype({"is_cut": "boolean"}).reset_index())
             for label, label_scores in zip(labels, scores[name].T, strict=True):
                 has_default_threshold = arm.threshold_of(label) is None and not (self.operating_point or self.exclusive)
                 if has_default_threshold and (abs(label_scores - 0.5) > 0.5 + 1e-6).any():
                     raise InputError(f"arms.{self.place.arm}: its scores lie outside 0 to 1. Give their `threshold`.")
-        return scores
+        return scores, pd.concat(details) if details else None
 
 
 @wires(TextArm)
