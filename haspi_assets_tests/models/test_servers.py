@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pytest
 
-from haspi_assets import CellError, InputError
+from haspi_assets import CellError, InputError, load_study
 from haspi_assets.models.decisions.card import Card
 from haspi_assets.models.decisions.thresholds import Decision
 from haspi_assets.models.texts import calls
@@ -15,10 +15,12 @@ from haspi_assets.models.texts.chat import Chat
 from haspi_assets.models.texts.questions import AtPath, UnreadableError
 from haspi_assets.models.texts.replies import open_replies
 from haspi_assets.models.texts.words import WordClassifier
+from haspi_assets.pipeline.bundles.portable import Portable
 from haspi_assets.serving.text_classifier import TextClassifier
 from haspi_assets.study_file.arms.servers import ChatArm, EndpointArm
 from haspi_assets.study_file.arms.texts import Surroundings
 from haspi_assets_tests.endpoints import completion, endpoint, toxicity
+from haspi_assets_tests.support import write_study
 from warehouse.files import digest_of
 
 TEXTS, IDS = ["fine day", 'a {text} "stupid" \\ {0}', "boom", "fine day", "last"], list("abcde")
@@ -182,7 +184,8 @@ YES_NO, GUARD = ["yes", "no"], ["unsafe", "safe"]
         (completion("No, it is kind", {"No": 0.6, "Yes": 0.2}, {",": 1}), YES_NO, 0.25, 0.8),
         (completion("No idea", {"No": 0.6, "Yes": 0.2}, {" idea": 1}), YES_NO, NONE, 0.8),
         (completion("I cannot", {"I": 0.6, "No": 0.3}), YES_NO, NONE, 0.3),
-        (completion("I cannot", {"I": 0.6, "We": 0.3}), YES_NO, NONE, NONE),
+        (completion("I cannot", {"I": 0.6, "We": 0.3}), YES_NO, NONE, 0),
+        (completion("是", {"bytes:e6": 0.7, "否": 0.3}), ["是", "否"], 1, NONE),
         (completion("**No**", {"**": 0.5, "Yes": 0.1}, {"No": 0.8, "Yes": 0.2}), YES_NO, 1 / 3, 0.6),
         (
             completion("\n\nunsafe\nS1", {"ĊĊ": 1, "a": 1e-9}, {"un": 0.8, "safe": 0.2}, {"safe": 0.5, "clear": 0.5}),
@@ -245,6 +248,16 @@ def test_a_chat_is_asked_once_for_each_prompt_and_model(server, tmp_path):
     }
     chat(server, tmp_path, model="other", prompt={"y": "Rude? {text}", "z": "Kind? {text}"}, **keys)(["x"])
     assert len(server.calls) == 3
+
+
+def test_a_served_models_name_is_no_file_and_is_part_of_the_arm(tmp_path):
+    arm = {"method": "chat", "url": "http://127.0.0.1/v1", "model": "/srv/guard.gguf", "prompt": "{text}"}
+    arm |= {"answers": {"toxic": YES_NO}, "request": {"temperature": None}}
+    loaded = load_study(write_study(tmp_path, arms={"guard": arm})).arms["guard"]
+    assert "temperature" not in loaded.questions["toxic"].request
+    assert loaded.fingerprinted() != ChatArm(**arm | {"model": "other"}).fingerprinted()
+    portable = Portable.of({"corpus": {}, "arms": {"guard": arm}}, [])
+    assert (portable.places, portable.withheld) == ({}, ["arms.guard.model"]) and "/srv" not in str(portable.settings)
 
 
 def test_a_server_that_refuses_log_probabilities_is_asked_for_its_verdict(server, tmp_path):

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,8 +15,6 @@ _LOG_PROBABILITIES = {"logprobs": True, "top_logprobs": 20}
 """The most that OpenAI and vLLM give."""
 _END_OF_THOUGHT = "</think>"
 _MARKUP = "*_`\"'“”"
-_ENDS_AN_ANSWER = re.compile(rf"[{_MARKUP}]*[ \t]*($|[\r\n.,:;!])")
-"""`No, it is kind` opens with the answer `no`, and `No idea` does not."""
 
 
 def completions_url(url: str) -> str:
@@ -42,6 +39,11 @@ def _plain(text: str) -> str:
     return re.sub(rf"^[\s{_MARKUP}]+", "", text).casefold()
 
 
+def _opens_with(said: str, answer: str) -> bool:
+    """`No, it is kind` opens with the answer `no`, and `No idea` does not."""
+    return bool(re.match(rf"{re.escape(_plain(answer))}[{_MARKUP}]*[ \t]*($|[\r\n.,:;!。，])", _plain(said)))
+
+
 def _token(entry: Any) -> str:
     """Some servers give a token as its vocabulary spells it."""
     return str(entry["token"]).translate({ord("▁"): " ", ord("Ġ"): " ", ord("Ċ"): "\n"})
@@ -59,14 +61,18 @@ class Chat(Question):
     def read(self, reply: str) -> Reading:
         choice = _choice(reply)
         said, has_thought = _said(choice["message"])
-        with suppress(LookupError, TypeError, ValueError, OverflowError):  # it gives no log-probabilities to go by
-            if (held := self._held(_places(choice, said, has_thought))) and 0 < (share := sum(held)) < math.inf:
-                opens_with_answer = any(
-                    _plain(said).startswith(answer) and _ENDS_AN_ANSWER.match(_plain(said), len(answer))
-                    for answer in map(_plain, self.answers)
-                )
-                return Reading(held[0] / share if opens_with_answer else math.nan, min(share, 1))
-        return read_verdict(said, self.answers)
+        try:
+            held = self._held(_places(choice, said, has_thought))
+        except (LookupError, TypeError, ValueError, OverflowError):
+            held = None
+        in_words = read_verdict(said, self.answers)
+        if held is None or not math.isfinite(share := sum(held)):  # the server gives no log-probabilities to go by
+            return in_words
+        opened = [own for answer, own in zip(self.answers, held, strict=True) if _opens_with(said, answer)]
+        if any(opened):
+            return Reading(held[0] / share, min(share, 1))
+        # An answer that was said and holds nothing came in tokens that are not text, such as parts of a character.
+        return Reading(share=min(share, 1)) if math.isnan(in_words.score) else in_words
 
     def _held(self, places: Iterator[Any]) -> list[float] | None:
         """Each answer's probability, along the tokens that the model chose. None if the server names no others.

@@ -142,7 +142,7 @@ class Counterfactuals(RunsModel):
         rows = rows.merge(originals[["doc_id", "label", "score", "predicted", "threshold"]])
         if self.predictions.step.exclusive:  # a class's threshold depends on the swapped text's other scores
             card = Card.load(build.read(self.predictions).folder)
-            rows = rows[card.has_verdict(scores).any(axis=1)[rows["row"]]]
+            rows = rows[card.has_verdict(scores)[rows["row"]].any(axis=1)]
             thresholds = card.thresholds(scores)
             rows["threshold"] = [thresholds[label][row] for label, row in zip(rows["label"], rows["row"], strict=True)]
         rows = rows.dropna(subset="swapped_score")  # a swap to no verdict is neither a flip nor the same verdict

@@ -39,6 +39,7 @@ class AskingArm(TextArm):
     system: Word | None = unless_given()
     template_options: dict[str, JsonValue] | None = unless_given()
     min_answer_share: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    """Always in the fingerprint, which makes stale the scores from before spellings were summed."""
 
     @model_validator(mode="after")
     def _each_label_has_a_prompt(self) -> Self:
