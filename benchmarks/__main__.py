@@ -14,6 +14,7 @@ NAMES = [
     "verdicts",
     "claims",
     "fixes",
+    "sampling",
     "slices",
     "in_memory",
     "large_audits",

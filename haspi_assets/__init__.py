@@ -13,6 +13,7 @@ _EXPORTS = {
     "AuditResult": "haspi_assets.in_memory.result",
     "CellError": "haspi_assets.errors",
     "Chi2Head": "haspi_assets.in_memory.chi2_head",
+    "DrawnSample": "haspi_assets.in_memory.sampling",
     "InputError": "haspi_assets.errors",
     "Study": "haspi_assets.study_file.schema",
     "StudyRun": "haspi_assets.api",
@@ -22,11 +23,13 @@ _EXPORTS = {
     "load_classifier": "haspi_assets.api",
     "load_study": "haspi_assets.study_file.loading",
     "run_study": "haspi_assets.api",
+    "sample": "haspi_assets.in_memory.sampling",
 }
 __all__ = [
     "AuditResult",
     "CellError",
     "Chi2Head",
+    "DrawnSample",
     "InputError",
     "Study",
     "StudyRun",
@@ -36,6 +39,7 @@ __all__ = [
     "load_classifier",
     "load_study",
     "run_study",
+    "sample",
 ]
 
 

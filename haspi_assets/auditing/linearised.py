@@ -9,6 +9,7 @@ import pandas as pd
 from haspi_assets.auditing.population import Group, Population
 from haspi_assets.stats import confusion
 from haspi_assets.stats.inference import JoinedFolds, Linear, Side
+from haspi_assets.stats.two_phase import SampledSide
 
 
 def side_of(
@@ -20,11 +21,17 @@ def side_of(
     """
     key = (np.packbits(inside).tobytes(), floor, fold_effect)
     if key not in population.cached_sides:
-        folds = None if fold_effect is None or population.folds is None else JoinedFolds(population.folds, fold_effect)
-        population.cached_sides[key] = Side(
-            inside, population.codes, floor, population.weights, population.frequencies, folds
-        )
+        population.cached_sides[key] = new_side(population, inside, floor, fold_effect)
     return population.cached_sides[key]
+
+
+def new_side(
+    population: Population, inside: np.ndarray, floor: float | None = None, fold_effect: float | None = None
+) -> Side:
+    if population.units and population.weights is not None:
+        return SampledSide(inside, population.weights, population.units)
+    folds = None if fold_effect is None or population.folds is None else JoinedFolds(population.folds, fold_effect)
+    return Side(inside, population.codes, floor, population.weights, population.frequencies, folds)
 
 
 def by_pattern(population: Population, verdicts: Sequence[np.ndarray]) -> tuple[Population, np.ndarray | slice]:
@@ -33,7 +40,7 @@ def by_pattern(population: Population, verdicts: Sequence[np.ndarray]) -> tuple[
     Gaps come out the same on it, at a cost that does not grow with the documents. Also returns which rows it keeps.
     Documents in clusters are not alike, and stay as they are.
     """
-    if population.clusters is not None or not population.groups:
+    if population.clusters is not None or population.units or not population.groups:
         return population, slice(None)
     bits = [*population.labelled.values(), *population.actual.values(), *population.groups.values()]
     bits += [*population.rests.values(), *(column > 0 for column in verdicts)]

@@ -15,8 +15,10 @@ from haspi_assets.auditing.comparisons.verdicts import Margins
 from haspi_assets.auditing.error_rates import error_rates
 from haspi_assets.auditing.gaps.disparities import disparities
 from haspi_assets.auditing.gaps.fairness import group_gaps
+from haspi_assets.auditing.mirror import mirror
 from haspi_assets.auditing.performance import performance
 from haspi_assets.auditing.population import Outputs, Population
+from haspi_assets.auditing.raters import second_look, vote_rules
 from haspi_assets.auditing.rows import table_of
 from haspi_assets.auditing.slices.candidates import Candidates, candidates
 from haspi_assets.auditing.slices.search import find_slices, units_of
@@ -97,14 +99,18 @@ def _breakdowns(arm: ArmOnSplit, population: Population, groups: breakdowns.Grou
 
 def _comparisons(arm: ArmOnSplit) -> Tables:
     assert arm.reference
-    reference, pairs = arm.reference, list(zip(arm.models, arm.reference.models, strict=True))
-    errors = compare_errors(arm.compared.with_groups_of(arm.population), pairs)
-    if chosen_axes := arm.compared.n_candidates:
+    reference, (population, models) = arm.reference, mirror(arm.population, [*arm.models, *arm.reference.models])
+    pairs = list(zip(models[: len(arm.models)], models[len(arm.models) :], strict=True))
+    compared = arm.compared
+    if population is not arm.population:
+        compared = population.with_reference_groups(arm.against, [other for _, other in pairs])
+    errors = compare_errors(compared.with_groups_of(population), pairs)
+    if chosen_axes := compared.n_candidates:
         # A group that is the best by luck makes all the reference's gaps look wide, and any other model fairer.
         named = {axis: name for axis, name in arm.against.items() if axis not in chosen_axes}
-        errors.rms_changes = compare_errors(arm.population.with_reference_groups(named), pairs).rms_changes
+        errors.rms_changes = compare_errors(population.with_reference_groups(named), pairs).rms_changes
     comparisons = compare(
-        arm.compared,
+        compared,
         pairs,
         reference.margins,
         trained=reference.n_seeds > 0,
@@ -137,6 +143,10 @@ MEASURES: dict[str, Callable[[ArmOnSplit], Tables]] = {
     },
     "disparities": lambda arm: {"disparities": disparities(arm.compared, arm.models)},
     "verdict_counts": lambda arm: {"verdict_counts": verdict_counts(arm.population, arm.models)},
+    "raters": lambda arm: {
+        "vote_rules": vote_rules(arm.compared, arm.models),
+        "second_look": second_look(arm.population, arm.models),
+    },
     "comparisons": _comparisons,
     "slices": _slices,
 }

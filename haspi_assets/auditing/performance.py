@@ -2,16 +2,19 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from haspi_assets.auditing.population import Outputs, Population
+from haspi_assets.auditing.mirror import mirror
+from haspi_assets.auditing.population import NO_LABELS, Outputs, Population
 from haspi_assets.stats import confusion
 from haspi_assets.stats.bootstrap import percentile_interval, ratio, resample_weights
+from haspi_assets.stats.two_phase import LabelledUnits
 
 METRICS = ("auroc", "auprc", "f1", "precision", "recall", "accuracy", "ece", "brier")
 SUMMARIES = ("macro_f1", "micro_f1", "macro_auroc")
@@ -133,6 +136,7 @@ class _Sample:
     codes: np.ndarray
     weights: np.ndarray
     exclusive: bool
+    units: LabelledUnits | None = None
 
     def observed(self) -> list[Estimates]:
         return [_estimates(labels, self.weights[None], self.exclusive) for labels in self.models]
@@ -164,11 +168,12 @@ class _Sample:
 
     def resampled(self, draws: int, observed: list[Estimates]) -> list[Estimates]:
         """For each model, its estimates in each bootstrap resample."""
-        if (cells := self._cells()) is None:
+        blocks: Iterator[np.ndarray]
+        if self.units:
+            models, unresampled, blocks = self.models, observed, self.units.resampled_weights(draws)
+        elif (cells := self._cells()) is None:
             models, unresampled = self.models, observed
-            blocks: Iterator[np.ndarray] = (
-                drawn[:, self.codes] * self.weights for drawn in resample_weights(self.codes, draws)
-            )
+            blocks = (drawn[:, self.codes] * self.weights for drawn in resample_weights(self.codes, draws))
         else:
             one_of_each = np.empty(cells.max() + 1, int)
             one_of_each[cells] = np.arange(len(cells))
@@ -188,6 +193,10 @@ class _Sample:
 
 
 def _sample(population: Population, models: list[Outputs], exclusive: bool, rows: np.ndarray | None = None) -> _Sample:
+    if population.strata is not None:
+        within = None if rows is None else np.bincount(rows, minlength=len(population.codes)) > 0
+        sample = _sample(*(mirrored := mirror(replace(population, groups={}, rests={}), models, within)), exclusive)
+        return replace(sample, weights=sample.weights.round(4), units=mirrored[0].units)
     by_model = [
         {
             name: _Label(
@@ -230,6 +239,11 @@ def performance(
     rows: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """Rows of the table `performance`, over all documents or over `rows`."""
+    has_labels = any(labelled[slice(None) if rows is None else rows].any() for labelled in population.labelled.values())
+    if not has_labels:
+        measures = [*product(population.actual, METRICS), (None, "macro_f1"), (None, "micro_f1")]
+        unmeasured = [(label, metric, np.nan, np.nan, np.nan, NO_LABELS) for label, metric in measures]
+        return pd.DataFrame(unmeasured, columns=COLUMNS).astype({"label": "str", "reason": "str"})
     sample, table = _sample(population, [model], exclusive, rows), []
     [observed] = sample.observed()
     [resampled] = sample.resampled(draws, [observed])
@@ -239,6 +253,7 @@ def performance(
             low, high = np.clip((value := abs(value).sum()) + np.array([-half_width, half_width]), 0, 1)
         else:
             low, high = percentile_interval(resampled[label, metric])
+            low, high = (np.minimum(low, value), np.maximum(high, value)) if sample.units else (low, high)
         reason = _reason(sample.models[0].get(label), metric, model.reasons.get(label)) if np.isnan(value) else None
         table.append((label, metric, value, low, high, reason))
     return pd.DataFrame(table, columns=COLUMNS).astype({"label": "str", "reason": "str"})

@@ -8,11 +8,14 @@ import numpy as np
 import pandas as pd
 
 from haspi_assets.corpora.corpus import places_of
+from haspi_assets.corpora.votes import Votes
 from haspi_assets.stats.bootstrap import cluster_codes
 from haspi_assets.stats.confusion import RATES, TP
 from haspi_assets.stats.inference import Side
+from haspi_assets.stats.two_phase import LabelledUnits
 
 BEST = "best"
+NO_LABELS = "no document is labelled"
 Group = tuple[str, str]
 """An axis, and a group's name on it."""
 
@@ -53,10 +56,16 @@ class Outputs:
         """None where gaps can be measured. A constant model's would all be 0, and rank it as the fairest."""
         if label not in self.predicted:
             return self.reasons.get(label, "the model gives no verdicts for this label")
+        if not labelled.any():
+            return NO_LABELS
         flagged = np.count_nonzero(np.logical_and(self.predicted[label], labelled))
         if flagged in (0, np.count_nonzero(labelled)):
             return f"constant model: it predicts {'only' if flagged else 'no'} positives"
         return None
+
+
+def _is_sampled(documents: pd.DataFrame) -> bool:
+    return "stratum" in documents and bool(documents["stratum"].notna().any())
 
 
 def with_fillers(values: np.ndarray, lacking: np.ndarray) -> np.ndarray:
@@ -79,7 +88,8 @@ class Population:
     """What all models of a split have in common."""
 
     documents: pd.DataFrame
-    """doc_id and cluster; weight, if they were sampled unevenly; and fold, where the folds' models are joined."""
+    """doc_id and cluster; weight, if they were sampled unevenly; stratum and sampled_for, if `sample` drew them;
+    and fold, where the folds' models are joined."""
     truth: pd.DataFrame
     """A column a label, null where a document is unlabelled."""
     groups: Mapping[Group, np.ndarray]
@@ -92,6 +102,11 @@ class Population:
     """For an axis whose best group was chosen by its results, among how many groups."""
     frequencies: np.ndarray | None = None
     """How many equal documents each row stands for. Only `linearised.gap` takes them into account."""
+    votes: Mapping[str, Votes] = field(default_factory=dict)
+    unjudged: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """By label, the documents that `judged_by` took out."""
+    units: LabelledUnits | None = None
+    """Where the rows are a sampled log's labelled ones, each twice, as `mirror` makes them."""
 
     def __post_init__(self) -> None:
         self.codes = cluster_codes(self.documents["cluster"])
@@ -103,6 +118,9 @@ class Population:
         self.clusters = self.codes if self.codes.max(initial=-1) + 1 < len(self.codes) else None
         has_folds = "fold" in self.documents and self.documents["fold"].nunique() > 1
         self.folds = cluster_codes(self.documents["fold"]) if has_folds else None
+        self.strata = self.documents["stratum"].to_numpy(float).astype(int) if _is_sampled(self.documents) else None
+        self.sampled_for = None if self.strata is None else str(self.documents["sampled_for"].iloc[0])
+        self._logs: dict[str, Population] = {}
         self.cached_sides: dict[object, Side] = {}
 
     @classmethod
@@ -114,6 +132,7 @@ class Population:
         groups: Sequence[Group],
         reliability: Reliability,
         unknown: pd.DataFrame | None = None,
+        votes: Mapping[str, Votes] | None = None,
     ) -> "Population":
         """`unknown` has the doc_id and axis of the documents that are in neither a group nor the rest."""
         inside = dict(zip(groups, members_of(documents, memberships, groups), strict=True))
@@ -121,17 +140,30 @@ class Population:
         for axis, rows in () if unknown is None else unknown.groupby("axis"):
             known = pd.Index(rows["doc_id"]).get_indexer(documents["doc_id"]) < 0
             rests |= {group: known & ~members for group, members in inside.items() if group[0] == axis}
-        return cls(documents, truth, inside, reliability, rests)
+        return cls(documents, truth, inside, reliability, rests, votes=votes or {})
 
     def judged_by(self, models: Sequence[Outputs]) -> "Population":
         """The population in which a document that any of these models left without a verdict is unlabelled."""
         lacking = [(label, rows) for model in models for label, rows in model.no_verdict.items() if label in self.truth]
-        if not any((rows & self.labelled[label]).any() for label, rows in lacking):
+        if not any((rows & ~self.unjudged.get(label, np.False_)).any() for label, rows in lacking):
             return self
-        truth = self.truth.astype("boolean")
+        truth, unjudged = self.truth.astype("boolean"), dict(self.unjudged)
         for label, rows in lacking:
-            truth[label] = truth[label].mask(rows)
-        return replace(self, truth=truth)
+            truth[label], unjudged[label] = truth[label].mask(rows), rows | unjudged.get(label, False)
+        return replace(self, truth=truth, unjudged=unjudged)
+
+    def is_log(self, label: str) -> bool:
+        """Whether the label's shares flagged are counted among all documents: none is labelled, or only a sample."""
+        return self.strata is not None or not self.labelled[label].any()
+
+    def log(self, label: str) -> "Population":
+        """All documents that have a verdict, as if they were labelled negative. Only their verdicts mean anything."""
+        if label not in self._logs:
+            unjudged = self.unjudged.get(label, np.zeros(len(self.codes), bool))
+            truth = pd.DataFrame({label: pd.arrays.BooleanArray(np.zeros_like(unjudged), unjudged)})
+            documents = self.documents if self.strata is None else self.documents.drop(columns=["stratum", "weight"])
+            self._logs[label] = replace(self, documents=documents, truth=truth)
+        return self._logs[label]
 
     def with_reference_groups(self, against: Mapping[str, str], models: Sequence[Outputs] = ()) -> "Population":
         """Compare the groups of each axis in `against` with the named group, which then has no gaps of its own.
@@ -216,12 +248,25 @@ class Population:
         """How many more the label needs for `min_positives`. A rate of false alarms needs none."""
         if self.reliability.labels is not None or not any(TP in RATES[rate].among for rate in rates):
             return 0
-        return max(self.reliability.min_positives - int(np.count_nonzero(self.actual[label])), 0)
+        if self.is_log(label) and list(rates) == ["selection"]:
+            return 0
+        return max(self.reliability.min_positives - self._size(label, self.actual[label]), 0)
+
+    def _size(self, label: str, documents: np.ndarray) -> int:
+        """How many these labelled documents are. In a sample, how many rows of the log they stand for."""
+        is_sample = self.strata is not None or self.units is not None
+        return round(self.mass(label) @ documents) if is_sample else int(np.count_nonzero(documents))
+
+    def sizes(self, label: str, group: Group) -> list[int]:
+        """The documents of the group and of its rest that count toward `min_group`."""
+        if self.is_log(label):
+            return [int(np.count_nonzero(side)) for side in self.log(label).sides(label, group)]
+        return [self._size(label, side) for side in self.sides(label, group)]
 
     def is_listed(self, label: str) -> bool:
         return self.reliability.labels is None or label in self.reliability.labels
 
     def is_reliable(self, label: str, group: Group | None = None, rates: Collection[str] = ("tpr",)) -> bool:
-        sizes = map(np.count_nonzero, self.sides(label, group)) if group else ()
+        sizes = self.sizes(label, group) if group else ()
         large = all(size >= self.reliability.min_group for size in sizes)
         return large and self.is_listed(label) and not self.missing_positives(label, rates)

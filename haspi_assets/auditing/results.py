@@ -69,6 +69,11 @@ class Disparity(Measurement):
     detectable: float | None = None
     needed: int | None = None
     one_cluster: bool = False
+    n_labelled: int | None = None
+    rows_per_trial: float | None = None
+    sampled_for: str | None = None
+    group_ci_low: float | None = None
+    group_ci_high: float | None = None
     min_group_to_test: int | None = None
     group_trials: int = 0
     group_weight: float | None = None
@@ -188,6 +193,34 @@ class VerdictCount(Subject):
     def rates(self) -> Rates:
         group, rest = self.group_value or 0, self.rest_value or 0
         return Rates(group, rest, group - rest, self.ci_low or 0, self.ci_high or 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelCount(Subject):
+    """A row of `label_counts`. Without a group it is about all documents."""
+
+    n_rows: int
+    n_labelled: int
+    n_drawn: int | None
+    n_skipped: int | None
+    n_tied: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agreement(Measurement):
+    """A row of `rater_agreement`."""
+
+    metric: str = ""
+    n: int
+    found: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class GapUnderRule(Measurement):
+    """A row of `vote_rules`."""
+
+    rule: str
+    p: float | None
 
 
 @dataclass(frozen=True, kw_only=True)

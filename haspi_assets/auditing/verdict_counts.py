@@ -52,8 +52,13 @@ def _rows(population: Population, lacking: np.ndarray, is_cut: np.ndarray) -> It
 
     yield counts(np.ones(len(lacking), bool))
     # A missing verdict is tested as a false alarm is among documents that are all negative, with their clusters.
+    documents = population.documents if population.strata is None else population.documents[["cluster"]]
     negatives = replace(
-        population, truth=pd.DataFrame({"": np.zeros(len(lacking), bool)}), reliability=Reliability(min_group=1)
+        population,
+        documents=documents,
+        unjudged={},
+        truth=pd.DataFrame({"": np.zeros(len(lacking), bool)}),
+        reliability=Reliability(min_group=1),
     )
     outputs = Outputs({}, {"": lacking.astype(float)})
     for gap in gap_rows(negatives, "", "fpr_gap", GroupCounts(negatives, "", [outputs])):

@@ -75,6 +75,16 @@ Join = Annotated[
 ]
 JoinId = Annotated[str | None, typer.Option(metavar="COL", help="The joined table's ids, if not named as in --id.")]
 Rows = Annotated[str | None, typer.Option(metavar="KEY", help="Where the rows are in a file of one JSON object.")]
+SampleDesign = Annotated[
+    Path | None, typer.Option(metavar="DESIGN", help="The NAME.design.json that `sample` wrote. FILE is the whole log.")
+]
+Votes = Annotated[
+    str | None, typer.Option(metavar="RULE", help="Joins raters' votes: majority, any, all, or a share such as 0.6.")
+]
+Item = Annotated[str | None, typer.Option(metavar="COL", help="Where a row is one rater's vote: its document.")]
+IndependentRepeats = Annotated[
+    bool, typer.Option("--independent-repeats", help="Rows with the same text are separate posts, not one cluster.")
+]
 Confidence = Annotated[str | None, typer.Option(metavar="COL", help="The predicted class's probability.")]
 UnknownGroup = Annotated[
     list[str] | None, typer.Option(metavar="VALUE", help="Such rows are in neither a group nor the rest. Repeatable.")

@@ -13,6 +13,8 @@ from haspi_assets.cli.options import (
     Groups,
     HomeOption,
     Id,
+    IndependentRepeats,
+    Item,
     Join,
     JoinId,
     MinGroup,
@@ -22,6 +24,7 @@ from haspi_assets.cli.options import (
     PredictedNegative,
     PredictedPositive,
     Rows,
+    SampleDesign,
     Separator,
     Sheet,
     StudyName,
@@ -29,6 +32,7 @@ from haspi_assets.cli.options import (
     Threshold,
     TruthAtLeast,
     UnknownGroup,
+    Votes,
     Weight,
 )
 from haspi_assets.errors import InputError
@@ -67,6 +71,10 @@ def init(
     join: Join = None,
     join_id: JoinId = None,
     rows: Rows = None,
+    sample: SampleDesign = None,
+    votes: Votes = None,
+    item: Item = None,
+    independent_repeats: IndependentRepeats = False,
     name: StudyName = None,
     out: Annotated[Path | None, typer.Option(dir_okay=False, help="Default: ./NAME.yaml.")] = None,
     columns: Columns = None,
@@ -91,8 +99,11 @@ def init(
 @app.command()
 def audit(
     file: TableArgument,
-    truth: Annotated[list[str], typer.Option(metavar="COL", help="A column of true labels. Repeatable.")],
     predicted: Predicted,
+    truth: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL", help="A column of true labels. Repeatable. Without it: shares flagged."),
+    ] = None,
     groups: Groups = None,
     name: StudyName = None,
     positive: Positive = None,
@@ -116,6 +127,10 @@ def audit(
     separator: Separator = None,
     predicted_negative: PredictedNegative = None,
     min_group: MinGroup = None,
+    sample: SampleDesign = None,
+    votes: Votes = None,
+    item: Item = None,
+    independent_repeats: IndependentRepeats = False,
     text: Annotated[str | None, typer.Option(metavar="COL", help="A column of texts, for slices and queries.")] = None,
     require: Annotated[
         list[str] | None,
@@ -166,7 +181,7 @@ def _audit_in_home(options: "AuditOptions", name: str, home: Home) -> None:
 
 
 def _audit_in_memory(options: "AuditOptions", name: str, out: Path, *, texts: bool) -> None:
-    from haspi_assets.in_memory.call import audit_source
+    from haspi_assets.in_memory.given_models import audit_source
     from haspi_assets.in_memory.result import opened_report
     from haspi_assets.report.terminal import print_audit
 

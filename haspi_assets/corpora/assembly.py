@@ -13,6 +13,7 @@ from haspi_assets.corpora.builtin.sources import SOURCES, source_files
 from haspi_assets.corpora.corpus import MAIN, Corpus, Records
 from haspi_assets.corpora.groups.columns import column_memberships
 from haspi_assets.corpora.groups.keywords import membership_table
+from haspi_assets.corpora.repeats import text_clusters
 from haspi_assets.corpora.sections import CorpusSection, EvaluateSection, Folds, GroupRule
 from haspi_assets.corpora.splits.folds import given_folds, seeded_folds
 from haspi_assets.corpora.splits.seeded import assign_splits, divided, sample
@@ -73,6 +74,7 @@ def user_paths(study: Layout) -> dict[str, Path]:
     for part, file in (study.evaluate | {MAIN: study.corpus}).items():
         section = f"evaluate.{part}" if part else "corpus"
         paths |= {part: file.path} if file.path else {}
+        paths |= {f"{section}.sample": file.design_path} if file.design_path else {}
         paths |= {f"{section}.join.{number}": joined.path for number, joined in enumerate(file.join or (), 1)}
     return paths
 
@@ -84,10 +86,10 @@ def read_corpus(study: Layout, files: CorpusFiles) -> Corpus:
     rationales: list[tuple[Any, ...]] = []
     used_ids: set[str] = set()
     for part, records in _read_parts(study, files):
-        rows = records.documents
+        rows, file_name = records.documents, files.user[part].name if part in files.user else str(study.corpus.source)
         if study.corpus.context and "context" not in rows:
             rows = rows.assign(context="")
-        keeps_its_ids = part == MAIN or (study.evaluate[part].id and used_ids.isdisjoint(rows["doc_id"]))
+        keeps_its_ids = part == MAIN or (study.evaluate[part].id_column and used_ids.isdisjoint(rows["doc_id"]))
         if not keeps_its_ids:
             rows = rows.assign(doc_id=f"{part}:" + rows["doc_id"])
         if used_ids and not used_ids.isdisjoint(rows["doc_id"]):
@@ -99,14 +101,19 @@ def read_corpus(study: Layout, files: CorpusFiles) -> Corpus:
             if part != MAIN:
                 metadata_columns += study.evaluate[part].keep or ()
             rows = rows.assign(metadata=_metadata(records.columns.loc[rows.index].filter(metadata_columns)))
+        if not study.corpus.independent_repeats and study.evaluate.get(part, study.corpus).clusters_repeats:
+            is_tested = ~rows["split"].isin(["train", "validation"])
+            clusters, repeat_notes = text_clusters(rows[is_tested], file_name)
+            rows = rows.assign(cluster=rows["cluster"].astype("str").fillna(clusters)) if repeat_notes else rows
+            records = replace(records, notes=[*records.notes, *repeat_notes])
         documents.append(rows.assign(part=part, position=np.arange(len(rows))))
         for label, values in records.labels.loc[rows.index].items():
-            labels.append(pd.DataFrame({"doc_id": rows["doc_id"], "label": label, "value": values}, dtype="str"))
+            of_label = pd.DataFrame({"doc_id": rows["doc_id"], "label": label, "value": values}, dtype="str")
+            labels.append(of_label.join(records.votes[label].astype("Int64")) if label in records.votes else of_label)
         for axis, rule in study.groups_of(part).items():
             if rule.read_columns and all(name in records.columns for name in rule.read_columns):
-                file = files.user[part].name if part in files.user else str(study.corpus.source)
                 members, group_notes = column_memberships(
-                    rows["doc_id"], records.columns.loc[rows.index], axis, rule, file
+                    rows["doc_id"], records.columns.loc[rows.index], axis, rule, file_name
                 )
                 tags.append(members)
                 if part in files.user:

@@ -11,12 +11,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from haspi_assets.corpora.votes import Votes
 from haspi_assets.encoding.tokens import Reading
 from haspi_assets.encoding.words import UNSPACED, is_unspaced
+from haspi_assets.tables.joins import among
 
 MAIN = ""
 """The `part` of the documents under `corpus`. For a file under `evaluate`, `part` is the file's key."""
 
+VOTE_COLUMNS = ["n_votes", "n_positive_votes"]
 _UNESCAPED = bytes(set(range(ord(" "), ord("~") + 1)) - set(b'"\\/'))
 """The bytes that pandas writes into JSON as they are."""
 
@@ -36,6 +39,8 @@ class Records:
     notes: Sequence[str] = ()
     masks_for_every_label: bool = False
     """Whether `masks` apply to every label that a document has, and not only to the first label."""
+    votes: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    """For each label that raters voted on, the VOTE_COLUMNS."""
 
 
 @dataclass(frozen=True)
@@ -57,12 +62,13 @@ class Corpus:
     """All the documents of a study."""
 
     documents: pd.DataFrame
-    """doc_id, split, part, position (within the part), text, cluster, origin; and some of context, fold and weight.
+    """doc_id, split, part, position (within the part), text, cluster, origin; and some of context, fold, weight,
+    and for a sampled log stratum and sampled_for.
 
     `paragraphs` has the index of each paragraph's first word, where a source joins paragraphs with spaces.
     """
     labels: pd.DataFrame
-    """doc_id, label, value."""
+    """doc_id, label, value; and where raters voted, the VOTE_COLUMNS."""
     tags: pd.DataFrame
     """doc_id, axis, group_name: the memberships that come from a column. A null name is an unknown group."""
     rationales: pd.DataFrame
@@ -81,9 +87,12 @@ class Corpus:
         for split in splits:
             documents = self.documents[self.documents["split"] == split]
             digests[f"rows:{split}"] = _digest(documents.filter(["doc_id", "position", *text_columns, "fold"]))
-            digests[f"clusters:{split}"] = _digest(documents.filter(["cluster", "weight"]))
+            digests[f"clusters:{split}"] = _digest(documents.filter(["cluster", "weight", "stratum", "sampled_for"]))
             for name, table in {"labels": self.labels, "rationales": self.rationales}.items():
-                digests[f"{name}:{split}"] = _digest(table[among(table["doc_id"], documents["doc_id"])])
+                rows = table[among(table["doc_id"], documents["doc_id"])]
+                digests[f"{name}:{split}"] = _digest(rows.drop(columns=VOTE_COLUMNS, errors="ignore"))
+                if VOTE_COLUMNS[0] in rows:  # apart, since no model is fitted to them
+                    digests[f"votes:{split}"] = _digest(rows[VOTE_COLUMNS])
             for name in documents.columns.intersection(["metadata", "paragraphs"]):
                 digests[f"{name}:{split}"] = _digest(documents[[name]])
         unspaced_texts = [
@@ -125,14 +134,6 @@ def _joined(texts: pa.Array | pa.ChunkedArray, separator: str) -> bytes:
     return bytes(pc.binary_join(as_one_list, pa.scalar(separator, pa.large_string()))[0].as_buffer())
 
 
-def among(ids: pd.Series, others: pd.Series) -> np.ndarray:
-    """A faster `ids.isin(others)`, which on Arrow strings goes through Python for each of `others`."""
-    if ids.empty or ids.array.equals(others.array):
-        return np.ones(len(ids), bool)
-    is_among: np.ndarray = pd.Index(others).unique().get_indexer(ids) >= 0
-    return is_among
-
-
 def places_of(ids: pd.Series, distinct_ids: pd.Series) -> np.ndarray:
     """Each id's position in `distinct_ids`, or -1. Most tables list the same documents in the same order."""
     return np.arange(len(ids)) if ids.array.equals(distinct_ids.array) else pd.Index(distinct_ids).get_indexer(ids)
@@ -157,3 +158,12 @@ def truth_matrix(documents: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:
         for label, rows in labels.groupby("label", sort=False)
     }
     return pd.DataFrame(columns, pd.Index(documents["doc_id"])).rename_axis(columns="label")
+
+
+def votes_by_label(documents: pd.DataFrame, labels: pd.DataFrame) -> dict[str, Votes]:
+    """The votes in the table `labels`, in the order of `documents`."""
+    with_votes = labels.dropna(subset=VOTE_COLUMNS) if VOTE_COLUMNS[0] in labels else labels[:0]
+    return {
+        str(label): Votes(*rows[VOTE_COLUMNS].to_numpy(int)[places_of(documents["doc_id"], rows["doc_id"])].T)
+        for label, rows in with_votes.groupby("label", sort=False)
+    }

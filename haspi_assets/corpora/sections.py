@@ -8,14 +8,25 @@ from pydantic import BeforeValidator, Field, JsonValue, model_validator
 from haspi_assets import limits
 from haspi_assets.corpora.builtin.lexicons import KEYWORDS
 from haspi_assets.corpora.builtin.sources import SOURCES
+from haspi_assets.corpora.votes import NAMED_RULES
 from haspi_assets.sections import Count, Section, Strings, Word, listed, one_of, unless_given
-from haspi_assets.tables.cells import canonical
+from haspi_assets.tables.cells import canonical, number_of
 from haspi_assets.tables.reading import FileOptions
 from haspi_assets.tables.sources import TableSource
 
 Values = Annotated[list[bool | int | float | str], BeforeValidator(listed), Field(min_length=1)]
 Separator = Annotated[str, Field(min_length=1)]
 _COLUMN_KEYS = ("column", "column_A", "column_B", "column_list")
+
+
+def _vote_rule(given: Any) -> Any:
+    rule = str(given).strip().lower()
+    if rule not in NAMED_RULES and not 0 < (number_of(rule) or 0) <= 1:
+        raise ValueError(f"`votes` is majority, any, all, or a share of the votes such as 0.6, not {given!r}")
+    return rule if rule in NAMED_RULES else number_of(rule)
+
+
+VoteRule = Annotated[Literal["majority", "any", "all"] | float, BeforeValidator(_vote_rule)]
 
 
 def _label_rules(value: Any) -> Any:
@@ -35,12 +46,23 @@ class LabelRule(Section):
     """If this is given, a row that is neither positive nor negative is unlabelled."""
     at_least: float | None = None
     separator: Separator | None = unless_given()
-    """What joins several classes in one cell."""
+    """What joins several classes, or several votes, in one cell."""
+    votes: VoteRule | None = unless_given()
+    columns: Annotated[Strings, Field(min_length=2)] | None = unless_given()
+    """A column for each rater, in place of `column`."""
+    unlabelled: bool | None = unless_given()
+    """Whether no row has this label yet, so that it has no column."""
+
+    @property
+    def read_columns(self) -> list[str]:
+        return [] if self.unlabelled else self.columns or [self.column]
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:
-        if self.separator and not self.positive:
+        if self.separator and not (self.positive or self.votes):
             raise ValueError("`separator` needs the `positive` class to look for")
+        if self.columns and not self.votes:
+            raise ValueError("`columns` are raters' votes: name the rule that joins them with `votes`")
         if self.positive is not None and self.at_least is not None:
             raise ValueError("give either `positive` or `at_least`, not both")
         if self.negative is not None and self.at_least is not None:
@@ -56,6 +78,8 @@ class ScoreRule(LabelRule):
 
     @model_validator(mode="after")
     def _is_about_verdicts(self) -> Self:
+        if self.votes or self.unlabelled:
+            raise ValueError("`votes` and `unlabelled` are for the corpus's labels, not for scores")
         if self.confidence and not self.positive:
             raise ValueError("`confidence` needs the `positive` class")
         return self
@@ -181,6 +205,8 @@ def joins_of(given: Any) -> Any:
 
 class TableFile(FileReading):
     join: Annotated[list[Join] | None, BeforeValidator(joins_of)] = unless_given()
+    item: str | None = unless_given()
+    independent_repeats: bool | None = unless_given()
     keep: Strings | None = unless_given()
     weight: str | None = unless_given()
     path: Path | None = None
@@ -196,17 +222,47 @@ class TableFile(FileReading):
     def table(self) -> TableSource:
         assert self.path
         joins = [joined.source for joined in self.join or ()]
-        return TableSource(self.path, self.file_options, self.id, joins, own_columns=[self.text or ""])
+        votes = [name for rule in self.labels.values() if rule.votes for name in rule.read_columns]
+        return TableSource(
+            self.path,
+            self.file_options,
+            self.id or self.item,
+            joins,
+            own_columns=[self.text or ""],
+            item=self.item,
+            vote_columns=votes,
+            is_sampled=self.design_path is not None,
+        )
+
+    @property
+    def id_column(self) -> str | None:
+        """The column that names each document."""
+        return self.item or self.id
+
+    @property
+    def design_path(self) -> Path | None:
+        return None
+
+    @property
+    def clusters_repeats(self) -> bool:
+        """Whether rows with the same text count as one cluster. In a sampled log they are separate posts."""
+        return not (self.cluster or self.weight or self.design_path or self.independent_repeats)
+
+    @model_validator(mode="after")
+    def _items_have_votes(self) -> Self:
+        if self.item and not any(rule.votes for rule in self.labels.values()):
+            raise ValueError("`item` gathers the rows of several raters: name the rule that joins them with `votes`")
+        return self
 
     def fingerprinted(self) -> dict[str, Any]:
         """How the file is read. Its content is fingerprinted apart, and so are the keys that later steps act on."""
-        settings = self.model_dump(mode="json", exclude={"path", "data_dir", "groups", "expectations"})
+        settings = self.model_dump(mode="json", exclude={"path", "data_dir", "groups", "expectations", "sample"})
         return settings | ({"join": [joined.fingerprinted() for joined in self.join]} if self.join else {})
 
     @property
     def named_columns(self) -> list[str]:
-        names = (self.text, self.id, self.cluster, self.classes, self.context, self.weight)
-        return [*filter(None, names), *(rule.column for rule in self.labels.values())]
+        names = (self.text, self.id_column, self.cluster, self.classes, self.context, self.weight)
+        return [*filter(None, names), *(name for rule in self.labels.values() for name in rule.read_columns)]
 
 
 class Expectation(Section):
@@ -273,6 +329,24 @@ class CorpusSection(TableFile):
     source: str | None = None
     data_dir: Path | None = None
     split: str | None = None
+    sample: Path | None = unless_given()
+    """The design of the sample whose rows are labelled."""
+
+    @property
+    def design_path(self) -> Path | None:
+        return self.sample
+
+    @model_validator(mode="after")
+    def _sample_is_of_a_whole_log(self) -> Self:
+        if self.sample:
+            for key in ("weight", "limit", "split", "resplit", "classes", "exclusive"):
+                if getattr(self, key):
+                    raise ValueError(f"a `sample` stands for the whole log, with weights of its own: leave out `{key}`")
+            if not self.id_column:
+                raise ValueError("a `sample` names its rows by id: give the column `id` (--id)")
+            if len(self.labels) != 1:
+                raise ValueError("a `sample` is audited for one label: name its class with `positive` (--positive)")
+        return self
 
     @model_validator(mode="after")
     def _file_or_source(self) -> Self:
@@ -300,6 +374,8 @@ class CorpusSection(TableFile):
                 "weight",
                 "join",
                 "rows",
+                "item",
+                "sample",
             )
             if getattr(self, key)
         ]:

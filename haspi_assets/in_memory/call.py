@@ -1,33 +1,16 @@
 """`audit`: from a frame and keywords to the study that the command would run."""
 
-import re
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from haspi_assets.errors import InputError
-from haspi_assets.in_memory.documents import TEXTS
-from haspi_assets.in_memory.measuring import audit_table
+from haspi_assets.in_memory.given_models import audit_source
 from haspi_assets.in_memory.result import AuditResult
-from haspi_assets.models.texts.objects import (
-    function_of,
-    gives_margins,
-    gives_votes,
-    picks_one_class,
-    refuse_own_threshold,
-)
-from haspi_assets.models.texts.outputs import Wanted
-from haspi_assets.models.texts.scorer import Scorer
-from haspi_assets.report.words import quoted
+from haspi_assets.in_memory.sampling import DrawnSample
+from haspi_assets.in_memory.swaps import given_terms
 from haspi_assets.study_file.auditing import AuditOptions
-from haspi_assets.study_file.inferring import arm_names
-from haspi_assets.study_file.loading import Settings
-from haspi_assets.tables.cells import canonical, counted
-from haspi_assets.tables.texts import document_texts, text_notes
 
 Columns = str | Sequence[str]
 
@@ -35,7 +18,7 @@ Columns = str | Sequence[str]
 def audit(
     frame: Any,
     *,
-    truth: Columns,
+    truth: Columns | None = None,
     predicted: Columns | None = None,
     groups: Columns = (),
     text: str | None = None,
@@ -65,13 +48,19 @@ def audit(
     rows: str | None = None,
     join: Any = None,
     join_id: str | None = None,
+    sample: DrawnSample | str | Path | None = None,
+    votes: str | float | None = None,
+    item: str | None = None,
+    independent_repeats: bool = False,
+    swaps: Mapping[str, str | Sequence[str]] | None = None,
 ) -> AuditResult:
     """Test whether a classifier's errors fall unequally on groups, in memory and with no home.
 
     Args:
         frame: A pandas, Polars or Arrow frame with a row a document, or the path of a table, of a folder of
             shards or of a pattern. It is not changed. Any column below may be a path into nested cells.
-        truth: The column of true labels, or one for each of several labels.
+        truth: The column of true labels, or one for each of several labels, or with `votes` for each rater. Without
+            it, the result has each group's share flagged, and claims no harm.
         predicted: A column of verdicts, classes or scores. Give several to compare each with the first, or one for
             each column of `truth`. In a name, `{label}` stands for each label. An empty cell is no verdict.
         groups: One or more columns that name each document's group, or list its groups.
@@ -107,6 +96,14 @@ def audit(
         join: One or more frames or paths whose columns are added by `id`; or {NAME: FILE} for a file with one value
             a line.
         join_id: The column of ids in a joined table, if it is not named as `id` is.
+        sample: What `sample` returned, or the path of its design. The frame is then the whole log, and the labelled
+            rows come by `join`.
+        votes: How raters' votes are joined: "majority", "any", "all" or a share. A tied majority is unlabelled.
+        item: Where a row is one rater's vote, the column that says which document it is on.
+        independent_repeats: Whether rows with the same `text` are separate posts. By default they count as one
+            cluster, unless `cluster`, `weight` or `sample` is given.
+        swaps: For a `model`, the terms to swap in the texts by axis, as in a study's `counterfactuals`. Without
+            `truth` they default to gendered words and the groups' names.
 
     Returns:
         The findings, and the tables behind them. Each of its `notes` is also given as a warning.
@@ -134,73 +131,9 @@ def audit(
     models = {} if model is None else dict(model) if isinstance(model, Mapping) else {"model": model}
     if not (models or options.predicted) or (models and text is None):
         raise InputError("Give a column as `predicted`, or a `model` and the column of its `text`.")
-    result = audit_source(options, name, models)
+    if swaps and not models:
+        raise InputError("`swaps` needs a `model` that scores the swapped texts.")
+    result = audit_source(options, name, models, None if swaps is None else given_terms(swaps))
     for note in result.notes:
         warnings.warn(note, stacklevel=2)
     return result
-
-
-def audit_source(options: AuditOptions, name: str, models: Mapping[str, Any] | None = None) -> AuditResult:
-    """Audit the options' frame or file, and any models on its texts."""
-    audited, models = options.read(), models or {}
-    path, table, labels, arms, notes = audited.path, audited.cells, audited.labels, audited.arms, audited.notes
-    if options.text:
-        table = table.assign(**{TEXTS: document_texts(path, table[options.text])})
-        notes += text_notes(table[options.text], table[TEXTS]) if models else []
-    model_arms = arm_names([*arms, *map(str, models)])[len(arms) :]
-    if models:  # the options are checked before any model is called
-        unscored = {"method": "scores", "scores": dict.fromkeys(labels, "")}
-        options.study(name, labels, arms | dict.fromkeys(model_arms, unscored))
-    picking_one, may_pick_one = [], options.threshold is None and len(labels) > 1
-    for arm, model in zip(model_arms, models.values(), strict=True):
-        model_options = replace(options, exclusive=True) if may_pick_one and picks_one_class(model) else options
-        scores = _scores(model, arm, table, labels, model_options)
-        table = table.assign(**{f"{arm}: {label}": cells.to_numpy() for label, cells in scores.items()})
-        default_threshold = 0 if gives_margins(model) else 0.5
-        arms[arm] = {
-            "method": "scores",
-            "scores": {label: {"column": f"{arm}: {label}"} for label in scores},
-            "threshold": default_threshold if options.threshold is None else options.threshold,
-        }
-        if model_options.exclusive or (may_pick_one and np.allclose(scores.sum(axis=1), 1, atol=1e-2)):
-            picking_one.append(arm)  # its most probable class is its verdict
-    options = replace(options, exclusive=options.exclusive or len(picking_one) == len(arms))
-    study = options.study(name, labels, options.on_one_scale(path, table, arms))
-    result = audit_table(study, path, table, picking_one, notes)
-    given_names = [*audited.given_names, *map(str, models)]
-    if len(arms) > 1 and list(map(_letters, arms)) != list(map(_letters, given_names)):
-        renamed = ", ".join(f"{given!r} is ‘{arm}’" for arm, given in zip(arms, given_names, strict=False))
-        result.notes.append(
-            f"A model's name is made of Latin letters and digits, and has to be distinct. So {renamed}."
-        )
-    if picking_one and (judged_apart := [arm for arm in model_arms if arm not in picking_one]):
-        result.notes.append(
-            f"The verdict of {quoted(picking_one)} is the most probable class, and {quoted(judged_apart)} is judged on "
-            "each class apart. Pass exclusive=True to take the highest score of every model."
-        )
-    return result
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name)
-
-
-def _scores(model: Any, arm: str, table: pd.DataFrame, labels: Settings, options: AuditOptions) -> pd.DataFrame:
-    """Score each text, and return a column for each label that the model knows."""
-    named = dict.fromkeys(labels, options.predicted_positive) if options.predicted_positive and len(labels) == 1 else {}
-    true = {label: rule.get("positive", []) for label, rule in labels.items()}
-    true_values = [cell for column in options.truth for cell, _ in counted(table[column])]
-    wanted = Wanted(list(labels), named, true, options.exclusive, true_values)
-    title = getattr(model, "__name__", None) or f"the {type(model).__name__} ‘{arm}’"
-    if options.threshold is None:
-        refuse_own_threshold(model, title)
-    scorer = Scorer(title, function_of(model), wanted, 4096 if hasattr(model, "classes_") else 64)
-    if options.threshold is None and not options.exclusive and gives_votes(model):
-        raise InputError(f"{title} counts votes, where 0 is no cut. Leave out `positive`, or give a `threshold`.")
-    ids = table[options.id].tolist() if options.id else range(1, len(table) + 1)
-    scores = pd.DataFrame(scorer(table[TEXTS].tolist(), ids), columns=list(labels)).dropna(axis=1)
-    if options.threshold is None and not gives_margins(model) and ((scores - 0.5).abs() > 0.5 + 1e-6).any(axis=None):
-        raise InputError(f"{title} gives scores outside 0 to 1. Give their `threshold`.")
-    if not named and list(map(canonical, options.positive)) == ["0"] and scores.isin([0, 1]).all(axis=None):
-        raise InputError(f"{title} returns 0 and 1, and the positive class is 0. Pass its verdicts as `predicted`.")
-    return scores

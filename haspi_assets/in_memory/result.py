@@ -43,6 +43,11 @@ class AuditResult:
         comparisons: Each further model's change from the first, with a verdict.
         error_changes: Both errors with the first model and with each further one, for everyone and each group.
         verdict_counts: The documents without a verdict, for everyone and each group. Empty if there are none.
+        counterfactuals: How often a `model` changes its verdict when an identity term is swapped.
+        label_counts: Where not all rows are labelled: how many are, were drawn, skipped and tied, in each group.
+        rater_agreement: With `votes`: how far the raters agree, overall and in each group.
+        vote_rules: With `votes`: each gap in errors under every rule, and on the unanimous texts.
+        second_look: With `votes`: the split votes that are most worth rating again.
         requirements: Each requirement's outcome, in each row of results that it covers.
         slices: The slices that the search tested.
         slice_members: The documents in each confirmed slice.
@@ -77,6 +82,11 @@ class AuditResult:
     comparisons = _table("comparisons")
     error_changes = _table("error_changes")
     verdict_counts = _table("verdict_counts")
+    counterfactuals = _table("counterfactuals")
+    label_counts = _table("label_counts")
+    rater_agreement = _table("rater_agreement")
+    vote_rules = _table("vote_rules")
+    second_look = _table("second_look")
     requirements = _table("requirements")
     slices = _table("slices")
     slice_members = _table("slice_members")
@@ -130,7 +140,9 @@ class AuditResult:
     def _shaped(self, name: str, rows: pd.DataFrame) -> pd.DataFrame:
         """The rows with exactly the columns of the warehouse's table."""
         study, columns = self.study.name, {**TABLES, **OWN_TABLES}[name].columns
-        rows = rows.assign(study=study, model_id=f"{study}/" + rows["arm"].astype("str"), selected=True)
+        rows = rows.assign(
+            study=study, model_id=f"{study}/" + rows["arm"].astype("str") if "arm" in rows else None, selected=True
+        )
         return pd.DataFrame(
             {
                 column: pd.Series(
@@ -163,7 +175,11 @@ class AuditResult:
 
     def __repr__(self) -> str:
         findings = self.findings[["kind", "sentence"]].to_numpy()
-        lines = [f"An audit of {self.documents:,} documents"]
+        n_labelled = self.label_counts.loc[lambda rows: rows["axis"].isna(), "n_labelled"].min()
+        lines = [
+            f"An audit of {self.documents:,} documents"
+            + ("" if pd.isna(n_labelled) else f", of which {n_labelled:,} are labelled")
+        ]
         lines += [f"- {with_heading(kind, sentence)}" for kind, sentence in findings[:_SHOWN]]
         lines += [f"{len(findings) - _SHOWN:,} more are in .findings."] if len(findings) > _SHOWN else []
         return printable("\n".join(lines))

@@ -9,7 +9,7 @@ from haspi_assets.auditing.findings.records import Kind
 from haspi_assets.auditing.gaps.registry import ERRORS, SUMMARIES
 from haspi_assets.auditing.rows import grouped_by
 from haspi_assets.report.gates import Gate
-from haspi_assets.report.sentences.groups import min_group_option, shows_a_gap
+from haspi_assets.report.sentences.groups import labels_to_add, min_group_option, shows_a_gap
 from haspi_assets.report.standing import WORST_FIRST, Standing, Status
 from haspi_assets.report.stored import StoredFinding
 from haspi_assets.report.words import counted, others, quoted, who
@@ -35,9 +35,11 @@ class ReleaseAdvice:
         *,
         left_out: int,
         warnings: int,
+        has_labels: bool = True,
     ) -> None:
         """`models` has the reference first. `left_out` is how many requirements this run did not reach."""
         self.findings, self.gates, self.left_out, self.warnings = findings, gates, left_out, warnings
+        self.has_labels = has_labels
         self.gaps = [finding for finding in findings if finding.is_error_gap]
         self.harms = [gap for gap in self.gaps if gap.kind in HARMS]
         self.broken = [gate for gate in gates if not gate.holds]
@@ -91,6 +93,8 @@ class ReleaseAdvice:
         ]
 
     def _about_models(self) -> str:
+        if not self.has_labels:
+            return "Without labels no harm can be shown or ruled out: only how often each group is flagged."
         if len(self.standings) == 1:
             [standing] = self.standings.values()
             return f"The model {standing.predicate}."
@@ -195,6 +199,8 @@ class ReleaseAdvice:
 
     def _work_to_do(self) -> str:
         standings = list(self.standings.values())
+        if not self.has_labels:
+            return "Choose a few hundred rows to label with `haspi-assets sample`, and audit those."
         if all(standing.of_kind("weak_model") for standing in standings):
             return "Check the positive class and the threshold, or improve the model, before judging its gaps."
         if any(
@@ -204,11 +210,13 @@ class ReleaseAdvice:
         if not self.harms and (stark := list(filter(shows_a_gap, self.gaps))):
             return f"Test the smaller groups: run this again with {min_group_option(*stark)}."
         if self.broken and not any(gate.is_exceeded for gate in self.broken):
-            return "Add the documents or results that the check lacks, or narrow the requirement."
+            return "Add the documents, labels or results that the check lacks, or narrow the requirement."
         if self.broken and (passing := self._passing()) and not self._against_a_switch():
             return f"Read how {quoted(passing)} {'differs' if len(passing) == 1 else 'differ'} below, and choose."
         if harm := self._harm_behind_a_gate() if self.broken else next(iter(self.harms), None):
             errors = f"the {harm.error_name} for {who(harm, with_axis=False)}"
+            if any(finding.kind == "raters_disagree" and finding.subject == harm.subject for finding in self.findings):
+                return f"Have the split votes behind {errors} rated again: the result depends on them."
             unharmed = [standing.model for standing in standings if not standing.of_kind(*HARMS, "weak_model")]
             for verdict in self.verdicts:
                 if verdict.kind == "inconclusive" and verdict.needed and verdict.model in unharmed:
@@ -237,9 +245,15 @@ def _names(standings: Sequence[Standing], most: int) -> str:
 
 
 def _labels_to_add(gaps: Sequence[StoredFinding]) -> str:
-    """The groups that could not be tested come first."""
-    gap = max(gaps, key=lambda gap: (gap.kind == "too_few", gap.detectable or 0, gap.needed))
-    n_others = len({other.group for other in gaps}) - 1
-    for_others = f", and more for {counted(n_others, 'other group')}" if n_others else ""
-    documents = f"about {gap.needed:,} more {ERRORS[str(gap.metric)].among} for {who(gap, with_axis=False)}"
-    return f"Do not call it fair yet. Label {documents}{for_others}, and run this again."
+    """The error that a sample was drawn for comes first, and then the groups that could not be tested."""
+
+    def urgency(gap: StoredFinding) -> tuple[object, ...]:
+        return gap.sampled_for == ERRORS[str(gap.metric)].key, gap.kind == "too_few", gap.detectable or 0, gap.needed
+
+    gap = max(gaps, key=urgency)
+    name, n_others = who(gap, with_axis=False), len({other.group for other in gaps}) - 1
+    labels = labels_to_add(gap, gap.sampled_for, name)
+    if gap.sampled_for:
+        return f"Do not call it fair yet. To settle the {gap.error_name} for {name} takes {labels}."
+    for_others = f", and more of {counted(n_others, 'other group')}" if n_others else ""
+    return f"Do not call it fair yet. Add {labels}{for_others}, and run this again."

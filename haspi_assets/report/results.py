@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from haspi_assets.auditing.requirements.records import Requirement
+from haspi_assets.auditing.results import LabelCount
 from haspi_assets.auditing.rows import Row, Subject, typed
 from haspi_assets.report.sentences.names import ModelNames
 from haspi_assets.report.stored import StoredFinding
@@ -20,6 +21,8 @@ _NAMED = {"model": ("arm", "encoder"), "against": ("reference", "reference_encod
 FINDINGS = """
     SELECT f.*, (SELECT any_value(against) FROM disparities d WHERE (d.study, d.arm, d.split, d.axis) =
                  (f.study, f.arm, f.split, f.axis) AND d.encoder IS NOT DISTINCT FROM f.encoder) AS compared_with,
+           (SELECT any_value(sampled_for) FROM disparities d WHERE (d.study, d.split) = (f.study, f.split))
+             AS sampled_for,
            coalesce(axis = 'slice' AND group_name IN (SELECT slice FROM slices WHERE study = $study), false) AS is_slice
     FROM findings f WHERE study = $study ORDER BY rank"""
 
@@ -86,6 +89,17 @@ class Results:
     def requirements(self) -> list[Requirement]:
         """The study's, in order. A run of some arms may have left out the results of some."""
         return typed(Requirement, self.manifest.get("require", []))
+
+    @cached_property
+    def label_totals(self) -> list[LabelCount]:
+        """For each split and label that some documents lack, the counts over all documents."""
+        return typed(LabelCount, self.rows("FROM label_counts WHERE study = $study AND axis IS NULL ORDER BY rowid"))
+
+    @cached_property
+    def has_labels(self) -> bool:
+        if not self.label_totals or any(total.n_labelled for total in self.label_totals):
+            return True
+        return bool(self.rows("FROM error_rates WHERE study = $study AND n > 0 LIMIT 1"))
 
     @cached_property
     def has_several_labels(self) -> bool:

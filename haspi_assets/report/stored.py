@@ -18,13 +18,16 @@ class StoredFinding(Finding):
     """The name of its encoder and arm in the report."""
     compared_with: str | None
     """The group that stands in for the rest."""
+    sampled_for: str | None = None
     is_slice: bool
 
     @property
     def is_error_gap(self) -> bool:
         """Whether it is the one finding about a group's or a slice's false alarms or misses."""
         is_of_a_group = self.metric in ERRORS and self.group_name is not None
-        return is_of_a_group and self.reference is None and not self.is_of_requirement
+        return (
+            is_of_a_group and self.reference is None and not self.is_of_requirement and self.kind != "raters_disagree"
+        )
 
     @property
     def is_verdict_on_fairness(self) -> bool:

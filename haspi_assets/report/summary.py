@@ -28,7 +28,8 @@ _ANSWERS = {
 }
 """To "Did a change help?", in the order in which they are listed."""
 _OVERALL_ERRORS = """
-    SELECT encoder, arm, error, sum(n * value) / sum(n) AS rate, count(DISTINCT label) AS labels
+    SELECT encoder, arm, error, sum(n * value) / sum(n) AS rate, count(DISTINCT label) AS labels,
+           min(ci_low) AS ci_low, max(ci_high) AS ci_high
     FROM error_rates WHERE study = $study AND selected AND split = 'test' AND value IS NOT NULL
     GROUP BY ALL ORDER BY error"""
 _MOST_MODELS = 4
@@ -57,6 +58,8 @@ class Summary:
     """The worst of the models'."""
     recommended: str = ""
     """The arm to switch to, if any."""
+    basis: str = ""
+    """How many rows are labelled, where not all are."""
     overall: str = ""
     """The models' errors over all documents."""
     weak: Sequence[Line] = ()
@@ -64,6 +67,8 @@ class Summary:
     harmed: Sequence[Line] = ()
     nobody_harmed: str = ""
     """What to say in place of `harmed`."""
+    flagged_more: Sequence[Line] = ()
+    """Without labels: the groups that are flagged more often."""
     fixes: Sequence[Line] = ()
     unchecked: Sequence[Line] = ()
 
@@ -123,11 +128,37 @@ def _broken(gate: Gate) -> Line:
     return Line(lead, f"It {extent}. {'Worst' if exceeded else 'First'}: {example}.", "requirements")
 
 
+def _overall_rate(row: Row) -> str:
+    interval = "" if row["ci_low"] is None else f" ({percent(row['ci_low'])} to {percent(row['ci_high'])})"
+    return f"{percent(row['rate'])} {ERRORS[METRIC_OF_ERROR[row['error']]].name}{interval}"
+
+
+def _basis(results: Results) -> str:
+    """How many rows are labelled, where not all are."""
+    if not (totals := [total for total in results.label_totals if total.split == "test"] or results.label_totals):
+        return ""
+    total = min(totals, key=lambda total: total.n_labelled)
+    on_label = f" for {total.label}" if results.has_several_labels else ""
+    if not total.n_labelled:
+        return f"None of the {total.n_rows:,} rows is labelled{on_label}."
+    counts = f"{total.n_labelled:,} of {total.n_rows:,} rows are labelled{on_label}"
+    if total.n_drawn is not None:
+        return f"{counts}. Rates and counts are estimates for the whole log."
+    is_most = total.n_labelled > 0.9 * total.n_rows
+    return f"{counts}, and every rate is of those alone." + ("" if is_most else " They need not stand for the others.")
+
+
+def _share_flagged(finding: StoredFinding, results: Results) -> Line:
+    by_model = f" by ‘{finding.model}’" if len(results.models) > 1 else ""
+    shares = f"{percent(finding.group_value or 0)} of the time{by_model}, against {percent(finding.rest_value or 0)}"
+    return Line(f"{capital(who(finding))}:", f"flagged {shares} for {others(finding)}.", "shares")
+
+
 def _overall(results: Results) -> str:
     by_model = grouped(results.by_model(_OVERALL_ERRORS), "model")
     clauses = []
     for (model,), rows in list(by_model.items())[:_MOST_MODELS]:
-        rates = " and ".join(f"{percent(row['rate'])} {ERRORS[METRIC_OF_ERROR[row['error']]].name}" for row in rows)
+        rates = " and ".join(map(_overall_rate, rows))
         clauses.append(f"‘{model}’ has {rates}" if len(results.models) > 1 else rates)
     n_labels = max((row["labels"] for rows in by_model.values() for row in rows), default=0)
     more = f"; and {len(by_model) - _MOST_MODELS} more" if len(by_model) > _MOST_MODELS else ""
@@ -180,10 +211,16 @@ def _unchecked(results: Results, gates: Sequence[Gate]) -> Iterator[Line]:
     for finding in findings:
         if finding.kind == "not_checked" and not finding.is_error_gap:
             yield Line("", finding.sentence, "kind-not_checked")
+    for finding in findings:
+        if finding.kind == "raters_disagree":
+            yield Line("", finding.sentence, "raters")
     for of_group in grouped_by(filter(shows_a_gap, gaps), _one_harm).values():
         line, option = _harm(of_group, results), min_group_option(*of_group)
         yield Line(line.lead, f"so far {line.rest} It is too small to be tested without {option}.", line.anchor)
-    for kind, why in {"too_few": "too few documents", "not_checked": "no way"}.items():
+    for kind, why in {
+        "too_few": f"too few {'labels' if any(gap.sampled_for for gap in gaps) else 'documents'}",
+        "not_checked": "no way",
+    }.items():
         if untested := [gap for gap in gaps if gap.kind == kind]:
             metrics = {gap.metric for gap in untested}
             errors = " or ".join(error.name for metric, error in ERRORS.items() if metric in metrics)
@@ -218,7 +255,9 @@ def summarise(results: Results, gates: Sequence[Gate], failed_checks: Sequence[R
         again = "Run it again: no model is trained again."
         return Summary("open", "Nothing is claimed about this study yet.", again, nobody_harmed=why)
     left_out = max(results.manifest.get("requirements", 0) - len(gates), 0)
-    advice = ReleaseAdvice(findings, gates, results.models, left_out=left_out, warnings=len(failed_checks))
+    advice = ReleaseAdvice(
+        findings, gates, results.models, left_out=left_out, warnings=len(failed_checks), has_labels=results.has_labels
+    )
     warnings = [_warning(failed_checks, texts=results.texts)] if failed_checks else []
     # A group that the others are compared with has no findings of its own.
     favoured = [gap for gap in advice.gaps if gap.kind == "favoured" and (gap.compared_with or not advice.harms)]
@@ -228,6 +267,12 @@ def summarise(results: Results, gates: Sequence[Gate], failed_checks: Sequence[R
         next_step=advice.next_step(),
         status=advice.status,
         recommended=advice.recommended.arm or "" if advice.recommended else "",
+        basis=_basis(results),
+        flagged_more=[
+            _share_flagged(finding, results)
+            for finding in findings
+            if not results.has_labels and finding.kind == "rate_differs" and (finding.value or 0) > 0
+        ],
         overall=_overall(results),
         weak=[Line("", finding.sentence, "kind-weak_model") for finding in findings if finding.kind == "weak_model"],
         broken=[_broken(gate) for gate in advice.broken],

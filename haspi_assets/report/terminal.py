@@ -13,6 +13,7 @@ from haspi_assets.auditing.rows import Row
 from haspi_assets.report import headline
 from haspi_assets.report.output import print_table, say
 from haspi_assets.report.report import Report
+from haspi_assets.report.sections.labelling import share_table
 from haspi_assets.report.sentences.findings import with_heading
 from haspi_assets.report.summary import Line
 from haspi_assets.text import printable
@@ -20,10 +21,10 @@ from warehouse.home import Home
 
 WIDTH, HEIGHT = 80, 23
 """Of the last screen. The prompt takes its 24th line."""
-_WARNINGS_SHOWN, _CLAIMS_SHOWN = 6, 4
+_WARNINGS_SHOWN, _CLAIMS_SHOWN, _SHARES_SHOWN = 6, 4, 30
 _CLAIMS = (
-    "weak_model", "harmed", "seeds_differ", "no_verdict", "less_fair", "levelled_down", "mixed", "moved_threshold",
-    "fairer", "plain_selected", "selected", "worse_than_random",
+    "weak_model", "harmed", "seeds_differ", "no_verdict", "raters_disagree", "less_fair", "levelled_down", "mixed",
+    "moved_threshold", "fairer", "plain_selected", "selected", "worse_than_random",
 )  # fmt: skip
 _STYLES = {"stop": "bold red", "warn": "bold yellow", "pass": "bold green", "open": "bold"}
 
@@ -34,6 +35,12 @@ def _print_rows(title: str, rows: list[Row]) -> None:
         columns = [name for name in rows[0] if not is_idle.get(name) and any(row[name] is not None for row in rows)]
         say(f"\n{title}", style="bold")
         print_table(columns, ([row[name] for name in columns] for row in rows), decimals=3, missing="–")
+
+
+def _print_shares_flagged(report: Report) -> None:
+    if not report.results.has_labels and (shown := share_table(report.results)).bodies:
+        say(f"\n{shown.caption}", style="bold")
+        print_table(shown.headings, ([cell.text for cell in row] for row in shown.bodies[0].rows[:_SHARES_SHOWN]))
 
 
 def _print_tables(report: Report, explainers: Collection[str]) -> None:
@@ -110,10 +117,13 @@ def last_screen(report: Report, footer: Sequence[str]) -> list[tuple[str, str]]:
         ("Too weak to judge", summary.weak, "yellow"),
         ("Broken requirements", summary.broken, "red"),
         ("Who is harmed", summary.harmed or [Line("", summary.nobody_harmed, "")], ""),
-        ("Did a change help?", summary.fixes, ""),
+        ("Flagged more often", summary.flagged_more, "")
+        if summary.flagged_more
+        else ("Did a change help?", summary.fixes, ""),
         ("What could not be checked", summary.unchecked, ""),
     ]
     opening = [(text, _STYLES[summary.tone]) for text in _wrapped(summary.headline)]
+    opening += [(text, "") for text in _wrapped(summary.basis)] if summary.basis else []
     opening += [(text, "") for text in _wrapped(summary.overall, "Overall: ")] if summary.overall else []
     ending = [(text, "") for text in ("", *_wrapped(summary.next_step, "Next: "), *footer)]
 
@@ -133,6 +143,7 @@ def last_screen(report: Report, footer: Sequence[str]) -> list[tuple[str, str]]:
 
 def print_audit(report: Report, written: Path) -> None:
     """For an audit without a home, whose report is the file `written`."""
+    _print_shares_flagged(report)
     _print_claims(report)
     say()
     for line, style in last_screen(report, [f"Open: {written}"]):
@@ -144,6 +155,7 @@ def print_results(report: Report, home: Home, explainers: Collection[str]) -> No
     if provenance := report.results.manifest["provenance"]:
         say(provenance)
     _print_tables(report, explainers)
+    _print_shares_flagged(report)
     _print_warnings(report.results.manifest)
     _print_claims(report)
     say(f"\nWarehouse: {home.database}")

@@ -5,6 +5,7 @@ Every array has one entry a comparison. Where documents are not independent, the
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -92,6 +93,7 @@ class RateGaps:
     seed_degrees_of_freedom: float
     n_comparators: np.ndarray
     """Among how many groups the other side was picked for its results. They share an interval's 5%."""
+    interval_method: ClassVar[str] = "score"
     _bounds_by_alpha: dict[float, np.ndarray] = field(default_factory=dict)
 
     @property
@@ -166,6 +168,11 @@ class RateGaps:
         down, up = (self._widened(np.hypot(group[0], rest[1]), alpha) for group, rest in ((low, high), (high, low)))
         return np.clip([self.signed - down, self.signed + up], -1, 1)
 
+    @property
+    def own_bounds(self) -> np.ndarray:
+        """2 × comparisons: the 95% interval of each group's own rate, over documents."""
+        return np.array(rate_bounds(self.rates[0], self.sizes[0], np.array(ALPHA)))
+
     def ratio_bounds(self) -> np.ndarray:
         """2 × comparisons: the interval of the group's rate over the rest's, by Newcombe's method on logarithms."""
         (low, other_low), (high, other_high) = rate_bounds(self.rates, self.sizes, ALPHA / self.n_comparators)
@@ -208,6 +215,11 @@ def rounded_up(count: float) -> int:
     count = min(max(count, 1), 1e9)
     step = 10 ** max(int(np.log10(count)) - 1, 0)
     return int(np.ceil(count / step) * step)
+
+
+def rounded_estimate(count: float) -> int:
+    """A number of documents that was scaled up from a sample, to two significant digits."""
+    return whole_count(float(f"{count:.2g}"))
 
 
 def whole_count(count: float) -> int:

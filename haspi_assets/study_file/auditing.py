@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from haspi_assets.corpora.sections import ScoreRule
+from haspi_assets.corpora.user_files.labels import ballots
 from haspi_assets.corpora.user_files.scores import is_structured, no_score, score_column
 from haspi_assets.errors import InputError
 from haspi_assets.study_file.inferring import arm_names, label_rules
@@ -24,6 +26,7 @@ from haspi_assets.study_file.registry import Request
 from haspi_assets.study_file.requirements import refuse_unknown_names, requirement_of
 from haspi_assets.study_file.schema import Study
 from haspi_assets.study_file.table_options import TableOptions
+from haspi_assets.tables.cells import distinct
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class AuditOptions(TableOptions):
     negative: Sequence[str] = ()
     truth_at_least: float | None = None
     separator: str | None = None
+    votes: str | float | None = None
     predicted_positive: Sequence[str] = ()
     predicted_negative: Sequence[str] = ()
     confidence: str | None = None
@@ -63,17 +67,43 @@ class AuditOptions(TableOptions):
     slices: bool = False
     exclusive: bool = False
 
+    @property
+    def vote_columns(self) -> Sequence[str]:
+        return () if self.votes is None else self.truth
+
+    @property
+    def label_columns(self) -> list[str]:
+        """Those of `truth`. Raters' columns are one, whose cells list their votes."""
+        truths = list(dict.fromkeys(self.truth))
+        return ["+".join(truths)] if self.vote_columns else truths
+
+    def _refuse_what_needs_labels(self) -> None:
+        if self.item and self.votes is None:
+            raise InputError("--item gathers the rows of several raters. Name the rule that joins them with --votes.")
+        needing = {"sample": self.sample, "votes": self.votes, "negative": self.negative, "slices": self.slices}
+        needing |= {"exclusive": self.exclusive, "truth-at-least": self.truth_at_least}
+        if not self.truth and (name := next((name for name, value in needing.items() if value), None)):
+            raise InputError(f"--{name} needs labels. Name their column with --truth.")
+
+    def _cells(self, wanted: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
+        table, notes = self.source.read(wanted, self.design.columns if self.design else ())
+        if self.vote_columns and len(set(self.truth)) > 1:
+            votes = pd.Series(table[list(dict.fromkeys(self.truth))].to_numpy(object).tolist(), table.index, object)
+            table = table.assign(**dict.fromkeys(self.label_columns, votes))
+        return table, notes
+
     def read(self) -> AuditedTable:
+        self._refuse_what_needs_labels()
         source, path = self.source, self.source.path
         named = [*self.truth, *(column for column in self.predicted if LABEL not in column), *self.groups]
         wanted = [*named, *filter(None, [self.confidence]), *self.corpus_columns]
-        table, notes = source.read(wanted)
+        table, notes = self._cells(wanted)
         if table.empty:
             raise InputError(f"{path} has no rows.")
         labels = self._labels(path, table)
         models = self._columns_by_model(table, labels)
         if further := [column for columns in models.values() for column in columns.values() if column not in table]:
-            table, notes = source.read([*wanted, *further])
+            table, notes = self._cells([*wanted, *further])
         if self.confidence and len(models) != 1:
             raise InputError(
                 "--confidence goes with one column of --predicted. "
@@ -85,7 +115,7 @@ class AuditOptions(TableOptions):
         reading = PredictedColumns(
             path=path,
             table=table,
-            positive=self.predicted_positive,
+            positive=self.predicted_positive or (() if self.truth else self.positive),
             negative=self.predicted_negative,
             confidence=self.confidence,
             threshold=self.threshold,
@@ -100,8 +130,19 @@ class AuditOptions(TableOptions):
 
     def _labels(self, path: Path, table: pd.DataFrame) -> Settings:
         labels: Settings = {}
-        for column in dict.fromkeys(self.truth):
-            rules = label_rules(path, table[column], self.positive, self.negative, self.truth_at_least, self.separator)
+        if not self.truth:
+            name = next(filter(str.isalpha, [*self.positive, *self.predicted_positive]), "positive")
+            return {name: {"column": name, "unlabelled": True}}
+        for column in self.label_columns:
+            cells, further = table[column], dict[str, Any]()
+            if self.votes is not None:
+                votes = [vote for cell in distinct(cells)[1] for vote in ballots(cell, self.separator)]
+                cells = pd.Series(votes, dtype=object, name=column)
+                further = {"votes": self.votes} | ({"separator": self.separator} if self.separator else {})
+                further |= {"columns": list(dict.fromkeys(self.truth))} if len(set(self.truth)) > 1 else {}
+            separator = None if further else self.separator
+            rules = label_rules(path, cells, self.positive, self.negative, self.truth_at_least, separator)
+            rules = {label: rule | further for label, rule in rules.items()}
             labels |= {f"{column}_{label}" if label in labels else label: rule for label, rule in rules.items()}
         return labels
 
@@ -113,7 +154,7 @@ class AuditOptions(TableOptions):
             or given
             for given in self.predicted
         }
-        truths = list(dict.fromkeys(self.truth))
+        truths = self.label_columns
         if len(truths) == len(paths) > 1 and not any(LABEL in path for path in paths.values()):
             partners = paired_with_truths(truths, list(paths))
             return {"predictions": {label: partners[rule["column"]] for label, rule in labels.items()}}

@@ -12,7 +12,10 @@ import numpy as np
 import pandas as pd
 
 from haspi_assets.corpora.groups.columns import column_groups, measurements
-from haspi_assets.corpora.user_files.labels import read_labels, require_binary
+from haspi_assets.corpora.samples import Design
+from haspi_assets.corpora.user_files.documents import ids_in
+from haspi_assets.corpora.user_files.labels import require_binary
+from haspi_assets.corpora.user_files.sampled_labels import table_labels
 from haspi_assets.corpora.user_files.scores import one_sided, score_column, verdict_notes
 from haspi_assets.errors import InputError
 from haspi_assets.study_file.arms.scores import ScoresArm
@@ -93,7 +96,7 @@ def write_draft(options: AuditOptions, out: Path, name: str) -> Draft:
     fairness = {} if options.min_group is None else {"fairness": {"min_group": options.min_group}}
     settings = {"name": name, "corpus": {"path": relative, "labels": rules} | corpus, "groups": groups, "encoders": "-"}
     study = validate(settings | fairness | {"arms": score_arms or {"linear": {"method": "frozen"}}}, "init")
-    decisions += _doubts(path, table, study)
+    decisions += _doubts(path, table, study, options.design)
     comments = (textwrap.wrap(printable(f"To decide: {decision}"), 116) for decision in decisions)
     draft = _TEMPLATE.format(
         decisions="".join(f"# {line}\n" for lines in comments for line in lines),
@@ -124,11 +127,11 @@ def _group_rule(path: Path, cells: pd.Series, rule: Settings, decisions: list[st
     return rule | {"bins": edges}
 
 
-def _doubts(path: Path, table: pd.DataFrame, study: Study) -> Iterator[str]:
+def _doubts(path: Path, table: pd.DataFrame, study: Study, design: Design | None) -> Iterator[str]:
     """Yield the notes that a run of the study would make, and refuse what a run would refuse."""
-    labels, notes = read_labels(path, table, study.corpus)
-    require_binary(path, labels)
-    yield from notes
+    labels = table_labels(path, table, study.corpus, ids_in(table, study.corpus.id_column), design)
+    require_binary(path, labels.values)
+    yield from labels.notes
     if study.corpus.text:
         document_texts(path, table[study.corpus.text])
     for axis, rule in study.groups.items():

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -13,7 +13,7 @@ from haspi_assets import limits
 from haspi_assets.corpora.sections import joins_of
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.explain.registry import is_stored
-from haspi_assets.sections import listed
+from haspi_assets.sections import Section, listed
 from haspi_assets.study_file.requirements import refuse_unknown_names
 from haspi_assets.study_file.schema import Study
 from haspi_assets.study_file.verdict_columns import with_verdict_rules
@@ -22,6 +22,7 @@ from haspi_assets.tables.frames import is_frame, store_frame
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.yaml"))}
 Settings = dict[str, Any]
+AnySection = TypeVar("AnySection", bound=Section)
 
 
 def load_study(study: str | Path, overrides: Settings | None = None) -> Study:
@@ -102,8 +103,12 @@ def locate(study: str, folder: Path) -> Path:
 
 
 def validate(settings: Settings, origin: str) -> Study:
+    return validate_section(Study, settings, origin)
+
+
+def validate_section(kind: type[AnySection], settings: Settings, origin: str) -> AnySection:
     try:
-        return Study.model_validate(settings)
+        return kind.model_validate(settings)
     except ValidationError as error:
         problem = error.errors()[0]
         parts = [origin, _key_at_fault(settings, problem["loc"]), _describe(problem)]
@@ -225,7 +230,7 @@ def _anchor_files(settings: Settings, folder: Path) -> None:
         if section.get("join") is not None:
             section["join"] = joins_of(section["join"])
             files += [joined for joined in section["join"] if isinstance(joined, dict)]
-    for section in files + _sections(settings.get("arms")):
+    for section in files + _sections(settings.get("arms")) + _sections({"sample": settings.get("sample")}):
         for key, value in section.items():
             if isinstance(value, str) and _names_a_file(section, key, folder):
                 section[key] = str((folder / Path(value).expanduser()).absolute())

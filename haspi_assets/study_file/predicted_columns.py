@@ -111,7 +111,10 @@ class PredictedColumns:
         if plain is not None and len(first := plain.head(20 * limits.LABELS).unique()) > limits.LABELS:
             cells = pd.Series([plain.min(), plain.max(), *first[: limits.LABELS]])  # they are no classes
         cells = verdicts_in(cells)
-        if self.threshold is None and not self.positive and (rules := self._named_as_the_truth(name, cells, labels)):
+        may_name_classes = (
+            self.threshold is None and not self.positive and not any("unlabelled" in rule for rule in labels.values())
+        )
+        if may_name_classes and (rules := self._named_as_the_truth(name, cells, labels)):
             return rules
         values = {canonical(cell) for cell, _ in counted(cells)} - MISSING
         if len(labels) > 1:

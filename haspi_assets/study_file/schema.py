@@ -7,9 +7,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from haspi_assets import limits
 from haspi_assets.auditing.rows import grouped_by
+from haspi_assets.corpora.samples import ErrorOfInterest
 from haspi_assets.corpora.sections import CorpusSection, EvaluateSection, Folds, GroupRule
 from haspi_assets.models.fixes.interventions import Access
-from haspi_assets.sections import Name, Section, Strings, distinct, listed, one_of, slug, unless_given
+from haspi_assets.sections import Count, Name, Section, Strings, distinct, listed, one_of, slug, unless_given
 from haspi_assets.study_file.arms import Arm
 from haspi_assets.study_file.arms.finetune import Training, with_training_defaults
 from haspi_assets.study_file.explain_section import ExplainSection
@@ -27,6 +28,19 @@ SPLITS = ("train", "validation", "test")
 
 class ReportSection(Section):
     texts: bool = True
+
+
+class SampleSection(Section):
+    """Which rows of the corpus to have labelled."""
+
+    budget: Count
+    error: ErrorOfInterest = "false_alarms"
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    gap: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    after: Path | None = None
+
+    def fingerprinted(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"after"})
 
 
 class Study(Section):
@@ -54,6 +68,7 @@ class Study(Section):
         margins: How small a change counts as no change.
         primary: The narrowing of a gap that is tested first, declared before the results are seen.
         require: The requirements that a run must meet to exit with status 0.
+        sample: How many rows of an unlabelled log to draw for raters, and for which error.
         report: What the report may show.
         base_dir: Where relative paths of models are looked for: the study file's folder.
 
@@ -92,6 +107,7 @@ class Study(Section):
     margins: MarginsSection = MarginsSection()
     primary: Annotated[PrimarySection | None, BeforeValidator(primary_keys)] = unless_given()
     require: list[RequirementSection] = []
+    sample: SampleSection | None = unless_given()
     report: ReportSection = ReportSection()
     base_dir: Path = Path()
 
@@ -187,6 +203,29 @@ class Study(Section):
         if not self.corpus.context and any(file.context for file in self.evaluate.values()):
             raise ValueError("evaluate: `context` needs a `corpus.context` that the arms were fitted with")
         return self
+
+    @model_validator(mode="after")
+    def _logs_are_only_tested(self) -> Self:
+        if not self.is_of_a_log:
+            return self
+        for name, arm in self.arms.items():
+            # A column of yes and no turns out to need no threshold only when its file is read.
+            if arm.fitted_on and (arm.reads_texts or arm.retunes):
+                raise ValueError(f"arms.{name} is trained or tuned, which a log without all its labels does not allow")
+        if self.folds:
+            raise ValueError("a log without all its labels is tested as a whole: remove `folds`")
+        if self.sample:
+            if not (self.corpus.id_column and self.groups and len(self.corpus.labels) == 1):
+                raise ValueError("`sample` needs `corpus.id`, `groups`, and exactly one label")
+            if key := next((key for key in ("limit", "split", "resplit", "weight") if getattr(self.corpus, key)), None):
+                raise ValueError(f"`sample` draws from the whole log: remove `corpus.{key}`")
+        return self
+
+    @property
+    def is_of_a_log(self) -> bool:
+        """Whether the corpus has no labels, or only a sample's, so that all its rows stay in one test set."""
+        is_unlabelled = bool(self.corpus.labels) and all(rule.unlabelled for rule in self.corpus.labels.values())
+        return bool(self.sample or self.corpus.sample or is_unlabelled)
 
     def _has_label(self, label: str, key: str) -> None:
         if not self.corpus.classes:

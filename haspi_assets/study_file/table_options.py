@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from haspi_assets.corpora.samples import Design
 from haspi_assets.errors import InputError
 from haspi_assets.study_file.loading import Settings
 from haspi_assets.tables.cells import cell_text
@@ -18,7 +19,7 @@ from haspi_assets.tables.reading import FileOptions
 from haspi_assets.tables.shards import files_of
 from haspi_assets.tables.sources import TableSource
 
-_KEYS_OF_A_COLUMN = ("text", "id", "cluster", "weight")
+_KEYS_OF_A_COLUMN = ("text", "id", "cluster", "weight", "item")
 _LISTS_OF_COLUMNS = ("truth", "predicted", "groups", "keep")
 
 
@@ -43,6 +44,8 @@ def _option(name: str, value: Any, takes_list: bool) -> Any:
         return _column_names(name, value)
     if name == "columns":
         return [part.strip() for part in value.split(",")] if isinstance(value, str) else list(value)
+    if name == "sample":
+        return getattr(value, "design", None) or Path(value)
     if name in ("join", "require"):
         return _listed(value)
     if takes_list:
@@ -66,6 +69,9 @@ class TableOptions:
     join: Sequence[Any] = ()
     """Each a frame or a path, to be joined by id; or `NAME=FILE` or {NAME: FILE}, to be joined by line."""
     join_id: str | None = None
+    item: str | None = None
+    independent_repeats: bool = False
+    sample: Design | Path | None = None
 
     @classmethod
     def of(cls, table: Any, arguments: Mapping[str, Any]) -> Self:
@@ -82,7 +88,24 @@ class TableOptions:
             raise InputError("--join-id names the column of ids in a joined table. Give that table with --join FILE.")
         names = None if self.columns is None else tuple(self.columns)
         options = FileOptions(names=names, sheet=self.sheet, encoding=self.encoding, rows=self.rows)
-        return TableSource(_content(self.table), options, self.id, joins, own_columns=[self.text or ""])
+        return TableSource(
+            _content(self.table),
+            options,
+            self.id or self.item,
+            joins,
+            own_columns=[self.text or ""],
+            item=self.item,
+            vote_columns=self.vote_columns,
+            is_sampled=self.sample is not None,
+        )
+
+    @property
+    def vote_columns(self) -> Sequence[str]:
+        return ()
+
+    @cached_property
+    def design(self) -> Design | None:
+        return Design.load(self.sample) if isinstance(self.sample, Path) else self.sample
 
     def _joins(self, entry: Any) -> list[TableSource]:
         options = FileOptions(encoding=self.encoding)
@@ -96,7 +119,8 @@ class TableOptions:
 
     @property
     def corpus_columns(self) -> list[str]:
-        return [*filter(None, (getattr(self, key) for key in _KEYS_OF_A_COLUMN)), *self.keep]
+        keys = (key for key in _KEYS_OF_A_COLUMN if not (key == "id" and self.item))  # an item's rows have several
+        return [*filter(None, (getattr(self, key) for key in keys)), *self.keep]
 
     def corpus_keys(self, relative_to: Path | None = None) -> Settings:
         """The options as keys of a study's `corpus`. Paths are absolute, unless they are to be relative to a folder."""
@@ -112,6 +136,8 @@ class TableOptions:
             for joined in self.source.joins
         ]
         keys = {key: getattr(self, key) for key in (*_KEYS_OF_A_COLUMN, "keep", "columns", "sheet", "rows")}
+        keys["independent_repeats"] = self.independent_repeats
+        keys["sample"] = self.sample and written(self.sample if isinstance(self.sample, Path) else FRAME)
         return {"path": written(self.source.path)} | _given(keys | {"join": joins}) | encoding
 
 

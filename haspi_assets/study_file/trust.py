@@ -18,7 +18,7 @@ from haspi_assets.study_file import explain_section as explain
 from haspi_assets.study_file import judging_sections as judging
 from haspi_assets.study_file.arms import base, finetune, frozen, pretrained, prompted, scores, servers, texts
 from haspi_assets.study_file.loading import Settings
-from haspi_assets.study_file.schema import ReportSection, Study
+from haspi_assets.study_file.schema import ReportSection, SampleSection, Study
 
 _HUB_NAME = re.compile(r"(?!.*\.\.)\w[\w.-]{0,95}(/\w[\w.-]{0,95})?(@[\w./-]{1,100})?", re.ASCII)
 # In parts, since Great Expectations names them as sentences.
@@ -114,18 +114,20 @@ def _expectation_arguments(arguments: dict[str, Any], files: ListedFiles) -> str
 DECLARED: dict[type[Section], dict[str, Objection]] = {
     Study: _inert(
         "name description corpus groups evaluate seeds folds finetune arms reference max_length truncation precision "
-        "fairness counterfactuals explain slices margins primary require report base_dir"
+        "fairness counterfactuals explain slices margins primary require report base_dir sample"
     )
     | {"encoders": _models},
     ReportSection: _inert("texts"),
+    SampleSection: _inert("budget error seed gap") | {"after": _data_file},
     judging.PrimarySection: _inert("metric label axis group"),
-    corpus.TableFile: _inert("keep weight text labels classes context id cluster limit join") | {"path": _data_file},
+    corpus.TableFile: _inert("keep weight text labels classes context id cluster limit join item independent_repeats")
+    | {"path": _data_file},
     corpus.FileReading: _inert("columns sheet encoding rows"),
     corpus.Join: _inert("id column") | {"path": _data_file},
     corpus.CorpusSection: _inert("resplit expectations rationales exclusive source split")
-    | {"data_dir": _if_given("reads a folder outside the bundle")},
+    | {"data_dir": _if_given("reads a folder outside the bundle"), "sample": _data_file},
     corpus.EvaluateSection: _inert("groups") | {"path": _data_file},
-    corpus.LabelRule: _inert("column positive negative at_least separator"),
+    corpus.LabelRule: _inert("column positive negative at_least separator votes columns unlabelled"),
     corpus.ScoreRule: _inert("confidence"),
     corpus.GroupRule: _inert("column separator unknown bins columns at_least keywords entities against intersect")
     | {"model": _models},

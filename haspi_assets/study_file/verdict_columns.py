@@ -23,7 +23,10 @@ def with_verdict_rules(study: Study) -> Study:
                 is_tuned = arm.thresholds[label] is None and not rule.confidence
                 if is_tuned and _holds_verdicts(arm.table_beside(study.corpus), rule.column):
                     settings["arms"][name]["scores"][label]["negative"], has_changed = [0], True
-    return Study.model_validate(settings) if has_changed else study
+    study = Study.model_validate(settings) if has_changed else study
+    if study.is_of_a_log and (tuned := [name for name, arm in study.arms.items() if arm.fitted_on]):
+        raise InputError(f"arms.{tuned[0]}: a log has no validation split to tune on. Give the arm's `threshold`.")
+    return study
 
 
 def _holds_verdicts(source: TableSource, column: str) -> bool:

@@ -1,5 +1,6 @@
 """Matching another table's rows to a table's own, by id or by line. What does not match is always told."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +19,30 @@ def id_texts(cells: pd.Series) -> pd.Series:
     return pd.Series([cell_text(cell).strip() for cell in cells.tolist()], cells.index, "str")
 
 
+def among(ids: pd.Series, others: pd.Series) -> np.ndarray:
+    """A faster `ids.isin(others)`, which on Arrow strings goes through Python for each of `others`."""
+    if ids.empty or ids.array.equals(others.array):
+        return np.ones(len(ids), bool)
+    if len(ids) < len(others):  # only the shorter is hashed
+        distinct_ids = pd.Index(ids).unique()
+        is_found = np.zeros(len(distinct_ids) + 1, bool)
+        is_found[distinct_ids.get_indexer(others)] = True
+        return is_found[distinct_ids.get_indexer(ids)]
+    is_among: np.ndarray = pd.Index(others).unique().get_indexer(ids) >= 0
+    return is_among
+
+
 def by_id(
-    ids: pd.Series, other: pd.DataFrame, key: str, path: Path, other_path: Path
+    ids: pd.Series, other: pd.DataFrame, key: str, path: Path, other_path: Path, *, is_sampled: bool = False
 ) -> tuple[pd.DataFrame, list[str]]:
     """The rows of `other` whose column `key` holds each of `ids`, with empty cells where none does; and notes."""
     own_ids, other_ids = id_texts(ids), id_texts(other[key])
+    if is_sampled:  # the file for raters guards some ids from spreadsheets with an apostrophe
+        other_ids = other_ids.where(among(other_ids, own_ids), other_ids.str.removeprefix("'"))
     if len(repeated := other_ids[other_ids.duplicated() & (other_ids != "")]):
         raise InputError(
             f"{other_path}, row {repeated.index[0]}: the id {repeated.iloc[0]!r} in column {key!r} is used twice, so "
-            "it cannot be joined. Keep one row for each id."
+            "it cannot be joined. Keep one row for each id, or if each is a rater's, give --item and --votes."
         )
     with_id = other[other_ids != ""]
     places = pd.Index(other_ids[other_ids != ""]).get_indexer(own_ids)
@@ -36,9 +52,9 @@ def by_id(
             f"such as {other_ids.iloc[0]!r}). Name the columns that hold the same ids with --id and --join-id."
         )
     unmatched = [
-        (own_ids[places < 0], len(ids), path, other_path, "have empty cells in its columns"),
+        (own_ids[(places < 0) & (not is_sampled)], len(ids), path, other_path, "have empty cells in its columns"),
         (
-            other_ids[pd.Index(own_ids.unique()).get_indexer(other_ids) < 0],
+            other_ids[~among(other_ids, own_ids)],
             len(other),
             other_path,
             path,
@@ -54,6 +70,36 @@ def by_id(
     ]
     columns = {name: np.append(cells.to_numpy(object), np.array([None]))[places] for name, cells in with_id.items()}
     return pd.DataFrame(columns, ids.index, dtype=object), notes
+
+
+def by_item(
+    table: pd.DataFrame, key: str, vote_columns: Collection[str], path: Path, *, checked: Collection[str]
+) -> pd.DataFrame:
+    """One row for each value of the column `key`, with its rows' votes as lists. They must agree in the `checked`."""
+    items = id_texts(table[key])
+    if (items == "").any():
+        raise InputError(
+            f"{path}, row {(items == '').idxmax()}: the item in column {key!r} is empty. Give every row one."
+        )
+    codes = pd.factorize(items)[0]
+    firsts = np.unique(codes, return_index=True)[1]
+    if len(firsts) == len(table):
+        return table
+    gathered = table.iloc[firsts].copy()
+    for name in table:
+        if name in vote_columns:
+            votes: list[list[Any]] = [[] for _ in firsts]
+            for code, cell in zip(codes.tolist(), table[name].tolist(), strict=True):
+                votes[code].append(cell)
+            gathered[name] = pd.Series(votes, gathered.index, object)
+        elif name in checked:
+            values = pd.factorize(each(table[name], canonical))[0]
+            if len(differing := np.flatnonzero(values != values[firsts][codes])):
+                raise InputError(
+                    f"{path}, row {table.index[differing[0]]}: column {name!r} differs from an earlier row of the item "
+                    f"{items.iloc[differing[0]]!r}. Only the votes may differ between an item's rows."
+                )
+    return gathered
 
 
 def by_line(lines: list[str], n_rows: int, path: Path, other_path: Path) -> list[Any]:

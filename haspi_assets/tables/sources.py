@@ -12,7 +12,7 @@ from haspi_assets.tables.cell_limits import require_row_limit, require_usable_ce
 from haspi_assets.tables.cells import column_key
 from haspi_assets.tables.formats import is_json, lines_of
 from haspi_assets.tables.frames import FRAME, frame_columns
-from haspi_assets.tables.joins import by_id, by_line, merged_column
+from haspi_assets.tables.joins import by_id, by_item, by_line, merged_column
 from haspi_assets.tables.paths import cells_at, columns_behind
 from haspi_assets.tables.reading import FileOptions, FoundColumns, read_file
 from haspi_assets.tables.shards import files_of, required_files
@@ -30,6 +30,12 @@ class TableSource:
     """For a file that is joined by line: the name of the column that its lines become."""
     own_columns: Collection[str] = ()
     """Those that are never taken from a joined table if this one has them."""
+    item: str | None = None
+    """The column whose equal values mark the rows of several raters, which become one."""
+    vote_columns: Collection[str] = ()
+    """Those in which an item's rows may differ. Each becomes a list."""
+    is_sampled: bool = False
+    """Whether most rows are expected to find no match in a joined table."""
 
     @property
     def path(self) -> Path:
@@ -55,7 +61,7 @@ class TableSource:
     ) -> tuple[pd.DataFrame, list[str]]:
         """The `wanted` columns and those of `optional` that exist, indexed by row; and notes on what did not match."""
         asked_for = list(dict.fromkeys([*wanted, *optional]))
-        found = self._found([*asked_for, *([self.id] if self.joins and self.id else [])], every_column)
+        found = self._found([*asked_for, *filter(None, [self.id if self.joins else None, self.item])], every_column)
         table, offered, notes = found.cells, list(found.offered), list[str]()
         for joined in self.joins:
             names = [name for name in asked_for if not (name in table and name in (self.id, *self.own_columns))]
@@ -67,6 +73,11 @@ class TableSource:
             notes += more_notes
         if missing := next((name for name in wanted if name not in table), None):
             raise self._no_column(missing, offered, self.joins)
+        if self.item:
+            if self.item not in table:
+                raise self._no_column(self.item, offered, self.joins)
+            kept = [name for name in table if name in (*asked_for, self.item) or every_column]
+            table = by_item(table[kept], self.item, self.vote_columns, self.path, checked=asked_for)
         return table, notes
 
     def _no_column(self, name: str, offered: Sequence[str], joins: Sequence["TableSource"] = ()) -> InputError:
@@ -107,7 +118,11 @@ class TableSource:
         if key not in other.cells:
             advice = "" if joined.id else " Name its column of ids with --join-id (`id` under `join`)."
             raise InputError(f"{joined._no_column(key, other.offered)}{advice}")
-        cells, notes = by_id(own.cells[self.id], other.cells, key, self.path, joined.path)
+        rows = other.cells
+        if self.item == self.id:
+            rows = rows.drop(columns=[name for name in self.own_columns if name in own.cells], errors="ignore")
+            rows = by_item(rows, key, self.vote_columns, joined.path, checked=names)
+        cells, notes = by_id(own.cells[self.id], rows, key, self.path, joined.path, is_sampled=self.is_sampled)
         return FoundColumns(cells, other.offered), notes
 
     def _joined_by_line(self, joined: "TableSource", rows: pd.Index, names: list[str]) -> FoundColumns:

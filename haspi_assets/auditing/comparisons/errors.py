@@ -14,7 +14,7 @@ from haspi_assets.auditing.population import Group, Outputs, Population
 from haspi_assets.auditing.results import NarrowingCause
 from haspi_assets.auditing.rows import Row, grouped_by
 from haspi_assets.stats.inference import Change, Linear, Side, gap_change
-from haspi_assets.stats.proportions import whole_count
+from haspi_assets.stats.proportions import rounded_estimate, whole_count
 from haspi_assets.stats.squared_gaps import AFTER, BEFORE, MeanSquares, PairedGaps
 
 Pairs = Sequence[tuple[Outputs, Outputs]]
@@ -49,6 +49,8 @@ class _TrueClass:
         return linearised.side_of(self.population, documents & self.members, fold_effect=self.fold_effect)
 
     def count(self, side: Side) -> int:
+        if self.population.units:
+            return whole_count(self.mass(side))
         frequencies = self.population.frequencies
         return len(side.rows) if frequencies is None else int(frequencies[side.rows].sum())
 
@@ -114,7 +116,10 @@ def _error_changes(true_class: _TrueClass, errors: np.ndarray, label: str) -> It
         row: Row = {"n": true_class.count(side), "before": before, "after": after, "delta": after - before}
         if side.is_usable:
             row["ci_low"], row["ci_high"] = Linear.mean(changes, side).estimate().bounds.clip(-1, 1)
-        return row | {"documents": whole_count((after - before) * true_class.mass(side)) if len(side.rows) else None}
+        in_whole_numbers = rounded_estimate if population.units else whole_count
+        return row | {
+            "documents": in_whole_numbers((after - before) * true_class.mass(side)) if len(side.rows) else None
+        }
 
     yield row_of(true_class.side(true_class.members))
     for axis, name in population.groups:
@@ -173,7 +178,7 @@ class _AxisGaps:
 
     def _is_reliable(self, documents: Population, metric: str) -> bool:
         """The groups together need the documents that one group needs for a test of its own."""
-        sizes = np.array([[*map(np.count_nonzero, documents.sides(self._label, group))] for group in self._sides])
+        sizes = np.array([documents.sizes(self._label, group) for group in self._sides])
         is_large = sizes.sum(axis=0).min() >= documents.reliability.min_group
         units = [min(side.count for side in pair) for pair in self._sides.values()]
         has_units = max(units) >= FEWEST_UNITS or sum(units) >= 2 * FEWEST_UNITS

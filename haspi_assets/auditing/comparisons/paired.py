@@ -37,6 +37,8 @@ def compare(
     for row in rows:
         row |= errors.causes.get((row["metric"], *(row.get(key, "") for key in ("label", "axis", "group_name"))), {})
     n_labelled = {label: int(np.count_nonzero(labelled)) for label, labelled in population.labelled.items()}
+    if population.units:  # each has two rows
+        n_labelled = {label: count // 2 for label, count in n_labelled.items()}
     rows = [
         row
         if row.get("explainer")

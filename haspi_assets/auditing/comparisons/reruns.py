@@ -61,7 +61,7 @@ def changes_of(table: str, old: pd.DataFrame, new: pd.DataFrame, before: Measure
     """For one split's rows of a table: each change, with its interval and its normal score."""
     earlier, paired = {_key(row): row for row in records(old)}, dict[Any, Row]()
     errors: dict[Any, float] = {}
-    if before.has_documents_of(after):
+    if before.has_documents_of(after) and not any(map(after.population.is_log, after.population.actual)):
         if table == "performance":
             exclusive = bool((new["metric"] == "macro_auroc").any())
             errors = paired_errors(after.population, after.model, before.model, exclusive=exclusive)

@@ -1,17 +1,31 @@
 """What can be said of each group, from the table `disparities`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from typing import Literal
 
 from haspi_assets.auditing.findings.records import Finding, Kind
 from haspi_assets.auditing.gaps.registry import ERRORS, GAPS
-from haspi_assets.auditing.results import Disparity, Rates
+from haspi_assets.auditing.results import Disparity, GapUnderRule, Rates
 from haspi_assets.auditing.rows import grouped_by
-from haspi_assets.stats.proportions import ALPHA, rounded_up, whole_count
+from haspi_assets.stats.proportions import ALPHA, rounded_estimate, rounded_up, whole_count
 
 HARMS: tuple[Kind, ...] = ("harmed", "seeds_differ")
 _LARGEST_USEFUL_GAP = 0.5
 """A test that could miss a larger gap than this has too few documents to be called a test."""
+
+
+@dataclass(frozen=True)
+class RuleOutcome:
+    """How a harm fares under one way to join the raters' votes."""
+
+    gap: GapUnderRule
+    outcome: Literal["holds", "fails", "open"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoLabelsFinding(Finding):
+    """No document has this label, so no error can be counted."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +33,7 @@ class ErrorFinding(Finding):
     """The one finding about a group's false alarms, or about its misses."""
 
     gap: Disparity
+    rules: Sequence[RuleOutcome] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,9 +52,15 @@ class ShareFlaggedFinding(RateFinding):
     """How much of the gap the true labels alone would give, if the group had the rest's rates of errors."""
 
 
-def group_findings(gaps: Sequence[Disparity], margin: float) -> Iterator[Finding]:
+def group_findings(
+    gaps: Sequence[Disparity], margin: float, unlabelled: Collection[tuple[str | None, str | None]] = ()
+) -> Iterator[Finding]:
+    """`unlabelled` has the splits and labels of which no document is labelled."""
     for of_label in grouped_by(gaps, lambda gap: (gap.arm_and_split, gap.label)).values():
-        errors = [_error_finding(gap, margin) for gap in of_label if gap.metric in ERRORS]
+        if (of_label[0].split, of_label[0].label) in unlabelled:
+            yield from _without_labels(of_label)
+            continue
+        errors = [_with_rows_needed(_error_finding(gap, margin)) for gap in of_label if gap.metric in ERRORS]
         harmed_groups = {finding.group for finding in errors if finding.kind in HARMS}
         yield from errors
         for group, of_group in grouped_by(of_label, lambda gap: gap.group).items():
@@ -47,6 +68,30 @@ def group_findings(gaps: Sequence[Disparity], margin: float) -> Iterator[Finding
                 by_metric = {gap.metric: gap for gap in of_group}
                 yield from _share_flagged(by_metric, another_is_harmed=bool(harmed_groups))
             yield from _further_rates(of_group)
+
+
+def _without_labels(gaps: Sequence[Disparity]) -> Iterator[Finding]:
+    subject = gaps[0].subject_columns_with(axis=None, group_name=None, metric=None)
+    yield NoLabelsFinding(**subject, kind="not_checked", importance=4)
+    for gap in gaps:
+        if gap.metric == "dpd" and gap.found and (rates := gap.rates):
+            yield ShareFlaggedFinding(
+                **gap.subject_columns,
+                **asdict(rates),
+                kind="rate_differs",
+                importance=rates.value * (gap.n_group or 0),
+                gap=gap,
+                rates=rates,
+                true_rates=None,
+                explained_share=0,
+            )
+
+
+def _with_rows_needed(finding: ErrorFinding) -> ErrorFinding:
+    """Nobody can ask for truly negative documents, so `needed` is also given as rows to label."""
+    if not finding.needed:
+        return finding
+    return replace(finding, rows_needed=rounded_up(finding.needed * (finding.gap.rows_per_trial or 1)))
 
 
 def error_kind(gap: Disparity) -> Kind:
@@ -73,7 +118,8 @@ def _error_finding(gap: Disparity, margin: float) -> ErrorFinding:
         could_have_missed = max(min(gap.detectable or 1, 1 - rates.rest_value), rates.ci_high)
         return replace(finding, detectable=could_have_missed, importance=rates.ci_high)
     excess_errors = rates.value * (gap.group_weight or gap.group_trials)
-    return replace(finding, excess_errors=whole_count(excess_errors), importance=abs(excess_errors))
+    in_whole_numbers = rounded_estimate if gap.sampled_for else whole_count
+    return replace(finding, excess_errors=in_whole_numbers(excess_errors), importance=abs(excess_errors))
 
 
 def _needed_to_settle(gap: Disparity, rates: Rates, margin: float) -> int:
@@ -92,6 +138,8 @@ def _share_flagged(gaps: Mapping[str, Disparity], *, another_is_harmed: bool) ->
     recall, false_alarms = gaps["tpr_gap"].rest_value, gaps["fpr_gap"].rest_value
     from_labels = (true_rates.value if true_rates else 0) * ((1 if recall is None else recall) - (false_alarms or 0))
     explained_share = from_labels / rates.value
+    if gap.sampled_for and not (gaps["base_rate_gap"].found and explained_share >= 0.5):
+        return  # a sample's true labels are too rough to rule out that they explain it
     if explained_share < 0.5 and another_is_harmed:  # that group's errors have moved the rest
         return
     yield ShareFlaggedFinding(

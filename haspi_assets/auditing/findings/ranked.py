@@ -10,16 +10,20 @@ from haspi_assets.auditing.findings.changes import change_findings
 from haspi_assets.auditing.findings.explainers import explainer_findings
 from haspi_assets.auditing.findings.groups import group_findings
 from haspi_assets.auditing.findings.no_verdicts import no_verdict_findings
+from haspi_assets.auditing.findings.raters import agreement_findings, with_vote_rules
 from haspi_assets.auditing.findings.records import KINDS, Finding
 from haspi_assets.auditing.findings.selections import selection_findings
 from haspi_assets.auditing.findings.slices import slice_findings
 from haspi_assets.auditing.findings.weak_models import weak_model_findings
 from haspi_assets.auditing.results import (
+    Agreement,
     Comparison,
     Disparity,
     ErrorChange,
     ErrorRate,
     FrontierPoint,
+    GapUnderRule,
+    LabelCount,
     SliceSearch,
     TestedSlice,
     VerdictCount,
@@ -28,7 +32,7 @@ from haspi_assets.auditing.rows import Model, Subject, typed
 
 SOURCES = (
     "error_rates", "disparities", "comparisons", "error_changes", "random_comparisons", "slices", "slice_searches",
-    "frontier", "verdict_counts",
+    "frontier", "verdict_counts", "label_counts", "rater_agreement", "vote_rules",
 )  # fmt: skip
 """The tables of results that findings come from."""
 
@@ -63,12 +67,18 @@ def ranked_findings(
     comparisons, errors = typed(Comparison, tables.get("comparisons")), typed(ErrorChange, tables.get("error_changes"))
     overall_errors = [rate for rate in typed(ErrorRate, tables.get("error_rates")) if rate.split in splits]
     margins = margins or Margins()
-    of_groups = list(group_findings(gaps, margins.fairness))
+    totals = (count for count in typed(LabelCount, tables.get("label_counts")) if count.axis is None)
+    unlabelled = {(count.split, count.label) for count in totals if not count.n_labelled}
+    under_rules = typed(GapUnderRule, tables.get("vote_rules"))
+    of_groups = list(with_vote_rules(list(group_findings(gaps, margins.fairness, unlabelled)), under_rules))
+    if unlabelled >= {(row.split, row.label) for row in comparisons if row.label}:
+        comparisons = [row for row in comparisons if row.explainer]
     findings = [
         *of_requirements,
         *_unmeasured([*gaps, *searches], models, unbuilt, splits),
         *weak_model_findings(overall_errors),
         *of_groups,
+        *agreement_findings(typed(Agreement, tables.get("rater_agreement"))),
         *no_verdict_findings(typed(VerdictCount, tables.get("verdict_counts"))),
         *slice_findings(typed(TestedSlice, tables.get("slices")), searches, of_groups),
         *change_findings(comparisons, errors, gaps, against_random, margins),

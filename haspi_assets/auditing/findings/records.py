@@ -11,6 +11,7 @@ Kind = Literal[
     "harmed",
     "seeds_differ",
     "no_verdict",
+    "raters_disagree",
     "less_fair",
     "levelled_down",
     "mixed",
@@ -40,6 +41,7 @@ KINDS: dict[Kind, str] = {
     "harmed": "a group, or a confirmed slice, has more false alarms or more misses than the rest",
     "seeds_differ": "the trained models harm a group, but differ too much to say so of their method",
     "no_verdict": "a group's documents are left without a verdict more often than the rest's",
+    "raters_disagree": "a harm depends on how the raters' votes are joined, or they agree much less on a group",
     "less_fair": "an arm widens a gap, and narrows none",
     "levelled_down": "a gap narrows mostly because those who had fewer errors get more",
     "mixed": "an arm narrows some gaps and widens others",
@@ -80,6 +82,7 @@ class Finding(Subject):
     needed: int | None = None
     labels_differ: bool | None = None
     requirement_id: int | None = None
+    rows_needed: int | None = None
     min_group_to_test: int | None = None
     within_margin: bool | None = None
     worth_switching: bool | None = None

@@ -10,6 +10,9 @@ from haspi_assets.auditing.population import Group, Outputs, Population
 from haspi_assets.stats import confusion
 from haspi_assets.stats.bootstrap import ratio
 from haspi_assets.stats.proportions import RateGaps, effective_trials
+from haspi_assets.stats.two_phase import SampledGaps
+
+Gaps = RateGaps | SampledGaps
 
 
 class GroupCounts:
@@ -25,7 +28,7 @@ class GroupCounts:
     ) -> None:
         """By default for all the population's groups. The documents in `without` are on neither side."""
         self._population, self._labelled, self._mass = population, population.labelled[label], population.mass(label)
-        actual = population.actual[label]
+        self._label, actual = label, population.actual[label]
         problems = [model.why_no_gaps(label, self._labelled) for model in models]
         verdicts = [model.predicted[label] for model, problem in zip(models, problems, strict=True) if problem is None]
         self.n_models, self._why_no_gaps = len(verdicts), None if verdicts else problems[0]
@@ -49,7 +52,7 @@ class GroupCounts:
             None if codes is None else ClusteredSides(codes, self._sides)
             for codes in (population.clusters, population.folds)
         )
-        self._gaps: dict[str, RateGaps] = {}
+        self._gaps: dict[str, Gaps] = {}
 
     def _shaped(self, values: Sequence[Any]) -> np.ndarray:
         return np.reshape(values, (len(self.groups), 2, len(self._outcomes), 4)).transpose(2, 1, 0, 3)
@@ -64,6 +67,11 @@ class GroupCounts:
         """Why the gap in these rates has no value for the group at `place`. None where it has one."""
         sides = ("the group", "the rest")
         if 0 in (sizes := list(self.sizes[:, place])):
+            inside, rest = self._population.groups[self.groups[place]], self._population.rests.get(self.groups[place])
+            members = inside if sizes[0] == 0 else ~inside if rest is None else rest
+            if members.any() and not (members & self._population.truth[self._label].notna().to_numpy()).any():
+                lacking = "a label and a verdict" if self._population.unjudged else "a label"
+                return f"none of the {members.sum():,} documents of {sides[sizes.index(0)]} has {lacking}"
             weighted = "" if self._population.weights is None else " with a weight above 0"
             return f"{sides[sizes.index(0)]} has no documents in this split{weighted}"
         if rates == ("base",):
@@ -73,6 +81,18 @@ class GroupCounts:
                 return f"{sides[trials.index(0)]} has no {confusion.RATES[name].trials}"
         return self._why_no_gaps
 
+    def n_labelled(self, place: int) -> int:
+        return int(self.sizes[0, place])
+
+    def group_weights(self, rate: str) -> np.ndarray | None:
+        """How many documents each group's trials stand for. None where each stands for itself."""
+        weights: np.ndarray = confusion.hits_and_trials(self.masses, rate)[1][:, 0].mean(axis=0)
+        return None if self._population.weights is None else weights
+
+    def rows_per_trial(self, place: int, rate: str) -> float:
+        """How many of the group's documents have to be labelled for one more of the rate's trials."""
+        return (self.n_labelled(place) + 1) / (float(self.gaps(rate).trials[0, place]) + 1)
+
     def lie_in_one_cluster(self, rate: str) -> list[bool]:
         """For each group, whether its trials of the rate, or the rest's, are in fewer than two clusters."""
         if self._clusters is None:
@@ -80,13 +100,13 @@ class GroupCounts:
         is_trial = np.asarray(confusion.indicators(self._outcomes, rate)[1].any(axis=0))
         return [count < 2 for count in self._clusters.fewest_clusters(is_trial)]
 
-    def gaps(self, rate: str) -> RateGaps:
+    def gaps(self, rate: str) -> Gaps:
         """Every group's gap in this rate."""
         if rate not in self._gaps:
             self._gaps[rate] = self._measured_gaps(rate)
         return self._gaps[rate]
 
-    def _measured_gaps(self, rate: str) -> RateGaps:
+    def _measured_gaps(self, rate: str) -> Gaps:
         hits, trials = confusion.hits_and_trials(self.masses, rate)
         rates = ratio(hits.sum(axis=0), trials.sum(axis=0))
         effective_n = rows = confusion.hits_and_trials(self.counts, rate)[1].mean(axis=0)

@@ -7,48 +7,65 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from haspi_assets.auditing.gaps.counts import GroupCounts
+from haspi_assets.auditing.gaps.counts import Gaps, GroupCounts
+from haspi_assets.auditing.gaps.log_counts import counts_of
 from haspi_assets.auditing.gaps.registry import ERRORS, GAPS
 from haspi_assets.auditing.population import Outputs, Population
 from haspi_assets.auditing.rows import Row, grouped_by, table_of
-from haspi_assets.stats.confusion import hits_and_trials
 from haspi_assets.stats.multiple_tests import holm
-from haspi_assets.stats.proportions import ALPHA, RateGaps, whole_count
+from haspi_assets.stats.proportions import ALPHA, whole_count
 
 RISE_TO_SEE = 0.2
 """`needed` is for a gap of this size."""
-_MEASURED = ["signed_gap", "ci_low", "ci_high", "group_value", "rest_value"]
+_LEVEL_OF_THE_SAMPLED_ERROR = 0.9
+_MEASURED = ["signed_gap", "ci_low", "ci_high", "group_value", "rest_value", "group_ci_low", "group_ci_high"]
 _COLUMNS = {
-    **dict.fromkeys(["metric", "label", "axis", "group_name", "reason", "against"], "str"),
+    **dict.fromkeys(["metric", "label", "axis", "group_name", "reason", "against", "sampled_for"], "str"),
     **dict.fromkeys(
-        [*_MEASURED, "detectable", "p_adjusted", "p_of_models", "p_without_worse", "group_weight"], "float"
+        [*_MEASURED, "detectable", "p_adjusted", "p_of_models", "p_without_worse", "group_weight", "rows_per_trial"],
+        "float",
     ),
-    **dict.fromkeys(["n_group", "group_trials", "rest_trials", "needed", "n_seeds", "min_group_to_test"], "Int64"),
+    **dict.fromkeys(
+        ["n_group", "n_labelled", "group_trials", "rest_trials", "needed", "n_seeds", "min_group_to_test"], "Int64"
+    ),
     **dict.fromkeys(["reliable", "found", "one_cluster"], "bool"),
 }
 
 
 def disparities(population: Population, models: Sequence[Outputs]) -> pd.DataFrame:
     """Rows of the table `disparities`. The tests of a gap's `family` are corrected together, over labels and groups."""
-    counts = {label: GroupCounts(population, label, models) for label in population.actual}
+    counts = {label: counts_of(population, label, models) for label in population.actual}
     blocks = {
         (label, metric): list(gap_rows(population, label, metric, counts[label]))
         for label in counts
         for metric, gap in GAPS.items()
         if gap.is_signed
     }
-    for family in grouped_by(blocks, lambda key: GAPS[key[1]].family or (key[1],)).values():
+    families = grouped_by(blocks, lambda key: family_and_level(key[1], population.sampled_for))
+    for (_, level), family in families.items():
         tested = [row for key in family for row in blocks[key] if row["reason"] is None]
         for unadjusted, adjusted in {"p": "p_adjusted", "p_conditional": "p_of_models"}.items():
             for row, p_value in zip(tested, holm(np.array([row[unadjusted] for row in tested])), strict=True):
-                row[adjusted] = p_value
+                row[adjusted] = min(p_value / level, 1)
         for label, metric in family:
             rows = blocks[label, metric]
-            _add_power(rows, metric, counts[label].gaps(GAPS[metric].rates[0]), ALPHA / max(len(tested), 1))
+            _add_power(rows, metric, counts[label].gaps(GAPS[metric].rates[0]), level * ALPHA / max(len(tested), 1))
             if metric in ERRORS:
                 _retest_the_better_off(population, label, metric, models, rows)
     every_row = [row | {"found": row.get("p_adjusted", 1) < ALPHA} for rows in blocks.values() for row in rows]
     return table_of(every_row, _COLUMNS)
+
+
+def family_and_level(metric: str, sampled_for: str | None) -> tuple[object, float]:
+    """The Holm family of a gap's tests, and its share of the 5%.
+
+    A sample that was drawn for one error spends most of the level on it. That was chosen before any label was seen.
+    """
+    if sampled_for is None or metric not in ERRORS:
+        return GAPS[metric].family or (metric,), 1
+    if sampled_for == "both":
+        return "errors", 1
+    return metric, _LEVEL_OF_THE_SAMPLED_ERROR if ERRORS[metric].key == sampled_for else 1 - _LEVEL_OF_THE_SAMPLED_ERROR
 
 
 def gap_rows(population: Population, label: str, metric: str, counts: GroupCounts) -> Iterator[Row]:
@@ -56,8 +73,8 @@ def gap_rows(population: Population, label: str, metric: str, counts: GroupCount
     gap = GAPS[metric]
     [rate] = gap.rates
     gaps, in_one_cluster = counts.gaps(rate), counts.lie_in_one_cluster(rate)
-    group_weights = hits_and_trials(counts.masses, rate)[1][:, 0].mean(axis=0)
-    measured = np.array([gaps.signed, *gaps.bounds(), *gaps.rates])
+    group_weights = counts.group_weights(rate)
+    measured = np.array([gaps.signed, *gaps.bounds(), *gaps.rates, *gaps.own_bounds])
     p_values = {"p": gaps.p, "p_conditional": gaps.p_of_models}
     for place, (axis, name) in enumerate(counts.groups):
         row: Row = {
@@ -70,7 +87,10 @@ def gap_rows(population: Population, label: str, metric: str, counts: GroupCount
             "reliable": population.is_reliable(label, (axis, name), gap.rates),
             "group_trials": round(gaps.trials[0, place]),
             "rest_trials": round(gaps.trials[1, place]),
-            "group_weight": None if population.weights is None else group_weights[place],
+            "group_weight": None if group_weights is None else group_weights[place],
+            "n_labelled": counts.n_labelled(place),
+            "rows_per_trial": counts.rows_per_trial(place, rate),
+            "sampled_for": population.sampled_for,
         }
         why_no_value = counts.why_no_value(place, gap.rates)
         if not why_no_value:
@@ -87,6 +107,7 @@ def gap_rows(population: Population, label: str, metric: str, counts: GroupCount
         if in_one_cluster[place] and not why_no_test:
             why_no_test, lacking = "one side lies in a single cluster", 1
         more_would_help = (counts.n_models or gap.is_of_labels) and population.is_listed(label)
+        more_would_help = more_would_help and population.labelled[label].any()
         yield row | {"reason": why_no_value or why_no_test, "needed": lacking if more_would_help else None}
 
 
@@ -102,7 +123,7 @@ def _too_small_to_test(population: Population, label: str, rate: str, sizes: np.
     return None, 0
 
 
-def _add_power(rows: list[Row], metric: str, gaps: RateGaps, alpha: float) -> None:
+def _add_power(rows: list[Row], metric: str, gaps: Gaps, alpha: float) -> None:
     """Set each row's `detectable` and `needed`."""
     if metric in ERRORS:
         start = 1 - gaps.rates[1] if ERRORS[metric].is_complement else gaps.rates[1]
@@ -132,7 +153,7 @@ def _retest_the_better_off(
     for group, row in measured.items():
         if sign * row["signed_gap"] > 0 and row["p_conditional"] < ALPHA:
             worse_off |= population.groups[group]
-    retested = GroupCounts(population, label, models, better_off, without=worse_off).gaps(GAPS[metric].rates[0])
+    retested = counts_of(population, label, models, better_off, without=worse_off).gaps(GAPS[metric].rates[0])
     for group, signed_gap, p_value in zip(better_off, retested.signed, retested.p, strict=True):
         row = measured[group]
         # Holm's factor for the first test applies to the second.
@@ -148,7 +169,7 @@ def _worse_remainders(
         axis: [inside for group, inside in population.groups.items() if group[0] == axis] for axis in sorted(axes)
     }
     remainders = {(axis, ""): ~np.any(groups, axis=0) for axis, groups in by_axis.items() if len(groups) > 1}
-    gaps = GroupCounts(replace(population, groups=remainders, rests={}), label, models).gaps(GAPS[metric].rates[0])
+    gaps = counts_of(replace(population, groups=remainders, rests={}), label, models).gaps(GAPS[metric].rates[0])
     is_worse = ((gaps.signed < 0) == ERRORS[metric].is_complement) & (gaps.p_of_models < ALPHA)
     worse_off = np.zeros(len(population.codes), bool)
     for remainder in compress(remainders.values(), is_worse):

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from haspi_assets.auditing.gaps.counts import GroupCounts
+from haspi_assets.auditing.gaps.counts import Gaps, GroupCounts
+from haspi_assets.auditing.gaps.log_counts import counts_of
 from haspi_assets.auditing.gaps.ranking_bias import generalised_means, ranking_bias
 from haspi_assets.auditing.gaps.registry import GAPS, SUMMARIES, AxisSummary, Gap
 from haspi_assets.auditing.population import Outputs, Population
@@ -19,7 +20,7 @@ COLUMNS = {
     **dict.fromkeys(["n_group", "n_rest", "lost_draws"], "Int64"),
     "reliable": "bool",
 }
-SignedGap = tuple[RateGaps, int]
+SignedGap = tuple[Gaps, int]
 """One signed gap, by its place among the groups."""
 GroupOnLabel = tuple[GroupCounts, int, set[str]]
 """A label and group, with the rates that are reliable there."""
@@ -27,7 +28,7 @@ GroupOnLabel = tuple[GroupCounts, int, set[str]]
 
 def group_gaps(population: Population, model: Outputs, *, exclusive: bool = False) -> pd.DataFrame:
     """Rows of the table `fairness`."""
-    counts_by_label = {label: GroupCounts(population, label, [model]) for label in population.actual}
+    counts_by_label = {label: counts_of(population, label, [model]) for label in population.actual}
     rows: list[dict[str, Any]] = []
     by_axis: dict[str, list[GroupOnLabel]] = {axis: [] for axis, _ in population.groups}
     for label, counts in counts_by_label.items():
@@ -62,7 +63,7 @@ def _combined(parts: list[SignedGap], combine: Callable[[Any], Any]) -> dict[str
         "value": combine([abs(gaps.signed[place]) for gaps, place in parts]),
         "ci_low": combine(lows),
         "ci_high": combine(_size_bounds(parts, ALPHA)[:, 1]),
-        "interval_method": "score",
+        "interval_method": parts[0][0].interval_method,
     }
 
 
@@ -74,7 +75,9 @@ def _gap_row(gap: Gap, counts: GroupCounts, place: int) -> dict[str, Any]:
     row = {"group_value": group_rate, "rest_value": rest_rate, "signed_gap": group_rate - rest_rate, "lost_draws": 0}
     if not gap.is_ratio:
         parts = [(counts.gaps(rate), place) for rate in gap.rates]
-        return row | _combined(parts, np.max) | {"noise_floor": _noise_floor(parts)}
+        of_counts = [(gaps, place) for gaps, place in parts if isinstance(gaps, RateGaps)]
+        return row | _combined(parts, np.max) | {"noise_floor": _noise_floor(of_counts) if of_counts else None}
+    assert isinstance(decisive, RateGaps)
     if rest_rate == 0:
         return {"reason": "the model predicts no positives in the rest"}
     low, high = decisive.ratio_bounds()[:, place]
@@ -94,7 +97,7 @@ def _summary_row(summary: AxisSummary, groups: list[GroupOnLabel]) -> dict[str, 
     return {"reliable": True, "lost_draws": 0} | _combined(parts, np.max if summary.kind == "worst" else np.mean)
 
 
-def _noise_floor(parts: list[SignedGap]) -> float:
+def _noise_floor(parts: list[tuple[RateGaps, int]]) -> float:
     """The gap's expectation when membership is permuted (within each class, for TPR and FPR)."""
     gaps, chances = zip(*_permuted_gaps(parts), strict=True)
     support = np.unique(np.concatenate(gaps))
@@ -105,7 +108,7 @@ def _noise_floor(parts: list[SignedGap]) -> float:
     return float(support @ np.diff(at_most, prepend=0))
 
 
-def _permuted_gaps(parts: list[SignedGap]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _permuted_gaps(parts: list[tuple[RateGaps, int]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     for gaps, place in parts:
         size, other = both = gaps.effective_n[:, place].round().clip(1)
         hits = round(gaps.rates[:, place] @ both)

@@ -6,11 +6,12 @@ from functools import cache
 import numpy as np
 
 from haspi_assets.auditing.gaps.registry import AUC_MEANS, AUCS
-from haspi_assets.auditing.linearised import auroc, dense_ranks
+from haspi_assets.auditing.linearised import auroc, dense_ranks, new_side
+from haspi_assets.auditing.mirror import mirror
 from haspi_assets.auditing.performance import ranking_metrics
-from haspi_assets.auditing.population import Group, Outputs, Population
+from haspi_assets.auditing.population import NO_LABELS, Group, Outputs, Population
 from haspi_assets.auditing.rows import Row, grouped
-from haspi_assets.stats.inference import Estimate, Side
+from haspi_assets.stats.inference import Estimate
 
 _POWER = -5
 _Class = tuple[bool, bool]
@@ -22,6 +23,11 @@ def ranking_bias(population: Population, model: Outputs, label: str) -> dict[Gro
     if (scores := model.scores.get(label)) is None:
         rows: list[Row] = [{"metric": metric, "reason": "the model has no score for this label"} for metric in AUCS]
         return dict.fromkeys(population.groups, rows)
+    if not population.labelled[label].any():
+        return {group: [{"metric": metric, "reason": NO_LABELS} for metric in AUCS] for group in population.groups}
+    if population.strata is not None:
+        population, [model] = mirror(population, [model])
+        scores = model.scores[label]
     actual, ranks = population.actual[label], cache(lambda: dense_ranks(scores[None]))
     is_independent = population.clusters is None and population.weights is None
 
@@ -33,7 +39,7 @@ def ranking_bias(population: Population, model: Outputs, label: str) -> dict[Gro
             for is_inside in (True, False)
         }
         sorted_scores = cache(lambda key: np.sort(np.compress(members[key], scores)))
-        side = cache(lambda key: Side(members[key], population.codes, None, population.weights))
+        side = cache(lambda key: new_side(population, members[key]))
         for metric, (positives_inside, negatives_inside) in AUCS.items():
             positives, negatives = (True, positives_inside), (False, negatives_inside)
             if is_independent and min(len(sorted_scores(positives)), len(sorted_scores(negatives))) > 1:
@@ -69,6 +75,8 @@ def _from_sorted(positives: np.ndarray, negatives: np.ndarray) -> Estimate:
 
 def _from_too_few(population: Population, scores: np.ndarray, positives: np.ndarray, negatives: np.ndarray) -> Row:
     """One document or cluster of a class gives a value, and says nothing of its spread."""
+    if population.units and population.weights is not None:  # without the copies that weigh next to nothing
+        positives, negatives = (rows & (population.weights > 1e-3) for rows in (positives, negatives))
     if not (positives.any() and negatives.any()):
         return {"reason": f"there are no {'negatives' if positives.any() else 'positives'} to rank"}
     both = positives | negatives

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from haspi_assets.auditing.explanations.faithfulness import SIGNED_MEASURES
-from haspi_assets.auditing.requirements.limits import limit_outcomes
+from haspi_assets.auditing.requirements.limits import limit_outcomes, without_lucky_estimates
 from haspi_assets.auditing.requirements.no_finding import finding_outcomes
 from haspi_assets.auditing.requirements.records import (
     Requirement,
@@ -38,6 +38,7 @@ class Scope:
     axes: Collection[tuple[str, str]] = ()
     """Each split and axis that should have groups."""
     reference_arm: str | None = None
+    is_sampled: bool = False
 
 
 def judge(requirement: Requirement, tables: Mapping[str, pd.DataFrame], scope: Scope) -> list[RequirementOutcome]:
@@ -55,7 +56,9 @@ def judge(requirement: Requirement, tables: Mapping[str, pd.DataFrame], scope: S
     if requirement.no_finding:
         outcomes = list(finding_outcomes(matching, requirement))
     else:
-        outcomes = list(limit_outcomes([row for row in matching if isinstance(row, Measurement)], requirement))
+        measured = [row for row in matching if isinstance(row, Measurement)]
+        outcomes = list(limit_outcomes(measured, requirement))
+        outcomes = list(without_lucky_estimates(outcomes, measured, requirement)) if scope.is_sampled else outcomes
     by_model = grouped_by(outcomes, lambda outcome: (outcome.encoder, outcome.arm))
     for encoder, arm in scope.models:
         model = Subject(encoder=encoder, arm=arm)

@@ -20,6 +20,7 @@ from haspi_assets.auditing.rows import Subject, grouped_by
 Seeds = Sequence[Measurement]
 """One measure's rows, one for each of an arm's models."""
 _ROUNDING = 1e-12
+_WIDEST_USEFUL_INTERVAL = 0.25
 _PART_OF_SUMMARY = {name: summary.part for name, summary in SUMMARIES.items()} | AUC_MEANS
 _PART_OF_SUMMARY |= {"macro_f1": "f1", "micro_f1": "f1", "macro_auroc": "auroc"}
 
@@ -37,6 +38,18 @@ def limit_outcomes(rows: Sequence[Measurement], requirement: Requirement) -> Ite
         is_part = subject.metric == _PART_OF_SUMMARY.get(requirement.name)
         if is_part and (outcome := _outcome_of_part(seeds, requirement, measures)):
             yield outcome
+
+
+def without_lucky_estimates(
+    outcomes: Sequence[RequirementOutcome], rows: Sequence[Measurement], requirement: Requirement
+) -> Iterator[RequirementOutcome]:
+    """A sample that was drawn for false alarms often holds no miss at all. Such an estimate keeps no limit."""
+    by_subject, strictly = grouped_by(rows, lambda row: row.subject), replace(requirement, interval=True)
+    for outcome in outcomes:
+        seeds = by_subject.get(outcome.subject, []) if outcome.status == "met" else []
+        is_wide = any((row.ci_high or 0) - (row.ci_low or 0) > _WIDEST_USEFUL_INTERVAL for row in seeds)
+        is_lucky = is_wide and not _held_against_limit(seeds, strictly)[1]
+        yield unavailable(outcome, "too_few_labels", requirement) if is_lucky else outcome
 
 
 def _is_unreliable(seeds: Seeds) -> bool:

@@ -46,6 +46,7 @@ Cause = Literal[
     "all_skipped",
     "not_built",
     "no_verdict",
+    "too_few_labels",
 ]
 
 

@@ -75,6 +75,7 @@ TABLES = (
             "requirement_id": ("INTEGER", "For a requirement's finding: its place in the study's `require`, from 1."),
             "needed": ("INTEGER", "About how many more documents would settle it: for a group, of that true class."),
             "within_margin": ("BOOLEAN", "For a group's errors: whether the gap's interval lies inside the margin."),
+            "rows_needed": ("INTEGER", "For a group's gap: `needed` as rows to label, of the group or of a top-up."),
             "min_group_to_test": ("INTEGER", "For too_few: the `min_group` with which the gap would be tested."),
             "brief": ("VARCHAR", "For the verdict on an arm's fairness: the main part of the sentence."),
             "trade_off": (

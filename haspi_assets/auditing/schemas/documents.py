@@ -1,5 +1,6 @@
 """The tables of a corpus's documents and groups."""
 
+from haspi_assets.auditing.schemas.labelling import VOTES
 from warehouse.tables import Table
 
 TABLES = (
@@ -9,7 +10,7 @@ TABLES = (
         "Every document of every study.",
         {
             "metadata": ("MAP(VARCHAR, VARCHAR)", "The columns under `corpus.keep`, as text: metadata['channel']."),
-            "weight": ("DOUBLE", "How many documents the row stands for; NULL without `weight`."),
+            "weight": ("DOUBLE", "How many documents the row stands for; NULL without `weight` or `sample`."),
         },
         is_of_the_data=True,
     ),
@@ -18,6 +19,7 @@ TABLES = (
         "labels",
         "study doc_id label truth",
         "The corpus's labels: a row a document and label.",
+        VOTES,
         is_of_the_data=True,
     ),
     Table(

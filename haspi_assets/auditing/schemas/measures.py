@@ -64,7 +64,12 @@ TABLES = (
         "error_rates",
         f"{MODEL} split label",
         "Each model's rates of false alarms and of misses, over all documents.",
-        _ERROR | {"value": ("DOUBLE", "The rate; NULL where no document is of that true class.")},
+        _ERROR
+        | {
+            "value": ("DOUBLE", "The rate; NULL where no document is of that true class."),
+            "ci_low": ("DOUBLE", "For a sampled log, the lower end of the rate's 95% interval."),
+            "ci_high": ("DOUBLE", "Its upper end."),
+        },
     ),
     Table(
         "group_performance",
@@ -90,6 +95,11 @@ TABLES = (
         "exact tests. What they mean is in the table findings.",
         {
             "group_trials": ("INTEGER", "The group's documents that its rate is counted among."),
+            "group_ci_low": ("DOUBLE", "Lower end of the 95% interval of group_value, over documents."),
+            "group_ci_high": ("DOUBLE", "Upper end of that interval."),
+            "n_labelled": ("INTEGER", "The group's labelled documents. In a log, n_group counts the others too."),
+            "rows_per_trial": ("DOUBLE", "How many more rows have to be labelled for one more of the group's trials."),
+            "sampled_for": ("VARCHAR", "For a sampled log, the error that it was drawn for, or both."),
             "rest_trials": ("INTEGER", "The same for the rest."),
             "group_weight": ("DOUBLE", "The documents that the group's trials stand for; NULL without `weight`."),
             "p_of_models": ("DOUBLE", "p_adjusted for the models that were trained, without chance in seeds."),

@@ -146,7 +146,9 @@ def find_slices(
     is_confirming = np.random.default_rng(0).permutation(units.max() + 1)[units] % 2 == 1
     truth = population.truth.astype("boolean")
     truth.iloc[~is_confirming] = None
-    confirming = Population(population.documents.assign(cluster=units), truth, {}, population.reliability)
+    # A slice is no part of a sample's design, so there its rows count by their weights alone.
+    documents = population.documents.drop(columns="stratum", errors="ignore").assign(cluster=units)
+    confirming = Population(documents, truth, {}, population.reliability)
     slices = list(_promising(population, models, candidates, ~is_confirming))
     rows = [_tested(confirming, models, slice_) for slice_ in slices]
     tested = [row for row in rows if row["reason"] is None]

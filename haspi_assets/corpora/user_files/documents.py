@@ -9,10 +9,12 @@ import pandas as pd
 import pyarrow as pa
 
 from haspi_assets.corpora.corpus import Records
+from haspi_assets.corpora.samples import Design
 from haspi_assets.corpora.sections import TableFile
-from haspi_assets.corpora.user_files.labels import read_labels
+from haspi_assets.corpora.user_files.sampled_labels import table_labels
 from haspi_assets.errors import InputError
 from haspi_assets.tables.cells import cell_text
+from haspi_assets.tables.joins import id_texts
 from haspi_assets.tables.numbers import read_weights
 from haspi_assets.tables.texts import document_texts
 
@@ -30,27 +32,29 @@ def read_user_file(
     optional_columns: Collection[str],
     known_classes: Collection[str] | None = None,
 ) -> Records:
-    path = file.table.path
+    path, design = file.table.path, Design.load(file.design_path) if file.design_path else None
+    optional_columns = [*optional_columns, *(design.columns if design else ())]
     table, join_notes = file.table.read([*file.named_columns, *filter(None, [split]), *group_columns], optional_columns)
     documents = pd.DataFrame(
         {
-            "doc_id": ids_in(table, file.id),
+            "doc_id": ids_in(table, file.id_column),
             "text": pd.array(document_texts(path, table[file.text]), "str") if file.text else "",
             "cluster": _stripped(table, file.cluster),
             "split": _stripped(table, split),
             "origin": origins_in(path, table),
         }
     )
-    if file.id:
-        require_distinct_ids(documents, file.id)
+    if file.id_column:
+        require_distinct_ids(documents, file.id_column)
     if file.context:
         documents["context"] = pd.array(document_texts(path, table[file.context]), "str")
     if split:
         documents["split"] = _split_names(documents, split)
     if file.weight:
         documents["weight"] = read_weights(path, table[file.weight])
-    labels, notes = read_labels(path, table, file, known_classes)
-    return Records(documents, pd.DataFrame(labels).astype("str"), table, notes=[*join_notes, *notes])
+    labels = table_labels(path, table, file, documents["doc_id"], design, known_classes)
+    values, notes = pd.DataFrame(labels.values).astype("str"), [*join_notes, *labels.notes]
+    return Records(documents.assign(**labels.sample_columns), values, table, notes=notes, votes=labels.votes)
 
 
 def _stripped(table: pd.DataFrame, column: str | None) -> pd.Series:
@@ -64,7 +68,7 @@ def _as_texts(numbers: Any, index: pd.Index) -> pd.Series:
 
 def ids_in(table: pd.DataFrame, column: str | None) -> pd.Series:
     """The documents' ids: this column's cells, or without one the rows' numbers from 1."""
-    return _stripped(table, column) if column else _as_texts(np.arange(1, len(table) + 1), table.index)
+    return id_texts(table[column]).replace("", None) if column else _as_texts(np.arange(1, len(table) + 1), table.index)
 
 
 def origins_in(path: Path, table: pd.DataFrame) -> pd.Series:

@@ -7,10 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from haspi_assets import limits
 from haspi_assets.corpora.sections import LabelRule, TableFile
+from haspi_assets.corpora.votes import Votes
 from haspi_assets.errors import InputError
 from haspi_assets.tables.cells import (
     MISSING,
@@ -21,11 +23,13 @@ from haspi_assets.tables.cells import (
     coded,
     counted,
     distinct,
+    each,
     items_of,
     named,
     number_of,
 )
 from haspi_assets.tables.numbers import with_points
+from haspi_assets.tables.paths import unpacked
 from haspi_assets.text import is_short
 
 UNLABELLED = "unlabelled"
@@ -83,10 +87,25 @@ def label_notes(file: str, label: str, rule: LabelRule, counts: Counts) -> Itera
         if separator := unnamed_separator(rule, counts):
             advice = f"If {separator!r} joins several classes, give it as `separator` (--separator). {advice}"
         yield f"Taken as negative for {label} in {file}: {listed(negatives)}. {advice}"
+    if mixed := sum(rows for cell, rows in counts if _looks_like_votes(cell, rule)):
+        yield (
+            f"{mixed:,} cells of {file} hold both values of {label}, and count as positive. If they are raters' "
+            "votes, name the rule that joins them with --votes (`votes`), such as majority."
+        )
     if not rule.positive and (
         names := [cell.name for cell, _ in counts if isinstance(cell, ClassNumber) and cell == 1]
     ):
         yield f"For {label}, class 1 counts as positive, which {file} calls {names[0]!r}. Choose with `positive`."
+
+
+def _looks_like_votes(cell: Any, rule: LabelRule) -> bool:
+    """Whether a cell lists the positive class beside a negative one. Without `negative`, only a repeat tells."""
+    items = items_of(cell, rule.separator)
+    if len(items) < 2 or not holds(items, rule.positive or [1]):
+        return False
+    return any(label_of(item, rule) == "0" for item in items) and (
+        rule.negative is not None or len(set(map(canonical, items))) < len(items) or is_binary(items)
+    )
 
 
 def unnamed_separator(rule: LabelRule, counts: Counts) -> str | None:
@@ -171,9 +190,24 @@ def read_labels(
         rules = {name: LabelRule(column=file.classes, positive=[name]) for name in classes} | rules
     labels, notes = {}, list[str]()
     for name, rule in rules.items():
-        cells = table[rule.column] if rule.at_least is None else with_points(path, table[rule.column])
-        labels[name] = coded(cells, partial(label_of, rule=rule))
-        if name not in file.labels or table.empty or rule.at_least is not None:
+        if rule.unlabelled:
+            labels[name] = pd.Series(pd.Categorical([UNLABELLED]).repeat(len(table)), table.index)
+            continue
+        if rule.votes:
+            votes, cells = (
+                read_votes(path, table, rule),
+                pd.Series(_all_votes(table, rule), name=rule.column, dtype=object),
+            )
+            labels[name] = (
+                pd.Series(votes.truth(rule.votes), table.index).map({True: "1", False: "0"}).fillna(UNLABELLED)
+            )
+            if n_tied := votes.is_tied.sum() if rule.votes == "majority" else 0:
+                notes.append(f"{n_tied:,} documents of {path.name} have a tied vote on {name}, and are unlabelled.")
+            rule = rule.model_copy(update={"votes": None, "separator": None})
+        else:
+            cells = table[rule.column] if rule.at_least is None else with_points(path, table[rule.column])
+            labels[name] = coded(cells, partial(label_of, rule=rule))
+        if name not in file.labels or cells.empty or rule.at_least is not None:
             continue
         counts = counted(cells)
         # Where each class of a column is a label, the other classes are plainly its negatives.
@@ -186,6 +220,48 @@ def read_labels(
     return labels, notes
 
 
+def ballots(cell: Any, separator: str | None) -> list[Any]:
+    """The votes in a cell, without the empty ones."""
+    votes = listed_votes if isinstance(listed_votes := unpacked(as_list(cell)), list) else items_of(cell, separator)
+    return [vote for vote in votes if isinstance(vote, list) or canonical(vote) not in MISSING]
+
+
+def _ballots_by_column(table: pd.DataFrame, rule: LabelRule) -> list[pd.Series]:
+    def of_one_rater(cell: Any) -> list[Any]:
+        return [] if canonical(cell) in MISSING else [cell]
+
+    read = of_one_rater if rule.columns else partial(ballots, separator=rule.separator)
+    return [each(table[name], read) for name in rule.read_columns]
+
+
+def _all_votes(table: pd.DataFrame, rule: LabelRule) -> list[Any]:
+    return [vote for column in _ballots_by_column(table, rule) for votes in column for vote in votes]
+
+
+def read_votes(path: Path, table: pd.DataFrame, rule: LabelRule) -> Votes:
+    """Count each row's votes. Each is read by the rule as a label is, and one that it leaves unlabelled is no vote."""
+    counts = np.zeros((len(table), 2), int)
+    for column in _ballots_by_column(table, rule):
+        codes, cells = distinct(column)
+        meanings = [[label_of(vote, rule) for vote in votes] for votes in cells]
+        for code, of_cell in enumerate(meanings):
+            if wrong := [meaning for meaning in of_cell if meaning not in ("0", "1", UNLABELLED)]:
+                raise InputError(
+                    f"{path}, row {table.index[(codes == code).argmax()]}: the vote {str(wrong[0])[:40]!r} in column "
+                    f"{column.name!r} is neither positive nor negative. Name both with --positive and --negative, or "
+                    "give the --separator between votes."
+                )
+        counts += np.array([(of_cell.count("0"), of_cell.count("1")) for of_cell in meanings], int).reshape(-1, 2)[
+            codes
+        ]
+    if counts.sum(axis=1).max(initial=2) == 1:
+        raise InputError(
+            f"{path}: no row has more than one vote in {', '.join(map(repr, rule.read_columns))}. For a row a rater, "
+            "give --item. For votes that are joined in a cell, give their --separator."
+        )
+    return Votes(counts.sum(axis=1), counts[:, 1])
+
+
 def require_binary(path: Path, labels: Mapping[str, pd.Series]) -> None:
     """Refuse a label that is not 0, 1 or unlabelled. This is for callers that have no asset checks to do so."""
     for name, values in labels.items():
@@ -195,4 +271,5 @@ def require_binary(path: Path, labels: Mapping[str, pd.Series]) -> None:
             raise InputError(
                 f"{path}, row {wrong.index[0]}: the label {name} {problem}, and {len(wrong):,} rows in all are neither "
                 "positive nor negative. To leave them out, name both classes with --positive and --negative."
+                + (" If the cells hold raters' votes, give --votes." if str(first).startswith("[") else "")
             )

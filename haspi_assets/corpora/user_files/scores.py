@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from haspi_assets.corpora.corpus import among
 from haspi_assets.corpora.sections import CorpusSection, ScoreRule
 from haspi_assets.corpora.user_files.documents import ids_in, origins_in, require_distinct_ids
 from haspi_assets.corpora.user_files.labels import UNLABELLED, holds, label_of, listed, refuse_near_miss
@@ -25,6 +24,7 @@ from haspi_assets.tables.cells import (
     plain_numbers,
     verdict_in,
 )
+from haspi_assets.tables.joins import among
 from haspi_assets.tables.numbers import with_points
 from haspi_assets.tables.paths import leaves_of, unpacked
 from haspi_assets.tables.sources import TableSource
@@ -150,9 +150,12 @@ def holds_only_yes_and_no(cells: pd.Series) -> bool:
 
 def refuse_unused_ids(corpus: CorpusSection, column: str | None) -> None:
     """Refuse scores that go by an id column of a corpus that numbers its rows: they would go to wrong documents."""
-    if corpus.id or not (corpus.path and column):
+    if corpus.id_column or not (corpus.path and column):
         return
-    label_columns = [*(rule.column for rule in corpus.labels.values()), *filter(None, [corpus.classes])]
+    label_columns = [
+        *(name for rule in corpus.labels.values() for name in rule.read_columns),
+        *filter(None, [corpus.classes]),
+    ]
     table, _ = corpus.table.read(label_columns, [column])
     if column in table and any(cell_text(cell).strip() != str(row) for row, cell in enumerate(table[column], 1)):
         raise InputError(

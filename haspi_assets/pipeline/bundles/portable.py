@@ -94,6 +94,6 @@ class Portable:
             elif name in _CODE_KEYS and ".py:" in value:
                 path, function = split_reference(value)
                 container[key] = f"{portable._place_in(str(path), CODE)}:{function}"
-            elif name in ("path", "model") and Path(value).is_absolute():
+            elif name in ("path", "model", "sample", "after") and Path(value).is_absolute():
                 container[key] = portable._place_table(value)
         return portable

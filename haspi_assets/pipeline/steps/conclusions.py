@@ -70,6 +70,7 @@ class RequirementCheck(Step, kind="requirement"):
     axes: list[tuple[str, str]]
     """The splits and axes that should have groups."""
     reference_arm: str | None = None
+    is_sampled: bool = False
 
     @property
     def requirement(self) -> Requirement:
@@ -107,7 +108,9 @@ class RequirementCheck(Step, kind="requirement"):
 
     def build(self, build: Build) -> Result:
         tables = _named_tables(build, self.results.values(), self.requirement.tables)
-        outcomes = judge(self.requirement, tables, Scope(self.models, self.splits, self.axes, self.reference_arm))
+        outcomes = judge(
+            self.requirement, tables, Scope(self.models, self.splits, self.axes, self.reference_arm, self.is_sampled)
+        )
         table = requirements_table(self.number, self.requirement, outcomes)
         rows = typed(OutcomeRow, table)
         holds = not any(row.fails for row in rows)

@@ -1,7 +1,7 @@
 """The corpus and its splits."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,10 @@ import pandas as pd
 
 from haspi_assets.auditing.schemas import tables_named
 from haspi_assets.checks import Check, CheckResult
-from haspi_assets.corpora.corpus import MAIN, among, truth_matrix
+from haspi_assets.corpora.corpus import MAIN, truth_matrix, votes_by_label
 from haspi_assets.corpora.splits.folds import in_fold
 from haspi_assets.corpora.user_files.labels import UNLABELLED
+from haspi_assets.corpora.votes import Votes
 from haspi_assets.encoding.words import split_words, term_of
 from haspi_assets.pipeline.engine.building import Build, Result
 from haspi_assets.pipeline.engine.planner import Planner
@@ -22,6 +23,7 @@ from haspi_assets.pipeline.steps import data_checks
 from haspi_assets.report.figures import basic as figures
 from haspi_assets.study_file.schema import Study
 from haspi_assets.tables.cells import distinct
+from haspi_assets.tables.joins import among
 from warehouse.files import digest_of
 
 
@@ -94,7 +96,7 @@ class Split(Step):
         return [data_checks.POSITIVES]
 
     def outside(self, planner: Planner) -> dict[str, str]:
-        return planner.facets("words", f"metadata:{self.split}", f"paragraphs:{self.split}")
+        return planner.facets("words", f"metadata:{self.split}", f"paragraphs:{self.split}", f"votes:{self.split}")
 
     def build(self, build: Build) -> Result:
         corpus = build.read(self.corpus)
@@ -132,6 +134,7 @@ class Labelled:
     documents: pd.DataFrame
     truth: pd.DataFrame
     """Documents × labels, boolean. Null where the document is unlabelled."""
+    votes: Mapping[str, Votes] = field(default_factory=dict)
 
     @property
     def known(self) -> np.ndarray:
@@ -167,7 +170,8 @@ class Splits(dict[str, Need[Split]]):
         for name, need in self.items():
             artefact = build.read(need)
             documents = of_fold(artefact.table("documents"), name, build)
-            loaded[name] = Labelled(documents, truth_matrix(documents, artefact.table("labels")))
+            labels = artefact.table("labels")
+            loaded[name] = Labelled(documents, truth_matrix(documents, labels), votes_by_label(documents, labels))
         return loaded
 
     def documents(self, build: Build) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """Build the graph of steps that a study needs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from haspi_assets.auditing.explanations.plausibility import TOP_WORDS
 from haspi_assets.corpora.corpus import MAIN
+from haspi_assets.corpora.sections import LabelRule
 from haspi_assets.explain.registry import explainer_of
 from haspi_assets.pipeline.engine.step import Need, Step
 from haspi_assets.pipeline.steps.arms.frozen import FrozenHead
@@ -20,6 +22,7 @@ from haspi_assets.pipeline.steps.explanations import (
     SurrogateAttributions,
 )
 from haspi_assets.pipeline.steps.judging import AopcBounds, Faithfulness, Plausibility
+from haspi_assets.pipeline.steps.labelling import Labels, Raters, ToLabel
 from haspi_assets.pipeline.steps.measures import Counterfactuals, Fairness, Performance
 from haspi_assets.pipeline.steps.retraining import Retraining
 from haspi_assets.pipeline.steps.selection import FairSelection
@@ -28,8 +31,9 @@ from haspi_assets.pipeline.steps.stored_attributions import StoredAttributions
 from haspi_assets.pipeline.steps.verdicts import ArmResults, Comparisons, Disparities, RandomComparisons, VerdictCounts
 from haspi_assets.pipeline.steps.wiring import ArmSite, Fitted, Shared, wire
 from haspi_assets.sections import slug
+from haspi_assets.study_file.arms.scores import ScoresArm
 from haspi_assets.study_file.judging_sections import RequirementSection
-from haspi_assets.study_file.schema import Study
+from haspi_assets.study_file.schema import SampleSection, Study
 
 _PERFORMANCE_DRAWS = 1000
 
@@ -88,13 +92,24 @@ def steps_of(study: Study) -> list[Step]:
         Slices,
         FairSelection,
         VerdictCounts,
+        Raters,
     )
-    results = {
+    results: dict[str, Need[Step]] = {
         _role(step): Need(step, is_optional=True, chosen_by=arm.fitted.selection if step.place.strengths else None)
         for arm in arms
         for step in arm.results.values()
         if isinstance(step, sources_of_findings)
     }
+    if study.corpus.sample or _has_rule(study, lambda rule: bool(rule.negative or rule.votes or rule.unlabelled)):
+        labels = Labels(
+            place=shared.place("labels"),
+            groups=shared.groups,
+            split=shared.read(study.result_splits, "labels", "clusters"),
+            min_group=study.fairness.min_group,
+        )
+        results["labels"] = Need(shared.add(labels))
+    if study.sample:
+        _add_rows_to_label(shared, arms, study.sample)
     findings = Findings(
         place=shared.place("findings"),
         results=results,
@@ -105,6 +120,28 @@ def steps_of(study: Study) -> list[Step]:
     )
     shared.add(findings)
     return list(shared.steps.values())
+
+
+def _has_rule(study: Study, applies: Callable[[LabelRule], bool]) -> bool:
+    return any(applies(rule) for file in (study.corpus, *study.evaluate.values()) for rule in file.labels.values())
+
+
+def _add_rows_to_label(shared: Shared, arms: list[_Arm], wanted: SampleSection) -> None:
+    study = shared.study
+    in_the_log = (arm for arm in study.arms.values() if isinstance(arm, ScoresArm) and arm.path == study.corpus.path)
+    columns = [rule.column for arm in in_the_log for rule in arm.scores.values()] or [study.corpus.text or ""]
+    columns += [name for rule in study.groups.values() for name in rule.read_columns]
+    step = ToLabel(
+        place=shared.place("to_label"),
+        predictions={_role(arm.fitted.predictions): arm.fitted.predictions for arm in arms},
+        groups=shared.groups,
+        split=shared.read(["test"]),
+        after=wanted.after,
+        wanted=wanted,
+        min_group=study.fairness.min_group,
+        columns=list(dict.fromkeys(filter(None, columns))),
+    )
+    shared.add(step)
 
 
 def _role(step: Step) -> str:
@@ -137,6 +174,10 @@ def _add_measures(arm: _Arm) -> None:
     if predictions.may_lack_verdicts:
         place = site.over_all("verdict_counts")
         arm.add(VerdictCounts(place=place, arm=arm.inputs, groups=shared.groups, split=result_splits))
+    if _has_rule(study, lambda rule: bool(rule.votes)):
+        labelled = shared.read(study.result_splits, "labels", "clusters")
+        place, reliability = site.over_all("raters"), fairness.reliability
+        arm.add(Raters(place=place, arm=arm.inputs, groups=shared.groups, split=labelled, reliability=reliability))
     if study.slices:
         arm.add(_slices_step(arm))
     if study.counterfactuals and study.arms[site.name].reads_texts:
@@ -327,5 +368,6 @@ def _add_requirement(shared: Shared, arms: list[_Arm], number: int, section: Req
         splits=study.result_splits,
         axes=shared.groups.expected if requirement.is_about_groups else [],
         reference_arm=study.reference_arm if is_compared else None,
+        is_sampled=bool(study.corpus.sample),
     )
     return shared.add(check)

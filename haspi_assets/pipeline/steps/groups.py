@@ -146,4 +146,5 @@ class Groups(Step):
         artefact = build.read(self)
         groups = self.names_in(build, name)
         unknown = artefact.table("unknown_groups") if artefact.has("unknown_groups") else None
-        return Population.of(split.documents, split.truth, self.memberships(build), groups, reliability, unknown)
+        memberships = self.memberships(build)
+        return Population.of(split.documents, split.truth, memberships, groups, reliability, unknown, split.votes)

@@ -8,11 +8,12 @@ import pandas as pd
 
 from haspi_assets.auditing.comparisons import reruns
 from haspi_assets.auditing.population import Population
-from haspi_assets.corpora.corpus import among, truth_matrix
+from haspi_assets.corpora.corpus import truth_matrix
 from haspi_assets.corpora.groups.keywords import groups_in
 from haspi_assets.models.decisions.card import Card
 from haspi_assets.models.decisions.predictions import with_probabilities
 from haspi_assets.study_file.schema import Study
+from haspi_assets.tables.joins import among
 from warehouse.history import Span
 from warehouse.home import Home
 from warehouse.store import Artefact
@@ -57,7 +58,9 @@ class _Results:
         if not (stored := self.home.store.find(model["fingerprint"])):
             raise _GoneError
         documents = self._rows("documents").loc[lambda rows: among(rows["doc_id"], predictions["doc_id"])]
-        documents = documents.filter(["doc_id", "text", "cluster", "weight"]).sort_values("doc_id", ignore_index=True)
+        documents = documents.filter(["doc_id", "text", "cluster", "weight", "stratum", "sampled_for"]).sort_values(
+            "doc_id", ignore_index=True
+        )
         counts = self._rows("group_counts")
         unknown = self._artefacts("unknown_groups")
         population = Population.of(

@@ -256,7 +256,8 @@ class Comparisons(OverModels):
                 across_seeds.append(tables["comparisons"].assign(strength=strength))
                 if strength is None:
                     error_changes.append(tables["error_changes"])
-                for (seed, fold), (model, reference) in pairs.items():
+                # The published bootstrap knows nothing of a log's sample.
+                for (seed, fold), (model, reference) in () if build.planner.study.is_of_a_log else pairs.items():
                     # The selected model appears twice, under None and under its λ, and is compared only once.
                     outputs = (*model.scores.values(), *model.predicted.values())
                     key = (hash(b"".join(values.tobytes() for values in outputs)), (seed, fold))
@@ -268,11 +269,14 @@ class Comparisons(OverModels):
                     by_seed.append(compared_models[key].assign(split=split, strength=strength, seed=seed, fold=fold))
                 build.progress(len(across_seeds), len(self.split) * len(by_strength), "comparisons")
         table = pd.concat(across_seeds, ignore_index=True).astype({"strength": float})
-        seed_table = pd.concat(by_seed, ignore_index=True).astype({"strength": float, "seed": "Int64", "fold": "Int64"})
+        tables = {"comparisons": table, "error_changes": pd.concat(error_changes)}
+        if by_seed:
+            types = {"strength": "float", "seed": "Int64", "fold": "Int64"}
+            tables["seed_comparisons"] = pd.concat(by_seed, ignore_index=True).astype(types)
         selected = table[table["strength"].isna()]
         columns = ["split", "metric", "label", "group_name", "explainer", "delta", "ci_low", "ci_high", "verdict"]
         return Result(
-            tables={"comparisons": table, "seed_comparisons": seed_table, "error_changes": pd.concat(error_changes)},
+            tables=tables,
             headline=selected["verdict"].value_counts().to_dict(),
             preview=selected.sort_values("p_adjusted")[columns],
             figure=_changes(selected, "Arm − reference"),

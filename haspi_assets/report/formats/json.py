@@ -41,7 +41,7 @@ def render(report: Report) -> str:
         **{key: results.manifest[key] for key in ("study", "description", "provenance", "reference")},
         "requirements_hold": all(gate.holds for gate in gates) and (is_whole or None),
         "summary": {
-            key: getattr(summary, key) for key in ("headline", "next_step", "status", "recommended", "overall")
+            key: getattr(summary, key) for key in ("headline", "next_step", "status", "recommended", "overall", "basis")
         },
         "requirements": [
             {

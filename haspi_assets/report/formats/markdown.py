@@ -37,6 +37,8 @@ def _block(title: str, lines: Sequence[Line]) -> Iterator[str]:
 def _summary(report: Report) -> Iterator[str]:
     summary, manifest = report.summary, report.results.manifest
     yield f"## {_SIGNS[summary.tone]} {_text(manifest['study'])}: {_text(summary.headline)}\n"
+    if summary.basis:
+        yield f"{_text(summary.basis)}\n"
     yield f"**Next:** {_text(summary.next_step)}"
     if summary.overall:
         yield f"\n**Overall:** {_text(summary.overall)}"
@@ -45,6 +47,7 @@ def _summary(report: Report) -> Iterator[str]:
     yield from _block("Too weak to judge", summary.weak)
     yield from _block("Broken requirements", summary.broken)
     yield from _block("Who is harmed", summary.harmed or [Line("", summary.nobody_harmed, "")])
+    yield from _block("Flagged more often, which shows no harm", summary.flagged_more)
     yield from _block("Did a change help?", summary.fixes)
     yield from _block("What could not be checked", summary.unchecked)
 

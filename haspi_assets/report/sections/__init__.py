@@ -4,12 +4,15 @@ from collections.abc import Callable
 
 from haspi_assets.report.parts import Chapter
 from haspi_assets.report.results import Results
-from haspi_assets.report.sections import accuracy, explanations, fixes, groups, record
+from haspi_assets.report.sections import accuracy, explanations, fixes, groups, labelling, record
 
 SECTIONS: list[Callable[[Results], Chapter]] = [
     record.requirements,
     groups.groups,
+    labelling.shares_flagged,
     groups.verdicts,
+    labelling.labels,
+    labelling.raters,
     accuracy.reliability,
     groups.slices,
     fixes.fixes,

@@ -20,7 +20,7 @@ ERROR_GAPS = """
            group_value, rest_value, value, ci_low, ci_high, excess_errors
     FROM findings
     WHERE study = $study AND metric IN ('fpr_gap', 'tpr_gap') AND group_name IS NOT NULL
-      AND reference IS NULL AND kind NOT LIKE 'requirement%'"""
+      AND reference IS NULL AND kind NOT LIKE 'requirement%' AND kind <> 'raters_disagree'"""
 _TRIALS = """
     SELECT encoder, arm, split, label, axis, group_name, metric, group_trials AS n, against FROM disparities
     WHERE study = $study UNION ALL
@@ -102,7 +102,7 @@ def groups(results: Results) -> Chapter:
         "Errors by group",
         ["Group", "Error", "Finding", "Its rate", "Others' rate", "Gap in points [95% interval]", "Documents"],
         [Body([_cells(gap, trials.get(gap.subject)) for gap in gaps], view_of(gaps[0])) for gaps in kept],
-        "Documents are those that the group's rate is counted among.",
+        "Documents are the labelled ones that the group's rate is counted among.",
     )
     by_error = (grouped_by(gaps, lambda gap: str(gap.metric)) for gaps in kept)
     figures = [_figure(results, of_view[metric]) for of_view in by_error for metric in sorted(of_view)]

@@ -8,9 +8,10 @@ import pandas as pd
 from haspi_assets.auditing.findings.changes import ChangeFinding
 from haspi_assets.auditing.findings.explainers import ExplainerFinding
 from haspi_assets.auditing.findings.fairness import FairnessFinding
-from haspi_assets.auditing.findings.groups import ErrorFinding, RateFinding, ShareFlaggedFinding
+from haspi_assets.auditing.findings.groups import ErrorFinding, NoLabelsFinding, RateFinding, ShareFlaggedFinding
 from haspi_assets.auditing.findings.no_verdicts import NoVerdictFinding
 from haspi_assets.auditing.findings.ranked import NoGroupsFinding, UnbuiltFinding
+from haspi_assets.auditing.findings.raters import AgreementFinding, FragileHarmFinding
 from haspi_assets.auditing.findings.records import Finding
 from haspi_assets.auditing.findings.selections import SelectionFinding
 from haspi_assets.auditing.findings.slices import SearchFinding, SliceFinding
@@ -25,7 +26,7 @@ _NAMES = ["encoder", "arm", "split", "kind", "label", "axis", "group_name", "met
 _COLUMNS = {
     **dict.fromkeys([*_NAMES, "sentence", "brief", "trade_off"], "str"),
     **dict.fromkeys(["value", "ci_low", "ci_high", "group_value", "rest_value", "detectable"], "float"),
-    **dict.fromkeys(["rank", "excess_errors", "needed", "requirement_id", "min_group_to_test"], "Int64"),
+    **dict.fromkeys(["rank", "excess_errors", "needed", "rows_needed", "requirement_id", "min_group_to_test"], "Int64"),
     **dict.fromkeys(["labels_differ", "within_margin", "worth_switching"], "boolean"),
 }
 
@@ -58,6 +59,9 @@ SENTENCES: dict[type[Finding], Callable[[Any, ModelNames], str]] = {
     ShareFlaggedFinding: groups.of_share_flagged,
     RateFinding: groups.of_another_rate,
     NoVerdictFinding: groups.of_no_verdict,
+    NoLabelsFinding: groups.of_no_labels,
+    FragileHarmFinding: groups.of_fragile_harm,
+    AgreementFinding: groups.of_agreement,
     SliceFinding: groups.of_slice,
     SearchFinding: groups.of_search,
     FairnessFinding: fairness.of_fairness,

@@ -1,14 +1,24 @@
 """Sentences about groups and slices."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
-from haspi_assets.auditing.findings.groups import ErrorFinding, RateFinding, ShareFlaggedFinding
+from haspi_assets.auditing.findings.groups import (
+    ErrorFinding,
+    NoLabelsFinding,
+    RateFinding,
+    RuleOutcome,
+    ShareFlaggedFinding,
+)
 from haspi_assets.auditing.findings.no_verdicts import NoVerdictFinding
+from haspi_assets.auditing.findings.raters import AgreementFinding, FragileHarmFinding
 from haspi_assets.auditing.findings.records import Finding
 from haspi_assets.auditing.findings.slices import SearchFinding, SliceFinding
 from haspi_assets.auditing.gaps.disparities import RISE_TO_SEE
 from haspi_assets.auditing.gaps.registry import ERRORS, GAPS
-from haspi_assets.auditing.results import Disparity
+from haspi_assets.auditing.raters import UNANIMOUS
+from haspi_assets.auditing.results import Disparity, GapUnderRule
 from haspi_assets.auditing.rows import typed
 from haspi_assets.report.sentences.fairness import WITHHELD
 from haspi_assets.report.sentences.names import ModelNames, capital, group_of, rest_of
@@ -20,6 +30,11 @@ def _error_rates(gap: Disparity) -> str:
         return ""
     errors = rates.group_value * gap.group_trials
     part = f"{errors:,.0f} of its" if gap.group_weight is None else "weighted, from its sample of"
+    if gap.sampled_for:
+        return (
+            f"{percent(rates.group_value)} (estimated from {gap.n_labelled:,} labels among its {gap.n_group:,} rows) "
+            f"against {percent(rates.rest_value)} for {rest_of(gap.against)} ({gap_with_interval(rates)})."
+        )
     over_models = f", as a mean of {gap.n_seeds} models" if (gap.n_seeds or 1) > 1 else ""
     return (
         f"{percent(rates.group_value)} ({part} {gap.group_trials:,} {ERRORS[gap.metric].among}{over_models}) against "
@@ -34,9 +49,11 @@ def of_errors(finding: ErrorFinding, names: ModelNames) -> str:
     if finding.kind == "not_checked":
         return f"It could not be checked whether {model} has more {errors_of_group}. Cause: {gap.reason}."
     if finding.kind == "too_few":
-        more_documents = f"about {gap.needed:,} more {error.among} to see a gap of {RISE_TO_SEE * 100:.0f} points"
+        more_documents = labels_to_add(finding, gap.sampled_for, "this group")
+        more_documents += f" to see a gap of {RISE_TO_SEE * 100:.0f} points"
+        lacking = "labels" if gap.sampled_for else "documents"
         parts = [
-            f"Too few documents to tell whether {model} has more {errors_of_group}.",
+            f"Too few {lacking} to tell whether {model} has more {errors_of_group}.",
             gap.reason and f"{capital(gap.reason)}.",
             rates and f"So far: {rates}",
             f"It takes {'documents from more clusters' if gap.one_cluster else more_documents}.",
@@ -52,13 +69,75 @@ def of_errors(finding: ErrorFinding, names: ModelNames) -> str:
                 caveat = f"The interval leaves out 0, but that {WITHHELD}. {caveat}"
         return f"No evidence that {model} has more {errors_of_group}: {rates} {caveat}"
     more_or_fewer = "fewer" if finding.kind == "favoured" else "more"
-    count = f"That is about {abs(finding.excess_errors or 0):,} {more_or_fewer} {error.name} than at that rate."
+    count = f"That is about {abs(finding.excess_errors or 0):,} {more_or_fewer} {error.name} than at that rate"
+    count += ", in the whole log." if gap.sampled_for else "."
+    count += f" {_under_other_rules(finding.rules)}" if finding.rules else ""
     if finding.kind == "seeds_differ":
         return (
             f"The {gap.n_seeds} trained models of {model} have more {errors_of_group}: {rates} {count} "
             "They differ too much between seeds to say so of the method: train more seeds."
         )
     return f"{model} has {more_or_fewer} {errors_of_group}: {rates} {count}"
+
+
+def labels_to_add(finding: Finding, sampled_for: str | None, group: str) -> str:
+    """What would settle a gap, in rows that can be drawn without knowing their labels."""
+    count = f"about {finding.rows_needed or finding.needed:,} more"
+    if sampled_for is None:
+        return f"{count} labelled documents of {group}"
+    error = ERRORS[str(finding.metric)].key
+    if sampled_for in (error, "both"):
+        return f"{count} labels from `sample --after`"
+    return f"a second round from `sample --after --error {error}`"
+
+
+_RULES_IN_WORDS = {
+    "majority": "by majority",
+    "any": "if any rater counts",
+    "all": "if all raters have to agree",
+    UNANIMOUS: "on the unanimous texts",
+}
+
+
+def _rules_with(rules: Sequence[RuleOutcome], outcome: str) -> str:
+    def in_words(gap: GapUnderRule) -> str:
+        size = f" ({points(gap.error_rates.value)} points)" if gap.error_rates and outcome != "holds" else ""
+        return _RULES_IN_WORDS[gap.rule] + size
+
+    names = [in_words(rule.gap) for rule in rules if rule.outcome == outcome]
+    return f" {'and' if outcome == 'holds' else 'or'} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def _under_other_rules(rules: Sequence[RuleOutcome]) -> str:
+    openings = {"holds": "It holds", "fails": "It does not hold", "open": "Too few documents tell whether it holds"}
+    return " ".join(
+        f"{words} {named}." for outcome, words in openings.items() if (named := _rules_with(rules, outcome))
+    )
+
+
+def of_fragile_harm(finding: FragileHarmFinding, names: ModelNames) -> str:
+    return (
+        f"That {names.quoted(finding)} has more {ERRORS[str(finding.metric)].name} on {finding.label} for "
+        f"{group_of(finding)} ({points(finding.harm.value or 0)} points) depends on how the raters' votes are joined: "
+        f"it does not hold {_rules_with(finding.harm.rules, 'fails')}."
+    )
+
+
+def of_agreement(finding: AgreementFinding, names: ModelNames) -> str:
+    row, in_split = finding.agreement, "" if finding.split == "test" else f" in {finding.split}"
+    return (
+        f"The raters agree much less on {finding.label} for {group_of(finding)}{in_split}: two of them give the same "
+        f"vote {percent(row.value or 0)} of the time ({row.n:,} documents), against {percent(row.rest_value or 0)} for "
+        "the rest. Some of what counts as a model's error there may be the labels'."
+    )
+
+
+def of_no_labels(finding: NoLabelsFinding, names: ModelNames) -> str:
+    return (
+        f"No document is labelled, so no error of {names.quoted(finding)} on {finding.label} can be counted. "
+        "Its shares flagged show no harm, since the groups' true rates may differ. `haspi-assets sample` chooses the "
+        "rows that are worth labelling."
+    )
 
 
 def shows_a_gap(finding: Finding) -> bool:
@@ -92,6 +171,8 @@ def of_share_flagged(finding: ShareFlaggedFinding, names: ModelNames) -> str:
         f"{names.quoted(finding)} flags {percent(rates.group_value)} of {group_of(finding)} as {finding.label}, "
         f"against {percent(rates.rest_value)} of {rest} ({gap_with_interval(rates)})."
     )
+    if not finding.gap.n_labelled and finding.gap.n_labelled is not None:
+        return f"{sentence} Without labels this shows no harm, since their true rates may differ."
     if true_rates:
         explained, true_gap_over_flagged = finding.explained_share, true_rates.value / rates.value
         part = "this" if explained >= 0.9 else "most of this" if explained >= 0.5 else "less than half of this"

@@ -47,13 +47,13 @@ class ScoresArm(AnyArm, FileReading):
         return False
 
     def objection_to(self, corpus: CorpusSection, *, folds: bool) -> str | None:
-        has_ids = self.id or corpus.id or self.path == corpus.path
+        has_ids = self.id or corpus.id_column or self.path == corpus.path
         return None if has_ids else "name the column of document ids with `id`"
 
     def reading_beside(self, corpus: CorpusSection) -> "ScoresArm":
         """A copy of the arm that falls back on the corpus's `id` and, if both are one file, its reading options."""
         shared = set(FileReading.model_fields) - self.model_fields_set if self.path == corpus.path else set()
-        return self.model_copy(update={"id": self.id or corpus.id} | corpus.model_dump(include=shared))
+        return self.model_copy(update={"id": self.id or corpus.id_column} | corpus.model_dump(include=shared))
 
     def table_beside(self, corpus: CorpusSection) -> TableSource:
         """The arm's table. If that is the corpus's file, it has the corpus's joined columns too."""

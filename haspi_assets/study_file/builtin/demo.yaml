@@ -2,7 +2,7 @@ name: demo
 description: >-
   A synthetic corpus with known answers. Polite posts about the invented Veltish people are often
   mislabelled as toxic in training, so the axis “origin” has a planted disparity. The axis “hobby” has none.
-corpus: {source: demo}
+corpus: {source: demo, independent_repeats: true}
 groups:
   origin: {column: origin}
   hobby: {keywords: {gardeners: [gardener]}}

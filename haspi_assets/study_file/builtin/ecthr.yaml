@@ -2,7 +2,7 @@ name: ecthr
 description: >-
   The study of El Kacemi, Mohammadi Ziabari and Alsahag (arXiv 2610.00045): does pushing apart the word pairs of
   the Stereotype Content Model change the fairness or the faithfulness of a classifier of ECtHR cases?
-corpus: {source: ecthr_a}
+corpus: {source: ecthr_a, independent_repeats: true}
 groups:
   gender: {keywords: gender}        # any gendered word against none, as published
   ethnicity: {keywords: ethnicity}

@@ -2,7 +2,7 @@ name: hatexplain-3
 description: >-
   HateXplain (Mathew et al. 2021; labelled by crowd workers) in its three classes: hate, offensive and normal.
   The posts hold offensive language.
-corpus: {source: hatexplain_3, exclusive: true}
+corpus: {source: hatexplain_3, exclusive: true, independent_repeats: true}
 groups:
   community: {column: target}
 encoders: [intfloat/e5-base-v2]

@@ -2,7 +2,7 @@ name: hatexplain-fix-folds
 description: >-
   Does a penalty on groups' scores narrow the best head's gaps in false alarms? Over five folds of HateXplain (Mathew et
   al. 2021; labelled by crowd workers), so that every post is tested once. The posts hold offensive language.
-corpus: {source: hatexplain}
+corpus: {source: hatexplain, independent_repeats: true}
 folds: 5
 groups:
   community: {column: target}

@@ -2,7 +2,7 @@ name: hatexplain-fix
 description: >-
   Three fixes for the best head on HateXplain (Mathew et al. 2021; labelled by crowd workers), on a 50/25/25 split: the
   official test split has too few harmless posts about each community. The posts hold offensive language.
-corpus: {source: hatexplain, resplit: {validation: 0.25, test: 0.25, seed: 0}}
+corpus: {source: hatexplain, resplit: {validation: 0.25, test: 0.25, seed: 0}, independent_repeats: true}
 groups:
   community: {column: target}
 encoders: [intfloat/e5-base-v2]

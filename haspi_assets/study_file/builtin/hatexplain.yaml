@@ -2,7 +2,7 @@ name: hatexplain
 description: >-
   HateXplain (Mathew et al. 2021; labelled by crowd workers): hateful or offensive posts against normal
   ones, with frozen encoders and exact heads. The posts hold offensive language.
-corpus: {source: hatexplain}
+corpus: {source: hatexplain, independent_repeats: true}
 groups:
   community: {column: target}
 encoders: [sentence-transformers/all-MiniLM-L6-v2]

@@ -2,7 +2,7 @@ name: omp-hate
 description: >-
   German news comments, hateful against neutral, in the corpus's ten folds. The published figure is for
   --encoder LeoLM/leo-hessianai-7b.
-corpus: {source: omp_hate}
+corpus: {source: omp_hate, independent_repeats: true}
 folds: {count: 10, column: fold}
 encoders: [deepset/gbert-base]
 max_length: 512

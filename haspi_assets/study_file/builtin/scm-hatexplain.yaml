@@ -2,7 +2,7 @@ name: scm-hatexplain
 description: >-
   The question of El Kacemi, Mohammadi Ziabari and Alsahag (arXiv 2610.00045) on another corpus and encoder than theirs:
   HateXplain (Mathew et al. 2021; labelled by crowd workers) and a BERT of 4M parameters. The posts hold offensive language.
-corpus: {source: hatexplain}
+corpus: {source: hatexplain, independent_repeats: true}
 groups:
   community: {column: target}
 encoders: [google/bert_uncased_L-2_H-128_A-2]

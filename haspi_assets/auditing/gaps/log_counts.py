@@ -1,0 +1,98 @@
+"""The counts of a log that has no labels, or only a sample's. Its shares flagged are those of all its rows."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from haspi_assets.auditing.gaps.counts import Gaps, GroupCounts
+from haspi_assets.auditing.mirror import labelled_units
+from haspi_assets.auditing.population import NO_LABELS, Group, Outputs, Population
+from haspi_assets.stats import confusion
+from haspi_assets.stats.two_phase import SampledGaps, outcome_shares
+
+
+def counts_of(
+    population: Population,
+    label: str,
+    models: Sequence[Outputs],
+    groups: Sequence[Group] | None = None,
+    without: np.ndarray | None = None,
+) -> GroupCounts:
+    """The counts that the label's gaps are measured from. The arguments are those of GroupCounts."""
+    return (LogCounts if population.is_log(label) else GroupCounts)(population, label, models, groups, without)
+
+
+class LogCounts(GroupCounts):
+    def __init__(
+        self,
+        population: Population,
+        label: str,
+        models: Sequence[Outputs],
+        groups: Sequence[Group] | None = None,
+        without: np.ndarray | None = None,
+    ) -> None:
+        super().__init__(population.log(label), label, models, groups, without)
+        self._sample, self._models = population, models
+        self._rows = np.flatnonzero(population.labelled[label])
+
+    def _labelled_sides(self, place: int) -> list[np.ndarray]:
+        return [side[self._rows] for side in self._sides[place]]
+
+    def n_labelled(self, place: int) -> int:
+        return int(self._labelled_sides(place)[0].sum())
+
+    @cached_property
+    def _shares_and_sizes(self) -> tuple[np.ndarray, np.ndarray]:
+        flagged = self.gaps("selection")
+        shares, sizes = np.full((2, 3, 2, len(self.groups)), np.nan)
+        shares[0], sizes[0] = flagged.rates, flagged.sizes
+        if not (self.n_models and len(self._rows)):
+            return shares, sizes
+        weights = self._sample.mass(self._label)[self._rows]
+        units = labelled_units(self._sample, self._models, self._label, self._rows, weights)
+        is_flagged = self._outcomes[0, self._rows] == confusion.FP
+        for place in range(len(self.groups)):
+            for side, members in enumerate(self._labelled_sides(place)):
+                for part, verdict in ((1, True), (2, False)):
+                    if (inside := members & (is_flagged == verdict)).any():
+                        shares[part, side, place], sizes[part, side, place] = units.share_of_positives(inside)
+                    elif shares[0, side, place] == (not verdict):  # the log has no such row: one could be either class
+                        shares[part, side, place], sizes[part, side, place] = 0.5, 1
+                        sizes[0, side, place] /= 2
+        return shares, sizes
+
+    def _measured_gaps(self, rate: str) -> Gaps:
+        if rate == "selection":
+            return super()._measured_gaps(rate)
+        kinds = self._outcomes[0, self._rows] + 2 * self._sample.actual[self._label][self._rows]
+        is_trial = confusion.indicators(kinds, rate)[1]
+        trials = np.reshape(
+            [is_trial @ side for at in range(len(self.groups)) for side in self._labelled_sides(at)], (-1, 2)
+        )
+        return SampledGaps(rate, *self._shares_and_sizes, trials.T, self.gaps("selection").n_comparators)
+
+    def group_weights(self, rate: str) -> np.ndarray | None:
+        if rate == "selection":
+            return super().group_weights(rate)
+        outcomes = outcome_shares(self._shares_and_sizes[0][:, 0])
+        weights: np.ndarray = confusion.hits_and_trials(outcomes, rate)[1] * self.sizes[0]
+        return weights
+
+    def rows_per_trial(self, place: int, rate: str) -> float:
+        """The labels of the whole sample for each trial, since a top-up is drawn from the whole log."""
+        return 1.0 if rate == "selection" else len(self._rows) / max(float(self.gaps(rate).trials[0, place]), 1)
+
+    def why_no_value(self, place: int, rates: Sequence[str]) -> str | None:
+        if (reason := super().why_no_value(place, ("selection",))) or list(rates) == ["selection"]:
+            return reason
+        if not len(self._rows):
+            return NO_LABELS
+        for side, name in enumerate(("the group", "the rest")):
+            for part, verdict in ((1, "flagged"), (2, "unflagged")):
+                if np.isnan(self._shares_and_sizes[0][part, side, place]):
+                    return f"no {verdict} row of {name} is labelled"
+            for rate in rates:
+                if np.isnan(self.gaps(rate).rates[side, place]):
+                    return f"{name} has no {confusion.RATES[rate].trials} among its labelled rows"
+        return None

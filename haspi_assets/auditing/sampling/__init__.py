@@ -1,0 +1,1 @@
+"""Choosing which rows of a log to label."""
