@@ -1,7 +1,7 @@
 """How often audits of sampled logs make a claim, cover a gap and find a harm. All data is synthetic.
 
-Each log goes through `sample` and `audit`, and what counts is in their tables. Rates are of the traffic that the log
-comes from.
+Each log is drawn from, measured and judged by the functions behind `sample` and `audit`. A gap's true value is that of
+the traffic which the log comes from.
 """
 
 import argparse
@@ -9,13 +9,20 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from haspi_assets import AuditResult, DrawnSample, audit, sample
+from haspi_assets import audit, sample
+from haspi_assets.auditing.comparisons.verdicts import Margins
+from haspi_assets.auditing.findings.ranked import ranked_findings
+from haspi_assets.auditing.findings.records import Finding
+from haspi_assets.auditing.measure import ArmOnSplit, ReferenceArm, joined, labelled_with, measure
+from haspi_assets.auditing.population import Outputs, Population
+from haspi_assets.auditing.sampling.drawing import Draw, draw
 
 CLAIMS = ("harmed", "favoured", "rate_differs", "fairer", "less_fair", "levelled_down", "mixed", "moved_threshold")
 
@@ -38,7 +45,7 @@ class Traffic:
     error: str = "false_alarms"
     skipped: float = 0
     harm: float = 1
-    """How many times the first group's rate of the error is the others'."""
+    """How many times the first group's rate of false alarms is the others'."""
 
 
 NO_GAP = {
@@ -60,98 +67,148 @@ HARM = {
 }
 
 
-def log_of(traffic: Traffic, draw: np.random.Generator) -> tuple[pd.DataFrame, dict[tuple[str, str], float]]:
-    """A log with its hidden labels in `y`, and by group and metric the true gaps of the first axis."""
+@dataclass(frozen=True)
+class Log:
+    truth: np.ndarray
+    scores: dict[str, np.ndarray]
+    groups: dict[tuple[str, str], np.ndarray]
+    true_gaps: dict[tuple[str, str], float]
+    """By group of the first axis and metric."""
+
+
+def log_of(traffic: Traffic, generator: np.random.Generator) -> Log:
     n, k = traffic.rows, traffic.n_groups
-    shares, prevalences = draw.uniform(*traffic.shares, k), draw.uniform(*traffic.prevalences, k + 1)
-    first = draw.choice(k + 1, n, p=[*shares, 1 - shares.sum()])
-    second = np.where(draw.random(n) < 0.3 * traffic.overlaps, draw.choice(k + 1, n, p=[*shares, 1 - shares.sum()]), k)
-    chances = np.maximum(prevalences[first], np.where(second < k, prevalences[second], 0))
-    y, is_harmed = draw.random(n) < chances, (first == 0) | (second == 0)
-    rates = {
-        metric: rate * np.where(is_harmed & (traffic.error == error), traffic.harm, 1)
-        for metric, error, rate in (
-            ("fpr_gap", "false_alarms", traffic.false_alarms),
-            ("tpr_gap", "misses", traffic.misses),
+    shares, prevalences = generator.uniform(*traffic.shares, k), generator.uniform(*traffic.prevalences, k + 1)
+    first = shares.cumsum().searchsorted(generator.random(n))  # k stands for no group
+    second = shares.cumsum().searchsorted(generator.random(n) * 2) if traffic.overlaps else first
+    groups = {("g", f"g{number}"): (first == number) | (second == number) for number in range(k)}
+    chances = np.where(second < k, np.maximum(prevalences[first], prevalences[second]), prevalences[first])
+    truth, is_harmed = generator.random(n) < chances, groups["g", "g0"]
+    false_alarms = np.where(is_harmed, traffic.harm, 1) * traffic.false_alarms
+    of_negatives = special.ndtri([traffic.false_alarms, traffic.harm * traffic.false_alarms])[is_harmed * 1]
+    noise, means = generator.normal(size=n), np.where(truth, -special.ndtri(traffic.misses), of_negatives)
+    noises = {"old": noise} | (
+        {"new": 0.9 * noise + 0.19**0.5 * generator.normal(size=n)} if traffic.two_models else {}
+    )
+    scores = {
+        name: special.expit(means + own) if traffic.has_scores else 1.0 * (means + own > 0)
+        for name, own in noises.items()
+    }
+    true_gaps, negatives = {}, 1 - chances
+    for (_, name), inside in groups.items():
+        rates = [
+            (negatives * false_alarms) @ side / (negatives @ side) for side in (inside, ~inside) if traffic.harm > 1
+        ]
+        true_gaps |= {(name, "fpr_gap"): rates[0] - rates[1] if rates else 0, (name, "tpr_gap"): 0}
+    if traffic.second_axis:
+        channels = np.searchsorted([0.6, 0.9], generator.random(n))
+        groups |= {("channel", name): channels == number for number, name in enumerate(["web", "app", "mail"])}
+    return Log(truth, scores, groups, true_gaps)
+
+
+def models_of(log: Log) -> dict[str, Outputs]:
+    return {
+        name: Outputs({"y": scores}, {"y": 1.0 * (scores >= 0.5)}, thresholds={"y": 0.5})
+        for name, scores in log.scores.items()
+    }
+
+
+@cache
+def documents(rows: int) -> pd.DataFrame:
+    return pd.DataFrame({"doc_id": np.arange(rows).astype(str), "cluster": np.nan}).astype({"doc_id": "str"})
+
+
+def measured(log: Log, population: Population) -> tuple[pd.DataFrame, list[Finding]]:
+    """The gaps and findings that `audit` would give, without the tables that no finding reads."""
+    parts, models = [], models_of(log)
+    for name, model in models.items():
+        reference = None if name == "old" else ReferenceArm([models["old"]], Margins())
+        measures = ["disparities"] if reference is None else ["comparisons"]
+        tables = measure(ArmOnSplit(population=population, models=[model], reference=reference), *measures)
+        parts.append(labelled_with(tables, encoder=None, arm=name, split="test", reference=reference and "old"))
+    tables = joined(parts)
+    return tables["disparities"], ranked_findings(tables)
+
+
+def one_round(
+    log: Log, traffic: Traffic, generator: np.random.Generator, earlier: Draw | None = None
+) -> tuple[Draw, pd.DataFrame, list[Finding]]:
+    """Draw a round, label all rounds' rows, and audit the log."""
+    rows = documents(len(log.truth))
+    unlabelled = Population(
+        rows, pd.DataFrame({"y": pd.arrays.BooleanArray(log.truth, np.ones_like(log.truth))}), log.groups
+    )
+    keys = {"budget": traffic.budget, "error": traffic.error, "seed": int(generator.integers(2**31)), "gap": 0.05}
+    drawn = draw(
+        Path("log"), unlabelled, list(models_of(log).values()), rows[[]], **keys, after=earlier and earlier.design
+    )
+    strata = drawn.design.strata_of(rows["doc_id"])
+    is_labelled = (strata >= 0) & (generator.random(len(rows)) >= traffic.skipped)
+    truth = pd.DataFrame({"y": pd.arrays.BooleanArray(log.truth, ~is_labelled)})
+    return drawn, *measured(
+        log, Population(rows.assign(**drawn.design.weighted(strata, is_labelled)), truth, log.groups)
+    )
+
+
+def succeeds(findings: list[Finding], traffic: Traffic) -> bool:
+    """Whether the harm is found; or where there is none, whether anything is claimed."""
+    if traffic.harm == 1:
+        return any(finding.kind in CLAIMS for finding in findings)
+    return any((finding.kind, finding.group_name) == ("harmed", "g0") for finding in findings)
+
+
+def outcomes(traffic: Traffic, generator: np.random.Generator) -> dict[str, float]:
+    drawn, gaps, findings = one_round(log := log_of(traffic, generator), traffic, generator)
+    rows = gaps[(gaps["axis"] == "g") & gaps["metric"].isin(["fpr_gap", "tpr_gap"]) & gaps["ci_low"].notna()]
+    truth = np.array([log.true_gaps[key] for key in zip(rows["group_name"], rows["metric"], strict=True)])
+    is_covered = ((rows["ci_low"] <= truth + 1e-9) & (truth - 1e-9 <= rows["ci_high"])).to_numpy()
+    is_harm = (rows["group_name"] == "g0") & (rows["metric"] == "fpr_gap") & (traffic.harm > 1)
+    parts = {"false alarms": rows["metric"] == "fpr_gap", "misses": rows["metric"] == "tpr_gap", "the harm": is_harm}
+    return (
+        {"a claim" if traffic.harm == 1 else "found": succeeds(findings, traffic)}
+        | {f"{name} covered": is_covered[chosen].mean() for name, chosen in parts.items() if chosen.any()}
+        | {"gap said to be detectable": drawn.expected["detectable"].iloc[0]}
+    )
+
+
+def with_uniform_labels(traffic: Traffic, labels: int, generator: np.random.Generator) -> dict[str, float]:
+    log = log_of(replace(traffic, rows=labels), generator)
+    return {
+        "found": succeeds(
+            measured(log, Population(documents(labels), pd.DataFrame({"y": log.truth}), log.groups))[1], traffic
         )
     }
-    noise, means = draw.normal(size=n), np.where(y, -special.ndtri(rates["tpr_gap"]), special.ndtri(rates["fpr_gap"]))
-    names = [f"g{number}" for number in range(k)]
-    pairs = [
-        f"{sorted({*names[one : one + 1], *names[other : other + 1]})}"
-        for one in range(k + 1)
-        for other in range(k + 1)
-    ]
-    log = pd.DataFrame({"id": np.arange(n), "g": pd.Categorical(pairs).take(first * (k + 1) + second), "y": y})
-    for name, own in {"old": noise, "new": 0.9 * noise + 0.19**0.5 * draw.normal(size=n)}.items():
-        log[name] = special.expit(means + own) if traffic.has_scores else means + own > 0
-    log["channel"] = pd.Categorical.from_codes(draw.choice(3, n, p=[0.6, 0.3, 0.1]), ["web", "app", "mail"])
-    gaps = {}
-    for number, name in enumerate(names):
-        inside = (first == number) | (second == number)
-        for metric, sign, mass in (("fpr_gap", 1, 1 - chances), ("tpr_gap", -1, chances)):
-            group, rest = (np.average(rates[metric][side], weights=mass[side]) for side in (inside, ~inside))
-            gaps[name, metric] = sign * (group - rest)
-    return log, gaps
 
 
-def audited(
-    log: pd.DataFrame, traffic: Traffic, draw: np.random.Generator, earlier: DrawnSample | None = None
-) -> tuple[DrawnSample, AuditResult]:
-    """Draw a round, label all rounds' rows, and audit the log."""
-    keywords = {"id": "id", "predicted": ["old", "new"][: 1 + traffic.two_models]}
-    keywords["groups"] = ["g", "channel"][: 1 + traffic.second_axis]
-    unlabelled, seed = log.drop(columns="y"), int(draw.integers(2**31))
-    drawn = sample(unlabelled, **keywords, budget=traffic.budget, error=traffic.error, seed=seed, after=earlier)
-    ids = drawn.design.drawn.astype(int)
-    labelled = log.loc[ids[draw.random(len(ids)) >= traffic.skipped], ["id", "y"]]
-    return drawn, audit(unlabelled, **keywords, sample=drawn, join=labelled, truth="y")
-
-
-def makes_a_claim(result: AuditResult) -> bool:
-    return result.findings["kind"].isin(CLAIMS).any()
-
-
-def finds_the_harm(result: AuditResult) -> bool:
-    return len(result.findings.query("kind == 'harmed' and group_name == 'g0'")) > 0
-
-
-def outcomes(traffic: Traffic, draw: np.random.Generator) -> dict[str, float]:
-    log, gaps = log_of(traffic, draw)
-    drawn, result = audited(log, traffic, draw)
-    rows = result.disparities.query("axis == 'g' and metric in ('fpr_gap', 'tpr_gap')").dropna(subset="ci_low")
-    truth = np.array([gaps[key] for key in zip(rows["group_name"], rows["metric"], strict=True)])
-    covered = ((rows["ci_low"] <= truth + 1e-9) & (truth - 1e-9 <= rows["ci_high"])).groupby(rows["metric"]).mean()
-    measured = {"a claim": makes_a_claim(result)} if traffic.harm == 1 else {"found": finds_the_harm(result)}
-    measured |= {"false alarms covered": covered.get("fpr_gap"), "misses covered": covered.get("tpr_gap")}
-    return measured | {"gap said to be detectable": drawn.expected["detectable"].iloc[0]}
-
-
-def with_uniform_labels(traffic: Traffic, labels: int, draw: np.random.Generator) -> dict[str, float]:
-    log, _ = log_of(replace(traffic, rows=labels), draw)
-    return {"found": finds_the_harm(audit(log, truth="y", predicted="old", groups="g"))}
-
-
-def topped_up(traffic: Traffic, draw: np.random.Generator) -> dict[str, float]:
-    """A second round of the same size is drawn only where the first makes no claim."""
-    log, _ = log_of(traffic, draw)
-    drawn, result = audited(log, traffic, draw)
-    outcome = makes_a_claim if traffic.harm == 1 else finds_the_harm
-    second = audited(log, traffic, draw, drawn)[1]
-    return {"round 1": outcome(result), "round 2": outcome(second), "either": outcome(result) or outcome(second)}
+def topped_up(traffic: Traffic, generator: np.random.Generator) -> dict[str, float]:
+    """`either` is for drawing a second round of the same size only where the first is undecided."""
+    drawn, _, findings = one_round(log := log_of(traffic, generator), traffic, generator)
+    first, second = succeeds(findings, traffic), succeeds(one_round(log, traffic, generator, drawn)[2], traffic)
+    return {"round 1": first, "round 2": second, "either": first or second}
 
 
 def speed(rows: int = 1_000_000) -> str:
-    log, _ = log_of(traffic := Traffic(rows=rows), draw := np.random.default_rng(0))
+    log = log_of(Traffic(rows=rows), np.random.default_rng(0))
+    names = np.array([*(name for _, name in log.groups), "none"])[
+        np.argmax([*log.groups.values(), np.ones(rows)], axis=0)
+    ]
+    frame = pd.DataFrame({"id": np.arange(rows), "g": names, "score": log.scores["old"]})
+    with_labels, keywords = frame.assign(y=log.truth), {"id": "id", "predicted": "score", "groups": "g"}
+
+    def sampled() -> None:
+        drawn = sample(frame, **keywords, budget=600)
+        audit(frame, **keywords, sample=drawn, join=drawn.rows.assign(y=log.truth[drawn.rows["id"]]), truth="y")
 
     def seconds(work: Callable[[], object]) -> float:
         start = time.process_time()
         work()
         return time.process_time() - start
 
-    works = lambda: audit(log, id="id", truth="y", predicted="old", groups="g"), partial(audited, log, traffic, draw)
-    labelled, sampled = np.median([[seconds(work) for work in works] for _ in range(5)], axis=0)
-    return f"{rows:,} rows: {sampled:.2f} s to sample and audit, against {labelled:.2f} s: {sampled / labelled:.2f}×"
+    works = partial(audit, with_labels, **keywords, truth="y"), sampled
+    theirs, ours = np.median([[seconds(work) for work in works] for _ in range(5)], axis=0)
+    return (
+        f"{rows:,} rows: {ours:.2f} s to sample and audit, against {theirs:.2f} s with all labels: {ours / theirs:.2f}×"
+    )
 
 
 def main() -> None:

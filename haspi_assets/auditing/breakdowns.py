@@ -91,7 +91,8 @@ def group_performance(population: Population, model: Outputs, *, exclusive: bool
     """Within each group: ece and brier, and for exclusive classes their three summaries."""
     wanted = [*(overall.LOWER_IS_BETTER if model.probabilities else ())]
     wanted += ["accuracy", "macro_f1", "macro_auroc"] if exclusive else []
-    model = model if exclusive else replace(model, scores={}, predicted={})  # spares the ranking
+    if not exclusive and population.strata is None:
+        model = replace(model, scores={}, predicted={})  # spares the ranking
 
     def rows() -> Iterator[Sequence[Any]]:
         for group, inside in population.groups.items():

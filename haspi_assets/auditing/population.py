@@ -250,18 +250,19 @@ class Population:
             return 0
         if self.is_log(label) and list(rates) == ["selection"]:
             return 0
-        return max(self.reliability.min_positives - self._size(label, self.actual[label]), 0)
+        return max(self.reliability.min_positives - self._size(self.actual[label]), 0)
 
-    def _size(self, label: str, documents: np.ndarray) -> int:
+    def _size(self, documents: np.ndarray) -> int:
         """How many these labelled documents are. In a sample, how many rows of the log they stand for."""
-        is_sample = self.strata is not None or self.units is not None
-        return round(self.mass(label) @ documents) if is_sample else int(np.count_nonzero(documents))
+        if self.weights is None or (self.strata is None and self.units is None):
+            return int(np.count_nonzero(documents))
+        return round(self.weights[np.flatnonzero(documents)].sum())
 
     def sizes(self, label: str, group: Group) -> list[int]:
         """The documents of the group and of its rest that count toward `min_group`."""
         if self.is_log(label):
             return [int(np.count_nonzero(side)) for side in self.log(label).sides(label, group)]
-        return [self._size(label, side) for side in self.sides(label, group)]
+        return [self._size(side) for side in self.sides(label, group)]
 
     def is_listed(self, label: str) -> bool:
         return self.reliability.labels is None or label in self.reliability.labels

@@ -116,7 +116,10 @@ class Design(BaseModel):
 
 
 def id_hashes(ids: pd.Series) -> np.ndarray:
-    hashes: np.ndarray = pd.util.hash_array(ids.to_numpy(object), categorize=False)
+    """A hash of each id's text. Whole numbers, which most ids are, take a quicker way."""
+    are_numbers = ids.str.fullmatch("0|[1-9][0-9]{0,17}").all()
+    values = ids.astype("int64[pyarrow]").to_numpy(np.int64) if are_numbers else ids.to_numpy(object)
+    hashes: np.ndarray = pd.util.hash_array(values + 1 if are_numbers else values, categorize=False)
     return hashes
 
 

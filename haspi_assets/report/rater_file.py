@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from haspi_assets.auditing.rows import records
+from haspi_assets.auditing.rows import Row, records
 from haspi_assets.corpora.samples import Design
 from haspi_assets.errors import InputError
 from haspi_assets.report.sentences.numbers import points
@@ -64,10 +64,19 @@ def expectation_table(expected: pd.DataFrame, design: Design) -> tuple[list[str]
             f"{row['n_rows']:,}",
             f"{row['n_drawn']:,}",
             NONE if row["detectable"] is None else f"{points(row['detectable'], signed=False)} points",
-            "too few rows" if row["budget_needed"] is None else f"{row['budget_needed']:,}",
+            _budget(row),
         ]
         for row in rows
     ]
+
+
+def _budget(row: Row) -> str:
+    if row["budget_needed"] is not None:
+        return f"{row['budget_needed']:,}"
+    if row["detectable_at_best"] is None:
+        return "too few rows to test"
+    at_best = max(row["detectable_at_best"], row["gap"])
+    return f"none: all labels show {points(at_best, signed=False)}"
 
 
 def expectation_notes(design: Design, n_new: int) -> Iterator[str]:

@@ -6,7 +6,7 @@ of the traffic, as a fully labelled table is. docs/sampling.md has the method.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
@@ -19,7 +19,7 @@ from haspi_assets.stats.proportions import ALPHA, POWER
 
 SCORE_BANDS = 3
 _PRIOR_LABELS = 2
-_BISECTIONS, _LARGEST_Z = 22, 8.0
+_BISECTIONS, _LARGEST_Z = 14, 8.0
 
 
 @dataclass(frozen=True)
@@ -99,18 +99,23 @@ class LabelledUnits:
         generator, sizes = np.random.default_rng(0), _sums_by(self.cells, np.ones(len(self.cells)))
         shapes = np.maximum(sizes - 2, 0.2) / sizes  # with which a small cell's mean varies as much as it should
         shapes /= _sums_by(self.clusters, np.ones(len(sizes)))  # a cluster's rows tell no more than one
-        is_stand_in = np.isnan(self.truth)
-        half_a_label = self.weights / _sums_by(self.kinds // SCORE_BANDS, self.weights) / 2
+        is_stand_in, patterns = np.isnan(self.truth), self.kinds // SCORE_BANDS
         one_hot = sparse.csr_array((np.ones(len(sizes)), (np.arange(len(sizes)), self.cells)))
         totals = self.weights @ one_hot / self.log_design_effect
+
+        def masses(seen: np.ndarray, shares: np.ndarray) -> np.ndarray:
+            counts = seen * shares
+            counts[:, is_stand_in] = generator.gamma(shares[is_stand_in], size=(len(seen), is_stand_in.sum()))
+            for pattern in np.unique(patterns):
+                chances = self.weights * (patterns == pattern)
+                rows = generator.choice(len(sizes), len(seen), p=chances / chances.sum())
+                counts[np.arange(len(seen)), rows] += generator.gamma(0.5, size=len(seen))
+            return np.asarray(counts * self.weights)
+
         block = max(1, 1_000_000 // len(sizes))
         for size in np.diff([*range(0, draws, block), draws]):
-            seen = ~is_stand_in * generator.gamma(shapes, size=(size, len(sizes))) / shapes
-            as_positive, as_negative = (
-                self.weights
-                * (seen * share + generator.gamma(np.where(is_stand_in, share, half_a_label), size=seen.shape))
-                for share in (self.positive_shares, 1 - self.positive_shares)
-            )
+            seen = generator.gamma(shapes, size=(size, len(sizes))) / shapes
+            as_positive, as_negative = masses(seen, self.positive_shares), masses(seen, 1 - self.positive_shares)
             cell_totals = generator.gamma(totals, size=(size, len(totals))) * self.log_design_effect
             scale = (cell_totals / np.maximum((as_positive + as_negative) @ one_hot, 1e-300))[:, self.cells]
             yield np.hstack([as_positive * scale, as_negative * scale])
@@ -163,6 +168,7 @@ class SampledGaps:
     """2 × comparisons: the labelled rows that each rate is counted among."""
     n_comparators: np.ndarray
     interval_method: ClassVar[str] = "two_phase"
+    _bounds_by_alpha: dict[float, np.ndarray] = field(default_factory=dict)
 
     def _rates_at(self, shares: np.ndarray) -> np.ndarray:
         return confusion.rate(outcome_shares(shares), self.rate)
@@ -196,7 +202,9 @@ class SampledGaps:
         return np.clip([self.signed - np.hypot(down[0], up[1]), self.signed + np.hypot(up[0], down[1])], -1, 1)
 
     def bounds(self, alpha: float = ALPHA) -> np.ndarray:
-        return self._gap_bounds(alpha / 2 / self.n_comparators)
+        if alpha not in self._bounds_by_alpha:
+            self._bounds_by_alpha[alpha] = self._gap_bounds(alpha / 2 / self.n_comparators)
+        return self._bounds_by_alpha[alpha]
 
     @property
     def own_bounds(self) -> np.ndarray:

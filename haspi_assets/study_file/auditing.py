@@ -115,7 +115,7 @@ class AuditOptions(TableOptions):
         reading = PredictedColumns(
             path=path,
             table=table,
-            positive=self.predicted_positive or (() if self.truth else self.positive),
+            positive=self.predicted_positive,
             negative=self.predicted_negative,
             confidence=self.confidence,
             threshold=self.threshold,

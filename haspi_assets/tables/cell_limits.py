@@ -49,6 +49,8 @@ def _are_short_ascii_texts(cells: list[Any]) -> bool:
 
 def require_usable_cells(path: Path, column: str, cells: pd.Series, *, any_length: bool = False) -> None:
     """Refuse the first unusable cell of a column. The index of `cells` has the row numbers for the message."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        cells = cells.drop_duplicates()
     if isinstance(cells.dtype, pd.StringDtype) and cells.dtype.storage == "pyarrow":  # it cannot hold a surrogate
         cells = cells[cells.str.len().fillna(0) > limits.TEXT_CHARACTERS]
     elif cells.dtype.kind in "biufmM" or _are_short_ascii_texts(cells.tolist()):

@@ -113,6 +113,12 @@ def canonical(cell: Any) -> str:
 def distinct(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
     """Like `pd.factorize`: each row's code, and the distinct cells in order of first appearance."""
     if cells.dtype == object and pd.api.types.infer_dtype(cells) != "string":
+        if len(cells) > 1000 and (is_filled := cells.notna().to_numpy()).mean() < 0.5:  # as after a join of few rows
+            is_filled = is_filled | (np.arange(len(cells)) == (first_empty := is_filled.argmin()))
+            codes_of_filled, values = distinct(cells[is_filled])
+            codes = np.full(len(cells), codes_of_filled[is_filled[:first_empty].sum()])
+            codes[is_filled] = codes_of_filled
+            return codes, values
         code_of: dict[Any, int] = {}  # by type too, since True equals 1; and a list has no hash
         keys = (cell if type(cell) is str else (repr(cell),) for cell in cells.tolist())
         codes = np.array([code_of.setdefault(key, len(code_of)) for key in keys], int)
@@ -143,6 +149,8 @@ def coded(cells: pd.Series, function: Callable[[Any], str | None]) -> pd.Series:
 def plain_numbers(cells: pd.Series) -> pd.Series | None:
     """The column as floats if every cell is a finite number as programs write one, as most scores are. Else None."""
     if cells.dtype.kind in "mM":
+        return None
+    if len(cells) > 1000 and plain_numbers(cells.head(100)) is None:  # a failing cast of the whole column is slow
         return None
     try:
         # Arrow reads strings as exactly as Python, and many times faster.

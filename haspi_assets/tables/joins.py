@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from haspi_assets.errors import InputError
 from haspi_assets.tables.cells import canonical, cell_text, each
@@ -14,7 +15,9 @@ from haspi_assets.text import is_short
 
 def id_texts(cells: pd.Series) -> pd.Series:
     """Ids as texts without the spaces around them, so that a number in one file finds its digits in another."""
-    if cells.dtype.kind in "iu" or pd.api.types.infer_dtype(cells, skipna=False) == "string":
+    if cells.dtype.kind in "iu":
+        return pd.Series(pa.array(cells).cast(pa.large_string()), dtype="str").set_axis(cells.index).fillna("")
+    if pd.api.types.infer_dtype(cells, skipna=False) == "string":
         return cells.astype("str").str.strip().fillna("")
     return pd.Series([cell_text(cell).strip() for cell in cells.tolist()], cells.index, "str")
 
@@ -37,7 +40,9 @@ def by_id(
 ) -> tuple[pd.DataFrame, list[str]]:
     """The rows of `other` whose column `key` holds each of `ids`, with empty cells where none does; and notes."""
     own_ids, other_ids = id_texts(ids), id_texts(other[key])
-    if is_sampled:  # the file for raters guards some ids from spreadsheets with an apostrophe
+    if (
+        is_sampled and other_ids.str.startswith("'").any()
+    ):  # the file for raters guards some ids from spreadsheets with an apostrophe
         other_ids = other_ids.where(among(other_ids, own_ids), other_ids.str.removeprefix("'"))
     if len(repeated := other_ids[other_ids.duplicated() & (other_ids != "")]):
         raise InputError(
@@ -54,7 +59,7 @@ def by_id(
     unmatched = [
         (own_ids[(places < 0) & (not is_sampled)], len(ids), path, other_path, "have empty cells in its columns"),
         (
-            other_ids[~among(other_ids, own_ids)],
+            other_ids[~among(other_ids, own_ids[places >= 0])],
             len(other),
             other_path,
             path,

@@ -27,7 +27,7 @@ from haspi_assets.stats.two_phase import distance_to_detect
 _EXPECTED_COLUMNS = {
     **dict.fromkeys(["axis", "group_name", "error", "reason"], "str"),
     **dict.fromkeys(["n_rows", "n_drawn"], "Int64"),
-    **dict.fromkeys(["detectable", "gap"], "float"),
+    **dict.fromkeys(["detectable", "detectable_at_best", "gap"], "float"),
     "budget_needed": "Int64",
 }
 
@@ -83,6 +83,8 @@ def draw(
     counts = allocation(total, np.bincount(stratum_of_part, labels), least, sizes)
     stratum_of_row, lots = stratum_of_part[parts.part_of_row], _lots(hashes, seed, 0)
     drawn = _lowest_lots(np.where(was_drawn, 0, lots), stratum_of_row, counts)
+    every_row = np.concatenate(drawn)
+    drawn_ids = np.split(ids.iloc[every_row].to_numpy(object), counts.cumsum()[:-1])
     error = "both" if after and after.error != error else error
     design = Design(
         round=after.round + 1 if after else 1,
@@ -91,11 +93,10 @@ def draw(
         n_rows=len(ids),
         digests=after.digests if after else digests_of(hashes, columns),
         strata=[
-            stratum.model_copy(update={"size": int(size), "drawn": ids.iloc[rows].tolist()})
-            for stratum, size, rows in zip(strata, sizes, drawn, strict=True)
+            stratum.model_copy(update={"size": int(size), "drawn": own.tolist()})
+            for stratum, size, own in zip(strata, sizes, drawn_ids, strict=True)
         ],
     )
-    every_row = np.concatenate(drawn)
     new_rows = every_row[~was_drawn[every_row]]
     expected = _expected_gaps(population, parts, (counts / sizes)[stratum_of_part], every_row, error, gap)
     return Draw(
@@ -143,6 +144,7 @@ def _expected_gaps(
             )
             needed = len(drawn) * of_labels / room if room > 0 else np.inf
             row |= {"detectable": detectable if detectable <= 1 else None}
+            row |= {"detectable_at_best": min(distance * np.sqrt(of_whole_log.max()), 1)}
             if needed <= len(inside):
                 yield row | {"budget_needed": rounded_up(needed)}
             else:

@@ -23,6 +23,7 @@ TABLES = (
             "n_rows": ("INTEGER", "The group's rows in the log."),
             "n_drawn": ("INTEGER", "Those that were drawn, in all rounds."),
             "detectable": ("DOUBLE", "About the smallest gap that is found four times in five; NULL if none is."),
+            "detectable_at_best": ("DOUBLE", "The same if the whole log were labelled."),
             "gap": ("DOUBLE", "The gap that budget_needed is for."),
             "budget_needed": ("INTEGER", "About how many labels in all it takes to find that gap."),
             "reason": ("VARCHAR", "Why no budget would."),

@@ -61,7 +61,7 @@ def column_groups(table: pd.DataFrame, axis: str, rule: GroupRule, path: Path) -
     n_empty = sum(
         count
         for count, names, cell in zip(row_counts, name_lists, values, strict=True)
-        if not (names or isinstance(cell, list))
+        if not (names or isinstance(as_list(cell), list))
     )
     notes = list(_notes(_group_sizes(name_lists, row_counts), n_empty, str(cells.name), axis, rule))
     if are_bands:

@@ -109,7 +109,11 @@ def _rules_with(rules: Sequence[RuleOutcome], outcome: str) -> str:
 
 
 def _under_other_rules(rules: Sequence[RuleOutcome]) -> str:
-    openings = {"holds": "It holds", "fails": "It does not hold", "open": "Too few documents tell whether it holds"}
+    openings = {
+        "holds": "It holds",
+        "fails": "It does not hold",
+        "open": "There are too few documents to tell whether it holds",
+    }
     return " ".join(
         f"{words} {named}." for outcome, words in openings.items() if (named := _rules_with(rules, outcome))
     )
