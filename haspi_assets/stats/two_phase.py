@@ -19,6 +19,9 @@ from haspi_assets.stats.proportions import ALPHA, POWER
 
 SCORE_BANDS = 3
 _PRIOR_LABELS = 2
+_TOWARD = 0.25
+"""A share's bounds lie midway between Jeffreys' (0.5), with which too many logs get a false claim, and Clopper and
+Pearson's (0)."""
 _BISECTIONS, _LARGEST_Z = 14, 8.0
 
 
@@ -185,11 +188,11 @@ class SampledGaps:
     def _margins(self, tails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How far each rate may lie below and above its estimate.
 
-        Each share goes to its Jeffreys bounds in turn, and the moves add in squares (Zou and Donner 2008).
+        Each share goes to its own bounds in turn, and the moves add in squares (Zou and Donner 2008).
         """
         hits = self.shares * self.sizes
-        low = np.minimum(special.betaincinv(hits + 0.5, self.sizes - hits + 0.5, tails), self.shares)
-        high = np.maximum(special.betaincinv(hits + 0.5, self.sizes - hits + 0.5, 1 - tails), self.shares)
+        low = np.minimum(special.betaincinv(hits + _TOWARD, self.sizes - hits + 1 - _TOWARD, tails), self.shares)
+        high = np.maximum(special.betaincinv(hits + 1 - _TOWARD, self.sizes - hits + _TOWARD, 1 - tails), self.shares)
         is_moved = np.eye(3, dtype=bool)[..., None, None]
         moves = np.nan_to_num(
             [[self._rates_at(np.where(one, end, self.shares)) - self.rates for end in (low, high)] for one in is_moved]
