@@ -41,6 +41,9 @@ class Layout(Protocol):
     @property
     def splits(self) -> list[str]: ...
 
+    @property
+    def trains_on_votes(self) -> bool: ...
+
     def groups_of(self, split: str) -> dict[str, GroupRule]: ...
 
 
@@ -148,6 +151,8 @@ def _read_parts(study: Layout, files: CorpusFiles) -> Iterator[tuple[str, Record
         columns.append(study.folds.column)
     if corpus.source:
         records = _read_source(corpus, files.upstream, columns)
+        if not study.trains_on_votes:  # so that the source's other studies keep their tables and findings
+            records = replace(records, votes={})
     else:
         records = read_user_file(corpus, corpus.split, columns, ())
         if corpus.rationales:

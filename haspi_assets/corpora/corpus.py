@@ -53,6 +53,7 @@ class Source:
     downloads: Mapping[str, tuple[str, str | None]] = field(default_factory=dict)
     """For each file name, the file's URL, and its sha256 where that is known."""
     has_rationales: bool = False
+    has_votes: bool = False
     member: str | None = None
     """If the only download is a tar archive, the path of the corpus file inside the archive."""
 
@@ -91,7 +92,7 @@ class Corpus:
             for name, table in {"labels": self.labels, "rationales": self.rationales}.items():
                 rows = table[among(table["doc_id"], documents["doc_id"])]
                 digests[f"{name}:{split}"] = _digest(rows.drop(columns=VOTE_COLUMNS, errors="ignore"))
-                if VOTE_COLUMNS[0] in rows:  # apart, since no model is fitted to them
+                if VOTE_COLUMNS[0] in rows:  # apart, since few models are fitted to them
                     digests[f"votes:{split}"] = _digest(rows[VOTE_COLUMNS])
             for name in documents.columns.intersection(["metadata", "paragraphs"]):
                 digests[f"{name}:{split}"] = _digest(documents[[name]])

@@ -280,6 +280,10 @@ class Study(Section):
         return self.arms[name].fitted_on
 
     @property
+    def trains_on_votes(self) -> bool:
+        return any(arm.trains_on_votes for arm in self.arms.values())
+
+    @property
     def own_splits(self) -> list[str]:
         """The splits that the corpus is divided into: test, and any other that some arm needs."""
         return [

@@ -145,7 +145,7 @@ DECLARED: dict[type[Section], dict[str, Objection]] = {
     ),
     finetune.FinetuneArm: _inert("method pairs options") | {"encoders": _models, "loss": _author_code},
     frozen.FrozenArm: _inert(
-        "method layers c components d epochs learning_rate batch_size weight_decay dropout options"
+        "method layers c components d epochs learning_rate batch_size weight_decay dropout options targets"
     )
     | {"encoders": _models, "head": _author_code},
     pretrained.PretrainedArm: _inert("method positive threshold activation") | {"model": _models},

@@ -144,6 +144,17 @@ def test_hatexplain_votes_are_over_real_annotators(upstream):
     assert "not the published copy" in corpus.notes[-1]
 
 
+@pytest.mark.parametrize(
+    ("name", "positive"), [("hatexplain", [2, 2, 1]), ("hatexplain-3", [0, 2, 0, 2, 0, 1, 1, 1, 2])]
+)
+def test_hatexplain_gives_its_votes_only_to_a_study_that_trains_on_them(name, positive, upstream):
+    arms = {"pooled": {"targets": "votes"}}
+    plain, voted = (read(name, upstream, corpus={"data_dir": str(upstream)}, **keys) for keys in ({}, {"arms": arms}))
+    assert voted.labels[["n_votes", "n_positive_votes"]].to_numpy().tolist() == [[3, count] for count in positive]
+    before, after = plain.digests(["test"]), voted.digests(["test"])
+    assert (after.keys() - before.keys(), before.items() <= after.items()) == ({"votes:test"}, True)
+
+
 def serve_source(name, folder, monkeypatch):
     """Point a source at `folder` on a loopback server, with that folder's checksums."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder))

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 
 from haspi_assets.encoding.state_cache import POLICY_CHANNELS, StateCache
-from haspi_assets.errors import CellError
+from haspi_assets.errors import CellError, InputError
 from haspi_assets.models.fixes.score_penalty import SHARPNESS, ScorePenalty
 from haspi_assets.models.frozen.heads.parts import Params
 from haspi_assets.models.frozen.network import Definition, Network, rounded_up, standardised, unit_variance
@@ -99,6 +99,16 @@ def _step_function(definition: Definition, optimiser: Any, c: float, dropout: fl
     return step
 
 
+def _divided(vote_shares: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Targets and weights by which a document counts as positive by its share of votes, and as negative by the rest.
+
+    It stays one row, so a seed gives the same batches and dropout as with labels. Each class weighs the same.
+    """
+    parts = np.array([vote_shares, 1 - vote_shares]) * (1 if weights is None else weights)
+    positive, negative = parts / parts.mean(axis=1, keepdims=True).clip(1e-12)
+    return (positive / (positive + negative).clip(1e-12)).astype(np.float32), positive + negative
+
+
 def fit_network(
     definition: Definition,
     cache: StateCache,
@@ -108,6 +118,7 @@ def fit_network(
     seed: int,
     *,
     weights: np.ndarray | None = None,
+    vote_shares: np.ndarray | None = None,
     penalty: ScorePenalty | None = None,
     erased: np.ndarray | None = None,
     amount: float = 1,
@@ -115,8 +126,11 @@ def fit_network(
 ) -> tuple[Network, np.ndarray]:
     """The head after its last epoch, and each step's loss and penalty. `truth` and `weights` are documents × labels.
 
-    `erased` and `amount` are as for the mean head.
+    `vote_shares`, of the same shape, take the place of `truth` in the objective. `erased` and `amount` are as for the
+    mean head.
     """
+    if vote_shares is not None and hasattr(definition.head, "loss"):
+        raise InputError("`targets: votes` is part of the χ² objective, which the head's `loss` replaces: remove one.")
     constants = cache.constants
     start_key, dropout_key = jax.random.split(jax.random.key(seed))
     width = cache.document(0).shape[1] - (POLICY_CHANNELS if constants else 0)
@@ -131,20 +145,21 @@ def fit_network(
     # Each class weighs the same, as in E_expert and E_anchor.
     is_labelled = True if weights is None else weights > 0  # an unlabelled document has no weight
     class_shares = np.array([(truth & is_labelled).mean(axis=0), (~truth & is_labelled).mean(axis=0)])
-    balance = (1 if weights is None else weights) / np.where(truth, *class_shares).clip(1e-12)
+    if vote_shares is None:
+        targets, balance = truth, (1 if weights is None else weights) / np.where(truth, *class_shares).clip(1e-12)
+    else:
+        targets, balance = _divided(vote_shares, weights)
     batch_size = min(schedule.batch_size, -(-len(rows) // _FEWEST_STEPS))
     batches = list(_batches(cache.lengths[rows], batch_size, schedule.epochs, seed))
     losses = []
     for number, (positions, shape) in enumerate(batches):
         unpadded = (
-            truth[positions],
+            targets[positions],
             balance[positions].astype(np.float32),
             penalty.slopes(positions) if penalty else None,
         )
-        targets = (
-            part if part is None else np.pad(part, ((0, shape[0] - len(positions)), (0, 0))) for part in unpadded
-        )
-        batch = (*cache.batch(rows[positions], shape), *targets)
+        padded = (part if part is None else np.pad(part, ((0, shape[0] - len(positions)), (0, 0))) for part in unpadded)
+        batch = (*cache.batch(rows[positions], shape), *padded)
         carried, (loss, probabilities) = step(carried, fixed, dropout_key, number, batch)
         losses.append((loss, penalty.value if penalty else 0))
         if penalty:

@@ -35,6 +35,7 @@ class CorpusReading(Step, kind="corpus"):
     folds: Any
     files: dict[str, Any]
     """The settings by which each file is read. A file's content enters the fingerprint through `outside`."""
+    with_source_votes: bool = False
 
     @classmethod
     def of(cls, study: Study, place: Place) -> "CorpusReading":
@@ -47,7 +48,8 @@ class CorpusReading(Step, kind="corpus"):
             }
             for part, file in {MAIN: study.corpus, **study.evaluate}.items()
         }
-        return cls(place=place, splits=study.splits, folds=study.folds, files=reading)
+        with_votes = bool(study.corpus.source) and study.trains_on_votes
+        return cls(place=place, splits=study.splits, folds=study.folds, files=reading, with_source_votes=with_votes)
 
     @property
     def checks(self) -> Sequence[Check]:
@@ -136,6 +138,12 @@ class Labelled:
     """Documents × labels, boolean. Null where the document is unlabelled."""
     votes: Mapping[str, Votes] = field(default_factory=dict)
 
+    def only(self, ids: pd.Series) -> "Labelled":
+        """These documents, in this order."""
+        rows = self.truth.index.get_indexer(pd.Index(ids))
+        votes = {label: Votes(votes.total[rows], votes.positive[rows]) for label, votes in self.votes.items()}
+        return Labelled(self.documents.iloc[rows], self.truth.iloc[rows], votes)
+
     @property
     def known(self) -> np.ndarray:
         """Documents × labels: whether the document is labelled."""
@@ -145,6 +153,14 @@ class Labelled:
     def actual(self) -> np.ndarray:
         """Documents × labels: the truth, with False where unlabelled. Training gives those entries no weight."""
         return np.asarray(self.truth.to_numpy(bool, na_value=False))
+
+    @property
+    def vote_shares(self) -> np.ndarray:
+        """Documents × labels: the share of the votes that are for the label. For a label without votes, `actual`."""
+        shares = self.actual.astype(float)
+        for label, votes in self.votes.items():
+            shares[:, list(self.truth).index(label)] = votes.positive / votes.total.clip(1)
+        return shares
 
     @property
     def weights(self) -> np.ndarray:

@@ -140,9 +140,13 @@ class Model(Intervened):
             "needs_groups": bool(intervention and INTERVENTIONS[intervention].access is Access.THRESHOLDS),
         }
 
+    @property
+    def trains_on_votes(self) -> bool:
+        return False
+
     def training_set(self, build: Build, splits: dict[str, Labelled]) -> TrainingSet:
         """The training split after the arm's intervention has acted on it."""
-        train = TrainingSet.of(splits["train"])
+        train = TrainingSet.of(splits["train"], on_votes=self.trains_on_votes)
         if not (intervening := self.intervening):
             return train
         if self.intervention(Access.TEXTS):

@@ -100,8 +100,8 @@ class Retraining(RunsModel):
                     for document, ranking in zip(tokens, rankings, strict=True)
                 ]
             with tempfile.TemporaryDirectory(dir=build.folder) as folder:
-                truth = splits["train"].truth.loc[train["doc_id"]]
-                return self.model.step.refitted_scores(classifier, documents, truth, Path(folder), build.cell.seed or 0)
+                seen = splits["train"].only(train["doc_id"])
+                return self.model.step.refitted_scores(classifier, documents, seen, Path(folder), build.cell.seed or 0)
 
         random_rankings = (
             [generator_for(document, f"retrain {draw}").random(document.n_players) for document in tokens]

@@ -27,11 +27,14 @@ class TrainingSet:
     """Labels × documents × groups: the concept to erase from the features."""
     penalty: ScorePenalty | None = None
     amount: float = 1
+    vote_shares: np.ndarray | None = None
+    """Documents × labels, for a model that is fitted to them in place of `actual`."""
 
     @classmethod
-    def of(cls, train: Labelled) -> Self:
+    def of(cls, train: Labelled, *, on_votes: bool = False) -> Self:
         weights = None if train.known.all() else train.known.astype(float)
-        return cls(train.documents, train.documents.iloc[:0], train.actual, weights)
+        vote_shares = train.vote_shares if on_votes else None
+        return cls(train.documents, train.documents.iloc[:0], train.actual, weights, vote_shares=vote_shares)
 
     @property
     def origins(self) -> np.ndarray:
@@ -69,6 +72,8 @@ class TrainingSet:
         shares = np.r_[np.where(has_copy, 1 - amount / 2, 1), np.full(len(copies), amount / 2)]
         actual = self.actual[origins]
         weights = shares[:, None] * (np.ones(actual.shape) if self.weights is None else self.weights[origins])
+        if self.vote_shares is not None:  # their classes are balanced by weight, in training
+            return replace(self, copies=copies, actual=actual, weights=weights, vote_shares=self.vote_shares[origins])
         for in_class in (actual, ~actual):  # the objectives balance classes by their counts
             mean_weight = (weights * in_class).sum(axis=0) / ((weights > 0) & in_class).sum(axis=0).clip(1)
             weights = np.where(in_class, weights / mean_weight.clip(1e-12), weights)

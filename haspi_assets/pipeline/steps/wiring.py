@@ -229,6 +229,8 @@ class ArmSite:
     def fitting(self, splits: Sequence[str] = (), *, with_groups: bool = False) -> dict[str, Any]:
         """The fields that every Model has. The model reads `splits`, and the splits that the arm is fitted on."""
         read = self.shared.read([*splits, *self.study.splits_fitted_on(self.name)], "labels")
+        if self.study.arms[self.name].trains_on_votes:
+            read.update(self.shared.read(["train"], "labels", "votes"))
         return {"split": read, **self._intervention_fields(on_thresholds=False, with_groups=with_groups)}
 
     def predicting(self, model: Model) -> dict[str, Any]:

@@ -151,6 +151,10 @@ class AnyArm(Section):
         return ["validation"] if self.retunes else []
 
     @property
+    def trains_on_votes(self) -> bool:
+        return False
+
+    @property
     def named_labels(self) -> list[str]:
         """The labels that the arm's settings name, which the corpus must have."""
         return []

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
+from haspi_assets.corpora.builtin.sources import SOURCES
+from haspi_assets.corpora.sections import CorpusSection
 from haspi_assets.models.fixes.interventions import Access
 from haspi_assets.models.frozen.heads import HEADS
 from haspi_assets.sections import Count, Strings, one_of, split_reference
@@ -38,6 +40,7 @@ class FrozenArm(AnyArm):
     weight_decay: NotNegative = 0.01
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     options: dict[str, JsonValue] = {}
+    targets: Literal["labels", "votes"] = Field("labels", exclude_if=lambda targets: targets == "labels")
 
     @model_validator(mode="after")
     def _keys_have_an_effect(self) -> Self:
@@ -46,6 +49,31 @@ class FrozenArm(AnyArm):
         if self.head in HEADS:
             HEADS[self.head].check_options(self.options)
         return self
+
+    @model_validator(mode="after")
+    def _can_train_on_votes(self) -> Self:
+        if not self.trains_on_votes:
+            return self
+        if self.head == "mean" or (self.head in HEADS and HEADS[self.head].has_loss):
+            why = "is solved from labels" if self.head == "mean" else "has a loss of its own"
+            raise ValueError(f"the head {self.head} {why}: remove `targets: votes`, or use a head such as `attention`")
+        if self.access is Access.WEIGHTS:
+            raise ValueError(
+                f"`{self.intervention}` weighs each document by its one class, and `targets: votes` divides it between "
+                "both: remove one of them"
+            )
+        return self
+
+    @property
+    def trains_on_votes(self) -> bool:
+        return self.targets == "votes"
+
+    def objection_to(self, corpus: CorpusSection, *, folds: bool) -> str | None:
+        has_votes = any(rule.votes and not rule.unlabelled for rule in corpus.labels.values())
+        if not self.trains_on_votes or has_votes or (corpus.source and SOURCES[corpus.source].has_votes):
+            return None
+        advice = "" if corpus.source else ", or give a label its raters' `votes`"
+        return f"the corpus has no votes to train on: remove `targets: votes`{advice}"
 
     @property
     def depth(self) -> float | None:

@@ -16,6 +16,8 @@ class Learned:
     """The head's options with their defaults. A whole number is a size, and any other a rate up to 1."""
     is_exact: bool = True
     reads: str = "token_states"
+    has_loss: bool = False
+    """Whether a loss of its own replaces the χ² objective."""
     version: int = 1
     """Raise it when the same inputs would give another model."""
 
@@ -36,5 +38,5 @@ HEADS = {
     "additive": Learned({"hidden": 128}),
     "bilinear": Learned({"rank": 16}),
     "mlp": Learned({"hidden": 128}, is_exact=False),
-    "iq_learn": Learned({"gamma": 0.9}, reads="policy_states"),
+    "iq_learn": Learned({"gamma": 0.9}, reads="policy_states", has_loss=True),
 }

@@ -56,6 +56,10 @@ class FrozenHead(Model):
     def plain(self) -> Self:
         return replace(super().plain(), swapped=None)
 
+    @property
+    def trains_on_votes(self) -> bool:
+        return self.arm.trains_on_votes
+
     def _cached_copies(self, build: Build, train: TrainingSet) -> list[tuple[Path, np.ndarray]]:
         """The folder that caches the term-swapped copies, and the training copies' rows in it. Empty without swaps."""
         return [
@@ -64,9 +68,9 @@ class FrozenHead(Model):
         ]
 
     def refitted_scores(
-        self, classifier: "Classifier", tokens: Sequence[Tokens], truth: pd.DataFrame, folder: Path, seed: int
+        self, classifier: "Classifier", tokens: Sequence[Tokens], train: Labelled, folder: Path, seed: int
     ) -> np.ndarray:
-        """Fit a new head of this kind on the first `len(truth)` documents, and return its scores for the others."""
+        """Fit a new head of this kind on `train`, whose `tokens` come first, and return its scores for the others."""
         raise NotImplementedError
 
 
@@ -78,16 +82,15 @@ class MeanHeadFit(FrozenHead, kind="head"):
         return [model_checks.FOLD_ERROR]
 
     def refitted_scores(
-        self, classifier: "Classifier", tokens: Sequence[Tokens], truth: pd.DataFrame, folder: Path, seed: int
+        self, classifier: "Classifier", tokens: Sequence[Tokens], train: Labelled, folder: Path, seed: int
     ) -> np.ndarray:
         from haspi_assets.encoding.features import encode
         from haspi_assets.models.frozen.mean_head import fit_mean_head
 
         arm, runtime = self.arm, classifier.runtime
         features = encode(tokens, classifier.backbone, classifier.tokeniser, runtime)
-        train, test = np.split(features, [len(truth)])
-        chunks = [(train, truth.to_numpy(bool, na_value=False))]
-        known = truth.notna().to_numpy(float)
+        seen, test = np.split(features, [len(train.truth)])
+        chunks, known = [(seen, train.actual)], train.known.astype(float)
         fit = fit_mean_head(
             lambda: chunks, components=arm.components, c=arm.c, d=arm.d, precision=runtime.precision, weights=known
         )
@@ -148,18 +151,19 @@ class LearnedHead(FrozenHead):
         return super().outside(planner) | ({"the head's code": str(version)} if version > 1 else {})
 
     def refitted_scores(
-        self, classifier: "Classifier", tokens: Sequence[Tokens], truth: pd.DataFrame, folder: Path, seed: int
+        self, classifier: "Classifier", tokens: Sequence[Tokens], train: Labelled, folder: Path, seed: int
     ) -> np.ndarray:
         from haspi_assets.encoding.states import write_token_states
         from haspi_assets.models.frozen.network_training import Schedule, fit_network
 
         cache = write_token_states(tokens, classifier.backbone, classifier.tokeniser, classifier.runtime, folder)
         schedule = Schedule(**{field.name: getattr(self.arm, field.name) for field in fields(Schedule)})
-        train, test = np.split(np.arange(len(tokens)), [len(truth)])
+        seen, test = np.split(np.arange(len(tokens)), [len(train.truth)])
         definition = classifier.readout.network.definition
-        actual = truth.to_numpy(bool, na_value=False)
-        known = truth.notna().to_numpy(float)
-        network, _ = fit_network(definition, cache, train, actual, schedule, seed, weights=known)
+        known, shares = train.known.astype(float), train.vote_shares if self.trains_on_votes else None
+        network, _ = fit_network(
+            definition, cache, seen, train.actual, schedule, seed, weights=known, vote_shares=shares
+        )
         return network.cached_scores(cache, test)
 
     def build(self, build: Build) -> Result:
@@ -188,6 +192,7 @@ class LearnedHead(FrozenHead):
                 schedule,
                 build.cell.seed or 0,
                 weights=train.weights,
+                vote_shares=train.vote_shares,
                 penalty=train.penalty,
                 erased=train.erased,
                 amount=train.amount,
