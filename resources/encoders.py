@@ -2,11 +2,9 @@
 
 import errno
 import json
-import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from multiprocessing.pool import ThreadPool
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
@@ -70,18 +68,18 @@ class EncoderStore(dg.ConfigurableResource):
         from huggingface_hub import HfApi
 
         repository, _, revision = name.partition("@")
-        if re.fullmatch("[0-9a-f]{40}", revision):
+        known = None
+        with suppress(Exception):
+            known = HfApi().resolve_revision(repository, revision=revision or None, local_files_only=True).resolved
+        if revision and known == revision:  # a pinned commit
             return Encoder(repository, revision)
         try:
             return Encoder(repository, _current_commit(repository, revision or None))
         except Exception as error:  # the hub client's errors share no base class
-            if not _is_outage(error):
-                raise _unavailable(name, error) from error
-            if self.need_hub:
+            if self.need_hub and _is_outage(error):
                 raise HubOutage(f"The hub cannot be reached to look at {name} ({type(error).__name__}).") from error
-            with suppress(Exception):
-                cached = HfApi().resolve_revision(repository, revision=revision or None, local_files_only=True)
-                return Encoder(repository, cached.resolved)
+            if known and _is_outage(error):
+                return Encoder(repository, known)
             raise _unavailable(name, error) from error
 
     def folder(self, encoder: Encoder, *, weights: bool = True) -> Path:
@@ -156,11 +154,7 @@ def written_json(path: Path) -> dict[str, Any]:
 
 
 def _matching(names: Iterable[str], patterns: list[str]) -> list[str]:
-    return [
-        name
-        for name in names
-        if any(fnmatchcase(name, pattern) and name.count("/") == pattern.count("/") for pattern in patterns)
-    ]
+    return [name for name in names if any(PurePosixPath("/", name).match(f"/{pattern}") for pattern in patterns)]
 
 
 def _snapshots(repository: str) -> Path:

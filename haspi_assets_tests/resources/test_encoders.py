@@ -2,6 +2,7 @@ import hashlib
 import json
 import shutil
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
@@ -28,6 +29,8 @@ class Hub(BaseHTTPRequestHandler):
         fault = next((fault for piece, fault in hub.faults.items() if piece in path), None)
         if fault == "silence":
             hub.closing.wait()
+            with suppress(OSError):  # else an abandoned request is retried, and closes a later test's connections
+                self.answer(404, b"", {})
         elif fault == "gated":
             self.answer(401, b"", {"X-Error-Code": "GatedRepo"})
         elif fault or NAME not in path:
