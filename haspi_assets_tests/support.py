@@ -59,6 +59,25 @@ def write_study(folder, table=None, **settings):
     return path
 
 
+def planner_of(study):
+    from haspi_assets.pipeline.assets.planning import planner_for
+    from haspi_assets.study_file.loading import load_study
+
+    return planner_for(load_study(study), Home.at(study.with_name("home")), "cpu")
+
+
+def built_cell(planner, name):
+    """Build the one cell whose step's name ends so, and only what it reads, without Dagster."""
+    from haspi_assets.pipeline.engine.building import build_cell
+    from haspi_assets.progress import silent
+
+    [wanted] = (cell for cell in planner.cells if cell.step.name.endswith(name))
+    needed = {wanted.step}
+    for step in reversed(planner.steps):
+        needed.update(step.upstream() if step in needed else ())
+    return [build_cell(planner, cell, silent) for cell in planner.cells if cell.step in needed][-1]
+
+
 def sql(home, statement):
     with open_snapshot(Home.at(home)) as connection:
         return connection.execute(statement).df()

@@ -75,13 +75,18 @@ def test_the_penalty_and_conditional_leace_narrow_the_gap_on_new_documents(plain
     assert abs(false_alarm_gap(fit(cache, "mlp", erased=concepts), cache)) < gap / 2
 
 
-def test_unanimous_votes_give_the_head_of_the_labels_and_divided_ones_move_it(plain, cache):
-    expected = plain.cached_scores(cache, HELD_OUT)
-    unanimous = fit(cache, vote_shares=TRUTH[TRAIN].astype(float)).cached_scores(cache, HELD_OUT)
-    np.testing.assert_allclose(unanimous, expected, atol=1e-4)
-    shares = np.where(MEMBERS[TRAIN, 1:] & ~TRUTH[TRAIN], 0.4, TRUTH[TRAIN])  # a minority flags the second group
-    change = fit(cache, vote_shares=shares).cached_scores(cache, HELD_OUT) - expected
-    assert change[MEMBERS[HELD_OUT, 1]].mean() > change[~MEMBERS[HELD_OUT, 1]].mean() + 0.1
+def test_unanimous_votes_give_the_head_of_the_labels_and_divided_ones_move_it(cache):
+    head, rows, new = Definition.of("discounted", {}, None), TRAIN[:200], HELD_OUT[:200]
+    divided = np.where(MEMBERS[rows, 1:] & ~TRUTH[rows], 0.4, TRUTH[rows])  # a minority flags the second group
+    of_labels, of_unanimous, of_divided = (
+        fit_network(head, cache, rows, TRUTH[rows], Schedule(2, 1e-2), 0, vote_shares=shares)[0].cached_scores(
+            cache, new
+        )
+        for shares in (None, TRUTH[rows].astype(float), divided)
+    )
+    np.testing.assert_allclose(of_unanimous, of_labels, atol=1e-5)
+    change = of_divided - of_labels
+    assert change[MEMBERS[new, 1]].mean() > change[~MEMBERS[new, 1]].mean() + 0.05
 
 
 def test_the_penalty_and_its_slopes_are_those_of_its_formula():

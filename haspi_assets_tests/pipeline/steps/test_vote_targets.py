@@ -12,7 +12,7 @@ from haspi_assets.models.frozen.network import Definition
 from haspi_assets.models.frozen.network_training import Schedule, _divided, fit_network
 from haspi_assets.pipeline.steps.corpus import Labelled
 from haspi_assets.pipeline.steps.training_set import TrainingSet
-from haspi_assets_tests.support import comments, planned, sql, write_study
+from haspi_assets_tests.support import built_cell, comments, planner_of, write_study
 
 LEARNED = {"method": "frozen", "head": "attention", "epochs": 1}
 
@@ -25,7 +25,7 @@ def write_voted_study(folder, edited_row=None):
     labels = {"toxic": {"column": "votes", "votes": "majority", "separator": ";"}}
     corpus = {"path": "comments.csv", "text": "body", "labels": labels, "split": "part", "id": "key"}
     arms = {"plain": LEARNED, "voted": LEARNED | {"targets": "votes"}}
-    return write_study(folder, table, corpus=corpus, arms=arms, groups={}, explain={"documents": 2})
+    return write_study(folder, table, corpus=corpus, arms=arms, groups={})
 
 
 def voted_split():
@@ -67,13 +67,19 @@ def test_a_users_head_with_a_loss_is_refused():
         fit_network(head, None, np.arange(1), truth, Schedule(), 0, vote_shares=truth / 2)
 
 
+def test_an_edited_training_vote_changes_only_the_head_that_trains_on_votes(tmp_path):
+    def fingerprints(edited_row):
+        planner = planner_of(write_voted_study(tmp_path, edited_row))
+        cells = (cell for cell in planner.cells if cell.step.name.endswith(("head", "predictions", "token_states")))
+        return {(cell.step.place.arm, cell.step.place.key[-1], planner.fingerprint(cell)) for cell in cells}
+
+    before, in_train, in_validation = map(fingerprints, (None, 79, 21))
+    assert {cell[:2] for cell in before - in_train} == {("voted", "head"), ("voted", "predictions")}
+    assert in_validation == before
+
+
 @pytest.mark.slow
-def test_the_votes_reach_the_head_and_only_a_training_vote_makes_it_stale(cli, tmp_path):
-    study, home = write_voted_study(tmp_path), tmp_path / "home"
-    assert cli("run", study, "--home", home).status == 0
-    scores = sql(home, "FROM predictions").pivot(index="doc_id", columns="arm", values="score")
-    assert (scores["plain"] - scores["voted"]).abs().max() > 1e-3
-    for row, heads in {79: {"voted/head seed=42"}, 21: set()}.items():  # in train, and in validation
-        stale = planned(cli("plan", write_voted_study(tmp_path, row), "--home", home).out)
-        assert "corpus" in stale
-        assert {cell for cell in stale if "/head" in cell or "token_states" in cell} == heads
+def test_a_studys_votes_reach_its_head(tmp_path):
+    planner = planner_of(write_voted_study(tmp_path))
+    plain, voted = (built_cell(planner, f"{arm}/head").table("training_curve") for arm in ("plain", "voted"))
+    assert (plain["task_loss"] - voted["task_loss"]).abs().max() > 1e-2
