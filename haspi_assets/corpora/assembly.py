@@ -1,7 +1,7 @@
 """A study's corpus and its further test files, read and joined into one Corpus."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -88,6 +88,7 @@ def read_corpus(study: Layout, files: CorpusFiles) -> Corpus:
     notes: list[str] = []
     rationales: list[tuple[Any, ...]] = []
     used_ids: set[str] = set()
+    true_values: Sequence[str] = ()
     for part, records in _read_parts(study, files):
         rows, file_name = records.documents, files.user[part].name if part in files.user else str(study.corpus.source)
         if study.corpus.context and "context" not in rows:
@@ -123,12 +124,14 @@ def read_corpus(study: Layout, files: CorpusFiles) -> Corpus:
                     notes += group_notes
         rationales += _rationale_votes(rows, records)
         notes += records.notes
+        true_values = records.true_values if part == MAIN else true_values
     return Corpus(
         pd.concat(documents, ignore_index=True).astype({"cluster": "str"}),
         pd.concat(labels, ignore_index=True),
         pd.concat(tags, ignore_index=True),
         pd.DataFrame(rationales, columns=["doc_id", "label", "votes", "n_masks", "n_ragged"]),
         notes,
+        true_values,
     )
 
 

@@ -1,6 +1,7 @@
 """Labelled texts in one shape, whatever they were read from."""
 
 import hashlib
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +20,8 @@ from haspi_assets.tables.joins import among
 MAIN = ""
 """The `part` of the documents under `corpus`. For a file under `evaluate`, `part` is the file's key."""
 
+TRUE_VALUES = "true values"
+"""The facet that lists `Corpus.true_values`, in JSON."""
 VOTE_COLUMNS = ["n_votes", "n_positive_votes"]
 _UNESCAPED = bytes(set(range(ord(" "), ord("~") + 1)) - set(b'"\\/'))
 """The bytes that pandas writes into JSON as they are."""
@@ -41,6 +44,8 @@ class Records:
     """Whether `masks` apply to every label that a document has, and not only to the first label."""
     votes: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     """For each label that raters voted on, the VOTE_COLUMNS."""
+    true_values: Sequence[str] = ()
+    """What the column of the only label holds, where its rule names `positive` classes."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,8 @@ class Corpus:
     rationales: pd.DataFrame
     """doc_id, label, votes, n_masks, n_ragged."""
     notes: Sequence[str]
+    true_values: Sequence[str] = ()
+    """Those of the Records under `corpus`."""
 
     def digests(self, splits: Sequence[str]) -> dict[str, str]:
         """A hash of each facet, so that a cell goes stale only when a facet that it reads changes.
@@ -82,6 +89,8 @@ class Corpus:
         The facet `clusters` describes how the documents were sampled, so it covers their weights too.
         """
         digests = {"tags": _digest(self.tags)}
+        if self.true_values:
+            digests[TRUE_VALUES] = json.dumps(self.true_values)
         text_columns = [name for name in ("text", "context") if name in self.documents]
         for part in {MAIN, *splits}:
             digests[f"texts:{part}"] = _digest(self.documents.loc[self.documents["part"] == part, text_columns])

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 
+from haspi_assets.corpora.corpus import TRUE_VALUES
 from haspi_assets.corpora.splits.selection import background
 from haspi_assets.encoding.batching import Runtime
 from haspi_assets.encoding.units import Unit, in_units
@@ -94,7 +95,12 @@ def open_model(home: Home, model: dict[str, Any], encoders: EncoderStore, gpu: G
         weights = (encoder_folder(model, encoders), runtime) if model["encoder"] else None
         inputs = model["recipe"]["inputs"]
         surroundings = Surroundings(
-            home.replies, inputs.get("code"), weights, card.max_length, inputs.get(CHAT_TEMPLATE)
+            home.replies,
+            inputs.get("code"),
+            weights,
+            card.max_length,
+            inputs.get(CHAT_TEMPLATE),
+            inputs.get(TRUE_VALUES),
         )
         arm: Any = TypeAdapter(Arm).validate_python(model["text_arm"])
         return WordClassifier(arm.scorer(card.labels, card.options, surroundings), card)

@@ -29,6 +29,7 @@ from haspi_assets.models.texts.scorer import Scorer
 from haspi_assets.study_file.arms.texts import PythonArm, SklearnArm, Surroundings
 from haspi_assets_tests.encoding.test_families import save
 from haspi_assets_tests.in_memory import test_audit
+from haspi_assets_tests.support import built_cell, planner_of, write_study
 from warehouse.files import sha256_of
 
 TEXTS, Y = test_audit.TEXTS[:120], test_audit.Y[:120]
@@ -99,7 +100,9 @@ def test_one_probability_for_two_classes_is_that_of_the_second():
     np.testing.assert_allclose(read(model)[:, 0], 1 - P)
 
 
-@pytest.mark.parametrize(("truth", "positive"), [(NAMES, "abusive"), (2 - Y, 1)])
+@pytest.mark.parametrize(
+    ("truth", "positive"), [(NAMES, "abusive"), (2 - Y, 1), (np.where(Y, "Toxic", "fine"), "toxic")]
+)
 def test_encoded_classes_are_not_guessed(truth, positive):
     model = fitted(LogisticRegression(), LabelEncoder().fit_transform(truth))
     for form in (model, model.predict_proba):
@@ -107,6 +110,43 @@ def test_encoded_classes_are_not_guessed(truth, positive):
             audited(form, truth, positive=positive)
     found = audited(model, truth, positive=positive, predicted_positive=0)
     assert found["f1"] == pytest.approx(metrics.f1_score(Y, model.predict(TEXTS) == 0))
+
+
+@pytest.mark.parametrize(("truth", "positive"), [(np.where(Y, "toxic", "fine"), "toxic"), (Y + 1, 2)])
+def test_column_1_is_read_where_a_label_encoder_agrees(truth, positive):
+    model = fitted(LogisticRegression(), LabelEncoder().fit_transform(truth))
+    expected = metrics.roc_auc_score(Y, model.predict_proba(TEXTS)[:, 1])
+    assert audited(model, truth, positive=positive)["auroc"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("model", "truth", "positive"),
+    [
+        (ToxicFirst(classes_=[0, 1]), THREE, "rude"),
+        (ToxicFirst(classes_=[0, 1]), np.where(Y, "10", "2"), "2"),
+        (ToxicFirst(), np.where(Y, "toxic", "fine"), "toxic"),
+    ],
+)
+def test_sorting_last_is_not_enough(model, truth, positive):
+    with pytest.raises(InputError, match="nothing says which stands for"):
+        Scorer("m", function_of(model), Wanted(["y"], {}, {"y": [positive]}, true_values=truth), 1000)(TEXTS)
+
+
+@pytest.mark.parametrize("arm", [{"method": "sklearn", "model": "m.skops"}, {"method": "python", "function": "m.py:m"}])
+def test_a_studys_arms_know_the_truths_other_class(arm, tmp_path):
+    skops.io.dump(model := fitted(LogisticRegression(), Y), path := tmp_path / "m.skops")
+    (tmp_path / "m.py").write_text(f"import skops.io\nm = skops.io.load({str(path)!r})\n")
+
+    def scores(positive, other):
+        table = pd.DataFrame({"t": TEXTS, "y": np.where(Y, positive, other)})
+        corpus = {"path": "comments.csv", "text": "t", "labels": {"y": {"positive": positive}}}
+        planner = planner_of(write_study(tmp_path, table, corpus=corpus, arms={"m": arm}, groups={}))
+        return built_cell(planner, "m/predictions").table("predictions")["score"]
+
+    np.testing.assert_allclose(scores("toxic", "fine"), model.predict_proba(TEXTS)[:, 1], atol=1e-6)
+    for classes in (("toxic", "wholesome"), (1, 2)):  # the first has the same labels, so only its class makes it stale
+        with pytest.raises(InputError, match="its classes are the numbers 0, 1"):
+            scores(*classes)
 
 
 def test_encoded_classes_are_not_shifted_onto_numbers_from_1():

@@ -11,6 +11,7 @@ import pyarrow as pa
 from haspi_assets.corpora.corpus import Records
 from haspi_assets.corpora.samples import Design
 from haspi_assets.corpora.sections import TableFile
+from haspi_assets.corpora.user_files.labels import true_values
 from haspi_assets.corpora.user_files.sampled_labels import table_labels
 from haspi_assets.errors import InputError
 from haspi_assets.tables.cells import cell_text
@@ -54,7 +55,8 @@ def read_user_file(
         documents["weight"] = read_weights(path, table[file.weight])
     labels = table_labels(path, table, file, documents["doc_id"], design, known_classes)
     values, notes = pd.DataFrame(labels.values).astype("str"), [*join_notes, *labels.notes]
-    return Records(documents.assign(**labels.sample_columns), values, table, notes=notes, votes=labels.votes)
+    documents = documents.assign(**labels.sample_columns)
+    return Records(documents, values, table, notes=notes, votes=labels.votes, true_values=true_values(table, file))
 
 
 def _stripped(table: pd.DataFrame, column: str | None) -> pd.Series:

@@ -134,6 +134,13 @@ def item_counts(cells: pd.Series, separator: str | None = None) -> Counts:
     return [(item, rows) for cell, rows in counted(cells) for item in items_of(cell, separator) or [""]]
 
 
+def true_values(table: pd.DataFrame, file: TableFile) -> list[str]:
+    """`Records.true_values`. They are stored, so there are none where they may be documents rather than classes."""
+    columns = [name for rule in file.labels.values() if rule.positive for name in rule.read_columns]
+    values = {cell_text(item) for name in columns if len(file.labels) == 1 for item, _ in item_counts(table[name])}
+    return sorted(values) if len(values) <= limits.LABELS and all(map(is_short, values)) else []
+
+
 def absent_classes(classes: Iterable[Any], cells: pd.Series, separator: str | None = None) -> list[str]:
     present = [*distinct(cells)[1], *(item for item, _ in item_counts(cells, separator))]
     return [cell_text(choice) for choice in classes if not holds(present, [choice])]

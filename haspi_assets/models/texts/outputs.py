@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from haspi_assets.errors import InputError, suggestion
-from haspi_assets.tables.cells import canonical, number_of
+from haspi_assets.tables.cells import MISSING, canonical, cell_text, number_of
 
 
 class OutputError(Exception):
@@ -23,7 +23,7 @@ class Wanted:
     true_classes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For a label, the values that are positive in the corpus."""
     exclusive: bool = False
-    true_values: Collection[str] = ()
+    true_values: Collection[Any] = ()
     """All values of the column of true labels, where they are known."""
 
 
@@ -114,7 +114,10 @@ def _with_places_named(wanted: Wanted, names: list[str]) -> Wanted:
 
 
 def _refuse_unmatched_numbers(names: list[str], is_named: bool, picks_one: bool, wanted: Wanted) -> None:
-    """Refuse classes numbered from 0, where the corpus calls them otherwise. Nothing says who got which number."""
+    """Refuse classes numbered from 0, where the corpus calls them otherwise. Nothing says who got which number.
+
+    There is no doubt where 1 is the positive class both by convention and as a LabelEncoder counts.
+    """
     numbers = [canonical(place) for place in range(len(names))]
     if len(names) < 2 or {number_of(name) for name in names} != set(range(len(names))):
         return
@@ -124,6 +127,7 @@ def _refuse_unmatched_numbers(names: list[str], is_named: bool, picks_one: bool,
         values = set(map(canonical, wanted.true_values))
         counts_from_one = "0" not in values and str(len(names)) in values
         is_matched = not true_classes or (set(map(canonical, true_classes)) & {*numbers} and not counts_from_one)
+        is_matched = is_matched or (is_named and len(names) == 2 and _is_last_of_two(true_classes, wanted.true_values))
         unmatched = " or ".join(map(repr, true_classes))
     else:  # independent outputs follow the order of the labels, as scikit-learn's do
         own = dict.fromkeys(name for label in wanted.labels for name in wanted.true_classes.get(label) or [label])
@@ -134,6 +138,16 @@ def _refuse_unmatched_numbers(names: list[str], is_named: bool, picks_one: bool,
     if not is_matched:
         declared = f"its classes are the numbers {', '.join(numbers[:6])}" if is_named else "its columns have no names"
         raise InputError(f"{declared}, and nothing says which stands for {unmatched}. {advice}, counting from 0.")
+
+
+def _is_last_of_two(positive: Sequence[str], values: Collection[Any]) -> bool:
+    """Whether the values are two classes, of which the positive one sorts last in every spelling."""
+    texts = sorted({cell_text(value) for value in values if canonical(value) not in MISSING})
+    is_positive = [canonical(text) in map(canonical, positive) for text in texts]
+    # Numbers may have been encoded as numbers or as texts, which puts 10 before 2.
+    numbers = [number for text in texts if (number := number_of(text)) is not None]
+    are_in_order = is_positive == sorted(is_positive) and numbers == sorted(numbers)
+    return len(set(map(canonical, texts))) == len(set(is_positive)) == 2 and are_in_order
 
 
 def _how_to_name(label: str) -> str:

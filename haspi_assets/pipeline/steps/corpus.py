@@ -30,7 +30,7 @@ from warehouse.files import digest_of
 class CorpusReading(Step, kind="corpus"):
     """The study's files, read and checked: texts, labels, splits and group columns."""
 
-    version = 4
+    version = 5
     splits: list[str]
     folds: Any
     files: dict[str, Any]

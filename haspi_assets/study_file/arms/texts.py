@@ -1,5 +1,6 @@
 """Arms that only score texts, and the two that run here. Each says how to get its function; the steps are shared."""
 
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ class Surroundings:
     max_length: int | None = None
     chat_template: str | None = None
     """The version that the model's chat template must have."""
+    true_values: str | None = None
+    """The corpus's facet TRUE_VALUES."""
 
 
 class TextArm(AnyArm):
@@ -48,7 +51,7 @@ class TextArm(AnyArm):
         raise NotImplementedError
 
     def scorer(self, labels: Sequence[str], true_classes: Mapping[str, Sequence[str]], where: Surroundings) -> Scorer:
-        wanted = Wanted(labels, self.classes, true_classes)
+        wanted = Wanted(labels, self.classes, true_classes, true_values=json.loads(where.true_values or "[]"))
         return Scorer(self.title, self.function_in(where), wanted, self.batch_size)
 
     @property

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from haspi_assets.corpora.corpus import TRUE_VALUES
 from haspi_assets.encoding.tokens import Reading, Tokeniser
 from haspi_assets.encoding.word_tokens import WordTokeniser
 from haspi_assets.encoding.words import split_words
@@ -54,13 +55,19 @@ class TextModel(Model):
 
     def outside(self, planner: Planner) -> dict[str, str]:
         correction = {"a correction for its classes": "1"} if self.arm.may_have_been_misread(self.true_classes) else {}
-        return super().outside(planner) | self.watched(planner) | correction
+        return super().outside(planner) | self.watched(planner) | correction | self._true_values(planner)
+
+    def _true_values(self, planner: Planner) -> dict[str, str]:
+        """The facet that says how an estimator's numbered classes are read. No other arm goes stale by it."""
+        may_be_numbered = self.arm.may_have_been_misread(self.true_classes) and not self.arm.classes
+        return planner.facets(TRUE_VALUES) if may_be_numbered else {}
 
     def scorer(self, build: Build, labels: Sequence[str]) -> Scorer:
         weights = (self.weights.folder(build.planner), build.runtime) if self.weights else None
         sha256 = build.checksum(self.code) if self.code else None
         template = self.watched(build.planner).get(CHAT_TEMPLATE)
-        surroundings = Surroundings(build.planner.home.replies, sha256, weights, self.max_length, template)
+        true_values = self._true_values(build.planner).get(TRUE_VALUES)
+        surroundings = Surroundings(build.planner.home.replies, sha256, weights, self.max_length, template, true_values)
         return self.arm.scorer(labels, self.true_classes, surroundings)
 
     def build(self, build: Build) -> Result:
