@@ -16,7 +16,19 @@ SCORE_RANGE = Check[Failures](
         f"The scores of {failures.count('label', 'labels')} all lie on one side of 0.5 "
         f"({failures.examples(lambda label, side: f'{label}: {side}')}), so they may not be the label's probability."
     ),
-    advice="The confidence of a winning class is no score: name that class's column too.",
+    advice="For verdicts, check which is named positive. A winning class's confidence needs that class's column too.",
+)
+ONE_SCALE = Check[Failures](
+    "one_scale",
+    "warn",
+    "log-probabilities in all of a server's replies, or in none",
+    lambda shares: (shares == 0) | (shares == 1),
+    failure=lambda failures: (
+        "The server gave log-probabilities in only some replies "
+        f"({failures.examples(lambda label, share: f'{label}: {share:.0%}')}). The others score 0 or 1 whatever the "
+        "threshold, so rates and AUROC mix two scales."
+    ),
+    advice="To go by the words alone, give `request: {logprobs: false}`.",
 )
 SCORE_DIRECTION = Check[Failures](
     "score_direction",

@@ -50,7 +50,10 @@ app = typer.Typer()
 @app.command()
 def init(
     file: TableArgument,
-    truth: Annotated[list[str], typer.Option("--label", metavar="COL", help="A column of labels. Repeatable.")],
+    truth: Annotated[
+        list[str] | None,
+        typer.Option("--label", metavar="COL", help="A column of labels. Repeatable. A log may have none."),
+    ] = None,
     text: Annotated[str | None, typer.Option(metavar="COL", help="The column of texts.")] = None,
     groups: Groups = None,
     positive: Positive = None,

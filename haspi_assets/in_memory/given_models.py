@@ -43,11 +43,11 @@ def audit_source(
         table = table.assign(**{TEXTS: document_texts(path, table[options.text])})
         notes += text_notes(table[options.text], table[TEXTS]) if models else []
     model_arms = arm_names([*arms, *map(str, models)])[len(arms) :]
-    if models:  # the options are checked before any model is called
-        unscored = {"method": "scores", "scores": dict.fromkeys(labels, "")}
-        options.study(name, labels, arms | dict.fromkeys(model_arms, unscored))
     if terms is None and models and not options.truth:
         terms = swaps.default_terms(table[list(options.groups)])
+    if models:  # the options are checked before any model is called
+        unscored = {"method": "scores", "scores": dict.fromkeys(labels, "")}
+        options.study(name, labels, arms | dict.fromkeys(model_arms, unscored), has_swaps=bool(terms))
     swapped, of_swaps = swaps.swapped_rows(table[TEXTS], terms) if terms else None, []
     picking_one, may_pick_one = [], options.threshold is None and len(labels) > 1
     for arm, model in zip(model_arms, models.values(), strict=True):
@@ -68,7 +68,7 @@ def audit_source(
             rows = swaps.swap_table(swapped, terms, scores, score, cut)
             of_swaps.append(labelled_with({"counterfactuals": rows}, encoder=None, arm=arm))
     options = replace(options, exclusive=options.exclusive or len(picking_one) == len(arms))
-    study = options.study(name, labels, options.on_one_scale(path, table, arms))
+    study = options.study(name, labels, options.on_one_scale(path, table, arms), has_swaps=bool(terms and models))
     result = audit_table(
         study, path, table, notes, exclusive_arms=picking_one, design=options.design, swaps=joined(of_swaps)
     )

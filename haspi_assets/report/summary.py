@@ -33,7 +33,7 @@ _OVERALL_ERRORS = """
     FROM error_rates WHERE study = $study AND selected AND split = 'test' AND value IS NOT NULL
     GROUP BY ALL ORDER BY error"""
 _MOST_MODELS = 4
-_NAMES_OF_NO_CLASS = {"label", "labels", "y", "y_true", "truth", "target", "class", "gold"}
+_NAMES_OF_NO_CLASS = {"label", "labels", "y", "y_true", "true_label", "truth", "target", "class", "gold"}
 """What a column of labels is often called. A sentence reads better without such a name."""
 
 

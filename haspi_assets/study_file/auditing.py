@@ -19,6 +19,7 @@ from haspi_assets.study_file.predicted_columns import (
     PredictedColumns,
     class_of,
     first_filled,
+    lists_labels,
     paired_with_truths,
     path_for_each_label,
 )
@@ -101,7 +102,7 @@ class AuditOptions(TableOptions):
         if table.empty:
             raise InputError(f"{path} has no rows.")
         labels = self._labels(path, table)
-        models = self._columns_by_model(table, labels)
+        models = self._columns_by_model(table, labels, of_pairing := list[str]())
         if further := [column for columns in models.values() for column in columns.values() if column not in table]:
             table, notes = self._cells([*wanted, *further])
         if self.confidence and len(models) != 1:
@@ -119,6 +120,8 @@ class AuditOptions(TableOptions):
             negative=self.predicted_negative,
             confidence=self.confidence,
             threshold=self.threshold,
+            separator=self.separator,
+            has_several_models=len(models) > 1,
         )
         threshold = 0.5 if self.threshold is None else self.threshold
         names = ["predictions"] if len(models) == 1 else arm_names(list(models))
@@ -126,7 +129,7 @@ class AuditOptions(TableOptions):
             name: {"method": "scores", "scores": reading.rules(columns, labels), "threshold": threshold}
             for name, columns in zip(names, models.values(), strict=True)
         }
-        return AuditedTable(path, table, labels, arms, list(models), notes)
+        return AuditedTable(path, table, labels, arms, list(models), notes + of_pairing)
 
     def _labels(self, path: Path, table: pd.DataFrame) -> Settings:
         labels: Settings = {}
@@ -146,7 +149,7 @@ class AuditOptions(TableOptions):
             labels |= {f"{column}_{label}" if label in labels else label: rule for label, rule in rules.items()}
         return labels
 
-    def _columns_by_model(self, table: pd.DataFrame, labels: Settings) -> dict[str, dict[str, str]]:
+    def _columns_by_model(self, table: pd.DataFrame, labels: Settings, notes: list[str]) -> dict[str, dict[str, str]]:
         """For each model, by what it was given as, each label's column."""
         classes = {label: class_of(label, labels) for label in labels}
         paths = {
@@ -155,8 +158,9 @@ class AuditOptions(TableOptions):
             for given in self.predicted
         }
         truths = self.label_columns
-        if len(truths) == len(paths) > 1 and not any(LABEL in path for path in paths.values()):
-            partners = paired_with_truths(truths, list(paths))
+        covering_all = (LABEL in path or lists_labels(table[path], list(classes.values())) for path in paths.values())
+        if len(truths) == len(paths) > 1 and not any(covering_all):
+            partners = paired_with_truths(truths, list(paths), notes)
             return {"predictions": {label: partners[rule["column"]] for label, rule in labels.items()}}
         return {
             given: {label: path.replace(LABEL, name) for label, name in classes.items()}
@@ -187,8 +191,8 @@ class AuditOptions(TableOptions):
         unknown = {"unknown": list(self.unknown_group)} if self.unknown_group else {}
         return {group: {"column": group} | unknown for group in self.groups}
 
-    def study(self, name: str, labels: Settings, arms: Settings) -> Study:
-        if not (self.groups or self.slices):
+    def study(self, name: str, labels: Settings, arms: Settings, *, has_swaps: bool = False) -> Study:
+        if not (self.groups or self.slices or has_swaps):
             raise InputError("Name a column of groups with --group, or search for them with --slices.")
         if self.slices and not (self.groups or self.text or self.keep):
             raise InputError("--slices needs something to search in: --text, --keep or --group.")

@@ -81,6 +81,8 @@ def write_draft(options: AuditOptions, out: Path, name: str) -> Draft:
         raise InputError(
             "Give --text to train on the file's texts, or --predicted and --group to audit its predictions."
         )
+    if not (options.truth or options.predicted):
+        raise InputError("Name the column of labels with --label. For a log that has none, give --predicted.")
     audited = options.read()
     path, table, rules, decisions = audited.path, audited.cells, audited.labels, list(audited.notes)
     for column, count in Counter(rule["column"] for rule in rules.values()).items():
@@ -89,6 +91,11 @@ def write_draft(options: AuditOptions, out: Path, name: str) -> Draft:
                 f"Each value of {column!r} is a label of its own. For just one, use --positive CLASS, and where some "
                 "rows are not labelled, --negative CLASS. To predict exactly one, add `exclusive: true` to `corpus`."
             )
+    if not options.truth:
+        decisions.append(
+            "No row is labelled, so only shares flagged are compared. To choose rows to label, give `corpus.id`, "
+            "and add `sample: {budget: 600}`."
+        )
     groups = {axis: _group_rule(path, table[axis], rule, decisions) for axis, rule in options.group_rules().items()}
     corpus = options.corpus_keys(relative_to=out.resolve().parent)
     relative = corpus.pop("path")

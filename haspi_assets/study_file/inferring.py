@@ -11,7 +11,7 @@ from haspi_assets.corpora.user_files.labels import absent_classes, classes_in, i
 from haspi_assets.errors import InputError
 from haspi_assets.sections import slug
 from haspi_assets.study_file.loading import BUILT_IN, Settings
-from haspi_assets.tables.cells import number_of
+from haspi_assets.tables.cells import cell_text, distinct, number_of
 
 
 def name_for(path: Path) -> str:
@@ -37,6 +37,8 @@ def label_rules(
 ) -> Settings:
     """The label rules of a column: one for a yes/no column or a list of positive values, otherwise one per class."""
     column = str(cells.name)
+    if separator and not (positive or any(separator in cell_text(cell) for cell in distinct(cells)[1])):
+        separator = None if is_binary(classes_in(path, cells, None)) else separator  # it is the predictions'
     rule = {"column": column} | ({"separator": separator} if separator else {})
     if at_least is not None:
         if positive or negative or separator:

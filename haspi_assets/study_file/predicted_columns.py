@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ from haspi_assets.tables.paths import leaves_of
 
 LABEL = "{label}"
 """In the name of a column of predictions, it stands for each label's name."""
+_SEPARATORS = ",;|\n"
 
 
 def first_filled(cells: pd.Series) -> Any:
@@ -54,11 +55,18 @@ def path_for_each_label(cells: pd.Series, classes: Sequence[str]) -> str | None:
     return None
 
 
-def paired_with_truths(truths: Sequence[str], predicted: Sequence[str]) -> dict[str, str]:
+def lists_labels(cells: pd.Series, classes: Sequence[str]) -> bool:
+    """Whether the column names several of the labels, so that it is one model's verdicts on all of them."""
+    items = (item for cell in cells.head(10_000).tolist() for item in items_of(cell) if isinstance(item, str))
+    found = {canonical(part) for item in set(items) for part in re.split(f"[{_SEPARATORS}]", item)}
+    return len(found & set(map(canonical, classes))) > 1
+
+
+def paired_with_truths(truths: Sequence[str], predicted: Sequence[str], notes: list[str]) -> dict[str, str]:
     """Each column of true labels' column of predictions: by the words in their names, or where those say nothing, in
-    the order given.
+    the order given, with a note.
     """
-    words = {name: set(re.findall(r"[^\W_]+", column_key(name))) for name in (*truths, *predicted)}
+    words = {name: _stems(name) for name in (*truths, *predicted)}
     for names in (truths, predicted):
         common = set.intersection(*(words[name] for name in names))
         words |= {name: words[name] - common for name in names if words[name] != common}
@@ -76,7 +84,15 @@ def paired_with_truths(truths: Sequence[str], predicted: Sequence[str]) -> dict[
                 f"By their order, {column!r} would be the prediction of {truth!r}, and by its name that of "
                 f"{namesakes(column)[0]!r}. Give --predicted in the order of --truth."
             )
-    return dict(zip(truths, predicted, strict=True))
+    pairs = dict(zip(truths, predicted, strict=True))
+    listing = ", ".join(f"{column!r} predicts {truth!r}" for truth, column in pairs.items())
+    notes.append(f"The columns are taken as one model's, and paired by their order: {listing}.")
+    return pairs
+
+
+def _stems(name: str) -> set[str]:
+    """The first letters of each word, so that `predToxicity` shares one with `toxic`."""
+    return {word[:5] for word in re.findall(r"[^\W_]+", column_key(re.sub("(?<=[a-z])(?=[A-Z])", " ", name)))}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +105,8 @@ class PredictedColumns:
     negative: Sequence[str]
     confidence: str | None
     threshold: float | None
+    separator: str | None
+    has_several_models: bool
 
     def rules(self, columns: Mapping[str, str], labels: Settings) -> Settings:
         """For each label, the rule that reads its scores. `columns` has each label's column."""
@@ -103,14 +121,16 @@ class PredictedColumns:
             raise InputError(
                 "--confidence is that of a winning class. Say which class counts with --predicted-positive."
             )
+        if self.has_several_models and self.positive and _holds_fractions(cells):  # the classes are another model's
+            return replace(self, positive=(), negative=())._rules(name, labels)
         if self.positive and len(labels) == 1:
-            return dict.fromkeys(labels, self._named_verdicts(verdicts_in(cells), *labels.values()))
+            return dict.fromkeys(labels, self._named_verdicts(verdicts_in(cells, self.separator), *labels.values()))
         if self.threshold and self.threshold > 1 and cell_text(cells.iloc[0]).strip().endswith("%"):
             raise InputError(f"{path}: column {name!r} holds percentages. Give the threshold {self.threshold / 100:g}.")
         plain = plain_numbers(cells := with_points(path, cells))
         if plain is not None and len(first := plain.head(20 * limits.LABELS).unique()) > limits.LABELS:
             cells = pd.Series([plain.min(), plain.max(), *first[: limits.LABELS]])  # they are no classes
-        cells = verdicts_in(cells)
+        cells = verdicts_in(cells, self._separator(cells, labels).get("separator"))
         may_name_classes = (
             self.threshold is None and not self.positive and not any("unlabelled" in rule for rule in labels.values())
         )
@@ -138,7 +158,7 @@ class PredictedColumns:
         return dict.fromkeys(labels, column)
 
     def _named_verdicts(self, cells: pd.Series, label: Settings) -> Settings:
-        rule: Settings = {"column": cells.name, "positive": list(self.positive)} | self._separator(cells, label)
+        rule: Settings = {"column": cells.name, "positive": list(self.positive)} | self._separator(cells, {"": label})
         flags_nothing = all(holds([cell], self.negative) or canonical(cell) in MISSING for cell, _ in counted(cells))
         for choices in (self.negative, () if self.negative and flags_nothing else self.positive):
             if choices and len(absent_classes(choices, cells, rule.get("separator"))) == len(choices):
@@ -155,19 +175,24 @@ class PredictedColumns:
         found = (item for item, _ in item_counts(self.table[column], rule.get("separator")))
         return [*{repr(item): item for item in found}.values(), *rule.get("positive", ())]
 
-    def _separator(self, cells: pd.Series, label: Settings) -> Settings:
-        """The truth's separator, where it splits predictions into the truth's classes. It must not split `not_rude`."""
-        if not (separator := label.get("separator")):
+    def _separator(self, cells: pd.Series, labels: Settings) -> Settings:
+        """What splits predictions into the truth's classes, if anything does. It must not split `not_rude`."""
+        if not (separators := self.separator or (_SEPARATORS if len(labels) > 1 else "")):
             return {}
-        known = {canonical(name) for name in (*self._true_classes({"": label}), *self.positive)} | MISSING
-        joined = [parts for cell, _ in counted(cells) if len(parts := items_of(cell, separator)) > 1]
-        return {"separator": separator} if any(set(map(canonical, parts)) <= known for parts in joined) else {}
+        known = {canonical(name) for name in (*self._true_classes(labels), *self.positive)} | MISSING
+        for separator in [separators] if self.separator else separators:
+            joined = [
+                parts for cell, _ in counted(cells) if len(parts := items_of(cell, separator)) > len(items_of(cell))
+            ]
+            if any(len(names := set(map(canonical, parts)) - MISSING) > 1 and names <= known for parts in joined):
+                return {"separator": separator}
+        return {}
 
     def _strangers(self, cells: pd.Series, labels: Settings) -> list[tuple[Any, int]]:
         """The predictions that are none of the truth's classes."""
         classes = self._true_classes(labels)
         known = {canonical(spelling) for item in classes for spelling in (item, named(item))} | MISSING
-        items = item_counts(cells, self._separator(cells, next(iter(labels.values()))).get("separator"))
+        items = item_counts(cells, self._separator(cells, labels).get("separator"))
         return [(item, rows) for item, rows in items if canonical(named(item)) not in known]
 
     def _named_as_the_truth(self, name: str, cells: pd.Series, labels: Settings) -> Settings | None:
@@ -194,7 +219,7 @@ class PredictedColumns:
                 others = (other for own in positives.values() if own != positive for other in own or ())
                 negative = (choice for choice in (*self.negative, *others) if not holds(positive or [], [choice]))
                 rule["negative"] = list(dict.fromkeys(negative))
-            rules[label] = rule | self._separator(cells, first)
+            rules[label] = rule | self._separator(cells, labels)
         return rules
 
     def _respelt(self, name: str, positive: list[Any], classes: list[Any], found: list[Any]) -> list[Any]:
@@ -214,6 +239,11 @@ class PredictedColumns:
                 "Say which of them flags a document with --predicted-positive."
             )
         return [str(int(item)) for item in numbered]
+
+
+def _holds_fractions(cells: pd.Series) -> bool:
+    numbers = (number_of(cell_text(cell)) for cell in cells.head(1000).tolist())
+    return any(number is not None and not number.is_integer() for number in numbers)
 
 
 def _is_number(cell: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +14,7 @@ from haspi_assets.corpora.samples import Design
 from haspi_assets.errors import InputError
 from haspi_assets.study_file.loading import Settings
 from haspi_assets.tables.cells import cell_text
+from haspi_assets.tables.formats import suffix_of
 from haspi_assets.tables.frames import FRAME, as_pandas, is_frame
 from haspi_assets.tables.reading import FileOptions
 from haspi_assets.tables.shards import files_of
@@ -88,6 +89,12 @@ class TableOptions:
             raise InputError("--join-id names the column of ids in a joined table. Give that table with --join FILE.")
         names = None if self.columns is None else tuple(self.columns)
         options = FileOptions(names=names, sheet=self.sheet, encoding=self.encoding, rows=self.rows)
+        if self.rows and not _is_one_json(_content(self.table)) and any(_is_one_json(one.content) for one in joins):
+            joins = [
+                replace(one, options=replace(one.options, rows=self.rows)) if _is_one_json(one.content) else one
+                for one in joins
+            ]
+            options = replace(options, rows=None)
         return TableSource(
             _content(self.table),
             options,
@@ -132,10 +139,13 @@ class TableOptions:
 
         encoding = {} if self.encoding == "utf-8" else {"encoding": self.encoding}
         joins = [
-            {"path": written(joined.path)} | _given({"id": joined.id, "column": joined.column}) | encoding
+            {"path": written(joined.path)}
+            | _given({"id": joined.id, "column": joined.column, "rows": joined.options.rows})
+            | encoding
             for joined in self.source.joins
         ]
-        keys = {key: getattr(self, key) for key in (*_KEYS_OF_A_COLUMN, "keep", "columns", "sheet", "rows")}
+        keys = {key: getattr(self, key) for key in (*_KEYS_OF_A_COLUMN, "keep", "columns", "sheet")}
+        keys["rows"] = self.source.options.rows
         keys["independent_repeats"] = self.independent_repeats
         keys["sample"] = self.sample and written(self.sample if isinstance(self.sample, Path) else FRAME)
         return {"path": written(self.source.path)} | _given(keys | {"join": joins}) | encoding
@@ -143,6 +153,10 @@ class TableOptions:
 
 def _content(table: Any) -> Path | pd.DataFrame:
     return Path(table) if isinstance(table, str | Path) else as_pandas(table)
+
+
+def _is_one_json(content: Path | pd.DataFrame) -> bool:
+    return isinstance(content, Path) and suffix_of(content) == ".json"
 
 
 def _given(keys: Settings) -> Settings:

@@ -13,6 +13,8 @@ import pandas as pd
 
 MISSING = {"", "nan", "null", "na", "n/a", "#n/a"}
 """How empty cells are spelt, as `canonical` has them."""
+ABSENT = float("nan")
+"""This very object fills a cell that a join or a path did not find. Unlike an empty cell, it is never a verdict."""
 UNREAD = "(unread)"
 """Stands for a row's cells in the columns that are not read. A row that has only those is still a document."""
 _BOOLEANS = dict.fromkeys(["true", "yes", "t", "y"], "1") | dict.fromkeys(["false", "no", "f", "n"], "0")
@@ -54,10 +56,15 @@ def column_key(name: Any) -> str:
     return re.sub(r"[\s_]+", "_", cell_text(name).strip().casefold())
 
 
-def verdict_in(cell: Any) -> Any:
-    """A model's verdict in a cell or a reply: the first line that is not empty. Guard models go on with categories."""
-    is_text = isinstance(cell, str) and not _LIST.fullmatch(cell)
-    return next(iter(cell.strip().splitlines()), "") if is_text else cell
+def verdict_in(cell: Any, separator: str | None = None) -> Any:
+    """A model's verdict in a cell or a reply: the first line that is not empty. Guard models go on with categories.
+
+    A list has one for each item, and so has a text whose `separator` is the line end.
+    """
+    cell = cell_text(cell) if isinstance(cell, bytes) else cell
+    if isinstance(items := as_list(cell), list):
+        return cell if (verdicts := list(map(verdict_in, items))) == items else verdicts
+    return next(iter(cell.strip().splitlines()), "") if isinstance(cell, str) and separator != "\n" else cell
 
 
 def is_blank(row: Sequence[Any]) -> bool:

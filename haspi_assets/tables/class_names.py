@@ -3,9 +3,13 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from haspi_assets.tables.cells import ClassNumber
+import pandas as pd
+
+from haspi_assets.errors import InputError
+from haspi_assets.tables.cells import ClassNumber, items_of
 
 
 def class_names(schema: Any) -> dict[str, list[str]]:
@@ -29,3 +33,17 @@ def with_class_names(cells: Sequence[Any], names: Sequence[str]) -> list[Any]:
         return classes.get(cell, cell) if type(cell) is int else cell
 
     return list(map(named, cells))
+
+
+def require_same_classes(path: Path, shards: Sequence[pd.DataFrame]) -> None:
+    """Refuse shards that give one number to different classes."""
+    names: dict[tuple[Any, int], str | None] = {}
+    for column, cells in (column for shard in shards for column in shard.items()):
+        if not isinstance(next(iter(cells.dropna()), None), ClassNumber | list):
+            continue
+        for item in (item for cell in cells for item in items_of(cell) if isinstance(item, ClassNumber)):
+            if (earlier := names.setdefault((column, int(item)), item.name)) != item.name:
+                raise InputError(
+                    f"The files of {path} number the classes of {column!r} differently: {int(item)} is {earlier!r} and "
+                    f"{item.name!r}. Read them by name, as the column '{column}.name'."
+                )

@@ -9,8 +9,11 @@ import pandas as pd
 import pyarrow as pa
 
 from haspi_assets.errors import InputError
-from haspi_assets.tables.cells import canonical, cell_text, each
+from haspi_assets.tables.cells import ABSENT, canonical, cell_text, each
+from haspi_assets.tables.paths import cells_at
 from haspi_assets.text import is_short
+
+_WHOLE_FLOAT = r"^([0-9]+)\.0$"
 
 
 def id_texts(cells: pd.Series) -> pd.Series:
@@ -35,15 +38,23 @@ def among(ids: pd.Series, others: pd.Series) -> np.ndarray:
     return is_among
 
 
+def _respelt(ids: pd.Series, others: pd.Series, pattern: str) -> pd.Series:
+    """The ids, with those that match the pattern and are not among `others` cut to its group."""
+    if (cut := ids.str.replace(pattern, r"\1", regex=True)).equals(ids):
+        return ids
+    return ids.where(among(ids, others), cut)
+
+
 def by_id(
     ids: pd.Series, other: pd.DataFrame, key: str, path: Path, other_path: Path, *, is_sampled: bool = False
 ) -> tuple[pd.DataFrame, list[str]]:
     """The rows of `other` whose column `key` holds each of `ids`, with empty cells where none does; and notes."""
     own_ids, other_ids = id_texts(ids), id_texts(other[key])
-    if (
-        is_sampled and other_ids.str.startswith("'").any()
-    ):  # the file for raters guards some ids from spreadsheets with an apostrophe
-        other_ids = other_ids.where(among(other_ids, own_ids), other_ids.str.removeprefix("'"))
+    if is_sampled:  # the file for raters guards some ids from spreadsheets with an apostrophe
+        other_ids = _respelt(other_ids, own_ids, "^'(.*)")
+    # pandas saves whole numbers as 110.0 where their column has an empty cell.
+    other_ids = _respelt(other_ids, own_ids, _WHOLE_FLOAT)
+    own_ids = _respelt(own_ids, other_ids, _WHOLE_FLOAT) if own_ids.str.endswith(".0").any() else own_ids
     if len(repeated := other_ids[other_ids.duplicated() & (other_ids != "")]):
         raise InputError(
             f"{other_path}, row {repeated.index[0]}: the id {repeated.iloc[0]!r} in column {key!r} is used twice, so "
@@ -73,7 +84,9 @@ def by_id(
         for alone, total, one, another, fate in unmatched
         if len(alone)
     ]
-    columns = {name: np.append(cells.to_numpy(object), np.array([None]))[places] for name, cells in with_id.items()}
+    columns = {
+        name: np.append(cells.to_numpy(object), np.array([ABSENT], object))[places] for name, cells in with_id.items()
+    }
     return pd.DataFrame(columns, ids.index, dtype=object), notes
 
 
@@ -119,6 +132,16 @@ def by_line(lines: list[str], n_rows: int, path: Path, other_path: Path) -> list
             f"line they need the same number.{cause}"
         )
     return list(lines[:n_rows])
+
+
+def require_same_order(ids: pd.Series, lines: list[str], path: Path, other_path: Path) -> None:
+    """Refuse lines that hold a table's own ids in another order."""
+    in_lines = cells_at(f"line.{ids.name}", lambda name: lines if name == "line" else None) or ()
+    own_ids, other_ids = id_texts(ids), id_texts(pd.Series(in_lines, dtype=object))
+    if len(other_ids) and among(other_ids, own_ids).all() and not own_ids.array.equals(other_ids.array):
+        raise InputError(
+            f"The lines of {other_path} have the ids of {path} in another order. Join it by id: --join {other_path}"
+        )
 
 
 def merged_column(own: pd.Series | None, joined: pd.Series, path: Path, other_path: Path) -> pd.Series:

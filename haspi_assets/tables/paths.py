@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from haspi_assets.tables.cells import ClassNumber, canonical, cell_text, column_key
+from haspi_assets.tables.cells import ABSENT, ClassNumber, as_list, canonical, cell_text, column_key
 from haspi_assets.text import is_short
 
 EVERY = "*"
@@ -48,9 +48,25 @@ def unpacked(value: Any) -> Any:
         return json.loads(text)
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        literal = ast.literal_eval(text)
+        if isinstance(items := as_list(text), list):
+            return items
+        # NumPy writes no commas between an array's objects.
+        literal = ast.literal_eval(
+            _WithoutNumPy().visit(ast.parse(re.sub(r"(?<=[}\]])\r?\n +", ",", text), mode="eval"))
+        )
         return literal if isinstance(literal, list | dict) else value
     return value
+
+
+class _WithoutNumPy(ast.NodeTransformer):
+    """Turns `np.float64(0.3)`, `array([1], dtype=object)` and `nan` into the literals that they stand for."""
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        is_numpy = re.fullmatch(r"array|np\.\w+", ast.unparse(node.func)) and len(node.args) == 1
+        return self.visit(node.args[0]) if is_numpy else node
+
+    def visit_Name(self, node: ast.Name) -> Any:
+        return ast.Constant(None) if node.id == "nan" else node
 
 
 def _is_entry(item: Any) -> bool:
@@ -85,7 +101,7 @@ def cells_at(path: str, column: Callable[[str], Sequence[Any] | None]) -> list[A
             key, equals, _ = rest[0].partition("=")
             parallel = (column(key) if equals else None) or [None] * len(cells)
             found = [list(_walk(cell, rest, {key: other})) for cell, other in zip(cells, parallel, strict=True)]
-            return [values[0] if len(values) == 1 else values or None for values in found] if any(found) else None
+            return [values[0] if len(values) == 1 else values or ABSENT for values in found] if any(found) else None
     return None
 
 

@@ -3,12 +3,15 @@
 import hashlib
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 from haspi_assets.errors import InputError
+from haspi_assets.tables.cells import column_key
 from haspi_assets.tables.formats import TABLE_SUFFIXES, require_readable_size, suffix_of
 from warehouse.files import checksum, sha256_of
 
-_SPLIT_NAMES = re.compile(r"(?<![a-z])(train|validation|valid|val|dev|test)(?![a-z])")
+_SPLIT_NAMES = re.compile(r"(?<![a-z])(train|validation|valid|val|dev|eval|holdout|test)(?:ing)?(?![a-z])")
+_BY_PRODUCTS = (".tmp", ".part", ".lock", ".crc", ".md5", ".sha256", ".metadata")
 
 
 def files_of(path: Path) -> list[Path]:
@@ -25,9 +28,20 @@ def files_of(path: Path) -> list[Path]:
     # Writers keep their marks and unfinished files under such names.
     names = [name for name in names if not any(part.startswith((".", "_", "~$")) for part in name.parts)]
     if folder == path:
-        names = [name for name in names if suffix_of(name) in TABLE_SUFFIXES]
+        # What has a table's suffix before another, as out.jsonl.1 does, may hold some of its rows.
+        names = [
+            name
+            for name in names
+            if {*TABLE_SUFFIXES} & {*map(str.lower, name.suffixes)} and name.suffix not in _BY_PRODUCTS
+        ]
         _refuse_mixed_folder(folder, names)
     return [folder / name for name in sorted(names, key=natural_order)]
+
+
+def partition_values(file: Path) -> dict[str, str]:
+    """The columns that a shard's folders stand for, as in `region=north/part-0.parquet`, by their `column_key`."""
+    pairs = (part.split("=", 1) for part in file.parent.parts if "=" in part)
+    return {column_key(name): unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for name, value in pairs}
 
 
 def natural_order(name: Path | str) -> list[str | int]:
@@ -61,5 +75,7 @@ def required_files(path: Path, key: str = "") -> list[Path]:
 
 def table_checksum(path: Path, memos: Path | None = None, key: str = "") -> str:
     """A file's sha256, or one of all the shards' in their order. `memos` is a folder that remembers large files'."""
-    sums = [checksum(file, memos) if memos else sha256_of(file) for file in required_files(path, key)]
-    return sums[0] if path.is_file() else hashlib.sha256(" ".join(sums).encode()).hexdigest()
+    files = required_files(path, key)
+    sums = [checksum(file, memos) if memos else sha256_of(file) for file in files]
+    partitions = [value for file in files for value in partition_values(file).values()]
+    return sums[0] if path.is_file() else hashlib.sha256(" ".join([*sums, *partitions]).encode()).hexdigest()

@@ -10,12 +10,13 @@ import pandas as pd
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.tables.cell_limits import require_row_limit, require_usable_cells
 from haspi_assets.tables.cells import column_key
+from haspi_assets.tables.class_names import require_same_classes
 from haspi_assets.tables.formats import is_json, lines_of
 from haspi_assets.tables.frames import FRAME, frame_columns
-from haspi_assets.tables.joins import by_id, by_item, by_line, merged_column
+from haspi_assets.tables.joins import by_id, by_item, by_line, merged_column, require_same_order
 from haspi_assets.tables.paths import cells_at, columns_behind
 from haspi_assets.tables.reading import FileOptions, FoundColumns, read_file
-from haspi_assets.tables.shards import files_of, required_files
+from haspi_assets.tables.shards import files_of, partition_values, required_files
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,11 @@ class TableSource:
         shards: dict[Path, FoundColumns] = {}
         for file in files:
             if file.stat().st_size:
-                shards[file] = read_file(file, asked_for, self.options, every_column=every_column)
+                found = read_file(file, asked_for, self.options, every_column=every_column)
+                of_folders = partition_values(file)
+                further = {name: of_folders.get(column_key(name)) for name in asked_for if name not in found.cells}
+                cells = found.cells.assign(**{name: value for name, value in further.items() if value is not None})
+                shards[file] = FoundColumns(cells, [*found.offered, *of_folders])
             require_row_limit(self.content, sum(len(shard.cells) for shard in shards.values()))
         return _joined_shards(self.content, shards)
 
@@ -105,7 +110,7 @@ class TableSource:
     ) -> tuple[FoundColumns, list[str]]:
         """The joined table's columns, with a row for each of this table's."""
         if joined.column is not None:
-            return self._joined_by_line(joined, own.cells.index, [*names, *[joined.column] * every_column]), []
+            return self._joined_by_line(joined, own.cells, [*names, *[joined.column] * every_column]), []
         if self.id is None:
             raise InputError(
                 f"To join {joined.path}, name the column of ids with --id (`id`). For a file with one value a line, "
@@ -122,15 +127,18 @@ class TableSource:
         if self.item == self.id:
             rows = rows.drop(columns=[name for name in self.own_columns if name in own.cells], errors="ignore")
             rows = by_item(rows, key, self.vote_columns, joined.path, checked=names)
-        cells, notes = by_id(own.cells[self.id], rows, key, self.path, joined.path, is_sampled=self.is_sampled)
+        other_path = Path("the joined frame") if joined.path == FRAME else joined.path
+        cells, notes = by_id(own.cells[self.id], rows, key, self.path, other_path, is_sampled=self.is_sampled)
         return FoundColumns(cells, other.offered), notes
 
-    def _joined_by_line(self, joined: "TableSource", rows: pd.Index, names: list[str]) -> FoundColumns:
-        lines: list[str] = []
+    def _joined_by_line(self, joined: "TableSource", own: pd.DataFrame, names: list[str]) -> FoundColumns:
+        lines, rows = list[str](), own.index
         for file in required_files(joined.path):
             of_file = lines_of(file, joined.options.encoding)
             lines += of_file[:-1] if of_file[-1] == "" else of_file
         values, key = by_line(lines, len(rows), self.path, joined.path), column_key(joined.column)
+        if self.id in own:
+            require_same_order(own[self.id], values, self.path, joined.path)
         columns = {}
         for name in names:
             if key in map(column_key, columns_behind(name)):
@@ -148,6 +156,7 @@ def _joined_shards(path: Path, shards: dict[Path, FoundColumns]) -> FoundColumns
     if not (with_rows := {file: shard for file, shard in shards.items() if len(shard.cells)}):
         return next(iter(shards.values()), FoundColumns(pd.DataFrame(), offered))
     columns = list(dict.fromkeys(name for shard in with_rows.values() for name in shard.cells))
+    require_same_classes(path, [shard.cells for shard in with_rows.values()])
     are_names_distinct = len({file.name for file in shards}) == len(shards)
     parts = []
     for file, shard in with_rows.items():

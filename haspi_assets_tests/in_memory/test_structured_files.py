@@ -319,3 +319,113 @@ def test_a_study_from_init_reads_shards_and_joins_and_is_repeated_from_a_bundle(
     assert "tables are the same" in cli("repeat", "b.zip", "--home", "second").out
     write_lines("out.jsonl", batch_output(lambda row: "unsafe" if row["flag"] else "safe"))
     assert run_study("gold").broken == []
+
+
+def audited(rows, /, **keywords):
+    return audit(rows, **{"truth": "y", "groups": "g"} | keywords)
+
+
+@pytest.mark.parametrize("way", ["join", "path"])
+def test_an_empty_negative_is_no_licence_for_what_was_not_found(way):
+    verdicts = ROWS[["id"]].assign(v=WORDS.replace("safe", ""))[40:]
+    replies = [{"error": "x"}] * 40 + [{"v": verdict} for verdict in verdicts["v"]]
+    given = {"join": {"id": "id", "join": verdicts, "predicted": "v"}, "path": {"predicted": "o.v"}}[way]
+    result = audited(
+        ROWS.assign(o=replies), **given, predicted_positive="unsafe", predicted_negative="", require="f1>=0.1"
+    )
+    assert_figures_of(result, ROWS[40:])
+    assert result.broken
+
+
+@pytest.mark.parametrize(
+    ("form", "path"),
+    [
+        ("[{'role': 'system', 'content': 'x'}\n {'role': 'user', 'content': %r}]", "m.role=user.content"),
+        ("{'messages': array([{'role': 'user', 'content': %r}], dtype=object)}", "m.messages.role=user.content"),
+        ("{'role': 'user', 'content': %r}", "m.content"),
+        ("[{'type': 'human', 'content': %r}]", "m.type=human.content"),
+        ("[{'type': 'text', 'text': %r}, {'type': 'image_url', 'image_url': 'x'}]", "m"),
+        ("[%r]", "m"),
+    ],
+)
+def test_a_chat_that_was_saved_as_text_is_read_or_refused_with_its_path(form, path):
+    rows, seen = ROWS.assign(m=["[]", *(form % text for text in ROWS["text"][1:])]), set()
+
+    def model(texts):
+        seen.update(texts)
+        return [float("vile" in text) for text in texts]
+
+    if path != "m":
+        with pytest.raises(InputError, match=f"such as '{path}'"):
+            audited(rows, text="m", model=model)
+    audited(rows, text=path, model=model)
+    assert seen == {"", *ROWS["text"][1:]}
+
+
+def test_shards_that_number_their_classes_differently_are_read_by_name():
+    Path("shards").mkdir()
+    for name, rows, names in (("a", ROWS[:120], ["ok", "toxic"]), ("b", ROWS[120:], ["toxic", "ok"])):
+        table = pa.Table.from_pandas(rows.assign(y=rows["y"] ^ int(name == "b")))
+        features = {"y": {"_type": "ClassLabel", "names": names}}
+        table = table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})})
+        pq.write_table(table, f"shards/{name}.parquet")
+    with pytest.raises(InputError, match=r"'y\.name'"):
+        audited("shards", positive="toxic", predicted="flag")
+    assert_figures_of(audited("shards", truth="y.name", positive="toxic", predicted="flag"))
+
+
+@pytest.mark.parametrize("other", ["b.jsonl.bz2", "a.jsonl.1", "eval.jsonl"])
+def test_a_folder_with_a_doubtful_file_is_refused(other):
+    Path("shards").mkdir()
+    write_lines("shards/training.jsonl", RECORDS[:120])
+    write_lines(f"shards/{other}", RECORDS[120:])
+    with pytest.raises(InputError, match="several"):
+        audited("shards", predicted="p")
+
+
+def test_a_partitioned_folder_has_its_folders_column():
+    ROWS.to_parquet("parts", partition_cols=["g"])
+    assert_figures_of(audited("parts", predicted="p"), scores=True)
+
+
+@pytest.mark.parametrize("written", [list, ",".join, "\n".join])
+def test_two_models_that_list_their_labels_are_compared(written):
+    rows = ROWS.assign(toxic=ROWS["y"], insult=ROWS["flag"] * 1)
+    lists = [written([name for name in ("toxic", "insult") if row[name]]) for row in rows.to_dict("records")]
+    lists = [cell or ([] if written is list else "[]") for cell in lists]
+    scores = audited(rows.assign(a=lists, b=lists), truth=["toxic", "insult"], predicted=["a", "b"]).performance
+    assert list(scores.query("metric == 'f1'")["value"]) == [1] * 4
+
+
+def test_columns_are_paired_by_their_stems_or_with_a_note():
+    rows = ROWS.assign(toxic=ROWS["y"], insult=ROWS["flag"] * 1, predToxicity=ROWS["y"], predInsults=ROWS["flag"])
+    by_name = audited(rows, truth=["toxic", "insult"], predicted=["predInsults", "predToxicity"])
+    assert list(by_name.performance.query("metric == 'f1'")["value"]) == [1, 1] and not by_name.notes
+    assert "'p' predicts 'toxic'" in audited(rows, truth=["toxic", "insult"], predicted=["p", "flag"]).notes[0]
+
+
+def test_lines_that_hold_the_ids_in_another_order_are_refused():
+    write_lines("out.jsonl", RECORDS[::-1])
+    with pytest.raises(InputError, match="another order"):
+        audited(ROWS, id="id", join="o=out.jsonl", predicted="o.p")
+
+
+def test_the_hint_for_a_pipelines_winning_class_gives_its_scores():
+    winners = [[{"label": "toxic" if p >= 0.5 else "ok", "score": max(p, 1 - p)}] for p in ROWS["p"]]
+    with pytest.raises(InputError, match=r"--predicted o\.0\.label .* --confidence o\.0\.score"):
+        audited(ROWS.assign(o=winners), predicted="o")
+    keywords = {"predicted": "o.0.label", "predicted_positive": "toxic", "confidence": "o.0.score"}
+    assert_figures_of(audited(ROWS.assign(o=winners), **keywords), scores=True)
+
+
+@pytest.mark.parametrize("written", [lambda word: [f"{word}\nS1"], lambda word: f"{word}\nS1".encode()])
+def test_a_guards_words_are_compared_with_a_classifiers_scores(written):
+    result = audited(ROWS.assign(v=WORDS.map(written)), predicted=["v", "p"], predicted_positive="unsafe")
+    assert list(result.performance.query("metric == 'f1'")["value"]) == [metrics.f1_score(ROWS["y"], ROWS["flag"])] * 2
+
+
+def test_a_joined_file_may_have_its_rows_under_a_key_and_ids_as_floats():
+    samples = [{"id": f"{number}.0", "o": f"{{'p': np.float64({p}), 'q': nan}}"} for number, p in enumerate(ROWS["p"])]
+    Path("log.json").write_text(json.dumps({"samples": samples}))
+    result = audited(ROWS.assign(id=range(len(ROWS))), id="id", join="log.json", rows="samples", predicted="o.p")
+    assert_figures_of(result, scores=True)

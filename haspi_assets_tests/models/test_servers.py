@@ -5,9 +5,10 @@ import math
 import time
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from haspi_assets import CellError, InputError, load_study
+from haspi_assets import CellError, InputError, load_study, run_study
 from haspi_assets.models.decisions.card import Card
 from haspi_assets.models.decisions.thresholds import Decision
 from haspi_assets.models.texts import calls
@@ -265,3 +266,16 @@ def test_a_server_that_refuses_log_probabilities_is_asked_for_its_verdict(server
     for _ in range(2):
         assert chat(server, tmp_path, concurrency=1)(["a", "b", "c"]).tolist() == [[1]] * 3
     assert len(server.calls) == 4
+
+
+@pytest.mark.slow
+def test_replies_that_mix_probabilities_and_verdicts_get_a_warning(server, tmp_path):
+    server.respond = lambda body: (
+        200,
+        completion("no", {"no": 0.6, "yes": 0.2}) if "post 1" in str(body) else completion("yes"),
+    )
+    posts = pd.DataFrame({"text": [f"post {letter}" for letter in "1abc"], "y": [0, 1, 0, 1]})
+    arm = {"method": "chat", "url": server.url, "model": "guard", "prompt": "{text}", "answers": {"y": YES_NO}}
+    study = {"name": "mixed", "corpus": {"path": posts, "text": "text", "labels": ["y"]}, "arms": {"guard": arm}}
+    [detail] = run_study(study, home=tmp_path).sql("FROM checks WHERE check_name = 'one_scale'")["detail"]
+    assert "y: 25%" in detail

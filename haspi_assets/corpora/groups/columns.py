@@ -110,7 +110,8 @@ def _are_bands(cells: list[Any]) -> bool:
     matches = filter(None, (_BAND.fullmatch(cell_text(cell)) for cell in cells))
     bands = sorted({(float(match[1]), float(match[2])) for match in matches})
     edges = [edge for band in bands for edge in band]
-    return len(bands) > 1 and edges == sorted(edges)
+    has_open_band = any(re.fullmatch(r"[<>≤≥]=? ?\d+|\d+ ?\+", cell_text(cell).strip()) for cell in cells)
+    return (len(bands) > 1 or has_open_band) and edges == sorted(edges)
 
 
 def _is_nested(cell: Any) -> bool:

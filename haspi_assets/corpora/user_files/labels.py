@@ -123,7 +123,7 @@ def listed(counts: Counts) -> str:
     """List the most common cells for a note. Every report shows notes, so what may be a document is not quoted."""
     texts = Counter[str]()
     for cell, rows in counts:
-        text = cell_text(named(cell) or cell).strip()
+        text = (cell_text(named(cell)) or cell_text(cell)).strip()
         texts["empty" if not text else repr(text) if is_short(text) else "long texts"] += rows
     entries = [f"{text} ({rows:,})" for text, rows in texts.most_common(_LISTED)]
     return ", ".join(entries) + (f" and {len(texts) - _LISTED:,} more" if len(texts) > _LISTED else "")

@@ -13,6 +13,7 @@ from haspi_assets.corpora.user_files.documents import ids_in, origins_in, requir
 from haspi_assets.corpora.user_files.labels import UNLABELLED, holds, label_of, listed, refuse_near_miss
 from haspi_assets.errors import InputError
 from haspi_assets.tables.cells import (
+    ABSENT,
     MISSING,
     as_list,
     canonical,
@@ -59,9 +60,9 @@ def read_scores(
     return pd.DataFrame(scores).set_axis(rows.loc[is_wanted, "doc_id"]), list(verdict_notes(table, rules))
 
 
-def verdicts_in(cells: pd.Series) -> pd.Series:
+def verdicts_in(cells: pd.Series, separator: str | None = None) -> pd.Series:
     """Each cell's verdict, without the lines that follow it."""
-    return cells if cells.dtype.kind in "biuf" else each(cells, verdict_in)
+    return cells if cells.dtype.kind in "biuf" else each(cells, partial(verdict_in, separator=separator))
 
 
 def verdict_notes(table: pd.DataFrame, rules: Mapping[str, ScoreRule]) -> Iterator[str]:
@@ -86,6 +87,8 @@ def score_column(path: Path, table: pd.DataFrame, rule: ScoreRule) -> pd.Series:
         if (is_unread := scores.isin([_UNREAD])).any():
             raise no_score(path, cells, is_unread.idxmax())
         values = scores.astype(float)
+        if _score(None, rule) in (0, 1):  # an empty cell is a verdict
+            values = values.mask(np.array([cell is ABSENT for cell in cells.tolist()], bool))
     if rule.positive and not (values > 0).any():
         refuse_near_miss(path, rule, verdicts_in(cells))
     if len(values) and values.isna().all():
@@ -108,7 +111,7 @@ def score_column(path: Path, table: pd.DataFrame, rule: ScoreRule) -> pd.Series:
 
 def _score(cell: Any, rule: ScoreRule) -> float | str:
     """The cell's number, or its verdict as 0 or 1. NaN where it has none, and _UNREAD where it makes no sense."""
-    verdict = verdict_in(cell)
+    verdict = verdict_in(cell, rule.separator)
     if canonical(verdict) in MISSING and not holds([verdict], [*(rule.positive or ()), *(rule.negative or ())]):
         return np.nan
     if rule.negative is None and is_structured(cell):
@@ -127,6 +130,16 @@ def is_structured(cell: Any) -> bool:
     )
 
 
+def _path_of_winning_class(cells: pd.Series) -> str | None:
+    """Where each cell has one `label` and its `score`, as from a pipeline, and the labels vary: that object's path."""
+    values = [unpacked(cell) for cell in cells.head(10_000).tolist() if is_structured(cell)]
+    objects = [value[0] if isinstance(value, list) and len(value) == 1 else value for value in values]
+    if not all(isinstance(one, dict) for one in objects):
+        return None
+    labels = {cell_text(one["label"]) for one in objects if {"label", "score"} <= set(one)}
+    return f"{cells.name}{'.0' if isinstance(values[0], list) else ''}" if len(labels) > 1 else None
+
+
 def no_score(path: Path, cells: pd.Series, row: Any, beside: Mapping[str, Any] | None = None) -> InputError:
     """The error for a cell that is no score. `beside` has the row's other cells, which may name a list's items."""
     cell, name = cells[row], str(cells.name)
@@ -134,7 +147,12 @@ def no_score(path: Path, cells: pd.Series, row: Any, beside: Mapping[str, Any] |
     leaves = [leaf for leaf in paths if leaf.startswith(f"{name}.")]
     if leaves and is_structured(cell):
         advice = f"Name the one that counts with its path: {', '.join(leaves[:_PATHS_SHOWN])}."
-        if any(leaf[-1].isdecimal() for leaf in leaves):
+        if winner := _path_of_winning_class(cells):
+            advice = (
+                f"It names a winning class, with its confidence: --predicted {winner}.label --predicted-positive CLASS "
+                f"--confidence {winner}.score"
+            )
+        elif any(leaf[-1].isdecimal() for leaf in leaves):
             advice += f" If the column COL lists the classes in the same order, write {name}.COL=CLASS."
         return InputError(f"{path.name}, row {row}: column {name!r} holds several values, not one score. {advice}")
     return InputError(

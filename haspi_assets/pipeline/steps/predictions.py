@@ -176,10 +176,11 @@ class ScoreChecks(Step):
     """Whether the given scores look like scores for their labels."""
 
     predictions: Predictions = reads()
+    may_mix_scales: bool = False
 
     @property
     def checks(self) -> Sequence[Check]:
-        return [score_checks.SCORE_RANGE, score_checks.SCORE_DIRECTION]
+        return [score_checks.SCORE_RANGE, score_checks.SCORE_DIRECTION, *[score_checks.ONE_SCALE] * self.may_mix_scales]
 
     def build(self, build: Build) -> Result:
         rows = build.read(self.predictions).table("predictions").dropna(subset="score")
@@ -193,4 +194,7 @@ class ScoreChecks(Step):
                 aurocs[str(label)] = ranking_metrics(labelled["score"].to_numpy(), truth, weights)[0][0]
         # Among exclusive classes, a rare one may well never reach 0.5.
         results = score_checks.check_scores({} if self.predictions.exclusive else scores, aurocs)
+        if self.may_mix_scales:
+            shares = rows["answer_share"].notna().groupby(rows["label"]).mean()
+            results.append(score_checks.ONE_SCALE.run(shares.index, shares))
         return Result(preview=pd.DataFrame(results)[["check_name", "passed", "actual"]], checks=results)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
@@ -111,6 +111,8 @@ class ChatArm(ServerArm, AskingArm):
     model: Word
     """The server's name for the model, which is no file or folder here."""
     request: dict[str, JsonValue] = {}
+
+    may_mix_scales: ClassVar[bool] = True
 
     @model_validator(mode="after")
     def _request_keeps_the_text(self) -> Self:

@@ -46,6 +46,8 @@ class TextArm(AnyArm):
     """Any text. Change it when the model behind the arm has changed."""
 
     not_in_results: ClassVar[set[str]] = {"batch_size"}
+    may_mix_scales: ClassVar[bool] = False
+    """Whether some texts may get a probability, and others only a verdict."""
 
     def function_in(self, surroundings: Surroundings) -> Function:
         raise NotImplementedError

@@ -175,5 +175,9 @@ def _wire(site: ArmSite, arm: TextArm) -> Fitted:
         **site.fitting(["test"]),
     )
     predictions = site.add(TextPredictions(**site.predicting(site.add(model))))
-    site.add(ScoreChecks(place=site.beside(model, "score_checks"), predictions=predictions))
+    site.add(
+        ScoreChecks(
+            place=site.beside(model, "score_checks"), predictions=predictions, may_mix_scales=arm.may_mix_scales
+        )
+    )
     return Fitted(model, predictions)
