@@ -76,6 +76,13 @@ def test_it_audits_from_a_wheel_and_from_git_and_names_the_install_that_has_more
     for suffix in SUFFIXES.values():
         run("haspi-assets", *AUDIT, "--require", "fpr_gap<=0.01", "--out", f"gate{suffix}", status=3)
         assert (tmp_path / f"gate{suffix}").stat().st_size > 500
+    log = ["log.csv", "--id", "id", "--predicted", "p", "--group", "g"]
+    FRAME.reset_index(names="id").to_csv("log.csv", index=False)
+    run("haspi-assets", "sample", *log, "--budget", "100")
+    sampled = run(
+        "haspi-assets", "audit", *log, "--sample", "to-label.design.json", "--truth", "y", "--out", "log.html"
+    )
+    assert f"100 of {len(FRAME):,} rows are labelled" in sampled
     assert run("haspi-assets", "--version").startswith("haspi-assets 0.")
     for arguments in NEEDING_MORE:
         assert "The full install has it" in run("haspi-assets", *arguments, status=2), arguments

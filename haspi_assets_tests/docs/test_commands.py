@@ -36,7 +36,8 @@ ELSEWHERE = {
     **dict.fromkeys(["mine.py", "peak.py"], "pipeline/steps/test_own_methods.py"),
     "leave_out.py": "pipeline/steps/test_long_documents.py",
     **dict.fromkeys(
-        ["study", "step", "transfer.yaml", "my-scm.yaml", ".github/workflows/fairness.yaml"], "docs/test_commands.py"
+        ["study", "step", "log.yaml", "transfer.yaml", "my-scm.yaml", ".github/workflows/fairness.yaml"],
+        "docs/test_commands.py",
     ),
 }
 """The named blocks, and the tests that run them."""
@@ -104,6 +105,8 @@ def small(monkeypatch, tmp_path, encoders):
     for name in ("predictions", "comments", "posts"):
         table().to_csv(f"{name}.csv", index=False)
     table().to_csv("gold.csv", index=False)
+    table().drop(columns=["toxic", "label"]).to_csv("log.csv", index=False)
+    table().assign(r1=table().toxic, r2=table().toxic, r3=table().score > 0.5).to_csv("votes.csv", index=False)
     replies = [
         {"body": {"choices": [{"message": {"content": "unsafe" if p > 0.5 else "safe"}}]}} for p in table().score
     ]
@@ -125,10 +128,16 @@ def test_the_commands_of_the_guides(cli, small, monkeypatch):
     monkeypatch.setattr(ui, "require_servable", lambda *arguments: None)
     write_release(small)
     exec(example("python.md", "study"), {})
+    Path("log.yaml").write_text(example("sampling.md", "log.yaml"))
     for page, words in OURS:
         if page not in ON_REAL_DATA and "--scheduler" not in words:
+            if words[0] == "sample":
+                Path(words[-1]).unlink(missing_ok=True)  # another page has drawn and labelled it
             finished = cli(*words)
             assert finished.status == (3 if "release.yaml" in words else 0), (words, finished.err)
+            if words[0] == "sample":
+                rows = pd.read_csv(words[-1])[["key"]].merge(table())
+                rows.assign(true_label=rows["toxic"])[["key", "true_label"]].to_csv(words[-1], index=False)
 
 
 @needs_data
