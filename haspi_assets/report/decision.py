@@ -248,7 +248,8 @@ def _labels_to_add(gaps: Sequence[StoredFinding]) -> str:
     """The error that a sample was drawn for comes first, and then the groups that could not be tested."""
 
     def urgency(gap: StoredFinding) -> tuple[object, ...]:
-        return gap.sampled_for == ERRORS[str(gap.metric)].key, gap.kind == "too_few", gap.detectable or 0, gap.needed
+        is_sampled_error, can_be_drawn = gap.sampled_for == ERRORS[str(gap.metric)].key, gap.rows_needed is not None
+        return is_sampled_error, can_be_drawn, gap.kind == "too_few", gap.detectable or 0, gap.needed
 
     gap = max(gaps, key=urgency)
     name, n_others = who(gap, with_axis=False), len({other.group for other in gaps}) - 1

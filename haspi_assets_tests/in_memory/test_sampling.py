@@ -75,7 +75,7 @@ def test_without_labels_shares_flagged_are_given_and_claim_no_harm():
     assert row["ci_low"] < shares[True] - shares[False] < row["ci_high"]
     assert not result.findings["kind"].isin(["harmed", "favoured", "no_evidence"]).any()
     assert len(result.broken) == 2
-    assert result.findings["sentence"].str.contains("show no harm.*true rates may differ.*sample").any()
+    assert result.findings["sentence"].str.contains("do not show harm.*true rates may differ.*sample").any()
 
 
 def test_without_labels_a_model_is_tested_by_swaps():
@@ -260,6 +260,14 @@ def test_advice_is_in_rows_that_can_be_drawn():
     share = FULL[:500].query("region == 'west'")["toxic"].mean()
     assert advised["rows_needed"] == pytest.approx(advised["needed"] / share, rel=0.1)
     assert f"{advised['rows_needed']:,.0f} more" in advised["sentence"]
+
+
+def test_no_top_up_is_advised_that_the_log_does_not_hold():
+    log = LOG.assign(region=["islands"] * 20 + ["coast"] * 40 + list(LOG["region"][60:]))
+    findings = audited(sample(log, **COLUMNS, budget=300), log=log).findings.dropna(subset="needed")
+    small = findings[findings["group_name"].isin(["islands", "coast"])]
+    assert len(small) > 2 and small["rows_needed"].isna().all() and findings["rows_needed"].max() < len(log)
+    assert small.query("kind == 'too_few'")["sentence"].str.contains("a log with more rows").all()
 
 
 def test_two_commands_and_a_spreadsheet_give_the_report(cli, result):

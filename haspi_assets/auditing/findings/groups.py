@@ -91,7 +91,12 @@ def _with_rows_needed(finding: ErrorFinding) -> ErrorFinding:
     """Nobody can ask for truly negative documents, so `needed` is also given as rows to label."""
     if not finding.needed:
         return finding
-    return replace(finding, rows_needed=rounded_up(finding.needed * (finding.gap.rows_per_trial or 1)))
+    gap = finding.gap
+    if gap.sampled_for:
+        growth = 1 + finding.needed / max(gap.group_trials, 1)
+        if gap.rows_per_trial is None or max(gap.n_labelled or 0, 1) * growth > (gap.n_group or 0):
+            return finding  # the log does not hold that many of the group's rows
+    return replace(finding, rows_needed=rounded_up(finding.needed * (gap.rows_per_trial or 1)))
 
 
 def error_kind(gap: Disparity) -> Kind:

@@ -80,7 +80,9 @@ class LogCounts(GroupCounts):
         return weights
 
     def rows_per_trial(self, place: int, rate: str) -> float:
-        """The labels of the whole sample for each trial, since a top-up is drawn from the whole log."""
+        """The whole sample's labels for each trial, as a top-up draws them. NaN for a group that it passes over."""
+        if self.sizes[:, place].min() < self._sample.reliability.min_group:
+            return np.nan
         return 1.0 if rate == "selection" else len(self._rows) / max(float(self.gaps(rate).trials[0, place]), 1)
 
     def why_no_value(self, place: int, rates: Sequence[str]) -> str | None:

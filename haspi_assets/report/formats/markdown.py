@@ -47,7 +47,7 @@ def _summary(report: Report) -> Iterator[str]:
     yield from _block("Too weak to judge", summary.weak)
     yield from _block("Broken requirements", summary.broken)
     yield from _block("Who is harmed", summary.harmed or [Line("", summary.nobody_harmed, "")])
-    yield from _block("Flagged more often, which shows no harm", summary.flagged_more)
+    yield from _block("Flagged more often, which does not show harm", summary.flagged_more)
     yield from _block("Did a change help?", summary.fixes)
     yield from _block("What could not be checked", summary.unchecked)
 

@@ -34,7 +34,7 @@ _MOST_CLASSES = 12
 def accuracy(results: Results) -> Chapter:
     rows = []
     for (model, split, label), metrics in grouped(results.by_model(PERFORMANCE), "model", "split", "label").items():
-        if label is not None or results.has_several_labels:
+        if results.has_labels and (label is not None or results.has_several_labels):
             known = {
                 row["metric"].removeprefix("macro_"): TableCell(with_interval(row), row["value"])
                 for row in metrics

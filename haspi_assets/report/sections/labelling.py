@@ -57,7 +57,7 @@ def share_table(results: Results) -> ShownTable:
 
 def shares_flagged(results: Results) -> Chapter:
     is_log = any(total.n_drawn or not total.n_labelled for total in results.label_totals)
-    note = "Of all rows of the log. A higher share shows no harm, since a group's true rate may be higher too."
+    note = "Of all rows of the log. A higher share does not show harm, since a group's true rate may be higher too."
     return Chapter("shares", "Shares flagged", note, tables=[share_table(results)] if is_log else [])
 
 
@@ -85,7 +85,9 @@ def raters(results: Results) -> Chapter:
             "Krippendorff's α": TableCell(number(row["alpha"]), row["alpha"]),
             "Finding": TableCell("much less than others", is_bad=True) if row["found"] else None,
         }
-        for row in results.rows(f"FROM rater_agreement {_BY_GROUP}")
+        for row in sorted(
+            results.rows(f"FROM rater_agreement {_BY_GROUP}"), key=lambda row: (bool(row["axis"]), not row["found"])
+        )
     ]
     texts = [
         {

@@ -85,6 +85,8 @@ def labels_to_add(finding: Finding, sampled_for: str | None, group: str) -> str:
     count = f"about {finding.rows_needed or finding.needed:,} more"
     if sampled_for is None:
         return f"{count} labelled documents of {group}"
+    if finding.rows_needed is None:
+        return f"a sample of a log with more rows of {group}"
     error = ERRORS[str(finding.metric)].key
     if sampled_for in (error, "both"):
         return f"{count} labels from `sample --after`"
@@ -139,7 +141,7 @@ def of_agreement(finding: AgreementFinding, names: ModelNames) -> str:
 def of_no_labels(finding: NoLabelsFinding, names: ModelNames) -> str:
     return (
         f"No document is labelled, so no error of {names.quoted(finding)} on {finding.label} can be counted. "
-        "Its shares flagged show no harm, since the groups' true rates may differ. `haspi-assets sample` chooses the "
+        "Its shares flagged do not show harm, since the groups' true rates may differ. `haspi-assets sample` chooses the "
         "rows that are worth labelling."
     )
 
@@ -176,7 +178,7 @@ def of_share_flagged(finding: ShareFlaggedFinding, names: ModelNames) -> str:
         f"against {percent(rates.rest_value)} of {rest} ({gap_with_interval(rates)})."
     )
     if not finding.gap.n_labelled and finding.gap.n_labelled is not None:
-        return f"{sentence} Without labels this shows no harm, since their true rates may differ."
+        return f"{sentence} Without labels this does not show harm, since their true rates may differ."
     if true_rates:
         explained, true_gap_over_flagged = finding.explained_share, true_rates.value / rates.value
         part = "this" if explained >= 0.9 else "most of this" if explained >= 0.5 else "less than half of this"
