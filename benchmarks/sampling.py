@@ -40,6 +40,7 @@ class Traffic:
     misses: float = 0.2
     overlaps: bool = False
     second_axis: bool = False
+    is_second_axis_sampled: bool = True
     has_scores: bool = True
     two_models: bool = False
     error: str = "false_alarms"
@@ -135,8 +136,9 @@ def one_round(
 ) -> tuple[Draw, pd.DataFrame, list[Finding]]:
     """Draw a round, label all rounds' rows, and audit the log."""
     rows = documents(len(log.truth))
+    groups = {key: inside for key, inside in log.groups.items() if key[0] == "g" or traffic.is_second_axis_sampled}
     unlabelled = Population(
-        rows, pd.DataFrame({"y": pd.arrays.BooleanArray(log.truth, np.ones_like(log.truth))}), log.groups
+        rows, pd.DataFrame({"y": pd.arrays.BooleanArray(log.truth, np.ones_like(log.truth))}), groups
     )
     keys = {"budget": traffic.budget, "error": traffic.error, "seed": int(generator.integers(2**31)), "gap": 0.05}
     drawn = draw(
@@ -218,6 +220,10 @@ def main() -> None:
         f"{labels:,} uniform labels": partial(with_uniform_labels, threefold, labels) for labels in (600, 4800, 9600)
     }
     parts["topping up, no gap"] = partial(topped_up, Traffic(rows=30_000, budget=300))
+    unsampled = Traffic(
+        rows=20_000, budget=200, n_groups=3, shares=(0.1, 0.3), second_axis=True, is_second_axis_sampled=False
+    )
+    parts["an axis that was not sampled, no gap"] = partial(outcomes, unsampled)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--logs", type=int, default=100, help="for each scenario")
     parser.add_argument("--seed", type=int, default=0)

@@ -15,7 +15,7 @@ from haspi_assets.auditing.comparisons.verdicts import Margins
 from haspi_assets.auditing.error_rates import error_rates
 from haspi_assets.auditing.gaps.disparities import disparities
 from haspi_assets.auditing.gaps.fairness import group_gaps
-from haspi_assets.auditing.mirror import mirror
+from haspi_assets.auditing.mirror import mirror, require_sampled_verdicts
 from haspi_assets.auditing.performance import performance
 from haspi_assets.auditing.population import Outputs, Population
 from haspi_assets.auditing.raters import second_look, vote_rules
@@ -74,6 +74,7 @@ class ArmOnSplit:
 
     def __post_init__(self) -> None:
         models = [*self.models, *(self.reference.models if self.reference else ())]
+        require_sampled_verdicts(self.population, models)
         object.__setattr__(self, "population", self.population.judged_by(models))
 
     @property
@@ -118,6 +119,10 @@ def _comparisons(arm: ArmOnSplit) -> Tables:
         primary=reference.primary,
         errors=errors,
     )
+    if population is not arm.population:  # a top-up cannot draw more rows than the log has left
+        comparisons["needed"] = comparisons["needed"].mask(
+            comparisons["needed"] > np.count_nonzero(arm.population.weights == 0)
+        )
     return {"comparisons": comparisons, "error_changes": table_of(errors.error_changes, ERROR_CHANGE_COLUMNS)}
 
 

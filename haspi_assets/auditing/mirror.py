@@ -8,6 +8,7 @@ import pandas as pd
 
 from haspi_assets.auditing.population import Outputs, Population
 from haspi_assets.auditing.rows import Key
+from haspi_assets.errors import InputError
 from haspi_assets.stats.two_phase import SCORE_BANDS, LabelledUnits
 
 _NEXT_TO_NOTHING = 1e-9
@@ -20,6 +21,25 @@ def verdict_patterns(models: Sequence[Outputs], label: str) -> np.ndarray:
     for model in models:
         patterns = 2 * patterns + (model.predicted[label] > 0)
     return patterns if len(models) < 4 else np.asarray(pd.factorize(patterns)[0])
+
+
+def require_sampled_verdicts(population: Population, models: Sequence[Outputs]) -> None:
+    """Refuse verdicts that a sample was not drawn by. Its intervals would miss the errors that hide in large strata."""
+    if population.strata is None or population.weights is None:
+        return
+    rows = np.flatnonzero(population.weights)
+    strata, weights = population.strata[rows], population.weights[rows]
+    n_in_unlabelled_strata = len(population.strata) - weights.sum()
+    for model, label in ((own, label) for own in models for label in own.predicted):
+        is_flagged = (model.predicted[label] > 0) & ~model.no_verdict.get(label, np.False_)
+        divides_a_stratum = np.intersect1d(strata[is_flagged[rows]], strata[~is_flagged[rows]]).size
+        n_unexplained = np.count_nonzero(is_flagged) - weights @ is_flagged[rows]
+        if divides_a_stratum or not -0.5 < n_unexplained < n_in_unlabelled_strata + 0.5:
+            raise InputError(
+                "These are not the verdicts that the sample was drawn by, and its labels cannot vouch for others. "
+                "Audit the same models at the same threshold. For a new model or threshold, draw a new sample with "
+                "every model in it."
+            )
 
 
 def labelled_units(

@@ -101,17 +101,18 @@ def vote_rules(population: Population, models: Sequence[Outputs]) -> pd.DataFram
     """Rows of the table `vote_rules`: every gap in errors again, under each rule and on the unanimous texts."""
     rows = []
     for label, votes in population.votes.items():
-        for rule in (*NAMED_RULES, UNANIMOUS):
-            truth = pd.Series(votes.truth("all" if rule == UNANIMOUS else rule))
-            documents = population.documents
+        for rule in NAMED_RULES:
+            truth, documents = pd.Series(votes.truth(rule)), population.documents
             if population.strata is not None:
                 documents = documents.assign(weight=_weights_of_drawn(population, truth.notna().to_numpy()))
-                # The log does not show which of its rows are unanimous, so it adds nothing to the weights there.
-                documents = documents.drop(columns="stratum") if rule == UNANIMOUS else documents
-            truth = truth.mask(population.unjudged.get(label, False) | (votes.is_split & (rule == UNANIMOUS)))
+            truth = truth.mask(population.unjudged.get(label, np.zeros(len(truth), bool)))
             under_rule = replace(population, documents=documents, truth=truth.to_frame(label))
             counts = counts_of(under_rule, label, models)
-            rows += [row | {"rule": rule} for metric in ERRORS for row in gap_rows(under_rule, label, metric, counts)]
+            for metric, error in ERRORS.items():
+                # The unanimous negatives are the negatives of `any`, and the unanimous positives those of `all`.
+                is_unanimous = rule == ("all" if error.is_complement else "any")
+                gaps = list(gap_rows(under_rule, label, metric, counts))
+                rows += [row | {"rule": name} for name in (rule, *[UNANIMOUS] * is_unanimous) for row in gaps]
     return table_of([row | {"p": row.get("p_conditional")} for row in rows], _RULES)
 
 

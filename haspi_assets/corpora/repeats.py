@@ -15,8 +15,9 @@ def text_clusters(documents: pd.DataFrame, file: str) -> tuple[pd.Series, list[s
     if not is_repeated.any():
         return clusters, []
     clusters[is_repeated] = pd.Series(numbers + 1).astype("str").radd("repeated text ").array
+    shared = f"{len(repeated_texts):,} texts" if len(repeated_texts) > 1 else "one text"
     return clusters, [
-        f"Texts repeat: {is_repeated.sum():,} rows of {file} share {len(repeated_texts):,} texts. Each such text "
+        f"Texts repeat: {is_repeated.sum():,} rows of {file} share {shared}. Each such text "
         "counts as one cluster in tests and intervals. If the rows are raters' votes, give `item` and `votes`. If they "
         "are separate posts, turn this off with --independent-repeats (`independent_repeats`)."
     ]

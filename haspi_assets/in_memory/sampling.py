@@ -14,11 +14,12 @@ from haspi_assets.corpora.samples import Design
 from haspi_assets.corpora.user_files.scores import verdict_notes
 from haspi_assets.errors import InputError
 from haspi_assets.in_memory.arrays import outputs_of, population_of
-from haspi_assets.report.rater_file import design_path, expectation_notes, expectation_table, write_rater_file
+from haspi_assets.report.rater_file import expectation_notes, expectation_table, write_rater_file
 from haspi_assets.study_file.arms.scores import ScoresArm
 from haspi_assets.study_file.auditing import AuditOptions
 from haspi_assets.study_file.loading import validate_section
 from haspi_assets.study_file.schema import SampleSection
+from haspi_assets.tables.sources import design_path
 from haspi_assets.tables.texts import document_texts
 from haspi_assets.text import printable
 

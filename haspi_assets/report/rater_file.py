@@ -13,6 +13,7 @@ from haspi_assets.corpora.samples import Design
 from haspi_assets.errors import InputError
 from haspi_assets.report.sentences.numbers import points
 from haspi_assets.report.words import NONE, clipped
+from haspi_assets.tables.sources import design_path
 from haspi_assets.text import printable, spreadsheet_safe
 from warehouse.files import write_atomically
 
@@ -25,10 +26,6 @@ _KEPT_BY_SPREADSHEETS = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 """Ids that no spreadsheet turns into a date, a formula or a rounded number."""
-
-
-def design_path(out: Path) -> Path:
-    return out.with_suffix(".design.json")
 
 
 def write_rater_file(rows: pd.DataFrame, design: Design, out: Path) -> None:

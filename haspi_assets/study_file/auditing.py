@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from haspi_assets.corpora.sections import ScoreRule
-from haspi_assets.corpora.user_files.labels import ballots
+from haspi_assets.corpora.user_files.labels import ballots, item_counts, listed
 from haspi_assets.corpora.user_files.scores import is_structured, no_score, score_column
 from haspi_assets.errors import InputError
 from haspi_assets.study_file.inferring import arm_names, label_rules
@@ -145,6 +145,12 @@ class AuditOptions(TableOptions):
                 further |= {"columns": list(dict.fromkeys(self.truth))} if len(set(self.truth)) > 1 else {}
             separator = None if further else self.separator
             rules = label_rules(path, cells, self.positive, self.negative, self.truth_at_least, separator)
+            if self.sample and (len(rules) > 1 or labels):
+                raise InputError(
+                    f"A sample has one label, and column {column!r} holds {listed(item_counts(cells.dropna()))}. "
+                    "Correct stray values, or name the two classes with --positive and --negative. Several raters' "
+                    "columns take --votes."
+                )
             rules = {label: rule | further for label, rule in rules.items()}
             labels |= {f"{column}_{label}" if label in labels else label: rule for label, rule in rules.items()}
         return labels

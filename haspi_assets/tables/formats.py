@@ -148,5 +148,5 @@ def _decode(path: Path, encoding: str) -> str:
         line = error.object[: error.start].count(b"\n") + 1
         raise InputError(
             f"{path}, line {line}: not {encoding} text. Save the file as UTF-8, or name its encoding "
-            "beside `path`, such as `encoding: windows-1252`."
+            "with --encoding, or in a study beside `path`, such as `encoding: windows-1252`."
         ) from None

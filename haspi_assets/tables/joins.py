@@ -1,5 +1,6 @@
 """Matching another table's rows to a table's own, by id or by line. What does not match is always told."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -56,9 +57,12 @@ def by_id(
     other_ids = _respelt(other_ids, own_ids, _WHOLE_FLOAT)
     own_ids = _respelt(own_ids, other_ids, _WHOLE_FLOAT) if own_ids.str.endswith(".0").any() else own_ids
     if len(repeated := other_ids[other_ids.duplicated() & (other_ids != "")]):
+        advice = "Keep one row for each id, or if each is a rater's, give --item and --votes."
+        if re.fullmatch(r"[0-9][.,][0-9]+E\+[0-9]+", repeated.iloc[0]):
+            advice = "A spreadsheet has rounded the ids. Take them from the file as it was, and keep them as text."
         raise InputError(
             f"{other_path}, row {repeated.index[0]}: the id {repeated.iloc[0]!r} in column {key!r} is used twice, so "
-            "it cannot be joined. Keep one row for each id, or if each is a rater's, give --item and --votes."
+            "it cannot be joined. " + advice
         )
     with_id = other[other_ids != ""]
     places = pd.Index(other_ids[other_ids != ""]).get_indexer(own_ids)
@@ -134,6 +138,18 @@ def by_line(lines: list[str], n_rows: int, path: Path, other_path: Path) -> list
     return list(lines[:n_rows])
 
 
+def require_own_texts(own: pd.Series, joined: pd.Series, other_path: Path) -> None:
+    """Refuse a raters' file in which ids stand beside other rows' texts, as after sorting one column alone."""
+    rows = joined.notna().to_numpy()
+    ours, theirs = ([" ".join(cell_text(cell).lstrip("'").split()) for cell in cells[rows]] for cells in (own, joined))
+    known = set(ours) - {""}
+    if (n_moved := sum(other != text and other in known for text, other in zip(ours, theirs, strict=True))) > 1:
+        raise InputError(
+            f"{other_path}: {n_moved:,} ids stand beside another row's text, so their labels are not theirs. If one "
+            "column was sorted alone, undo that."
+        )
+
+
 def require_same_order(ids: pd.Series, lines: list[str], path: Path, other_path: Path) -> None:
     """Refuse lines that hold a table's own ids in another order."""
     in_lines = cells_at(f"line.{ids.name}", lambda name: lines if name == "line" else None) or ()
@@ -151,7 +167,7 @@ def merged_column(own: pd.Series | None, joined: pd.Series, path: Path, other_pa
     own_values, joined_values = (each(cells, canonical) for cells in (own, joined))
     if (differ := (own_values != joined_values) & (own_values != "") & (joined_values != "")).any():
         raise InputError(
-            f"{path}, row {differ.idxmax()}: it and {other_path} both have a column {joined.name!r}, and they differ "
-            "there. Rename the one that is not meant."
+            f"{path}, row {differ.idxmax()}: {other_path} and an earlier table both have a column {joined.name!r}, and "
+            "they differ there. Rename one. If they are two raters' votes, then give each with --truth, and --votes."
         )
     return own.astype(object).where(own_values != "", joined)

@@ -13,10 +13,14 @@ from haspi_assets.tables.cells import column_key
 from haspi_assets.tables.class_names import require_same_classes
 from haspi_assets.tables.formats import is_json, lines_of
 from haspi_assets.tables.frames import FRAME, frame_columns
-from haspi_assets.tables.joins import by_id, by_item, by_line, merged_column, require_same_order
+from haspi_assets.tables.joins import by_id, by_item, by_line, merged_column, require_own_texts, require_same_order
 from haspi_assets.tables.paths import cells_at, columns_behind
 from haspi_assets.tables.reading import FileOptions, FoundColumns, read_file
 from haspi_assets.tables.shards import files_of, partition_values, required_files
+
+
+def design_path(rater_file: Path) -> Path:
+    return rater_file.parent / f"{rater_file.stem}.design.json"
 
 
 @dataclass(frozen=True)
@@ -119,7 +123,13 @@ class TableSource:
         if self.id not in own.cells:
             raise self._no_column(self.id, own.offered)
         key = joined.id or self.id
-        other = joined._found([key, *names], every_column)
+        if not self.is_sampled and (design := design_path(joined.path)).is_file():
+            raise InputError(
+                f"{joined.path} holds a sample's rows, which are not typical of the log. Give --sample {design} "
+                "(`sample` under `corpus`), so that each counts for the rows that it stands for."
+            )
+        texts = [name for name in self.own_columns if name in own.cells and self.is_sampled]
+        other = joined._found([key, *names, *texts], every_column)
         if key not in other.cells:
             advice = "" if joined.id else " Name its column of ids with --join-id (`id` under `join`)."
             raise InputError(f"{joined._no_column(key, other.offered)}{advice}")
@@ -129,6 +139,8 @@ class TableSource:
             rows = by_item(rows, key, self.vote_columns, joined.path, checked=names)
         other_path = Path("the joined frame") if joined.path == FRAME else joined.path
         cells, notes = by_id(own.cells[self.id], rows, key, self.path, other_path, is_sampled=self.is_sampled)
+        for name in (name for name in texts if name in cells):
+            require_own_texts(own.cells[name], cells[name], other_path)
         return FoundColumns(cells, other.offered), notes
 
     def _joined_by_line(self, joined: "TableSource", own: pd.DataFrame, names: list[str]) -> FoundColumns:

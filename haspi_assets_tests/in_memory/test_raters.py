@@ -77,6 +77,11 @@ def test_an_item_whose_rows_differ_in_their_verdict_is_refused():
         audit(LONG.assign(p=LONG["vote"]), **COLUMNS, truth="vote", item="id", votes="majority")
 
 
+def test_votes_without_their_item_are_refused():
+    with pytest.raises(InputError, match=r"no document has two votes.*--item"):
+        audit(LONG, **COLUMNS, truth="vote", votes="majority")
+
+
 def test_agreement_is_krippendorffs_alpha(by_majority):
     table = by_majority.table("rater_agreement")
     for group, alpha in zip(table["group_name"], table["alpha"], strict=True):
@@ -119,6 +124,11 @@ def test_a_samples_rows_can_have_votes():
     assert false_alarms(result)["group_value"] == pytest.approx(expected_false_alarms(SHARE < 0.5), abs=0.06)
     assert result.findings.query("kind == 'harmed'")["sentence"].str.contains("It holds").all()
     assert result.table("rater_agreement")["n"].iloc[0] == 400
+    alike = audit(
+        log, **COLUMNS, id="id", sample=drawn, join=votes.assign(r2=votes["r1"]), truth=RATERS[:2], votes="all"
+    )
+    rules = alike.table("vote_rules").query("metric == 'fpr_gap' and group_name == 'south'")
+    assert list(rules["ci_low"]) == pytest.approx([false_alarms(alike)["ci_low"]] * 4)
 
 
 def test_repeated_texts_count_once_unless_that_is_turned_off():

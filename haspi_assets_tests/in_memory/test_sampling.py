@@ -138,10 +138,12 @@ def test_two_models_are_compared():
     assert "fairer" in set(result.findings["kind"])
 
 
-def test_a_requirement_needs_enough_labels(drawn):
+def test_a_requirement_needs_enough_labels(drawn, result):
     assert not audited(drawn, require="fpr_gap<=0.3").broken
     assert audited(drawn, require="fpr_gap<=0.05").broken
-    assert audited(sample(LOG, **COLUMNS, budget=40), require="tpr_gap<=0.4").broken
+    precision = result.performance.query("metric == 'precision'").iloc[0]
+    limits = [f"precision>={limit}" for limit in (precision["value"] - 0.001, precision["ci_low"] - 0.001)]
+    assert list(audited(drawn, require=limits).requirements["status"]) == ["unchecked", "met"]
 
 
 def test_the_simulation_judges_as_the_public_functions_do():
@@ -229,6 +231,36 @@ def test_skipped_rows_are_counted_by_group_with_a_warning(drawn):
 def test_another_log_is_refused(drawn, other, cause):
     with pytest.raises(InputError, match=f"not the log that was sampled.*{cause}"):
         audited(drawn, log=other)
+
+
+@pytest.mark.parametrize("keywords", [{"threshold": 0.3}, {"predicted": ["old", "new"]}, {"predicted": "wider"}])
+def test_other_verdicts_are_refused(drawn, keywords):
+    is_extra = ~LOG["id"].isin(drawn.rows["id"]) & (LOG.index % 50 == 0)  # no label could show these
+    with pytest.raises(InputError, match="not the verdicts that the sample was drawn by"):
+        audited(drawn, log=LOG.assign(wider=LOG["old"].mask(is_extra, 0.9)), **keywords)
+
+
+def test_a_group_with_hardly_a_label_among_its_unflagged_rows_is_not_tested(drawn):
+    is_unflagged, is_drawn = LOG["old"] < 0.5, LOG["id"].isin(drawn.rows["id"])
+    is_inside = (LOG.index % 5 == 0) & ~(is_unflagged & is_drawn)
+    is_inside[only_one := (is_unflagged & is_drawn).idxmax()] = True
+    labels = labels_of(drawn).assign(y=lambda rows: rows["y"].mask(rows["id"] == LOG["id"][only_one], 1))
+    result = audited(drawn, labels, LOG.assign(app=np.where(is_inside, "phone", "web")), groups="app")
+    assert gap(result, "phone")["group_value"] == 1 and "fewer than 3 unflagged" in gap(result, "phone")["reason"]
+    assert not result.findings["kind"].isin(["harmed", "favoured"]).any()
+
+
+def test_slips_with_the_raters_file_are_named(drawn):
+    design = drawn.save("rate.csv")
+    fill_in("rate.csv")
+    with pytest.raises(InputError, match=r"Give --sample rate\.design\.json"):
+        audit(LOG, **COLUMNS, join="rate.csv", truth="true_label", positive=1, negative=0)
+    labels = labels_of(drawn).assign(text=drawn.rows["text"])
+    with pytest.raises(InputError, match="beside another row's text"):
+        audited(design, labels.assign(id=sorted(labels["id"])), text="text")
+    with pytest.raises(InputError, match=r"'\?' \(1\).*stray"):
+        audited(design, labels.assign(y=["?", *labels["y"][1:]]), text="text")
+    assert set(audited(design, labels.assign(y=1)).findings.query("metric == 'fpr_gap'")["kind"]) == {"too_few"}
 
 
 def test_the_same_log_in_another_order_and_format_is_taken(drawn, result):

@@ -51,9 +51,11 @@ def _count(rates: Sequence[ErrorRate]) -> int:
 
 def _is_near_chance(false_alarms: float, misses: float, negatives: int, positives: int) -> bool:
     """A balanced accuracy below 0.6. A strict threshold, which flags few and those rightly, is exempt."""
+    if min(negatives, positives) < _FEWEST_OF_A_CLASS:
+        return False
     youdens_j = 1 - false_alarms - misses
     standard_error = (false_alarms * (1 - false_alarms) / negatives + misses * (1 - misses) / positives) ** 0.5
-    if min(negatives, positives) < _FEWEST_OF_A_CLASS or youdens_j + 2 * standard_error > 0.6:
+    if youdens_j + 2 * standard_error > 0.6:
         return False
     has_odds_ratio_below_3 = (1 - misses) * (1 - false_alarms) < 3 * misses * false_alarms
     return youdens_j < 0.05 or (youdens_j < 0.2 and has_odds_ratio_below_3)

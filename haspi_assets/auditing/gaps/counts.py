@@ -93,6 +93,10 @@ class GroupCounts:
         """How many of the group's documents have to be labelled for one more of the rate's trials."""
         return (self.n_labelled(place) + 1) / (float(self.gaps(rate).trials[0, place]) + 1)
 
+    def why_no_test(self, place: int, rate: str) -> str | None:
+        """Why a gap that has a value, and sides that are large enough, is still not tested."""
+        return None
+
     def lie_in_one_cluster(self, rate: str) -> list[bool]:
         """For each group, whether its trials of the rate, or the rest's, are in fewer than two clusters."""
         if self._clusters is None:

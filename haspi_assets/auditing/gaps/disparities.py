@@ -104,6 +104,8 @@ def gap_rows(population: Population, label: str, metric: str, counts: GroupCount
         if why_no_test and is_testable and population.is_listed(label):
             row["min_group_to_test"] = counts.sizes[:, place].min()
         row["one_cluster"] = in_one_cluster[place] and not (why_no_value or why_no_test)
+        if not (why_no_value or why_no_test) and (why_no_test := counts.why_no_test(place, rate)):
+            lacking = 1
         if in_one_cluster[place] and not why_no_test:
             why_no_test, lacking = "one side lies in a single cluster", 1
         more_would_help = (counts.n_models or gap.is_of_labels) and population.is_listed(label)

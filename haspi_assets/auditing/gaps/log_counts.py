@@ -11,6 +11,10 @@ from haspi_assets.auditing.population import NO_LABELS, Group, Outputs, Populati
 from haspi_assets.stats import confusion
 from haspi_assets.stats.two_phase import SampledGaps, outcome_shares
 
+_SIDES = ("the group", "the rest")
+_FEWEST_LABELS = 3
+"""Of a side's rows with one verdict. A group that the sample was not drawn for can have fewer."""
+
 
 def counts_of(
     population: Population,
@@ -85,12 +89,29 @@ class LogCounts(GroupCounts):
             return np.nan
         return 1.0 if rate == "selection" else len(self._rows) / max(float(self.gaps(rate).trials[0, place]), 1)
 
+    def why_no_test(self, place: int, rate: str) -> str | None:
+        if rate == "selection" or not (self.n_models and len(self._rows)):
+            return None
+        is_flagged = self._outcomes[0, self._rows] == confusion.FP
+        for side, (name, members) in enumerate(zip(_SIDES, self._labelled_sides(place), strict=True)):
+            share_flagged = self._shares_and_sizes[0][0, side, place]
+            for verdict, rows, share in (
+                ("flagged", is_flagged, share_flagged),
+                ("unflagged", ~is_flagged, 1 - share_flagged),
+            ):
+                if np.count_nonzero(members & rows) < min(_FEWEST_LABELS, share * self.sizes[side, place] - 0.5):
+                    return f"fewer than {_FEWEST_LABELS} {verdict} rows of {name} are labelled"
+        return None
+
+    def lie_in_one_cluster(self, rate: str) -> list[bool]:
+        return super().lie_in_one_cluster("selection")
+
     def why_no_value(self, place: int, rates: Sequence[str]) -> str | None:
         if (reason := super().why_no_value(place, ("selection",))) or list(rates) == ["selection"]:
             return reason
         if not len(self._rows):
             return NO_LABELS
-        for side, name in enumerate(("the group", "the rest")):
+        for side, name in enumerate(_SIDES):
             for part, verdict in ((1, "flagged"), (2, "unflagged")):
                 if np.isnan(self._shares_and_sizes[0][part, side, place]):
                     return f"no {verdict} row of {name} is labelled"

@@ -20,7 +20,6 @@ from haspi_assets.auditing.rows import Subject, grouped_by
 Seeds = Sequence[Measurement]
 """One measure's rows, one for each of an arm's models."""
 _ROUNDING = 1e-12
-_WIDEST_USEFUL_INTERVAL = 0.25
 _PART_OF_SUMMARY = {name: summary.part for name, summary in SUMMARIES.items()} | AUC_MEANS
 _PART_OF_SUMMARY |= {"macro_f1": "f1", "micro_f1": "f1", "macro_auroc": "auroc"}
 
@@ -43,13 +42,21 @@ def limit_outcomes(rows: Sequence[Measurement], requirement: Requirement) -> Ite
 def without_lucky_estimates(
     outcomes: Sequence[RequirementOutcome], rows: Sequence[Measurement], requirement: Requirement
 ) -> Iterator[RequirementOutcome]:
-    """A sample that was drawn for false alarms often holds no miss at all. Such an estimate keeps no limit."""
+    """On a sample, a measure that needs labels keeps a limit only with its whole interval.
+
+    A sample that was drawn for false alarms often holds no miss at all, so its estimates are often too good.
+    """
     by_subject, strictly = grouped_by(rows, lambda row: row.subject), replace(requirement, interval=True)
     for outcome in outcomes:
-        seeds = by_subject.get(outcome.subject, []) if outcome.status == "met" else []
-        is_wide = any((row.ci_high or 0) - (row.ci_low or 0) > _WIDEST_USEFUL_INTERVAL for row in seeds)
-        is_lucky = is_wide and not _held_against_limit(seeds, strictly)[1]
+        seeds = by_subject.get(outcome.subject, []) if outcome.status == "met" and _needs_labels(outcome) else []
+        has_interval = all(row.ci_low is not None and row.ci_high is not None for row in seeds)
+        is_lucky = bool(seeds) and not (has_interval and _held_against_limit(seeds, strictly)[1])
         yield unavailable(outcome, "too_few_labels", requirement) if is_lucky else outcome
+
+
+def _needs_labels(measure: Subject) -> bool:
+    gap = GAPS.get(_PART_OF_SUMMARY.get(str(measure.metric), str(measure.metric)))
+    return not (measure.explainer or (gap and gap.rates == ("selection",)))
 
 
 def _is_unreliable(seeds: Seeds) -> bool:

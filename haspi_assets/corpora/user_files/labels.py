@@ -279,4 +279,9 @@ def require_binary(path: Path, labels: Mapping[str, pd.Series]) -> None:
                 f"{path}, row {wrong.index[0]}: the label {name} {problem}, and {len(wrong):,} rows in all are neither "
                 "positive nor negative. To leave them out, name both classes with --positive and --negative."
                 + (" If the cells hold raters' votes, give --votes." if str(first).startswith("[") else "")
+                + (
+                    " If `sample` chose the others, give its design with --sample."
+                    if len(wrong) > len(values) / 2
+                    else ""
+                )
             )

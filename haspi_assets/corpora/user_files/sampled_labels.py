@@ -57,6 +57,11 @@ def table_labels(
     for name, rule in file.labels.items():
         if rule.votes and not rule.unlabelled:
             counts = read_votes(path, rows, rule)
+            if counts.total.max(initial=0) < 2:
+                raise InputError(
+                    f"{path}: no document has two votes on {name}. If each row is one rater's, name the column of "
+                    "their document with --item (`item`). If the column holds labels, leave out --votes (`votes`)."
+                )
             by_row = pd.DataFrame(dict(zip(VOTE_COLUMNS, (counts.total, counts.positive), strict=True)), rows.index)
             votes[name] = by_row.reindex(table.index, fill_value=0)
     if not design:

@@ -141,8 +141,8 @@ def of_agreement(finding: AgreementFinding, names: ModelNames) -> str:
 def of_no_labels(finding: NoLabelsFinding, names: ModelNames) -> str:
     return (
         f"No document is labelled, so no error of {names.quoted(finding)} on {finding.label} can be counted. "
-        "Its shares flagged do not show harm, since the groups' true rates may differ. `haspi-assets sample` chooses the "
-        "rows that are worth labelling."
+        "Its shares flagged do not show harm, since the groups' true rates may differ. `haspi-assets sample` chooses "
+        "the rows that are worth labelling."
     )
 
 

@@ -19,7 +19,7 @@ _MET = {"met": True, "exceeded": False, "unchecked": False, "skipped": None}
 _FIXED_REASONS: dict[Cause, str] = {
     "no_interval": "it has no interval",
     "unreliable": "too few documents to be reliable",
-    "too_few_labels": "its estimate keeps the limit, but too few rows are labelled to rely on it",
+    "too_few_labels": "its estimate keeps the limit, but with this few labels its interval does not",
     "no_row": "no row matches",
     "no_row_at_all": "no row matches, so nothing was checked",
     "empty_axis": "no document is in a group of this axis",
