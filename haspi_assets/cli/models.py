@@ -68,14 +68,35 @@ def export(
     encoder: ModelEncoder = None,
     seed: Seed = None,
     fold: Fold = None,
+    format: Annotated[
+        Literal["safetensors", "onnx", "transformers", "decision"],
+        typer.Option(help="All but safetensors run without this package. decision has only the thresholds."),
+    ] = "safetensors",
+    quantize: Annotated[
+        Literal["int8"] | None, typer.Option(help="For onnx: a smaller model, which is compared with the original.")
+    ] = None,
 ) -> None:
-    """Write one model as safetensors, with a model card that holds its results."""
+    """Write one model to a folder, with a model card that holds its results."""
+    from haspi_assets.in_memory.quantised import audit_quantised
     from haspi_assets.serving.export import export_model
+    from haspi_assets.serving.exported import Exported
     from haspi_assets.serving.published import find_model
-    from haspi_assets.study_file.registry import name_of
+    from haspi_assets.study_file.registry import name_of, recall
     from resources.bundle import Resources
 
     home = Home.at(home_dir)
     model = find_model(home, name := name_of(study, home), arm, encoder, seed, fold)
-    export_model(home, name, model, Resources.of(home).encoders, out := out or Path(f"{name}-{model['arm']}"))
-    output.say(f"Wrote {model['model_id']} to {out}. Its results are in {out / 'README.md'}.")
+    exported, audits = Exported(home, name, model, Resources.of(home).encoders), []
+
+    def compare(folder: Path) -> list[str]:
+        audits.append(audit_quantised(exported, recall(name, home).study, folder))
+        return list(audits[0].card())
+
+    export_model(exported, out := out or Path(f"{name}-{model['arm']}"), format, compare if quantize else None)
+    what = f"the thresholds of {model['model_id']}" if exported.only_has_scores else model["model_id"]
+    output.say(f"Wrote {what} to {out}. Its results are in {out / 'README.md'}.")
+    for audit in audits:
+        output.say("\n".join([*audit.verdict, audit.batch_effect]))
+        if audit.broken:
+            output.say("\n".join(audit.broken), style="red")
+            raise typer.Exit(3)

@@ -1,6 +1,6 @@
 """The tables of a study whose arms are columns of one table."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from haspi_assets.auditing.population import Population
 from haspi_assets.auditing.raters import rater_agreement
 from haspi_assets.auditing.requirements.finding import requirement_finding
 from haspi_assets.auditing.requirements.judging import Scope, judge
-from haspi_assets.auditing.requirements.records import OutcomeRow
+from haspi_assets.auditing.requirements.records import OutcomeRow, Requirement
 from haspi_assets.auditing.rows import Model, typed
 from haspi_assets.auditing.score_checks import check_scores
 from haspi_assets.corpora.samples import Design
@@ -71,11 +71,12 @@ def audit_table(
         aurocs = dict(areas.loc[areas["arm"] == name, ["label", "value"]].to_numpy())
         checks = check_scores({} if exclusive[name] else model.scores, aurocs)
         notes += [f"‘{name}’: {check['detail']}" for check in checks if not check["passed"]]
+    requirements = [section.requirement for section in study.require]
     return AuditResult(
         study,
         len(table),
         notes,
-        tables | _conclusions(study, tables),
+        tables | conclusions(study, tables, requirements, list(study.arms), study.reference_arm),
         partial(_measured, arms, *_ON_DEMAND),
         partial(document_tables, study, table, population, models),
     )
@@ -94,15 +95,16 @@ def _slice_sources(study: Study, table: pd.DataFrame, population: Population) ->
     return SliceSources(population, texts, pd.DataFrame(kept).astype("str"))
 
 
-def _conclusions(study: Study, tables: Tables) -> Tables:
+def conclusions(
+    study: Study, tables: Tables, requirements: Sequence[Requirement], arms: Sequence[str], reference: str
+) -> Tables:
     """The tables `requirements` and `findings`."""
-    models: list[Model] = [(None, arm) for arm in study.arms]
+    models: list[Model] = [(None, arm) for arm in arms]
     parts, of_requirements = [], []
-    for number, section in enumerate(study.require, 1):
-        requirement = section.requirement
-        covered = [model for model in models if requirement.covers(model, study.reference_arm)]
+    for number, requirement in enumerate(requirements, 1):
+        covered = [model for model in models if requirement.covers(model, reference)]
         scope = Scope(
-            covered, ["test"], [("test", axis) for axis in study.groups], study.reference_arm, bool(study.corpus.sample)
+            covered, ["test"], [("test", axis) for axis in study.groups], reference, bool(study.corpus.sample)
         )
         outcomes = judge(requirement, tables, scope)
         rows = requirements_table(number, requirement, outcomes)

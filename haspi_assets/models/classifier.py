@@ -57,9 +57,11 @@ class Classifier(torch.nn.Module):
 
         `padded=False` promises a mask that is all true, which lets attention take its fastest kernel.
         """
-        output: torch.Tensor = self.readout(
-            self.states(ids, mask if padded else None, embeddings), self.pooled(ids, mask)
-        )
+        states = self.states(ids, mask if padded else None, embeddings)
+        return self.activated(self.readout(states, self.pooled(ids, mask)))
+
+    def activated(self, output: torch.Tensor) -> torch.Tensor:
+        """From what the head gives to the scores."""
         if self.card.objective == "chi2":
             return output
         if self.card.exclusive:

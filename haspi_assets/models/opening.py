@@ -12,6 +12,7 @@ from haspi_assets.encoding.tokens import Tokeniser, load_tokeniser
 from haspi_assets.errors import CellError
 from haspi_assets.models.classifier import ENCODER_WEIGHTS, Classifier, readout_for
 from haspi_assets.models.decisions.card import Card
+from haspi_assets.models.frozen.heads import HEADS
 from haspi_assets.models.linear import LinearHead
 from haspi_assets.models.pretrained import PretrainedClassifier
 
@@ -49,7 +50,7 @@ def _open_linear(folder: Path, encoder: Path, tokeniser: Tokeniser, card: Card, 
 
 def _open_learned(folder: Path, encoder: Path, tokeniser: Tokeniser, card: Card, runtime: Runtime) -> Classifier:
     from haspi_assets.models.frozen.network import Network
-    from haspi_assets.models.frozen.network_readout import NetworkReadout
+    from haspi_assets.models.frozen.network_readout import NetworkReadout, TorchNetworkReadout
 
     backbone = (
         load_policy(encoder, tokeniser, runtime)
@@ -57,4 +58,5 @@ def _open_learned(folder: Path, encoder: Path, tokeniser: Tokeniser, card: Card,
         else load_backbone(encoder, runtime, card.layers)
     )
     constants = {"embeddings": backbone.embeddings()} if isinstance(backbone, Policy) else {}
-    return Classifier(backbone, NetworkReadout(Network.load(folder, constants)), tokeniser, card, runtime)
+    readout = TorchNetworkReadout if card.head in HEADS and HEADS[card.head].runs_in_torch else NetworkReadout
+    return Classifier(backbone, readout(Network.load(folder, constants)), tokeniser, card, runtime)

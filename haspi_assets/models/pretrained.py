@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import transformers
 
-from haspi_assets.encoding.backbone import is_causal, last_state, load_pretrained
+from haspi_assets.encoding.backbone import is_causal, last_state, load_pretrained, token_states
 from haspi_assets.encoding.batching import Runtime
 from haspi_assets.encoding.config import OWN_CODE, has_own_class, load_config
 from haspi_assets.encoding.tokens import SPECIAL, Tokeniser
@@ -120,12 +120,22 @@ class PretrainedClassifier(Classifier):
     def forward(
         self, ids: torch.Tensor, mask: torch.Tensor, embeddings: torch.Tensor | None = None, *, padded: bool = True
     ) -> torch.Tensor:
-        logits = document_logits(self._window, ids, mask, self.tokeniser, self.runtime, embeddings)
+        return self.activated(document_logits(self._window, ids, mask, self.tokeniser, self.runtime, embeddings))
+
+    def padded_logits(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        """The logits of a padded batch in one pass, as a graph needs them."""
+        if self._padded:
+            return self._logits(ids, mask.long())
+        states = token_states(self.backbone.base_model, ids, mask)
+        logits: torch.Tensor = self.backbone.score(self.readout.pool(states, mask))
+        return logits
+
+    def activated(self, output: torch.Tensor) -> torch.Tensor:
         combine: Any
         if self._activation == "softmax":
-            scores, combine = logits.softmax(dim=1), torch.sum
+            scores, combine = output.softmax(dim=1), torch.sum
         else:
-            scores, combine = logits.sigmoid() if self._activation == "sigmoid" else logits, torch.amax
+            scores, combine = output.sigmoid() if self._activation == "sigmoid" else output, torch.amax
         outputs = self.card.options
         no_score = torch.full_like(scores[:, 0], torch.nan)
         return torch.stack(

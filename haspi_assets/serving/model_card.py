@@ -1,11 +1,14 @@
 """The README of an exported model: what it is, and what was measured."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from haspi_assets.auditing.gaps.registry import SUMMARIES
+from haspi_assets.serving.exported import Exported
 from haspi_assets.text import printable
 from warehouse.home import Home
 from warehouse.query import query
@@ -30,7 +33,7 @@ _SECTIONS = {
 }
 
 
-def _text(value: Any) -> str:
+def markdown_text(value: Any) -> str:
     """The value as Markdown, escaped so that it shows as it is."""
     if value is None:
         return ""
@@ -41,29 +44,61 @@ def _text(value: Any) -> str:
 
 def _table(home: Home, title: str, sql: str, model_id: str) -> list[str]:
     with query(home, f"{sql} ORDER BY ALL", [model_id]) as (columns, results):
-        rows = [[_text(value) for value in row] for row in results]
+        rows = [[markdown_text(value) for value in row] for row in results]
     lines = [f"| {' | '.join(row)} |" for row in (columns, ["---"] * len(columns), *rows)]
     return [f"## {title}", "\n".join(lines)] if rows else []
 
 
-def model_card(home: Home, study: str, model: dict[str, Any]) -> str:
-    manifest = home.read_record(study, "manifest")
-    encoder = Path(model["encoder_location"])
-    variant = "".join(f", {key} {model[key]}" for key in ("seed", "strength", "fold") if model[key] is not None)
+@dataclass(frozen=True)
+class Usage:
+    """What a format says on the card about running the export."""
+
+    library: str | None
+    paragraphs: Sequence[str]
+
+
+def verdict_lines(exported: Exported) -> str:
+    """The Python that goes from `scores` to `verdicts` by the export's decision.json."""
+    lines = ['decision = json.load(open("decision.json"))']
+    if exported.model["needs_groups"]:
+        lines += [
+            'groups, cuts = [[] for _ in scores], decision["group_thresholds"]  # fill in each text\'s groups',
+            'own = [[cuts["groups"][name] for name in names] or [cuts["in_no_group"]] for names in groups]',
+            "verdicts = scores >= [np.mean(thresholds, axis=0) for thresholds in own]",
+        ]
+    elif exported.card.exclusive:
+        lines += [
+            'leads = (scores - decision["thresholds"]) * decision["exclusive"]["slopes"]',
+            "verdicts = leads.argmax(axis=1)[:, None] == np.arange(leads.shape[1])",
+        ]
+    else:
+        lines.append('verdicts = scores >= decision["thresholds"]')
+    return "\n".join([*lines, 'print(decision["labels"], verdicts)'])
+
+
+def model_card(exported: Exported, usage: Usage, of_quantising: Sequence[str] = ()) -> str:
+    model, manifest = exported.model, exported.home.read_record(exported.study, "manifest")
+    library = f"library_name: {usage.library}\n" if usage.library else ""
+    whose = "the original model's, not the quantised one's" if of_quantising else "this one model's"
     parts = [
-        "---\npipeline_tag: text-classification\nlibrary_name: haspi-assets\n---",
-        f"# {_text(study)}: {_text(model['arm'])}",
-        _text(f"{manifest['description']} {manifest['provenance']}"),
-        f"Encoder: {_text(encoder.name if encoder.is_absolute() else encoder)}, revision {model['encoder_revision']}, "
-        f"run in {model['precision']}{variant}. Its own licence applies to the folder `encoder`. "
-        f"Exported by haspi-assets {version('haspi-assets')}.",
-        "```python\nfrom haspi_assets import load_classifier\n\n"
-        'load_classifier("THIS_FOLDER").predict(["Some text."])\n```',
-        "These results are this one model's, on the study's data, with 95% intervals over documents. "
+        f"---\npipeline_tag: text-classification\n{library}---",
+        f"# {markdown_text(exported.study)}: {markdown_text(model['arm'])}",
+        markdown_text(f"{manifest['description']} {manifest['provenance']}"),
+        f"{'' if exported.only_has_scores else _origin(model)}Exported by haspi-assets {version('haspi-assets')}.",
+        *usage.paragraphs,
+        *of_quantising,
+        f"The results below are {whose}, on the study's data, with 95% intervals over documents. "
         "Groups that were too small to measure are left out, which does not show that they are treated equally.",
     ]
-    if model["needs_groups"]:
-        parts.append("This model has a threshold for each group, so `predict` needs each text's `groups`.")
     for title, sql in _SECTIONS.items():
-        parts += _table(home, title, sql, model["model_id"])
+        parts += _table(exported.home, title, sql, model["model_id"])
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _origin(model: dict[str, Any]) -> str:
+    encoder = Path(model["encoder_location"])
+    variant = "".join(f", {key} {model[key]}" for key in ("seed", "strength", "fold") if model[key] is not None)
+    return (
+        f"Encoder: {markdown_text(encoder.name if encoder.is_absolute() else encoder)}, revision "
+        f"{model['encoder_revision']}, run in {model['precision']}{variant}. Its own licence applies to its weights. "
+    )

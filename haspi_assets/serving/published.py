@@ -111,7 +111,7 @@ def open_model(home: Home, model: dict[str, Any], encoders: EncoderStore, gpu: G
 
 def thresholds_by_group(home: Home, model: dict[str, Any]) -> list[dict[str, Any]]:
     with query(
-        home, "SELECT label, group_name, threshold FROM group_thresholds WHERE model_id = ?", [model["model_id"]]
+        home, "SELECT label, axis, group_name, threshold FROM group_thresholds WHERE model_id = ?", [model["model_id"]]
     ) as (columns, rows):
         return [dict(zip(columns, row, strict=True)) for row in rows]
 

@@ -238,7 +238,9 @@ def _anchor_files(settings: Settings, folder: Path) -> None:
 
 def _names_a_file(section: Settings, key: str, folder: Path) -> bool:
     if key == "model":
-        return section.get("method") == "sklearn" or (not _is_served(section) and (folder / section[key]).is_file())
+        return section.get("method") in ("sklearn", "onnx") or (
+            not _is_served(section) and (folder / section[key]).is_file()
+        )
     is_code = key in ("loss", "head", "function") and ".py:" in section[key]
     return is_code or key in ("path", "data_dir", "sample", "after")
 

@@ -16,7 +16,7 @@ from haspi_assets.explain.registry import is_stored
 from haspi_assets.sections import Section, listed
 from haspi_assets.study_file import explain_section as explain
 from haspi_assets.study_file import judging_sections as judging
-from haspi_assets.study_file.arms import base, finetune, frozen, pretrained, prompted, scores, servers, texts
+from haspi_assets.study_file.arms import base, finetune, frozen, pretrained, prompted, scores, served, servers, texts
 from haspi_assets.study_file.loading import Settings
 from haspi_assets.study_file.schema import ReportSection, SampleSection, Study
 
@@ -152,6 +152,7 @@ DECLARED: dict[type[Section], dict[str, Objection]] = {
     scores.ScoresArm: _inert("method id scores threshold") | {"path": _data_file},
     texts.TextArm: _inert("threshold batch_size version"),
     texts.PythonArm: {"method": _if_given("runs its author's code")},
+    served.OnnxArm: {"method": _if_given("runs a graph that came with it")},
     servers.EndpointArm: {"method": _if_given("sends the texts to a server")},
     servers.ChatArm: {"method": _if_given("sends the texts to a server")},
     texts.SklearnArm: _inert("method positive batch_size")

@@ -12,14 +12,14 @@ from haspi_assets.models.decisions.thresholds import Decision
 _SHIFTS, _SOFTNESS, _SWEEPS = np.linspace(-1.5, 1.5, 31), 0.25, 3
 
 
-def _thresholds_and_slopes(decisions: Sequence[Decision]) -> tuple[np.ndarray, np.ndarray]:
+def thresholds_and_slopes(decisions: Sequence[Decision]) -> tuple[np.ndarray, np.ndarray]:
     cuts = np.array([np.nan if decision.threshold is None else decision.threshold for decision in decisions])
     return cuts, np.array([1.0 if decision.slope is None else max(decision.slope, 1e-9) for decision in decisions])
 
 
 def rival_thresholds(decisions: Sequence[Decision], scores: np.ndarray) -> np.ndarray:
     """Documents × classes: the score that the class needs to win. The first class wins a tie."""
-    cuts, slopes = _thresholds_and_slopes(decisions)
+    cuts, slopes = thresholds_and_slopes(decisions)
     leads = np.nan_to_num((scores - cuts) * slopes, nan=-np.inf, posinf=np.inf, neginf=-np.inf)
     wins = np.arange(len(cuts)) == leads.argmax(axis=1)[:, None]
     second, first = np.sort(leads, axis=1)[:, -2:].T[..., None]
@@ -30,7 +30,7 @@ def rival_thresholds(decisions: Sequence[Decision], scores: np.ndarray) -> np.nd
 def tuned(decisions: Sequence[Decision], scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> list[Decision]:
     """Thresholds that pick the most probable class, shifted for the best macro-F1 on these validation documents."""
     columns = [column for column, decision in enumerate(decisions) if decision.threshold is not None]
-    _, slopes = _thresholds_and_slopes([decisions[column] for column in columns])
+    _, slopes = thresholds_and_slopes([decisions[column] for column in columns])
     intercepts = np.array([decisions[column].intercept for column in columns])
     is_labelled = ~np.isnan(truth).any(axis=1)
     log_odds = scores[is_labelled][:, columns] * slopes + intercepts

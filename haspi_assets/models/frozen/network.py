@@ -16,7 +16,7 @@ from haspi_assets.encoding.state_cache import StateCache
 from haspi_assets.errors import InputError
 from haspi_assets.models.decisions.card import Card
 from haspi_assets.models.frozen.heads import HEADS
-from haspi_assets.models.frozen.heads.parts import Params, uniform_weights
+from haspi_assets.models.frozen.heads.parts import Params, library_of, uniform_weights
 from haspi_assets.models.own_code import load_object
 
 OWN_HEAD = "head.py"
@@ -72,8 +72,7 @@ def standardised(params: Params, states: jax.Array, dropout_factor: jax.Array | 
     return hidden if width == states.shape[-1] else jnp.concatenate([hidden, states[..., width:]], axis=-1)
 
 
-@partial(jax.jit, static_argnums=0)
-def scores_of(definition: Definition, params: Params, states: jax.Array, mask: jax.Array) -> jax.Array:
+def head_scores(definition: Definition, params: Params, states: jax.Array, mask: jax.Array) -> jax.Array:
     states = standardised(params, states)
     scores: jax.Array = definition.head.score(params, states, mask)
     if "_erased" in params:
@@ -86,14 +85,16 @@ def _erased_shares(params: Params, states: jax.Array, mask: jax.Array) -> jax.Ar
     return states[..., : len(params["_erased"])] @ params["_erased"] * uniform_weights(mask)
 
 
-@partial(jax.jit, static_argnums=0)
-def shares_of(definition: Definition, params: Params, states: jax.Array, mask: jax.Array) -> jax.Array:
+def head_shares(definition: Definition, params: Params, states: jax.Array, mask: jax.Array) -> jax.Array:
     """Each token's share of score − base: exact, or else that of the additive model nearest to the head."""
     states = standardised(params, states)
     if not definition.is_exact:
         return states @ params["_surrogate"][:-1] * uniform_weights(mask)
-    shares = jnp.where(mask[..., None], definition.head.contributions(params, states, mask), 0)
+    shares = library_of(states).where(mask[..., None], definition.head.contributions(params, states, mask), 0)
     return shares * params["_kept"] - _erased_shares(params, states, mask) if "_erased" in params else shares
+
+
+scores_of, shares_of = (jax.jit(function, static_argnums=0) for function in (head_scores, head_shares))
 
 
 @partial(jax.jit, static_argnums=0)

@@ -1,4 +1,4 @@
-"""A JAX head as the last step of a torch Classifier, gradients included."""
+"""A learned head as the last step of a torch Classifier, gradients included."""
 
 from typing import Any
 
@@ -6,7 +6,15 @@ import numpy as np
 import torch
 
 from haspi_assets.encoding.backbone import mean_state
-from haspi_assets.models.frozen.network import Network, gradient_of, rounded_up, scores_of, shares_of
+from haspi_assets.models.frozen.network import (
+    Network,
+    gradient_of,
+    head_scores,
+    head_shares,
+    rounded_up,
+    scores_of,
+    shares_of,
+)
 
 
 def _through_jax(
@@ -35,6 +43,8 @@ class _Score(torch.autograd.Function):
 
 
 class NetworkReadout(torch.nn.Module):
+    """For any head, such as a user's. The states go to the host, where JAX reads them."""
+
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network, self.base = network, torch.tensor(network.base)
@@ -49,3 +59,23 @@ class NetworkReadout(torch.nn.Module):
 
     def contributions(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         return _through_jax(shares_of, self.network, states, mask)
+
+
+class TorchNetworkReadout(NetworkReadout):
+    """For a head that is built from `heads.parts`. It runs where the states are."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__(network)
+        for name, value in network.params.items():
+            self.register_buffer(name, torch.tensor(np.asarray(value)))
+
+    def _apply_head(self, function: Any, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        params = {name: getattr(self, name) for name in self.network.params}
+        result: torch.Tensor = function(self.network.definition, params, states, mask)
+        return result
+
+    def forward(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return self._apply_head(head_scores, states, mask)
+
+    def contributions(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return self._apply_head(head_shares, states, mask)

@@ -88,6 +88,10 @@ def write_bundle(home: Home, study: str, out: Path, *, with_data: bool = False) 
     if out.exists() and not (zipfile.is_zipfile(out) and zipfile.Path(out, RECORD).exists()):
         raise InputError(f"{out} is there already, and is not a bundle. Choose another --out.")
     settings = run["settings"]
+    if served := [name for name, arm in settings["arms"].items() if arm["method"] == "onnx"]:
+        raise InputError(
+            f"A bundle cannot carry the ONNX model of the arm {served[0]}. Run the study without it first."
+        )
     encoders = {cell["encoder"]: cell for cell in manifest["cells"] if "encoder_location" in cell}
     local_models = [name for name, cell in encoders.items() if Path(cell["encoder_location"]).is_absolute()]
     portable = Portable.of(settings, local_models)

@@ -120,7 +120,7 @@ class Predictions(Intervened):
                     require_a_class(
                         scores[name], split.documents["doc_id"].tolist(), f"arms.{self.place.arm}, document"
                     )
-        if any(decision.slope is not None for decision in card.decisions):
+        if card.head != TEXTS and any(decision.slope is not None for decision in card.decisions):
             validation = splits["validation"]
             decisions = tuned(card.decisions, scores["validation"], validation.targets, validation.weights)
             card = replace(card, decisions=decisions)

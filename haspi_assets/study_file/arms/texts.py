@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from haspi_assets.errors import InputError
+from haspi_assets.models.decisions.card import Card
 from haspi_assets.models.own_code import load_object
 from haspi_assets.models.texts.objects import function_of, gives_margins, is_estimator, load_skops, refuse_own_threshold
 from haspi_assets.models.texts.outputs import Wanted
@@ -63,6 +64,18 @@ class TextArm(AnyArm):
     @property
     def file(self) -> Path | None:
         return None
+
+    @property
+    def files(self) -> Mapping[str, Path]:
+        """By role, the files of a model that has several."""
+        return {}
+
+    def with_own_decisions(self, card: Card) -> Card:
+        """The card with any thresholds and calibration that the model brings along."""
+        return card
+
+    def has_threshold(self, label: str) -> bool:
+        return self.threshold_of(label) is not None
 
     @property
     def classes(self) -> Mapping[str, Sequence[str]]:

@@ -18,6 +18,8 @@ class Learned:
     reads: str = "token_states"
     has_loss: bool = False
     """Whether a loss of its own replaces the χ² objective."""
+    runs_in_torch: bool = True
+    """Whether it is built only from `parts`, and from what JAX's and torch's arrays have in common."""
     version: int = 1
     """Raise it when the same inputs would give another model."""
 
@@ -38,5 +40,5 @@ HEADS = {
     "additive": Learned({"hidden": 128}),
     "bilinear": Learned({"rank": 16}),
     "mlp": Learned({"hidden": 128}, is_exact=False),
-    "iq_learn": Learned({"gamma": 0.9}, reads="policy_states", has_loss=True),
+    "iq_learn": Learned({"gamma": 0.9}, reads="policy_states", has_loss=True, runs_in_torch=False),
 }

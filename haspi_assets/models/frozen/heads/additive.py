@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from haspi_assets.models.frozen.heads.parts import Params, dense, mean_of, uniform_weights
+from haspi_assets.models.frozen.heads.parts import Params, dense, gelu, mean_of, uniform_weights
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Head:
         return {"hidden": hidden, "offset": jnp.zeros(self.hidden), "out": jnp.zeros((self.hidden, labels))}
 
     def _features(self, params: Params, states: jax.Array) -> jax.Array:
-        return jax.nn.gelu(states @ params["hidden"] + params["offset"])
+        return gelu(states @ params["hidden"] + params["offset"])
 
     def score(self, params: Params, states: jax.Array, mask: jax.Array) -> jax.Array:
         return mean_of(self._features(params, states), mask) @ params["out"]

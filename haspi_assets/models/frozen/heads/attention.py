@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from haspi_assets.models.frozen.heads.parts import Params, dense
+from haspi_assets.models.frozen.heads.parts import Params, dense, gelu, library_of, softmax_over_tokens
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,11 @@ class Head:
         }
 
     def _weights(self, params: Params, states: jax.Array, mask: jax.Array) -> jax.Array:
-        relevance = jax.nn.gelu(states @ params["hidden"] + params["offset"]) @ params["relevance"]
-        return jax.nn.softmax(relevance, axis=1, where=mask[..., None])
+        relevance = gelu(states @ params["hidden"] + params["offset"]) @ params["relevance"]
+        return softmax_over_tokens(relevance, mask)
 
     def score(self, params: Params, states: jax.Array, mask: jax.Array) -> jax.Array:
-        return jnp.einsum("dtl,dtw,wl->dl", self._weights(params, states, mask), states, params["g"])
+        return library_of(states).einsum("dtl,dtw,wl->dl", self._weights(params, states, mask), states, params["g"])
 
     def contributions(self, params: Params, states: jax.Array, mask: jax.Array) -> jax.Array:
         return self._weights(params, states, mask) * (states @ params["g"])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from haspi_assets.models.frozen.heads.parts import Params, dense, mean_of
+from haspi_assets.models.frozen.heads.parts import Params, dense, gelu, mean_of
 
 
 @dataclass(frozen=True)
@@ -17,4 +17,4 @@ class Head:
         return {"hidden": hidden, "offset": jnp.zeros(self.hidden), "out": jnp.zeros((self.hidden, labels))}
 
     def score(self, params: Params, states: jax.Array, mask: jax.Array) -> jax.Array:
-        return jax.nn.gelu(mean_of(states, mask) @ params["hidden"] + params["offset"]) @ params["out"]
+        return gelu(mean_of(states, mask) @ params["hidden"] + params["offset"]) @ params["out"]

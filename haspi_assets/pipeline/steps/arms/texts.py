@@ -1,7 +1,7 @@
 """A model that only scores texts: a function, a scikit-learn pipeline, a prompted model or a server."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,6 +37,7 @@ class TextModel(Model):
     """Somebody else's model, with the given threshold. Nothing is fitted."""
 
     code: Path | None = reads()
+    files: Mapping[str, Path] = reads()
     weights: EncoderSource | None = reads()
     arm: TextArm = merged()
     true_classes: dict[str, list[str]]
@@ -81,7 +82,7 @@ class TextModel(Model):
             for label, threshold in zip(labels, thresholds, strict=True)
         ]
         card = Card(decisions, self.max_length, "head", "bce", head=TEXTS, options=self.true_classes)
-        card.save(build.folder)
+        (card := self.arm.with_own_decisions(card)).save(build.folder)
         table = threshold_table(card)
         return Result({"thresholds": table}, {"model": self.arm.title, "labels scored": len(card.scored)}, table)
 
@@ -156,7 +157,7 @@ class TextPredictions(Predictions):
                 columns = {"is_cut": answers.is_cut.ravel(), "answer_share": answers.shares.ravel()}
                 details.append(pd.DataFrame(columns, rows).astype({"is_cut": "boolean"}).reset_index())
             for label, label_scores in zip(labels, scores[name].T, strict=True):
-                has_default_threshold = arm.threshold_of(label) is None and not (self.operating_point or self.exclusive)
+                has_default_threshold = not (arm.has_threshold(label) or self.operating_point or self.exclusive)
                 if has_default_threshold and (abs(label_scores - 0.5) > 0.5 + 1e-6).any():
                     raise InputError(f"arms.{self.place.arm}: its scores lie outside 0 to 1. Give their `threshold`.")
         return scores, pd.concat(details) if details else None
@@ -168,6 +169,7 @@ def _wire(site: ArmSite, arm: TextArm) -> Fitted:
     model = TextModel(
         place=site.model_place("model"),
         code=arm.file,
+        files=arm.files,
         weights=site.shared.weights(site.encoder_name) if site.encoder_name else None,
         arm=arm,
         true_classes={label: list(map(cell_text, rule.positive)) for label, rule in rules if rule.positive},

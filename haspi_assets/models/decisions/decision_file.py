@@ -1,0 +1,65 @@
+"""`decision.json`: how an exported model's scores become verdicts and probabilities, for any program to read."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from haspi_assets.errors import InputError
+from haspi_assets.models.decisions.card import Card
+from haspi_assets.models.decisions.exclusive import thresholds_and_slopes
+from haspi_assets.models.decisions.thresholds import Decision
+
+DECISION_FILE, _FORMAT = "decision.json", 1
+
+
+def exported_columns(card: Card) -> list[int]:
+    """The labels that have verdicts. A service would take a label without a threshold for negative."""
+    return [column for column, decision in enumerate(card.decisions) if decision.threshold is not None]
+
+
+def write_decision_file(folder: Path, card: Card, by_group: Sequence[Mapping[str, Any]], **further: Any) -> None:
+    """`by_group` are the model's rows of the table `group_thresholds`."""
+    decisions = [card.decisions[column] for column in exported_columns(card)]
+    cuts = {(row["group_name"], row["label"]): row["threshold"] for row in by_group}
+    groups = {name: [cuts[name, decision.label] for decision in decisions] for name, _ in cuts}
+    content = {
+        "format": _FORMAT,
+        "labels": [decision.label for decision in decisions],
+        "thresholds": [decision.threshold for decision in decisions],
+        "calibration": [
+            None if decision.slope is None else {"slope": decision.slope, "intercept": decision.intercept}
+            for decision in decisions
+        ],
+        "exclusive": {"slopes": thresholds_and_slopes(decisions)[1].tolist()} if card.exclusive else None,
+        "group_thresholds": (
+            {"axis": by_group[0]["axis"], "in_no_group": groups.pop(None), "groups": groups} if by_group else None
+        ),
+    }
+    text = json.dumps(content | further, indent=1, allow_nan=False)
+    (folder / DECISION_FILE).write_text(f"{text}\n", encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class DecisionFile:
+    decisions: list[Decision]
+    is_exclusive: bool
+    has_group_thresholds: bool
+
+    @classmethod
+    def load(cls, path: Path) -> "DecisionFile":
+        try:
+            content = json.loads(path.read_bytes())
+            if (version := content.get("format", _FORMAT)) <= _FORMAT:
+                labels, calibrations = content["labels"], content.get("calibration") or [None] * len(content["labels"])
+                decisions = [
+                    Decision(str(label), float(threshold), **(calibration or {}))
+                    for label, threshold, calibration in zip(labels, content["thresholds"], calibrations, strict=True)
+                ]
+                return cls(decisions, bool(content.get("exclusive")), bool(content.get("group_thresholds")))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise InputError(
+                f"{path} is damaged: it needs `labels` and `thresholds`, as lists of one length."
+            ) from None
+        raise InputError(f"{path} has format {version}, and this release reads up to {_FORMAT}. Upgrade haspi-assets.")

@@ -1,0 +1,94 @@
+"""`method: onnx`: the graph that a service runs, whether it was exported here or elsewhere."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from haspi_assets.errors import InputError, suggestion
+from haspi_assets.models.decisions.card import Card
+from haspi_assets.models.decisions.thresholds import Decision
+from haspi_assets.models.texts.onnx_model import OnnxModel, onnx_files
+from haspi_assets.models.texts.outputs import Wanted
+from haspi_assets.models.texts.scorer import Scorer
+from haspi_assets.sections import Count, Strings
+from haspi_assets.study_file.arms.texts import Surroundings, TextArm
+
+
+class OnnxArm(TextArm):
+    method: Literal["onnx"]
+    model: Path
+    positive: dict[str, Strings] = {}
+    activation: Literal["sigmoid", "softmax", "none"] | None = None
+    max_length: Count | None = None
+
+    @property
+    def title(self) -> str:
+        return self.model.name
+
+    @property
+    def files(self) -> Mapping[str, Path]:
+        return onnx_files(self.model)
+
+    @property
+    def classes(self) -> Mapping[str, Sequence[str]]:
+        return self.positive
+
+    def function_in(self, surroundings: Surroundings) -> OnnxModel:
+        model = OnnxModel(dict(self.files), self.activation, self.max_length)
+        if model.decision_file and (self.activation or self.max_length):
+            raise InputError(
+                f"{self.title} is an export, which has its own `activation` and `max_length`. Remove them."
+            )
+        return model
+
+    def scorer(self, labels: Sequence[str], true_classes: Mapping[str, Sequence[str]], where: Surroundings) -> Scorer:
+        scorer = super().scorer(labels, true_classes, where)
+        if not (own := self._exported_decisions(labels)):
+            return scorer
+        return replace(scorer, wanted=Wanted(labels, {label: [decision.label] for label, decision in own.items()}))
+
+    def _exported_decisions(self, labels: Sequence[str]) -> dict[str, Decision]:
+        """For each of the corpus's labels that an export scores, its decision. Empty for any other model."""
+        if not (file := OnnxModel(dict(self.files)).decision_file):
+            return {}
+        by_name = {decision.label.casefold(): decision for decision in file.decisions}
+        names = self.positive or {label: [label] for label in labels if label.casefold() in by_name}
+        names = names or ({labels[0]: list(by_name)} if len(labels) == 1 else {})
+        if not names or any(len(own) != 1 or own[0].casefold() not in by_name for own in names.values()):
+            raise InputError(
+                f"Say which one of the labels of {self.title} counts for each of the corpus's, as in "
+                f"`positive: {{{labels[0]}: LABEL}}`. {suggestion('', [decision.label for decision in file.decisions])}"
+            )
+        return {label: by_name[name.casefold()] for label, [name] in names.items()}
+
+    def with_own_decisions(self, card: Card) -> Card:
+        if not (file := OnnxModel(dict(self.files)).decision_file):
+            return card
+        own = self._exported_decisions(card.labels)
+        keeps_thresholds = self.threshold is None and not self.retunes
+        if keeps_thresholds and file.has_group_thresholds:
+            raise InputError(
+                f"{self.title} has a threshold for each group, which this arm cannot apply. Give one `threshold`, set "
+                "them again with `intervention: group_thresholds`, or audit the service's verdicts as `scores`."
+            )
+        if keeps_thresholds and file.is_exclusive and len(own) < len(file.decisions):
+            raise InputError(
+                f"{self.title} picks one of its classes. Give the corpus a label for each, or this arm a `threshold`."
+            )
+
+        def decided(given: Decision) -> Decision:
+            if not (exported := own.get(given.label)):
+                return given
+            threshold = exported.threshold if self.threshold_of(given.label) is None else given.threshold
+            return replace(exported, label=given.label, threshold=threshold)
+
+        return replace(
+            card,
+            decisions=list(map(decided, card.decisions)),
+            objective="chi2" if any(decision.slope is not None for decision in own.values()) else "bce",
+            exclusive=keeps_thresholds and file.is_exclusive,
+        )
+
+    def has_threshold(self, label: str) -> bool:
+        return super().has_threshold(label) or OnnxModel(dict(self.files)).decision_file is not None
