@@ -12,7 +12,7 @@ def text_clusters(documents: pd.DataFrame, file: str) -> tuple[pd.Series, list[s
     is_repeated = is_filled & (np.bincount(codes)[codes] > 1)
     numbers, repeated_texts = pd.factorize(codes[is_repeated])
     clusters = pd.Series(None, documents.index, "str")
-    if not is_repeated.any():
+    if not is_repeated.any() or not codes.any():  # one text in every row, such as "[redacted]", is a placeholder
         return clusters, []
     clusters[is_repeated] = pd.Series(numbers + 1).astype("str").radd("repeated text ").array
     shared = f"{len(repeated_texts):,} texts" if len(repeated_texts) > 1 else "one text"

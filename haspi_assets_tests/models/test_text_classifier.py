@@ -11,7 +11,7 @@ from haspi_assets.serving.text_classifier import TextClassifier
 
 @pytest.fixture
 def classifier():
-    card = Mock(labels=["toxic"], context=True, thresholds=lambda scores: {})
+    card = Mock(labels=["toxic"], context=True, thresholds=lambda scores: {}, has_verdict=np.isfinite)
     model = Mock(card=card, tokeniser=list, score=lambda inputs: np.full((len(inputs), 1), 0.5))
     thresholds = [{"label": "toxic", "group_name": name, "threshold": cut} for name, cut in [("a", 0.4), (None, 0.6)]]
     return TextClassifier(model, Mock(), thresholds)

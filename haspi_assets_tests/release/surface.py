@@ -48,6 +48,7 @@ def python_names():
             position = f" at {place}" if parameter.kind is parameter.POSITIONAL_OR_KEYWORD else ""
             default = "" if parameter.default is parameter.empty else f" = {parameter.default!r}"
             yield f"python {name}({parameter.name}{default}){position}"
+            yield f"python {name}({parameter.name}){position}"  # one that was required may gain a default
 
     for name in haspi_assets.__all__:
         if inspect.isfunction(exported := getattr(haspi_assets, name)):

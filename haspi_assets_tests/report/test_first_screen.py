@@ -29,7 +29,7 @@ def test_clear_needs_narrow_intervals_and_few_rows_are_undecided(tmp_path):
     for seed in range(3):
         few, *_ = report(EQUAL.sample(400, random_state=seed), tmp_path, predicted="old")
         assert few["status"] == "undecided" and "could have been missed" in few["headline"]
-        assert re.search(r"Label about [\d,]+ more truly", few["next_step"])
+        assert re.search(r"Add about [\d,]+ more labelled documents of", few["next_step"])
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -127,5 +127,5 @@ def test_a_report_does_not_replace_the_audited_file_and_a_changed_name_is_told(t
     FIXED.rename(columns={"new": "新模型"}).to_json(path := tmp_path / "t.json", orient="records")
     with pytest.warns(UserWarning, match="'新模型' is ‘model_2’"):
         result = audit(path, truth="y", predicted=["old", "新模型"], groups="g")
-    with pytest.raises(InputError, match="is the audited table"):
+    with pytest.raises(InputError, match="is the table to audit"):
         result.report(path)

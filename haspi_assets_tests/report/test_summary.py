@@ -40,7 +40,7 @@ def summary(frame, tmp_path, **options):
         (
             SMALL,
             {"predicted": "fixed"},
-            "1 group could not be fully tested and may have any gap. Do not call it fair yet. Label about",
+            "1 group could not be fully tested and may have any gap. Do not call it fair yet. Add about",
         ),
         (SMALL, {"predicted": "fixed", "require": "no_finding=harmed"}, "requirement could not be checked. Hold"),
     ],

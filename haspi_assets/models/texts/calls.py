@@ -25,7 +25,7 @@ _SLACK = 1.02
 """Calls reach a server less evenly than they leave, so they leave a little more slowly than its quota allows."""
 
 
-class Request(NamedTuple):
+class TextRequest(NamedTuple):
     text: str
     body: Any
 
@@ -59,7 +59,7 @@ class _StoppedError(Exception):
     """Another call has failed first."""
 
 
-Send = Callable[[Request], str | Refusal]
+Send = Callable[[TextRequest], str | Refusal]
 """Posts a request, with retries, and returns the reply's text."""
 
 
@@ -116,7 +116,7 @@ class Calls:
                 self.failed.wait(seconds_left)
         raise _StoppedError
 
-    def _send(self, post: Post, request: Request) -> str | Refusal:
+    def _send(self, post: Post, request: TextRequest) -> str | Refusal:
         import httpx
 
         server, problem = self.server, ""

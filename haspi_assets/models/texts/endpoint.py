@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from haspi_assets.models.texts.answers import Answering, Answers
-from haspi_assets.models.texts.calls import Calls, Refusal, Request, Send, Server
+from haspi_assets.models.texts.calls import Calls, Refusal, Send, Server, TextRequest
 from haspi_assets.models.texts.questions import Question, Reading, UnreadableError, filled
 from haspi_assets.models.texts.replies import Replies, open_replies
 from haspi_assets.models.texts.scorer import TextError
@@ -16,7 +16,7 @@ from warehouse.files import digest_of
 
 _SKIP_IT = "If only this text is at fault, `max_characters` cuts it, and `refused: skip` leaves it without a verdict."
 
-Asked = dict[str, tuple[Request, list[Question]]]
+Asked = dict[str, tuple[TextRequest, list[Question]]]
 """By key, a request and the questions that its reply answers."""
 
 
@@ -53,7 +53,7 @@ class Endpoint(Answering):
             for question in self.questions.values():
                 body = filled(question.request, sent if sent.strip() else self.blank or sent)
                 own_keys.append(key := digest_of([body, self.server.headers, self.version]))
-                asked.setdefault(key, (Request(text, body), []))[1].append(question)
+                asked.setdefault(key, (TextRequest(text, body), []))[1].append(question)
         return keys, asked
 
     def _usable_replies(self, replies: Replies, asked: Asked) -> dict[str, str | Refusal]:
@@ -86,9 +86,9 @@ class Endpoint(Answering):
     def _fetch(self, replies: Replies, asked: Asked, found: dict[str, str | Refusal], send: Send, key: str) -> None:
         request, questions = asked[key]
         body = questions[0].plainer(request.body, self._objection) or request.body
-        reply = send(Request(request.text, body))
+        reply = send(TextRequest(request.text, body))
         if isinstance(reply, Refusal) and (body := questions[0].plainer(body, problem := reply.problem)):
-            reply = send(Request(request.text, body))
+            reply = send(TextRequest(request.text, body))
             self._objection = problem if isinstance(reply, str) else self._objection
         fault = _fault(reply, questions)
         if isinstance(reply, str):

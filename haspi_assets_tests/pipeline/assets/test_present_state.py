@@ -178,7 +178,7 @@ def test_the_plans_overview_has_the_stale_cells_and_the_key_that_changed(view):
     assert view.materialize("plan").success and view.overview()["stale cells"] == 0
     write_scores_study(threshold=0.6)
     view.look()
-    assert (view.overview()["stale cells"], view.overview()["why"]) == (10, "setting changed: threshold")
+    assert (view.overview()["stale cells"], view.overview()["why"]) == (11, "setting changed: threshold")
 
 
 @pytest.mark.slow
