@@ -5,6 +5,7 @@ import sys
 
 NAMES = [
     "features",
+    "served",
     "head_fit",
     "pooling",
     "training",

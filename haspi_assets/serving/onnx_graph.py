@@ -98,6 +98,7 @@ class Graph(torch.nn.Module):
 def trace(classifier: Classifier) -> Any:
     """The classifier as an ONNX program whose inputs can have any shape."""
     graph, tokeniser = Graph(classifier).eval(), classifier.tokeniser
+    classifier.backbone.set_attn_implementation("eager")  # the fused kind becomes more nodes, not fewer
     width = min(11, tokeniser.max_length - 2) if tokeniser.truncation == "head" else 2 * tokeniser.max_length + 3
     mask = (torch.arange(width) < torch.tensor([[width], [width - 1], [width - 2]])).long()
     axes = {0: "documents", 1: "tokens"}
@@ -120,6 +121,8 @@ def save(program: Any, path: Path) -> list[str]:
     of_encoder = []
     for node in program.model.graph.all_nodes():
         of_encoder += [node.name] if "classifier.backbone" in node.metadata_props.get("namespace", "") else []
+        if node.op_type == "Add" and any(user.op_type == "LayerNormalization" for user in node.successors()):
+            node.op_type = "Sum"  # ONNX Runtime would fuse the two into a kernel that is slower on a CPU
         node.metadata_props.clear()  # it has stack traces, with the paths of this installation
     program.model.graph.metadata_props.clear()
     program.save(path)
