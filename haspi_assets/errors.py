@@ -8,7 +8,16 @@ from contextlib import contextmanager
 
 from warehouse.errors import InputError
 
-__all__ = ["CellError", "DiskFull", "InputError", "Terminated", "explaining_exhaustion", "is_full_disk", "suggestion"]
+__all__ = [
+    "CellError",
+    "DiskFull",
+    "InputError",
+    "Terminated",
+    "explaining_exhaustion",
+    "is_full_disk",
+    "is_out_of_memory",
+    "suggestion",
+]
 
 _POLAR = re.compile(
     r"(?<![a-z])(?:un|non|not|no(?![a-z])|anti|dis|in(?=[a-z]{5})|fe(?=male)|pos|neg)|(?:less|ful)(?![a-z])"
@@ -63,6 +72,13 @@ def is_full_disk(error: BaseException) -> bool:
     return bool(
         re.search("No space left on device|Disk quota exceeded|database or disk is full|disk I/O error", causes)
     )
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only torch's CUDA allocator has an error class for it. cuBLAS, cuDNN, MPS and the CPU say so in the message."""
+    messages = "out of memory|can't allocate|not enough memory|_ALLOC(ATION)?_FAILED|Invalid buffer size"
+    is_by_class = type(error).__name__ == "OutOfMemoryError"  # by name, since this module does without torch
+    return is_by_class or (isinstance(error, RuntimeError) and bool(re.search(messages, str(error))))
 
 
 @contextmanager

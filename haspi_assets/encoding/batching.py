@@ -1,5 +1,6 @@
 """Batches of similar length that shrink when memory runs out."""
 
+import gc
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 import torch
+
+from haspi_assets.errors import is_out_of_memory
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
@@ -22,19 +25,21 @@ class Runtime:
 
     @property
     def dtype(self) -> torch.dtype:
-        return {"fp32": torch.float32, "bf16": torch.bfloat16}[self.precision]
+        """The type of the states. In int8, only the products within linear layers have another."""
+        return {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.float32}[self.precision]
 
     def halve(self, failed_tokens: int) -> None:
         self.batch_tokens = max(1, failed_tokens // 2)
         logger.warning("Out of memory: going on with batches of %d tokens.", self.batch_tokens)
-        if self.device.startswith("cuda"):
-            torch.cuda.empty_cache()
+        release_memory(self.device)
 
 
-def is_out_of_memory(error: RuntimeError) -> bool:
-    """Only CUDA has an error class for it; MPS and the CPU say so in the message."""
-    message = str(error)
-    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in message or "can't allocate" in message
+def release_memory(device: str) -> None:
+    """Hand the card what torch no longer uses. It would keep that from other processes, and from cuBLAS."""
+    if device == "cpu":
+        return
+    gc.collect()  # a model with hooks refers to itself
+    (torch.mps if device == "mps" else torch.cuda).empty_cache()
 
 
 def to_device(array: np.ndarray, device: str) -> torch.Tensor:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from haspi_assets.errors import CellError, InputError
+from haspi_assets.errors import CellError, InputError, is_out_of_memory
 
 _ESTIMATING = ("predict_proba", "decision_function")
 
@@ -39,7 +39,7 @@ def blaming(path: Path | None) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if path is None or isinstance(error, InputError | CellError | OSError) or "out of memory" in str(error):
+        if path is None or isinstance(error, InputError | CellError | OSError) or is_out_of_memory(error):
             raise
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         where = f", line {lines[-1]}" if lines else ""

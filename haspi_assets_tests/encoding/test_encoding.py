@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from haspi_assets.encoding.batching import Runtime, map_batches
 from haspi_assets.encoding.tokens import SPECIAL, load_tokeniser
 from haspi_assets.encoding.words import split_words, term_of
 from haspi_assets.errors import InputError
+from haspi_assets.models.own_code import blaming
 
 FAMILIES = ["bert", "roberta", "gpt2"]
 TEXTS = ["Short.", "A much longer text, with a well-meaning aside and more words than the first one has.", "Two words"]
@@ -131,13 +133,23 @@ def test_an_interrupted_run_resumes_after_its_last_chunk(encoders, tmp_path, mon
     np.testing.assert_allclose(cache.read(rows), encode(encoders["bert"], texts)[rows], atol=1e-5)
 
 
-def test_the_batch_is_halved_until_it_fits():
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
+        RuntimeError("Invalid buffer size: 18.00 GiB"),
+    ],
+)
+def test_the_batch_is_halved_until_it_fits(error):
     tried = []
 
     def work(rows):
         tried.append(len(rows))
         if len(rows) > 3:
-            raise torch.OutOfMemoryError("CUDA")
+            with blaming(Path("users_head.py")):  # which must not take it for the user's mistake
+                raise error
         return rows
 
     done = [row for rows, _ in map_batches([10] * 12, Runtime(batch_tokens=1000), work) for row in rows]

@@ -149,21 +149,40 @@ def test_bf16_keeps_fp32_weights_and_follows_the_fp32_curve(encoders, tmp_path):
     np.testing.assert_allclose(mixed.history.losses, plain.history.losses, atol=0.05)
 
 
-@pytest.mark.parametrize("objective", ["bce", "chi2"])
-def test_running_out_of_memory_splits_the_batch_and_keeps_its_gradient(encoders, objective):
+@pytest.mark.parametrize(
+    ("objective", "error"),
+    [("bce", torch.OutOfMemoryError("CUDA")), ("chi2", RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED"))],
+)
+def test_running_out_of_memory_splits_the_batch_and_keeps_its_gradient(encoders, objective, error):
     def gradient(limit):
         recipe = replace(QUICK, objective=objective)
         classifier, training, _, pair_loss = prepare(encoders["bert"], recipe, match="whole_word")
 
         def guard(module, arguments, keywords):
             if len(keywords["input_ids"]) > limit:
-                raise torch.OutOfMemoryError("CUDA")
+                raise error
 
         classifier.backbone.register_forward_pre_hook(guard, with_kwargs=True)
         trainer = Trainer(classifier, training.documents, training.truth, recipe, pair_loss=pair_loss, strength=0.5)
         return trainer.step(np.arange(8), 1, 0), classifier.backbone.get_input_embeddings().weight.grad
 
     torch.testing.assert_close(gradient(limit=3), gradient(limit=8))
+
+
+def test_without_a_compiler_automatic_compiling_falls_back_and_compile_true_says_why(
+    encoders, tmp_path, monkeypatch, caplog
+):
+    def no_compiler(*arguments):
+        raise RuntimeError("Failed to find C compiler. Please specify via CC environment variable.\nand more")
+
+    _, plain = fit(encoders["bert"], tmp_path / "plain")
+    monkeypatch.setattr(torch, "compile", lambda function: no_compiler)
+    monkeypatch.setattr("haspi_assets.models.finetune.fitting.compilation_pays", lambda *_: True)
+    _, fallen_back = fit(encoders["bert"], tmp_path / "automatic")
+    np.testing.assert_allclose(fallen_back.history.losses, plain.history.losses, atol=1e-5)
+    assert caplog.text.count("training goes on without it") == 1 and "C compiler" in caplog.text
+    with pytest.raises(CellError, match=r"Failed to find C compiler.*remove `compile: true`"):
+        fit(encoders["bert"], tmp_path / "asked", compiled=True)
 
 
 def test_weighted_bce_equals_torchs_with_the_published_weights():

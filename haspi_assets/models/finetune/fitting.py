@@ -99,8 +99,10 @@ def finetune(
 ) -> Trained:
     """Train, keep the epoch with the best validation macro-F1, and store it in `folder`.
 
-    With `compiled` unset, it compiles where that pays back over the `sweep_size` models that share it.
+    With `compiled` unset, it compiles where that pays back over the `sweep_size` models that share it, and where
+    a compiler works.
     """
+    is_automatic = compiled is None
     if classifier.tokeniser.truncation == "windows":  # their number differs from step to step
         compiled = False
     elif compiled is None:
@@ -115,6 +117,7 @@ def finetune(
         penalty=penalty,
         strength=strength,
         compiled=compiled,
+        may_fall_back=is_automatic,
         document_weights=training.weights,
     )
     learnable = (training.truth & trainer.known).any(axis=0) & (~training.truth & trainer.known).any(axis=0)

@@ -8,8 +8,9 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from haspi_assets.encoding.batching import is_out_of_memory, pad, to_device
+from haspi_assets.encoding.batching import pad, release_memory, to_device
 from haspi_assets.encoding.tokens import SPECIAL, Tokens
+from haspi_assets.errors import CellError, InputError, is_out_of_memory
 from haspi_assets.models.classifier import Classifier
 from haspi_assets.models.finetune.objectives import ChiSquare, Objective, Softmax, WeightedBce
 from haspi_assets.models.finetune.own_loss import OwnLoss
@@ -83,6 +84,7 @@ class Trainer:
         penalty: ScorePenalty | None = None,
         strength: float = 0.0,
         compiled: bool = False,
+        may_fall_back: bool = False,
         document_weights: np.ndarray | None = None,
     ) -> None:
         self._document_weights = np.ones(truth.shape) if document_weights is None else document_weights
@@ -98,7 +100,7 @@ class Trainer:
         self._pair_loss, self._strength, self._compiled = pair_loss, strength, compiled
         self._own_loss, self.penalty = own_loss, penalty
         self._part_size = recipe.batch_size
-        self._forward: Any = _compiled_losses if compiled else _document_losses
+        self._may_fall_back = may_fall_back
         self._keeps_gradients = not compiled and _with_sparse_lookups(classifier)
 
     def step(self, rows: np.ndarray, seed: int, number: int) -> torch.Tensor:
@@ -111,13 +113,31 @@ class Trainer:
             try:
                 losses = self._accumulate(rows, number)
                 break
-            except RuntimeError as error:
-                if self._part_size == 1 or not is_out_of_memory(error):
+            except (CellError, InputError):
+                raise
+            except Exception as error:
+                if is_out_of_memory(error) and self._part_size > 1:
+                    self._part_size //= 2
+                    logger.warning("Out of memory: each batch now goes through in parts of %d.", self._part_size)
+                elif self._compiled and not is_out_of_memory(error):
+                    self._stop_compiling(error)
+                else:
                     raise
-            self._part_size //= 2
-            logger.warning("Out of memory: each batch now goes through in parts of %d.", self._part_size)
+            # Outside the handler, whose traceback still holds the failed batch's tensors.
+            release_memory(self.classifier.runtime.device)
         self.optimiser.step()
         return losses
+
+    def _stop_compiling(self, error: Exception) -> None:
+        """A missing compiler shows as many kinds of error. One with another cause comes again without compiling."""
+        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        if not self._may_fall_back:
+            raise CellError(
+                f"Compiled training failed ({cause}). It needs a C++ compiler, and on a GPU, Triton. "
+                "Install them, or remove `compile: true`."
+            ) from error
+        logger.warning("Note: torch.compile failed, so training goes on without it, more slowly (%s).", cause)
+        self._compiled = False
 
     def _accumulate(self, rows: np.ndarray, number: int) -> torch.Tensor:
         weights = self._objective.weights(self.truth[rows], self.known[rows]) * self._document_weights[rows]
@@ -131,7 +151,8 @@ class Trainer:
             ids, mask, attention, truth, weight = self._tensors(rows[part], weights[part])
             keys = in_documents.batch(rows[part], rows, ids.shape[1]) if in_documents else ()
             arguments = (self.classifier, self._objective, in_documents, ids, mask, attention, truth, weight, keys)
-            part_task, part_pair, states, pooled, logits = self._forward(*arguments)
+            forward: Any = _compiled_losses if self._compiled else _document_losses
+            part_task, part_pair, states, pooled, logits = forward(*arguments)
             if self._own_loss:
                 part_pair = self._own_loss(rows[part], states, pooled, logits, truth) * len(truth) / len(rows)
             total = part_task + self._strength * part_pair
