@@ -2,7 +2,9 @@
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -131,7 +133,26 @@ def build_cell(planner: Planner, cell: Cell, progress: Progress) -> Artefact:
         stop_on_errors(cell.step, result.checks)
         return _store(result, folder) | {"seconds": round(time.perf_counter() - start, 3)}
 
-    return planner.home.store.build(str(planner.fingerprint(cell)), build)
+    uses_card = cell.step.runs_model and planner.placement.device != "cpu"
+    with _freeing_card(planner.placement.device) if uses_card else nullcontext():
+        return planner.home.store.build(str(planner.fingerprint(cell)), build)
+
+
+@contextmanager
+def _freeing_card(device: str) -> Iterator[None]:
+    """Free the card's memory while the step still holds the pool's slot, whose next holder may be another process."""
+    from haspi_assets.encoding.batching import release_memory
+
+    try:
+        yield
+    except BaseException as error:
+        cause: BaseException | None = error
+        while cause:  # an error is kept for the run's summary, and its frames hold the model
+            traceback.clear_frames(cause.__traceback__)
+            cause = cause.__context__
+        raise
+    finally:
+        release_memory(device)
 
 
 def _store(result: Result, folder: Path) -> dict[str, Any]:
