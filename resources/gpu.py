@@ -31,8 +31,13 @@ class Placement:
     """The first batch size to try. It is halved each time that memory runs out."""
 
     def warn_if_slow(self) -> None:
-        """Warn of bf16 on a CPU that lacks it. This imports torch, so call it only when a model is about to run."""
-        if self.device == "cpu" and self.precision == "bf16" and not _cpu_has_bf16():
+        """Warn of a precision that the device lacks. This imports torch, so call it when a model is about to run."""
+        if self.precision == "int8" and not (self.device == "cpu" and _cpu_has("_vnni")):
+            logger.warning(
+                "Warning: `precision: int8` needs an x86 CPU with VNNI. On this device it is emulated, and slower than "
+                "fp32. Use --set precision=auto, which is quick on any machine."
+            )
+        if self.device == "cpu" and self.precision == "bf16" and not _cpu_has("bf16"):
             logger.warning(
                 "Warning: this CPU has no bf16 instructions, so `precision: bf16` is about ten times slower than fp32. "
                 "Use --set precision=auto, which is quick on any machine."
@@ -80,11 +85,11 @@ def _accelerators() -> list[str]:
     return ["mps"] if torch.backends.mps.is_available() else []
 
 
-def _cpu_has_bf16() -> bool:
+def _cpu_has(instructions: str) -> bool:
     import torch
 
-    # Not oneDNN's own answer, which counts its emulation on any CPU with AVX-512.
-    return any(present for name, present in torch.cpu.get_capabilities().items() if name.endswith("bf16"))
+    # Not oneDNN's own answer, which counts its emulation of bf16 on any CPU with AVX-512.
+    return any(present for name, present in torch.cpu.get_capabilities().items() if name.endswith(instructions))
 
 
 def _has_bf16(device: str) -> bool:

@@ -11,7 +11,8 @@ from safetensors import SafetensorError
 
 from haspi_assets.encoding.batching import Runtime
 from haspi_assets.encoding.config import load_config
-from haspi_assets.encoding.families import FP32_ONLY, NO_ADAPTER, PADDED, SAME_LENGTH
+from haspi_assets.encoding.families import FP32_ONLY, NO_ADAPTER, PADDED, SAME_LENGTH, can_be_packed, int8_refusal
+from haspi_assets.encoding.packed import PackedPass
 from haspi_assets.encoding.tokens import Tokeniser
 from haspi_assets.encoding.unpadded import each_as_if_alone, named
 from haspi_assets.errors import InputError
@@ -82,7 +83,18 @@ def load_backbone(folder: Path, runtime: Runtime, layers: float | None = None) -
     model.config.use_cache = model.config.get_text_config().use_cache = False
     if model.config.model_type not in PADDED | SAME_LENGTH:
         _require_token_states(model)
+    if runtime.precision == "int8":
+        if refusal := int8_refusal(model.config):
+            raise InputError(refusal)
+        model.packed_pass = PackedPass(model, int8=True)
     return model
+
+
+def for_caching(backbone: Any, runtime: Runtime) -> Any:
+    """The backbone with the packed pass where that is quicker, for states of which no gradient is taken."""
+    if (runtime.device, runtime.precision) == ("cpu", "fp32") and can_be_packed(backbone.config):
+        backbone.packed_pass = PackedPass(backbone, int8=False)
+    return backbone
 
 
 @torch.no_grad()
@@ -133,13 +145,20 @@ def is_causal(backbone: Any) -> bool:
 def token_states(
     backbone: Any, ids: torch.Tensor, mask: torch.Tensor | None, embeddings: torch.Tensor | None = None
 ) -> torch.Tensor:
-    """Last hidden states in fp32. `embeddings` replaces the look-up of `ids`, for gradients."""
+    """Last hidden states in fp32. `embeddings` replaces the look-up of `ids`, for gradients.
+
+    Rounding has no slope, so a backbone in int8 gives gradients from the fp32 weights that it was rounded from.
+    """
+    inputs = ids if embeddings is None else embeddings
+    if (packed_pass := getattr(backbone, "packed_pass", None)) and not inputs.requires_grad:
+        states: torch.Tensor = packed_pass(inputs, mask)
+        return states
 
     def run(inputs: torch.Tensor, attended: torch.Tensor | None) -> torch.Tensor:
         states: torch.Tensor = backbone(**named(inputs), attention_mask=attended).last_hidden_state
         return states.float()
 
-    states = each_as_if_alone(backbone.config, run, ids if embeddings is None else embeddings, mask)
+    states = each_as_if_alone(backbone.config, run, inputs, mask)
     # Training pads a batch past its longest text.
     extra_padding = 0 if mask is None else mask.shape[1] - states.shape[1]
     return torch.nn.functional.pad(states, (0, 0, 0, extra_padding)) if extra_padding else states

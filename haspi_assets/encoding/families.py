@@ -28,6 +28,9 @@ SAME_LENGTH = frozenset({"big_bird", "bigbird_pegasus", "convbert", "fnet", "mob
 FP32_ONLY = frozenset({"fnet", "xlnet"})
 """The families that fail in bf16."""
 
+PACKED = frozenset({"bert", "camembert", "distilbert", "roberta", "xlm-roberta"})
+"""The families with BERT's layers, which have a packed pass, and so can run in int8."""
+
 NO_ADAPTER = {
     **{family: ["out_proj"] for family in ("falcon_h1", "falcon_mamba", "mamba", "mamba2")},
     "phimoe": ["router"],
@@ -66,6 +69,22 @@ def batching(config: Any, width: int) -> Batching:
     rope = getattr(config, "rope_parameters", None) or {}
     rescaled = rope.get("rope_type") == "longrope" and width > rope.get("original_max_position_embeddings", 0)
     return "same_length" if rescaled else "padded"
+
+
+def can_be_packed(config: Any) -> bool:
+    if config.model_type not in PACKED or getattr(config, "is_decoder", False):
+        return False
+    return bool((config.activation if config.model_type == "distilbert" else config.hidden_act) == "gelu")
+
+
+def int8_refusal(config: Any) -> str | None:
+    """Why the model cannot run in int8, if it cannot."""
+    if can_be_packed(config):
+        return None
+    return (
+        f"`precision: int8` does not support this {config.model_type} model. Use `precision: auto`, or a "
+        f"bidirectional encoder with GELU of one of these families: {', '.join(sorted(PACKED))}."
+    )
 
 
 def was_misread(written: dict[str, Any]) -> bool:

@@ -24,7 +24,7 @@ _EMBEDDINGS = "embeddings.safetensors"
 
 def bytes_a_token(encoder: Path, precision: str, policy: bool) -> int:
     width = load_config(encoder).get_text_config().hidden_size
-    return int(4 * (width + POLICY_CHANNELS) if policy else width * {"fp32": 4, "bf16": 2}[precision])
+    return int(4 * (width + POLICY_CHANNELS) if policy else width * {"fp32": 4, "bf16": 2, "int8": 4}[precision])
 
 
 class StateCache:

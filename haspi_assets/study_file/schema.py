@@ -99,7 +99,7 @@ class Study(Section):
     reference: str | None = None
     max_length: Annotated[int, Field(ge=8)] | None = None
     truncation: Literal["head", "head_tail", "windows"] = "head"
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
     fairness: FairnessSection = FairnessSection()
     counterfactuals: dict[str, SwapTerms] = {}
     explain: ExplainSection = ExplainSection()
@@ -178,6 +178,11 @@ class Study(Section):
                 self._has_label(label, f"arms.{name}")
             if self.truncation == "windows" and not arm.reads_windows:
                 raise ValueError(f"arms.{name} cannot read in `windows`: choose another `truncation`")
+            if self.precision == "int8" and not arm.allows_int8:
+                raise ValueError(
+                    f"arms.{name} cannot run in `precision: int8`, which is for `method: frozen` with any head but "
+                    f"iq_learn: choose another `precision`, or leave the arm out with --set arms.{name}=null"
+                )
             if self.corpus.exclusive and arm.retunes:
                 raise ValueError(
                     f"arms.{name}: `{arm.retunes}` sets each label's threshold, and classes are `exclusive`: "

@@ -89,9 +89,12 @@ def test_features_on_the_card_follow_the_cpus(encoders):
         ("cpu", "bf16", {"neon": True, "bf16": True}, False),
         ("cpu", "fp32", {}, False),
         ("cuda", "bf16", {}, False),
+        ("cpu", "int8", {"avx2": True, "avx_vnni": False}, True),
+        ("cpu", "int8", {"avx512_vnni": True}, False),
+        ("cuda", "int8", {"avx512_vnni": True}, True),
     ],
 )
-def test_bf16_is_slow_on_a_cpu_that_emulates_it(device, precision, instructions, warns, monkeypatch, caplog):
+def test_a_precision_is_slow_on_a_device_that_emulates_it(device, precision, instructions, warns, monkeypatch, caplog):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: instructions)
     Placement(device, precision, 1).warn_if_slow()
     assert ("--set precision=auto" in caplog.text) is warns
@@ -101,7 +104,7 @@ def test_bf16_is_slow_on_a_cpu_that_emulates_it(device, precision, instructions,
 def test_the_warning_comes_once_a_run_and_only_when_a_model_runs(cli, tmp_path, monkeypatch):
     from haspi_assets_tests.encoding.test_families import save
 
-    monkeypatch.setattr("resources.gpu._cpu_has_bf16", lambda: False)
+    monkeypatch.setattr("resources.gpu._cpu_has", lambda instructions: False)
     monkeypatch.setattr(logging.getLogger("resources.gpu"), "propagate", False)  # past pytest's handlers, to stderr
     save(tmp_path / "model", "bert", transformers.AutoModelForSequenceClassification, id2label={0: "ok", 1: "toxic"})
     arm = {"method": "pretrained", "model": "./model"}

@@ -22,7 +22,7 @@ Chunks = Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]
 
 # Spread below these shares is rounding, which whitening would blow up to unit variance.
 _CONSTANT_SPREAD = 1e-6
-RANK_TOLERANCE = {"fp32": 1e-9, "bf16": 1e-5}
+RANK_TOLERANCE = {"fp32": 1e-9, "bf16": 1e-5, "int8": 1e-9}
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ class BundleRecord(BaseModel):
     study: str
     arms: list[str]
     """The arms that were run. An empty list stands for all."""
-    precision: Literal["fp32", "bf16"]
+    precision: Literal["fp32", "bf16", "int8"]
     encoders: dict[str, Annotated[str, Field(pattern="^[0-9a-f]{32,64}$")]]
     """From each encoder's name to its revision."""
     data: dict[Annotated[str, _in_folder(DATA)], Sha256]

@@ -84,7 +84,8 @@ class Cluster:
         for address, description in descriptions.items():
             _require_usable(address, description, planner.home)
         model_workers = [descriptions[address] for address in gpu_addresses or workers]
-        precision = "bf16" if all(worker["precision"] == "bf16" for worker in model_workers) else "fp32"
+        precisions = {worker["precision"] for worker in model_workers}
+        precision = precisions.pop() if len(precisions) == 1 else "fp32"
         planner.placement = replace(planner.placement, precision=precision)
 
     def _workers(self) -> dict[str, Any]:

@@ -11,6 +11,8 @@ from haspi_assets.auditing.schemas import tables_named
 from haspi_assets.checks import Check
 from haspi_assets.corpora.corpus import readings
 from haspi_assets.corpora.groups.swaps import swapped_copies
+from haspi_assets.encoding.config import load_config
+from haspi_assets.encoding.families import int8_refusal
 from haspi_assets.encoding.feature_cache import FeatureCache
 from haspi_assets.encoding.state_cache import POLICY_CHANNELS, StateCache, bytes_a_token
 from haspi_assets.encoding.tokens import Tokens
@@ -21,7 +23,7 @@ from haspi_assets.pipeline.engine.planner import Planner
 from haspi_assets.pipeline.engine.step import Cost, Need, Step, hint, merged, reads
 from haspi_assets.pipeline.steps.corpus import CorpusReading, Splits
 from haspi_assets.pipeline.steps.data_checks import UNKNOWN_TOKENS, WORDS_READ
-from haspi_assets.pipeline.steps.encoder import EncoderSource, RunsModel, Tokenising
+from haspi_assets.pipeline.steps.encoder import EncoderSource, RunsModel, Tokenising, is_stale
 from haspi_assets.pipeline.steps.groups import Groups
 from haspi_assets.report.figures import basic as figures
 
@@ -98,6 +100,12 @@ class Encoded(RunsModel):
     def outside(self, planner: Planner) -> dict[str, str]:
         return planner.facets("keywords") if self.swaps else {}
 
+    def preflight(self, planner: Planner) -> None:
+        if planner.study.precision == "int8" and is_stale(planner, lambda step: step is self):
+            self.encoder.preflight(planner)
+            if refusal := int8_refusal(load_config(self.encoder.folder(planner, weights=False))):
+                raise InputError(f"{self.place.encoder}: {refusal}")
+
     def _documents_to_encode(self, documents: pd.DataFrame) -> pd.DataFrame:
         in_file = documents[documents["part"] == self.part]
         if not self.swaps:
@@ -114,9 +122,9 @@ class Encoded(RunsModel):
         return {"copies": documents[["position"]]} if self.swaps else {}
 
     def _backbone(self, build: Build) -> Any:
-        from haspi_assets.encoding.backbone import load_backbone
+        from haspi_assets.encoding.backbone import for_caching, load_backbone
 
-        return load_backbone(self.encoder.folder(build.planner), build.runtime, self.layers)
+        return for_caching(load_backbone(self.encoder.folder(build.planner), build.runtime, self.layers), build.runtime)
 
     def _bytes_a_token(self, planner: Planner) -> int:
         return 0

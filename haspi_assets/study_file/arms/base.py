@@ -172,6 +172,11 @@ class AnyArm(Section):
     def reads_windows(self) -> bool:
         return True
 
+    @property
+    def allows_int8(self) -> bool:
+        """Whether the arm's encoder can run in int8, or it has none."""
+        return self.encoders_among([]) == [None]
+
     def encoders_among(self, listed: Sequence[str]) -> list[str | None]:
         """The arm's encoders, given those that the study lists. An arm without an encoder returns [None]."""
         return [None]

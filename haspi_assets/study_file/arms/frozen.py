@@ -98,6 +98,10 @@ class FrozenArm(AnyArm):
         return self.reads != "policy_states"
 
     @property
+    def allows_int8(self) -> bool:
+        return self.reads != "policy_states"
+
+    @property
     def idle_keys(self) -> set[str]:
         """The keys that have no effect on this head."""
         training_keys = {"epochs", "learning_rate", "batch_size", "weight_decay", "dropout", "options"}
