@@ -107,4 +107,6 @@ class _Paths:
             worst, steps = np.abs(errors).max(), self.options.steps
             unstable = worst > max(_TOLERATED_ERROR, _TOLERATED_SHARE * np.abs(rise).max())
             instability = f"a completeness error of {worst:.2g} after {steps} steps" if unstable else None
+            if instability and self.classifier.runtime.precision == "int8":
+                instability += ", with int8's rounding, which only `precision: fp32` removes"
             yield Explanation(tokens, values, score, base, steps + 2, instability, errors)

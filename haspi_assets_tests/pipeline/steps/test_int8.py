@@ -49,6 +49,8 @@ def test_gradients_are_the_fp32_encoders_and_their_error_is_measured_against_int
         np.testing.assert_allclose(
             path.values.sum(axis=0) + path.base_value + path.completeness_error, score, atol=1e-5
         )
+    [rough] = explained("integrated_gradients", model, TEXTS[1:], steps=1)
+    assert "int8's rounding" in rough.instability
     totals = [one.values.sum(axis=0) + one.base_value for one in explained("kernel_shap", model, TEXTS, coalitions=64)]
     np.testing.assert_allclose(totals, scores, atol=1e-5)
 
