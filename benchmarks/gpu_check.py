@@ -3,29 +3,38 @@
 import argparse
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
+import transformers
 
-from benchmarks import features, kernel_shap, rig, training
+from benchmarks import batching, kernel_shap, rig, training
+from haspi_assets.encoding.backbone import load_backbone
+from haspi_assets.encoding.batching import Runtime
 from haspi_assets.encoding.features import encode
+from haspi_assets.encoding.states import write_token_states
 from haspi_assets.explain.engine import Engine
 from haspi_assets.explain.options import Options
 from haspi_assets.explain.registry import explain
 from haspi_assets.explain.removal import removal_effects
 from haspi_assets.models.classifier import Classifier
+from haspi_assets.models.decisions.card import Card
 from haspi_assets.models.decisions.thresholds import Decision
 from haspi_assets.models.finetune.fitting import untrained_classifier
 from haspi_assets.models.finetune.pair_loss import PairLoss
 from haspi_assets.models.finetune.trainer import Recipe, Trainer
+from haspi_assets.models.opening import open_classifier
 
-TOLERANCES = {"fp32": 0.005, "bf16": 0.15}
+TOLERANCES = {"fp32": 0.005, "bf16": 0.15, "int8": 0.15}
 """The largest relative error: the norm of the difference from the CPU in fp32, over the centred result's norm."""
 TARGETS = {"features": 7.0, "training": 4.5, "Kernel SHAP": 10.0}
 EXPLAINERS = ("exact", "kernel_shap", "kernel_shap_plain", "integrated_gradients", "occlusion", "lime", "attention")
 TEXTS = rig.texts([4, 9, 17, 30, 12, 6, 22, 40])
+TRUTH = np.arange(2 * len(TEXTS)).reshape(-1, 2) % 3 == 0
 
 
 def _model(device: str, precision: str, *, learns: bool = False) -> Classifier:
@@ -39,36 +48,67 @@ def _model(device: str, precision: str, *, learns: bool = False) -> Classifier:
     return classifier.requires_grad_(False)
 
 
-def results(device: str, precision: str) -> Iterator[tuple[str, np.ndarray]]:
+def _store_learned_head(folder: Path) -> None:
+    """Store a tiny encoder and an `attention` head that is fitted on it, on the CPU as in a study."""
+    os.environ.setdefault("JAX_PLATFORMS", "cpu")
+    from haspi_assets.models.frozen.network import Definition
+    from haspi_assets.models.frozen.network_training import Schedule, fit_network
+
+    transformers.logging.disable_progress_bar()
+    tokeniser = rig.tokeniser()
+    rig.backbone("tiny", "cpu").save_pretrained(folder)
+    backbone = load_backbone(folder, Runtime())
+    cache = write_token_states(tokeniser(TEXTS), backbone, tokeniser, Runtime(), folder)
+    definition, rows = Definition.of("attention", {}, None), np.arange(len(TEXTS))
+    network, _ = fit_network(definition, cache, rows, TRUTH, Schedule(epochs=1), 0)
+    network.save(folder)
+    Card([Decision(label, 0.0, slope=1.0) for label in "ab"], None, "head", head="attention").save(folder)
+
+
+def _learned_head_results(folder: Path, device: str, precision: str) -> Iterator[tuple[str, np.ndarray]]:
+    model = open_classifier(folder, folder, rig.runtime_on(device, precision), rig.tokeniser())
+    documents = model.tokeniser(TEXTS)
+    yield "learned head's scores", model.score(documents)
+    for name in ("exact", "integrated_gradients", "occlusion"):
+        yield f"learned head's {name}", _explained(name, model)
+
+
+def _explained(name: str, model: Classifier) -> np.ndarray:
+    explained = explain(name, Engine(model), model.tokeniser(TEXTS[:3]), Options(coalitions=128, steps=8))
+    return np.concatenate([explanation.values for explanation in explained])
+
+
+def results(learned_head: Path, device: str, precision: str) -> Iterator[tuple[str, np.ndarray]]:
     """Yield the name and the numbers of each computation that is compared between devices."""
+    yield from _learned_head_results(learned_head, device, precision)
+    if precision == "int8":  # only for a frozen encoder
+        return
     model = _model(device, precision)
     documents = model.tokeniser(TEXTS)
     yield "features", encode(documents, model.backbone, model.tokeniser, model.runtime)
     for name in EXPLAINERS:
-        explained = explain(name, Engine(model), documents[:3], Options(coalitions=128, steps=8))
-        yield name, np.concatenate([explanation.values for explanation in explained])
+        yield name, _explained(name, model)
     learner = _model(device, precision, learns=True)
-    truth = np.arange(2 * len(TEXTS)).reshape(-1, 2) % 3 == 0
     pairs = PairLoss(rig.PAIRS, "standalone", learner.tokeniser, TEXTS, documents, device=device)
     recipe = Recipe(objective="chi2", learning_rate=1e-4)
-    trainer = Trainer(learner, documents, truth, recipe, pair_loss=pairs, strength=0.1)
+    trainer = Trainer(learner, documents, TRUTH, recipe, pair_loss=pairs, strength=0.1)
     yield "training", torch.stack([trainer.step(np.arange(len(TEXTS)), 0, step) for step in range(8)]).cpu().numpy()
     ranks = {"first": {str(number): -np.arange(len(tokens.content)) for number, tokens in enumerate(documents)}}
     effects = removal_effects(Engine(model), dict(zip(ranks["first"], documents, strict=True)), ranks, [0.1, 0.5])
     yield "faithfulness", effects["value"].to_numpy()
 
 
-def agrees(device: str, precisions: list[str]) -> bool:
-    expected = dict(results("cpu", "fp32"))
+def agrees(learned_head: Path, device: str, precisions: list[str]) -> bool:
+    expected = dict(results(learned_head, "cpu", "fp32"))
     passed = True
     for precision in precisions:
         tolerance = TOLERANCES[precision]
-        for name, actual in results(device, precision):
+        for name, actual in results(learned_head, device, precision):
             spread = np.linalg.norm(expected[name] - expected[name].mean(axis=0))
             error = np.linalg.norm(actual - expected[name]) / spread
             is_near = bool(error <= tolerance)
             passed &= is_near
-            print(f"{'agrees ' if is_near else 'DIFFERS'} {name:21} in {precision}: {error:.1e} (at most {tolerance})")
+            print(f"{'agrees ' if is_near else 'DIFFERS'} {name:35} in {precision}: {error:.1e} (at most {tolerance})")
     return passed
 
 
@@ -82,9 +122,11 @@ def main() -> None:
     device, shape = ("cpu", "tiny") if small else ("cuda", "base")
     has_bf16 = small or torch.cuda.get_device_capability()[0] >= 8
     print(rig.hardware(device))
-    passed = agrees(device, ["fp32", "bf16"] if has_bf16 else ["fp32"])
+    with tempfile.TemporaryDirectory() as folder:
+        _store_learned_head(Path(folder))
+        passed = agrees(Path(folder), device, [name for name in TOLERANCES if has_bf16 or name != "bf16"])
     ratios = {
-        "features": features.compare(device, shape, 64 if small else 19_200),
+        "features": batching.compare(device, shape, 64 if small else 19_200),
         "training": training.compare(device, shape, 1 if small else 30, 16 if small else 512, compiled=not small),
         "Kernel SHAP": kernel_shap.compare(
             device, shape, 20 if small else 480, 1 if small else 4, 1, peers=["Partition"]

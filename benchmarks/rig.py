@@ -60,6 +60,11 @@ def texts(lengths: Sequence[int]) -> list[str]:
     return [" ".join(generator.choice(WORDS, length)) for length in lengths]
 
 
+def posts(count: int) -> list[str]:
+    """Random texts as long as HateXplain's posts: 30 tokens on average."""
+    return texts(np.random.default_rng(0).gamma(3.2, 8.7, count).clip(2, 126).astype(int))
+
+
 def seconds(work: Callable[[], object], device: str) -> float:
     def clock() -> float:
         if device.startswith("cuda"):

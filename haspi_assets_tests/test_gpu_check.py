@@ -9,6 +9,7 @@ import pytest
 from haspi_assets_tests.support import ROOT
 
 ABSENT = "dagster duckdb pydantic great_expectations shap icu4py vl_convert typer ruamel webencodings skops"
+ABSENT += " onnx onnxruntime sentence_transformers"
 BARE = f"""
 import runpy, sys
 sys.modules.update(dict.fromkeys({ABSENT.split()!r}))
@@ -26,7 +27,8 @@ def check(*arguments, before=""):
 def test_it_runs_small_on_the_cpu_and_fails_without_a_card():
     small, plain = check("--cpu"), check()
     assert small.returncode == 0, small.stdout + small.stderr
-    assert small.stdout.count("agrees") == 20 and small.stdout.count("its peer; target") == 3
+    assert small.stdout.count("agrees") == 32 and small.stdout.count("its peer; target") == 3
+    assert small.stdout.count("agrees  learned head's") == 12
     assert plain.returncode == 1 and "no CUDA card" in plain.stderr
 
 
