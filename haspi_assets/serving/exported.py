@@ -79,6 +79,10 @@ class Exported:
 
         That takes the export's function from texts to scores, and returns a sentence for the card.
         """
+        if self.model["precision"] == "int8":
+            raise self.refuse(
+                as_format, "it was fitted with `precision: int8`, whose scores no export repeats. Run it in fp32"
+            )
         texts = self.test_documents["text"].fillna("")
         longest = texts[texts.str.len().nlargest(_LONGEST_CHECKED).index]
         first = texts[:_CHECKED][texts[:_CHECKED].str.len().cumsum() <= _CHARACTERS_CHECKED]
