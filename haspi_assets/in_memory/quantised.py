@@ -23,6 +23,9 @@ ORIGINAL, SMALL = "original", "int8"
 _BATCH, _TEXTS_BATCHED = 32, 256
 _MEASURED = ("performance", "error_rates", "verdict_counts", "fairness", "disparities")
 _OF_THE_MODEL = "study IN (SELECT study FROM models WHERE model_id = $1)"
+_FAILED_IN_THE_STUDY = """
+    SELECT requirement_id FROM requirements SEMI JOIN (FROM models WHERE model_id = $1) USING (study, encoder, arm)
+    WHERE status IN ('exceeded', 'unchecked')"""
 _ONLY_COUNTED = ("too_few", "no_evidence", "explained_by_labels")
 
 
@@ -33,12 +36,14 @@ class QuantisedAudit:
     changes: pd.DataFrame
     """For each label and group, and for all documents: how many verdicts changed in either direction."""
     batch_effect: str
+    inherited: list[str]
+    """On each requirement that the original broke in the study, and that is not checked again on the same terms."""
     unchecked: list[Requirement]
     """The arm's requirements that are about something other than its verdicts on the test split."""
 
     @property
     def broken(self) -> list[str]:
-        return list(self.findings.loc[self.findings["kind"] == "requirement_broken", "sentence"])
+        return [*self.inherited, *self.findings.loc[self.findings["kind"] == "requirement_broken", "sentence"]]
 
     @property
     def verdict(self) -> list[str]:
@@ -47,7 +52,9 @@ class QuantisedAudit:
 
     def card(self) -> Iterator[str]:
         yield "## Against the original"
-        yield f"‘{SMALL}’ is this export, with each test document scored alone. {self.batch_effect}"
+        yield f"‘{SMALL}’ is this export, with each test document scored alone, and its reference is the original."
+        yield self.batch_effect
+        yield from map(markdown_text, self.inherited)
         is_listed = self.findings["is_change"] | ~self.findings["kind"].isin(_ONLY_COUNTED)
         yield "\n".join(f"- {markdown_text(sentence)}" for sentence in self.findings.loc[is_listed, "sentence"])
         if n_open := self.findings["kind"].isin(_ONLY_COUNTED[:2]).sum():
@@ -62,7 +69,7 @@ def audit_quantised(exported: Exported, study: Study, folder: Path) -> Quantised
     model, documents = OnnxModel(onnx_files(folder)), exported.test_documents
     texts = documents["text"].fillna("").tolist()
     scores = np.full((len(texts), len(exported.card.labels)), np.nan)
-    scores[:, exported_columns(exported.card)] = (alone := model(texts).to_numpy())
+    scores[:, exported_columns(exported.card)] = (alone := model(texts).scores.to_numpy())
     before = exported.rows("FROM predictions WHERE model_id = $1 AND split = 'test'")
     before = before.astype({"score": float, "threshold": float, "predicted": "boolean", "truth": "boolean"})
     population = _population(exported, study, before)
@@ -92,6 +99,12 @@ def audit_quantised(exported: Exported, study: Study, folder: Path) -> Quantised
     for kind, opening in {"requirement_broken": "Broken requirement. ", "requirement_met": "Requirement met. "}.items():
         findings.loc[findings["kind"] == kind, "sentence"] = opening + findings["sentence"]
     findings["is_change"] = findings["reference"].notna()
+    failed = exported.rows(_FAILED_IN_THE_STUDY)["requirement_id"].tolist()
+    inherited = [
+        f"Broken by the original in the study: {requirement_text(own)}."
+        for number, own in enumerate((section.requirement for section in study.require), 1)
+        if number in failed and (own in unchecked or own.table == "comparisons")
+    ]
     changes = [
         {"label": label, "axis": axis, "group": name, "documents": inside.sum()}
         | {"newly flagged": (change[inside] > 0).sum(), "no longer flagged": (change[inside] < 0).sum()}
@@ -100,7 +113,7 @@ def audit_quantised(exported: Exported, study: Study, folder: Path) -> Quantised
         )
         for (axis, name), inside in [(("", "all"), np.ones(len(texts), bool)), *population.groups.items()]
     ]
-    return QuantisedAudit(findings, pd.DataFrame(changes), _batch_effect(model, texts, alone), unchecked)
+    return QuantisedAudit(findings, pd.DataFrame(changes), _batch_effect(model, texts, alone), inherited, unchecked)
 
 
 def _population(exported: Exported, study: Study, predictions: pd.DataFrame) -> Population:

@@ -1,5 +1,6 @@
 """A published model as a folder that stands alone, in one of several formats, with a model card."""
 
+import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -38,10 +39,16 @@ def export_model(
     """
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} is not an empty folder, and is left as it is. Choose another with --out.")
-    out.absolute().parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.absolute().parent) as scratch:
+    if (out := out.resolve()) == Path.cwd():
+        raise InputError(
+            "An export takes the place of its folder, so that cannot be the current one. Name a new folder."
+        )
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
         (folder := Path(scratch) / "model").mkdir()
         usage = FORMATS["decision" if exported.only_has_scores else format](exported, folder, compare is not None)
         card = model_card(exported, usage, compare(folder) if compare else ())
         (folder / "README.md").write_text(card, encoding="utf-8")
+        for weights in folder.rglob("*.safetensors"):  # written for their owner alone, and a service may be another
+            shutil.copymode(folder / "README.md", weights)
         folder.replace(out)

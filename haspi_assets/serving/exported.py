@@ -87,7 +87,9 @@ class Exported:
         longest = texts[texts.str.len().nlargest(_LONGEST_CHECKED).index]
         first = texts[:_CHECKED][texts[:_CHECKED].str.len().cumsum() <= _CHARACTERS_CHECKED]
         documents = list(dict.fromkeys([*first, *longest]))
-        checked = sorted((text for text in (*documents, *_ODD_TEXTS) if with_empty or text.strip()), key=len)
+        added = list(self.classifier.tokeniser.backend.get_added_vocab())
+        odd_texts = [*_ODD_TEXTS, *(f"a {token} b" for token in (*added[:3], *added[-3:]))]
+        checked = sorted((text for text in (*documents, *odd_texts) if with_empty or text.strip()), key=len)
         expected = self.classifier.score(self.classifier.tokeniser(checked))[:, exported_columns(self.card)]
 
         def check(scores_of: Callable[[list[str]], np.ndarray]) -> str:
@@ -98,7 +100,7 @@ class Exported:
             limits = np.where(is_document[:, None], TOLERANCE, _ODD_TOLERANCE * np.maximum(abs(expected), 1))
             if len(excess := differences[~(differences <= limits)]):
                 problem = f"its scores would differ by {excess.max():.2g}, and the limit is {TOLERANCE:g}"
-                is_whitened = self.card.head == "linear" and not self.card.finetuned
+                is_whitened = self.card.head == "linear" and not self.card.finetuned and excess.max() < 100 * TOLERANCE
                 raise self.refuse(as_format, problem + _MAGNIFIES * is_whitened)
             largest = differences[is_document].max()
             return (

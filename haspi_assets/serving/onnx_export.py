@@ -22,7 +22,7 @@ import json, numpy as np, onnxruntime
 from tokenizers import Tokenizer
 
 tokenizer, session = Tokenizer.from_file("tokenizer.json"), onnxruntime.InferenceSession("model.onnx")
-batch = tokenizer.encode_batch(["Some text.", "Another, longer text."])
+batch = tokenizer.encode_batch([text.strip() for text in ["Some text.", "Another, longer text."]])
 ids, mask = (np.array([getattr(one, part) for one in batch], np.int64) for part in ("ids", "attention_mask"))
 {outputs} = session.run(None, {{"input_ids": ids, "attention_mask": mask}})
 {verdicts}"""
@@ -47,7 +47,7 @@ def write(exported: Exported, folder: Path, quantize: bool) -> Usage:
     except Exception as error:  # torch's exporter has many kinds
         family = classifier.backbone.config.model_type
         raise exported.refuse(_AS_FORMAT, f"torch cannot make one graph of a {family} model") from error
-    of_encoder, model = onnx_graph.save(program, folder / GRAPH_FILE), OnnxModel(onnx_files(folder))
+    of_head, model = onnx_graph.save(program, folder / GRAPH_FILE), OnnxModel(onnx_files(folder))
 
     def scores_of(texts: list[str]) -> np.ndarray:
         try:
@@ -57,7 +57,7 @@ def write(exported: Exported, folder: Path, quantize: bool) -> Usage:
 
     checked = check(scores_of)
     if quantize:
-        _quantize(folder / GRAPH_FILE, of_encoder)
+        _quantize(folder / GRAPH_FILE, of_head)
         checked = "Its encoder's weights are rounded to 8 bits, so its scores are not the original model's."
     script = _SCRIPT.format(
         outputs="scores, contributions" if is_exact else "[scores]", verdicts=verdict_lines(exported)
@@ -77,6 +77,8 @@ def _objection(exported: Exported) -> str | None:
     if card.context:
         return "it reads a `context`, which a tokenizer alone cannot fit to the text as it was in training"
     config = exported.classifier.backbone.config
+    if card.head == "pretrained" and config.is_encoder_decoder:
+        return f"a {config.model_type} classifier looks for its end token, which one graph cannot do for any batch"
     if batching(config, exported.classifier.tokeniser.max_length) != "padded":
         return f"padding may change the states of this {config.model_type} model"
     return None
@@ -93,7 +95,9 @@ def standalone_tokenizer(tokeniser: Tokeniser) -> Tokenizer:
         if not (token["special"] and token["content"] in vocabulary)
     ]
     tokenizer = Tokenizer.from_str(json.dumps(settings))
-    steps = [normalizers.NFC(), normalizers.Strip(), *filter(None, [tokenizer.normalizer])]
+    # The card's lines strip each text. Here that would also strip beside added tokens, and hide where a text starts.
+    can_strip = not settings["added_tokens"] and '"first"' not in json.dumps(settings["pre_tokenizer"])
+    steps = [normalizers.NFC(), *[normalizers.Strip()] * can_strip, *filter(None, [tokenizer.normalizer])]
     tokenizer.normalizer = normalizers.Sequence(steps)
     tokenizer.enable_padding(pad_id=tokeniser.pad_id)
     if tokeniser.truncation == "head":
@@ -103,7 +107,7 @@ def standalone_tokenizer(tokeniser: Tokeniser) -> Tokenizer:
     return tokenizer
 
 
-def _quantize(graph: Path, of_encoder: list[str]) -> None:
+def _quantize(graph: Path, of_head: list[str]) -> None:
     """Round the encoder's weights in place. The head stays in fp32, so contributions still add up."""
     import onnx
     from onnxruntime.quantization import QuantType, quantize_dynamic
@@ -118,7 +122,7 @@ def _quantize(graph: Path, of_encoder: list[str]) -> None:
             model,
             graph,
             op_types_to_quantize=["MatMul", "Gather"],
-            nodes_to_quantize=of_encoder,
+            nodes_to_exclude=[*of_head, *(f"{name}_MatMul" for name in of_head)],  # as it renames a Gemm
             per_channel=True,
             reduce_range=True,  # with all 8 bits, sums overflow on CPUs without VNNI
             weight_type=QuantType.QInt8,

@@ -117,13 +117,13 @@ def trace(classifier: Classifier) -> Any:
 
 
 def save(program: Any, path: Path) -> list[str]:
-    """Write the graph, and return the names of the encoder's nodes."""
-    of_encoder = []
+    """Write the graph, and return the names of the nodes outside the encoder."""
+    of_head = []
     for node in program.model.graph.all_nodes():
-        of_encoder += [node.name] if "classifier.backbone" in node.metadata_props.get("namespace", "") else []
+        of_head += [] if "classifier.backbone" in node.metadata_props.get("namespace", "") else [node.name]
         if node.op_type == "Add" and any(user.op_type == "LayerNormalization" for user in node.successors()):
             node.op_type = "Sum"  # ONNX Runtime would fuse the two into a kernel that is slower on a CPU
         node.metadata_props.clear()  # it has stack traces, with the paths of this installation
     program.model.graph.metadata_props.clear()
     program.save(path)
-    return of_encoder
+    return of_head

@@ -52,7 +52,8 @@ def write(exported: Exported, folder: Path, quantize: bool) -> Usage:
 
     script = _SCRIPT.format(labels=labels, verdicts=verdict_lines(exported))
     intro = "In this folder. The pipeline's own top label ignores the thresholds, so take the verdicts from the scores."
-    return Usage("transformers", [intro, f"```python\n{script}\n```", check(scores_of)])
+    limits = "Without `truncation`, a long text fails. So may a batch or an empty text, where the model is a decoder."
+    return Usage("transformers", [intro, f"```python\n{script}\n```", limits, check(scores_of)])
 
 
 def _objection(exported: Exported, quantize: bool) -> str | None:

@@ -7,12 +7,14 @@ import sys
 from contextlib import chdir
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 import torch
 import transformers
 
 from haspi_assets import InputError, run_study
+from haspi_assets.models.texts.onnx_model import onnx_files
 from haspi_assets_tests.support import ROOT, TINY, comments, sql
 
 pytestmark = pytest.mark.slow
@@ -40,6 +42,7 @@ def home(tmp_path_factory, encoders):
         "vendor": {"method": "scores", "path": POSTS, "id": "key", "scores": {"toxic": "score"}, "threshold": 0.1},
     }
     require = [{"metric": "auroc", "min": 0.999, "arm": "erased"}]
+    require += [{"metric": "auroc", "no_worse_than_reference_by": 0.01, "arm": "decoder"}]
     run_study(
         COMMON | {"name": "short", "corpus": CORPUS, "encoders": [TINY], "arms": arms, "require": require}, home=home
     )
@@ -161,6 +164,12 @@ def test_a_quantised_export_is_compared_by_group_and_gated(home, export):
     assert f"| toxic | team | south | {len(change)} | {(change > 0).sum()} | {(change < 0).sum()} |" in card
 
 
+def test_quantising_reaches_a_decoders_layers_and_forgives_no_broken_requirement(export):
+    folder = export("short", "decoder", "--format", "onnx", "--quantize", "int8", status=3)
+    assert "Broken by the original in the study" in (folder / "README.md").read_text()
+    assert [node.op_type for node in onnx.load(folder / "model.onnx").graph.node].count("MatMulInteger") == 8
+
+
 def test_what_cannot_be_exported_is_refused_and_leaves_nothing(export, monkeypatch, tmp_path):
     assert "--format onnx" in export("short", "erased", "--format", "transformers", status=2)
     assert "--format onnx" in export("short", "erased", "--quantize", "int8", status=2)
@@ -188,3 +197,7 @@ def test_anybodys_onnx_classifier_scores_as_its_pretrained_arm(home, encoders, t
     run_study(COMMON | {"name": "theirs", "corpus": CORPUS, "arms": arms}, home=home)
     ours, theirs = (published(home, "theirs", arm)["score"].to_numpy(float) for arm in arms)
     assert ours == pytest.approx(theirs, abs=1e-4) and ours.std() > 0.01
+    # Weights in a file of their own count as the model's too.
+    graph = onnx.load(tmp_path / "onnx/model.onnx")
+    onnx.save(graph, tmp_path / "onnx/model.onnx", save_as_external_data=True, location="weights.bin")
+    assert tmp_path / "onnx/weights.bin" in onnx_files(tmp_path).values()

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 import torch
+from tokenizers import AddedToken
 
 from haspi_assets.encoding.backbone import load_backbone
 from haspi_assets.encoding.batching import Runtime
@@ -72,3 +73,10 @@ def test_the_graph_and_its_tokenizer_read_texts_of_any_length_as_the_classifier_
                 assert scores.numpy() == pytest.approx(classifier.score(tokeniser(texts)), abs=1e-4)
                 if shares and texts[0]:
                     torch.testing.assert_close(shares[0].sum(dim=1) + readout.base, scores, atol=1e-4, rtol=0)
+
+
+def test_the_spaces_beside_an_added_token_stay(encoders):
+    tokeniser = load_tokeniser(encoders["roberta"])
+    tokeniser.backend.add_tokens([AddedToken("@USER", normalized=False), AddedToken("   ", normalized=True)])
+    text = "hey @USER you   are <mask> bad"
+    assert standalone_tokenizer(tokeniser).encode(text).ids == tokeniser([text])[0].ids.tolist()

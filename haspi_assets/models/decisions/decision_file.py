@@ -1,6 +1,7 @@
 """`decision.json`: how an exported model's scores become verdicts and probabilities, for any program to read."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,9 +58,11 @@ class DecisionFile:
                     Decision(str(label), float(threshold), **(calibration or {}))
                     for label, threshold, calibration in zip(labels, content["thresholds"], calibrations, strict=True)
                 ]
+                if not all(math.isfinite(decision.threshold or 0) for decision in decisions):
+                    raise ValueError
                 return cls(decisions, bool(content.get("exclusive")), bool(content.get("group_thresholds")))
         except (ValueError, LookupError, TypeError, AttributeError):
             raise InputError(
-                f"{path} is damaged: it needs `labels` and `thresholds`, as lists of one length."
+                f"{path} is damaged: it needs `labels` and `thresholds`, with a number for each."
             ) from None
         raise InputError(f"{path} has format {version}, and this release reads up to {_FORMAT}. Upgrade haspi-assets.")

@@ -34,6 +34,8 @@ class ClassScores:
     scores: Any
     by_place: bool = False
     """Whether the user may also name a class by the number of its column."""
+    are_independent: bool = False
+    """Whether the scores are known not to be shares of one whole, even where they happen to sum to 1."""
 
 
 def score_matrix(output: Any, count: int, wanted: Wanted) -> np.ndarray:
@@ -50,6 +52,7 @@ def score_matrix(output: Any, count: int, wanted: Wanted) -> np.ndarray:
         ) from None
     scores = np.ma.masked_all((count, len(wanted.labels)))
     sums_to_one = values.shape[1] > 1 and np.allclose(np.nan_to_num(values.sum(axis=1), nan=1), 1, atol=1e-2)
+    sums_to_one = sums_to_one and not (of_classes and output.are_independent)
     is_pair = sums_to_one or np.array_equal(values, -values[:, ::-1])  # probabilities, or one margin from each side
     names = list(map(str, table.columns))
     if of_classes and output.by_place:

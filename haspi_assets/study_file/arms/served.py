@@ -34,9 +34,12 @@ class OnnxArm(TextArm):
     def classes(self) -> Mapping[str, Sequence[str]]:
         return self.positive
 
+    @property
+    def _model(self) -> OnnxModel:
+        return OnnxModel(dict(self.files), self.activation, self.max_length)
+
     def function_in(self, surroundings: Surroundings) -> OnnxModel:
-        model = OnnxModel(dict(self.files), self.activation, self.max_length)
-        if model.decision_file and (self.activation or self.max_length):
+        if (model := self._model).is_export and (self.activation or self.max_length):
             raise InputError(
                 f"{self.title} is an export, which has its own `activation` and `max_length`. Remove them."
             )
@@ -44,16 +47,18 @@ class OnnxArm(TextArm):
 
     def scorer(self, labels: Sequence[str], true_classes: Mapping[str, Sequence[str]], where: Surroundings) -> Scorer:
         scorer = super().scorer(labels, true_classes, where)
-        if not (own := self._exported_decisions(labels)):
+        if not self._model.is_export:
             return scorer
+        own = self._exported_decisions(labels)
         return replace(scorer, wanted=Wanted(labels, {label: [decision.label] for label, decision in own.items()}))
 
     def _exported_decisions(self, labels: Sequence[str]) -> dict[str, Decision]:
-        """For each of the corpus's labels that an export scores, its decision. Empty for any other model."""
-        if not (file := OnnxModel(dict(self.files)).decision_file):
+        """For each of the corpus's labels, its decision in decision.json. Empty without that file."""
+        if not (file := self._model.decision_file):
             return {}
         by_name = {decision.label.casefold(): decision for decision in file.decisions}
-        names = self.positive or {label: [label] for label in labels if label.casefold() in by_name}
+        positive = self.positive if self._model.is_export else {}  # another graph's classes are not the file's labels
+        names = positive or {label: [label] for label in labels if label.casefold() in by_name}
         names = names or ({labels[0]: list(by_name)} if len(labels) == 1 else {})
         if not names or any(len(own) != 1 or own[0].casefold() not in by_name for own in names.values()):
             raise InputError(
@@ -63,7 +68,7 @@ class OnnxArm(TextArm):
         return {label: by_name[name.casefold()] for label, [name] in names.items()}
 
     def with_own_decisions(self, card: Card) -> Card:
-        if not (file := OnnxModel(dict(self.files)).decision_file):
+        if not (file := self._model.decision_file):
             return card
         own = self._exported_decisions(card.labels)
         keeps_thresholds = self.threshold is None and not self.retunes
@@ -91,4 +96,4 @@ class OnnxArm(TextArm):
         )
 
     def has_threshold(self, label: str) -> bool:
-        return super().has_threshold(label) or OnnxModel(dict(self.files)).decision_file is not None
+        return super().has_threshold(label) or self._model.decision_file is not None
