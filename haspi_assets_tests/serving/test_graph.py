@@ -13,14 +13,16 @@ from haspi_assets.encoding.batching import Runtime
 from haspi_assets.encoding.tokens import load_tokeniser
 from haspi_assets.models.classifier import Classifier
 from haspi_assets.models.decisions.card import Card
+from haspi_assets.models.decisions.decision_file import write_decision_file
 from haspi_assets.models.decisions.thresholds import Decision
 from haspi_assets.models.frozen.heads import HEADS
 from haspi_assets.models.frozen.network import Definition, Network
 from haspi_assets.models.frozen.network_readout import NetworkReadout, TorchNetworkReadout
 from haspi_assets.models.linear import LinearHead
 from haspi_assets.models.readout import FirstTokenReadout, LastTokenReadout, MeanReadout
+from haspi_assets.models.texts.onnx_model import OnnxModel, onnx_files
 from haspi_assets.serving.onnx_export import standalone_tokenizer
-from haspi_assets.serving.onnx_graph import Graph
+from haspi_assets.serving.onnx_graph import Graph, save, trace
 
 TEXTS = [
     "",
@@ -80,3 +82,28 @@ def test_the_spaces_beside_an_added_token_stay(encoders):
     tokeniser.backend.add_tokens([AddedToken("@USER", normalized=False), AddedToken("   ", normalized=True)])
     text = "hey @USER you   are <mask> bad"
     assert standalone_tokenizer(tokeniser).encode(text).ids == tokeniser([text])[0].ids.tolist()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("head", "family", "truncation"),
+    [
+        ("discounted", "roberta", "head_tail"),
+        ("additive", "gpt2", "windows"),
+        ("bilinear", "roberta", "head"),
+        ("mlp", "roberta", "head"),
+    ],
+)
+def test_each_head_runs_in_onnx_runtime(encoders, tmp_path, head, family, truncation):
+    backbone, tokeniser = load_backbone(encoders[family], Runtime(), 1), load_tokeniser(encoders[family], 8, truncation)
+    readout = TorchNetworkReadout(random_network(head, backbone.config.hidden_size, np.random.default_rng(0)))
+    card = Card([Decision("a", None), Decision("b", 0)], 8, truncation)
+    classifier = Classifier(backbone, readout, tokeniser, card, Runtime())
+    save(trace(classifier), tmp_path / "model.onnx")
+    standalone_tokenizer(tokeniser).save(str(tmp_path / "tokenizer.json"))
+    write_decision_file(tmp_path, card, [])
+    model = OnnxModel(onnx_files(tmp_path))
+    assert len(model.session.get_outputs()) == 1 + HEADS[head].is_exact
+    for texts in (TEXTS, TEXTS[:1], TEXTS[2:3]):
+        expected = classifier.score(tokeniser(texts))[:, 1:]
+        assert model.outputs(texts, ["scores"])[0] == pytest.approx(expected, abs=1e-4)
