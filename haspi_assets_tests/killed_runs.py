@@ -37,8 +37,8 @@ def run_until(kind):
         owner, name = INSIDE[kind]
         setattr(owner, name, then_die(getattr(owner, name)))
     elif kind != "end":
-        step = [own for own in Step.subclasses if own.kind == kind][-1]
-        step.build = then_die(step.build)
+        for step in (own for own in Step.subclasses if own.kind == kind):
+            step.build = then_die(step.build)
     cli.main()
 
 
