@@ -119,7 +119,12 @@ def test_a_new_key_needs_trust_until_it_is_declared(tmp_path, monkeypatch):
         kind.__name__ for kind in kinds(Section) for key in kind.model_fields if not declared_objection(kind, key)
     }
     # The first four are no kinds of arm, and the others need trust for their `method`.
-    assert undeclared <= {"AnyArm", "TextArm", "AskingArm", "ServerArm"} | {"PythonArm", "EndpointArm", "ChatArm"}
+    assert undeclared <= {"AnyArm", "TextArm", "AskingArm", "ServerArm"} | {
+        "PythonArm",
+        "EndpointArm",
+        "ChatArm",
+        "OnnxArm",
+    }
     monkeypatch.delitem(DECLARED[Study], "description")
     objections = objections_to_running(load_study("demo"), ListedFiles(tmp_path, [], [], []), {})
     assert objections == ["`description` is not known to be harmless"]

@@ -219,8 +219,8 @@ def test_a_folders_revision_counts_what_changes_results(store, tmp_path):
 
 def test_an_export_takes_templates_and_shards_along(tmp_path):
     from haspi_assets.models.decisions.card import Card
-    from haspi_assets.serving.export import _write_encoder
     from haspi_assets.serving.published import ENCODER_FOLDER
+    from haspi_assets.serving.safetensors_export import _write_encoder
 
     source, out, shard = tmp_path / "source", tmp_path / "out", "more/part.safetensors"
     for name in [*SMALL, *UNREAD, shard, "model.safetensors.index.json"]:

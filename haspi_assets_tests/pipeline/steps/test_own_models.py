@@ -75,7 +75,7 @@ def test_given_arms_compare_with_a_trained_one_and_keep_their_thresholds(cli, wo
         == 47
     )
     assert set(run.sql("FROM skipped_explainers")["arm"]) == {"live", "vendor", "tuned"}
-    assert "table of scores" in cli("export", "comments", "--arm", "vendor").err
+    assert "Wrote the thresholds" in cli("export", "comments", "--arm", "vendor").out
     assert cli("export", "comments", "--arm", "live").status == 0
     np.testing.assert_allclose(
         load_classifier("comments-live").score(TEXTS)["toxic"], probabilities(pipeline, TEXTS, "Toxic"), atol=1e-5
