@@ -13,7 +13,7 @@ import pytest
 import torch
 import transformers
 
-from haspi_assets import InputError, run_study
+from haspi_assets import InputError, load_classifier, run_study
 from haspi_assets.models.texts.onnx_model import onnx_files
 from haspi_assets_tests.support import ROOT, TINY, comments, sql
 
@@ -35,7 +35,7 @@ TUNED = {"method": "finetune", "epochs": 1, "learning_rate": 1e-3}
 def home(tmp_path_factory, encoders):
     home = tmp_path_factory.mktemp("exports")
     arms = {
-        "by_group": {"method": "frozen", "intervention": "group_thresholds"},
+        "by_group": {"method": "frozen", "components": 16, "intervention": "group_thresholds"},
         "erased": {"method": "frozen", "head": "attention", "epochs": 2, "intervention": "leace"},
         "adapted": TUNED | {"lora": 2},
         "decoder": TUNED | {"encoders": [str(encoders["gpt2"])]},
@@ -139,6 +139,17 @@ def test_exclusive_classes_of_long_documents(home, export):
 )
 def test_fine_tuned_arms(home, export, arm, format):
     assert_served_as_published(export("short", arm, "--format", format), published(home, "short", arm))
+
+
+def test_thresholds_by_group_are_served_and_audited(home, export):
+    folder = export("short", "by_group", "--format", "onnx")
+    assert_served_as_published(folder, published(home, "short", "by_group"))
+    query = "SELECT doc_id, threshold, predicted FROM predictions WHERE arm = '{}' AND split = 'test' ORDER BY 1"
+    run = audit_served(home, folder)
+    pd.testing.assert_frame_equal(found := run.sql(query.format("served")), run.sql(query.format("by_group")))
+    assert found["threshold"].nunique() == 2
+    with pytest.raises(InputError, match="Pass each text's `groups`"):
+        load_classifier("served", home=home).predict("a text")
 
 
 @pytest.mark.parametrize("arm", ["by_group", "vendor"])

@@ -46,7 +46,9 @@ def write_decision_file(folder: Path, card: Card, by_group: Sequence[Mapping[str
 class DecisionFile:
     decisions: list[Decision]
     is_exclusive: bool
-    has_group_thresholds: bool
+    group_axis: str | None
+    by_group: dict[str | None, dict[str, float]]
+    """Each group's threshold for each label. The last entry, None, is for texts in no group. Empty without an axis."""
 
     @classmethod
     def load(cls, path: Path) -> "DecisionFile":
@@ -60,7 +62,10 @@ class DecisionFile:
                 ]
                 if not all(math.isfinite(decision.threshold or 0) for decision in decisions):
                     raise ValueError
-                return cls(decisions, bool(content.get("exclusive")), bool(content.get("group_thresholds")))
+                groups = content.get("group_thresholds") or {}
+                cuts = groups and groups["groups"] | {None: groups["in_no_group"]}
+                by_group = {name: dict(zip(labels, map(float, own), strict=True)) for name, own in cuts.items()}
+                return cls(decisions, bool(content.get("exclusive")), groups["axis"] if groups else None, by_group)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise InputError(
                 f"{path} is damaged: it needs `labels` and `thresholds`, with a number for each."

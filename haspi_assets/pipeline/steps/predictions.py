@@ -51,7 +51,12 @@ class Predictions(Intervened):
     @property
     def sets_thresholds(self) -> bool:
         """Whether the verdicts follow thresholds that this step sets, in place of those on the model's card."""
-        return bool(self.operating_point or self.exclusive or self.intervention(Access.THRESHOLDS))
+        return bool(self.operating_point or self.exclusive or self.threshold_axis)
+
+    @property
+    def threshold_axis(self) -> str | None:
+        """The axis whose groups have thresholds of their own, if any has."""
+        return intervening.axis if (intervening := self.intervention(Access.THRESHOLDS)) else None
 
     def scores(self, build: Build, splits: dict[str, Labelled]) -> dict[str, np.ndarray]:
         """Documents × labels, for each split that can be scored."""
@@ -83,9 +88,9 @@ class Predictions(Intervened):
             thresholds = card.thresholds(scores[name]) | by_document
             ids, truth = splits[name].documents["doc_id"], splits[name].truth
             predictions[name] = prediction_rows(ids, truth, scores[name], card.decisions, thresholds)
-        if self.intervening and group_thresholds:
+        if group_thresholds:
             rows = pd.concat(by_group.assign(label=label) for label, by_group in group_thresholds.items())
-            tables["group_thresholds"] = rows.assign(axis=self.intervening.axis)
+            tables["group_thresholds"] = rows.assign(axis=self.threshold_axis)
         table = by_split(predictions) if details is None else by_split(predictions).merge(details, how="left")
         test = predictions["test"]
         checks = [model_checks.check_thresholds(table)]

@@ -7,6 +7,7 @@ from typing import Literal
 
 from haspi_assets.errors import InputError, suggestion
 from haspi_assets.models.decisions.card import Card
+from haspi_assets.models.decisions.decision_file import DECISION_FILE, DecisionFile
 from haspi_assets.models.decisions.thresholds import Decision
 from haspi_assets.models.texts.onnx_model import OnnxModel, onnx_files
 from haspi_assets.models.texts.outputs import Wanted
@@ -72,11 +73,6 @@ class OnnxArm(TextArm):
             return card
         own = self._exported_decisions(card.labels)
         keeps_thresholds = self.threshold is None and not self.retunes
-        if keeps_thresholds and file.has_group_thresholds:
-            raise InputError(
-                f"{self.title} has a threshold for each group, which this arm cannot apply. Give one `threshold`, set "
-                "them again with `intervention: group_thresholds`, or audit the service's verdicts as `scores`."
-            )
         if keeps_thresholds and file.is_exclusive and len(own) < len(file.decisions):
             raise InputError(
                 f"{self.title} picks one of its classes. Give the corpus a label for each, or this arm a `threshold`."
@@ -94,6 +90,18 @@ class OnnxArm(TextArm):
             objective="chi2" if any(decision.slope is not None for decision in own.values()) else "bce",
             exclusive=keeps_thresholds and file.is_exclusive,
         )
+
+    @property
+    def own_threshold_axis(self) -> str | None:
+        path = self.files.get(DECISION_FILE)
+        return DecisionFile.load(path).group_axis if path and self.threshold is None and not self.retunes else None
+
+    def own_group_thresholds(self, labels: Sequence[str]) -> dict[str, dict[str | None, float]]:
+        by_group = DecisionFile.load(self.files[DECISION_FILE]).by_group
+        return {
+            label: {name: cuts[decision.label] for name, cuts in by_group.items()}
+            for label, decision in self._exported_decisions(labels).items()
+        }
 
     def has_threshold(self, label: str) -> bool:
         return super().has_threshold(label) or self._model.decision_file is not None

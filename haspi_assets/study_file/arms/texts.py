@@ -74,6 +74,15 @@ class TextArm(AnyArm):
         """The card with any thresholds and calibration that the model brings along."""
         return card
 
+    @property
+    def own_threshold_axis(self) -> str | None:
+        """The axis for whose groups the model brings thresholds along, if it does."""
+        return None
+
+    def own_group_thresholds(self, labels: Sequence[str]) -> dict[str, dict[str | None, float]]:
+        """Those thresholds, by label and group. The last group, None, is the texts in no other."""
+        raise NotImplementedError
+
     def has_threshold(self, label: str) -> bool:
         return self.threshold_of(label) is not None
 

@@ -93,7 +93,12 @@ class TextModel(Model):
         return WordClassifier(self.scorer(build, card.labels), card)
 
     def names(self, planner: Planner, cell: Cell) -> dict[str, Any]:
-        return super().names(planner, cell) | {"text_arm": self.arm.model_dump(mode="json", exclude_unset=True)}
+        of_groups = {"needs_groups": True} if self.arm.own_threshold_axis else {}
+        return (
+            super().names(planner, cell)
+            | of_groups
+            | {"text_arm": self.arm.model_dump(mode="json", exclude_unset=True)}
+        )
 
     def reader(self, encoder: EncoderSource | None) -> Reader:
         return self
@@ -163,6 +168,39 @@ class TextPredictions(Predictions):
         return scores, pd.concat(details) if details else None
 
 
+class PredictionsByOwnGroups(TextPredictions, kind=TextPredictions.kind):
+    """The scores and verdicts of a model that brings a threshold for each group along."""
+
+    axis: str
+
+    @property
+    def threshold_axis(self) -> str:
+        return self.axis
+
+    def _thresholds_by_group(
+        self, build: Build, splits: dict[str, Labelled], card: Card, scores: dict[str, np.ndarray]
+    ) -> dict[str, pd.DataFrame]:
+        return {
+            label: pd.DataFrame({"group_name": pd.array(list(cuts), "str"), "threshold": list(cuts.values())})
+            for label, cuts in self.model.arm.own_group_thresholds(card.labels).items()
+        }
+
+    def _members(self, build: Build, splits: dict[str, Labelled], split: str) -> pd.DataFrame:
+        assert self.groups
+        cuts, *_ = self.model.arm.own_group_thresholds(Card.load(build.read(self.model).folder).labels).values()
+        rows, ids = self.groups.memberships(build).query("axis == @self.axis"), splits[split].documents["doc_id"]
+        names = rows["group_name"].astype("str").str.casefold()
+        members = pd.DataFrame(
+            {name: ids.isin(rows["doc_id"][names == name.casefold()]) for name in filter(None, cuts)}
+        )
+        if not members.any(axis=None):
+            raise InputError(
+                f"arms.{self.place.arm}: it has thresholds for {', '.join(members.columns[:6])}, and no document of "
+                f"{split} is in such a group of the axis {self.axis}. Name the groups alike, or give one `threshold`."
+            )
+        return members
+
+
 @wires(TextArm)
 def _wire(site: ArmSite, arm: TextArm) -> Fitted:
     rules = site.study.corpus.labels.items()
@@ -176,7 +214,14 @@ def _wire(site: ArmSite, arm: TextArm) -> Fitted:
         max_length=site.study.max_length if site.encoder_name else None,
         **site.fitting(["test"]),
     )
-    predictions = site.add(TextPredictions(**site.predicting(site.add(model))))
+    fields = site.predicting(site.add(model))
+    if (axis := arm.own_threshold_axis) and axis not in site.study.groups:
+        raise InputError(
+            f"arms.{site.name}: it has a threshold for each group of {axis}. Add that axis to `groups`, or give one "
+            "`threshold`."
+        )
+    by_groups: dict[str, Any] = {"groups": site.shared.groups, "axis": axis}
+    predictions = site.add(PredictionsByOwnGroups(**fields | by_groups) if axis else TextPredictions(**fields))
     site.add(
         ScoreChecks(
             place=site.beside(model, "score_checks"), predictions=predictions, may_mix_scales=arm.may_mix_scales
