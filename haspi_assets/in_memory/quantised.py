@@ -16,7 +16,7 @@ from haspi_assets.models.decisions.predictions import with_probabilities
 from haspi_assets.models.texts.onnx_model import OnnxModel, onnx_files
 from haspi_assets.report.sentences.requirements import requirement_text
 from haspi_assets.serving.exported import Exported
-from haspi_assets.serving.model_card import markdown_text
+from haspi_assets.serving.model_card import markdown_table, markdown_text
 from haspi_assets.study_file.schema import Study
 
 ORIGINAL, SMALL = "original", "int8"
@@ -61,8 +61,7 @@ class QuantisedAudit:
             yield f"For {n_open:,} further gaps no harm is shown, which does not rule one out."
         if self.unchecked:
             yield f"Not checked again: {markdown_text('; '.join(map(requirement_text, self.unchecked)))}."
-        lines = [list(self.changes), ["---"] * self.changes.shape[1], *self.changes.to_numpy()]
-        yield "\n".join(f"| {' | '.join(map(markdown_text, line))} |" for line in lines)
+        yield markdown_table(list(self.changes), self.changes.to_numpy())
 
 
 def audit_quantised(exported: Exported, study: Study, folder: Path) -> QuantisedAudit:

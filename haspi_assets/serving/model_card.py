@@ -1,7 +1,7 @@
 """The README of an exported model: what it is, and what was measured."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -42,11 +42,15 @@ def markdown_text(value: Any) -> str:
     return re.sub(r"[\\`*\[\]<>|&~$#!]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(printable(str(value)).split()))
 
 
+def markdown_table(columns: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
+    lines = [columns, ["---"] * len(columns), *(map(markdown_text, row) for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
 def _table(home: Home, title: str, sql: str, model_id: str) -> list[str]:
     with query(home, f"{sql} ORDER BY ALL", [model_id]) as (columns, results):
-        rows = [[markdown_text(value) for value in row] for row in results]
-    lines = [f"| {' | '.join(row)} |" for row in (columns, ["---"] * len(columns), *rows)]
-    return [f"## {title}", "\n".join(lines)] if rows else []
+        rows = list(results)
+    return [f"## {title}", markdown_table(columns, rows)] if rows else []
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,11 @@ class LogCounts(GroupCounts):
     def _labelled_sides(self, place: int) -> list[np.ndarray]:
         return [side[self._rows] for side in self._sides[place]]
 
+    @cached_property
+    def _is_flagged(self) -> np.ndarray:
+        """For each labelled row. The log counts every row as negative, so its flagged ones are false positives."""
+        return np.asarray(self._outcomes[0, self._rows] == confusion.FP)
+
     def n_labelled(self, place: int) -> int:
         return int(self._labelled_sides(place)[0].sum())
 
@@ -55,11 +60,10 @@ class LogCounts(GroupCounts):
             return shares, sizes
         weights = self._sample.mass(self._label)[self._rows]
         units = labelled_units(self._sample, self._models, self._label, self._rows, weights)
-        is_flagged = self._outcomes[0, self._rows] == confusion.FP
         for place in range(len(self.groups)):
             for side, members in enumerate(self._labelled_sides(place)):
                 for part, verdict in ((1, True), (2, False)):
-                    if (inside := members & (is_flagged == verdict)).any():
+                    if (inside := members & (self._is_flagged == verdict)).any():
                         shares[part, side, place], sizes[part, side, place] = units.share_of_positives(inside)
                     elif shares[0, side, place] == (not verdict):  # the log has no such row: one could be either class
                         shares[part, side, place], sizes[part, side, place] = 0.5, 1
@@ -92,12 +96,11 @@ class LogCounts(GroupCounts):
     def why_no_test(self, place: int, rate: str) -> str | None:
         if rate == "selection" or not (self.n_models and len(self._rows)):
             return None
-        is_flagged = self._outcomes[0, self._rows] == confusion.FP
         for side, (name, members) in enumerate(zip(_SIDES, self._labelled_sides(place), strict=True)):
             share_flagged = self._shares_and_sizes[0][0, side, place]
             for verdict, rows, share in (
-                ("flagged", is_flagged, share_flagged),
-                ("unflagged", ~is_flagged, 1 - share_flagged),
+                ("flagged", self._is_flagged, share_flagged),
+                ("unflagged", ~self._is_flagged, 1 - share_flagged),
             ):
                 if np.count_nonzero(members & rows) < min(_FEWEST_LABELS, share * self.sizes[side, place] - 0.5):
                     return f"fewer than {_FEWEST_LABELS} {verdict} rows of {name} are labelled"

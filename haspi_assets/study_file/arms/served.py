@@ -39,6 +39,11 @@ class OnnxArm(TextArm):
     def _model(self) -> OnnxModel:
         return OnnxModel(dict(self.files), self.activation, self.max_length)
 
+    @property
+    def _keeps_thresholds(self) -> bool:
+        """Whether the verdicts follow decision.json, since the arm neither gives nor tunes a threshold."""
+        return self.threshold is None and not self.retunes
+
     def function_in(self, surroundings: Surroundings) -> OnnxModel:
         if (model := self._model).is_export and (self.activation or self.max_length):
             raise InputError(
@@ -72,8 +77,7 @@ class OnnxArm(TextArm):
         if not (file := self._model.decision_file):
             return card
         own = self._exported_decisions(card.labels)
-        keeps_thresholds = self.threshold is None and not self.retunes
-        if keeps_thresholds and file.is_exclusive and len(own) < len(file.decisions):
+        if self._keeps_thresholds and file.is_exclusive and len(own) < len(file.decisions):
             raise InputError(
                 f"{self.title} picks one of its classes. Give the corpus a label for each, or this arm a `threshold`."
             )
@@ -88,13 +92,13 @@ class OnnxArm(TextArm):
             card,
             decisions=list(map(decided, card.decisions)),
             objective="chi2" if any(decision.slope is not None for decision in own.values()) else "bce",
-            exclusive=keeps_thresholds and file.is_exclusive,
+            exclusive=self._keeps_thresholds and file.is_exclusive,
         )
 
     @property
     def own_threshold_axis(self) -> str | None:
         path = self.files.get(DECISION_FILE)
-        return DecisionFile.load(path).group_axis if path and self.threshold is None and not self.retunes else None
+        return DecisionFile.load(path).group_axis if path and self._keeps_thresholds else None
 
     def own_group_thresholds(self, labels: Sequence[str]) -> dict[str, dict[str | None, float]]:
         by_group = DecisionFile.load(self.files[DECISION_FILE]).by_group
